@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the release build")
+project(chorus VERSION 0.1.0 LANGUAGES CXX)
+
+option(CHORUS_BUILD_TESTS "Build the tests" ON)
+option(CHORUS_WERROR "Treat compiler warnings as errors" OFF)
+option(CHORUS_SANITIZE "Build with ASan and UBSan" OFF)
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(runtime)
+add_subdirectory(models)
+
+if(CHORUS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,12 @@
+# Plain find_package, so that a site can build against its own copies.
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+find_package(hwy 1.2 REQUIRED)
+find_package(CLI11 2.4 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CURL 7.85 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)

@@ -1,0 +1,19 @@
+# Everything that building and running chorus needs. scripts/run installs it into .conda/.
+channels:
+  - conda-forge
+dependencies:
+  - gxx=14.3.0
+  - cmake=4.2.3
+  - ninja=1.13.2
+  - ccache=4.13.6
+  - pkg-config=0.29.2
+  - openmpi=5.0.10
+  - libabseil=20260107.1
+  - libhwy=1.3.0
+  - cli11=2.6.2
+  - nlohmann_json=3.12.0
+  - libutf8proc=2.11.3
+  - pcre2=10.47
+  - libcurl=8.21.0
+  - gtest=1.17.0
+  - gmock=1.17.0

@@ -1,0 +1,3 @@
+add_subdirectory(util)
+add_subdirectory(text/tokenizer)
+add_subdirectory(text/chat)

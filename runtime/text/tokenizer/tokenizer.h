@@ -1,0 +1,45 @@
+// Turns text into token ids and back, as the `tokenizers` library does for a tokenizer.json.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/token.h"
+
+namespace chorus {
+
+// Immutable once loaded, and safe to use from several threads.
+class Tokenizer {
+ public:
+  // Reads a tokenizer.json. A component that we don't implement is refused by name.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& file);
+  ~Tokenizer();
+
+  // `text` is valid UTF-8. With `add_special_tokens`, the post-processor's tokens surround it.
+  absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
+
+  // Always valid UTF-8. Ids that the tokenizer doesn't have are left out.
+  std::string Decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
+
+  std::optional<TokenId> FindToken(std::string_view token) const;
+
+  // One past the highest id, added tokens included.
+  int vocab_size() const;
+
+  // The ids that `add_special_tokens` puts before the text: BOS, or nothing.
+  std::span<const TokenId> special_prefix() const;
+
+ private:
+  struct Parts;
+  explicit Tokenizer(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace chorus

@@ -1,0 +1,40 @@
+// Reads and writes JSON without exceptions, in linear time, keeping the order of keys.
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace chorus {
+
+// Looking up a key takes time linear in the object's size: iterate over large objects.
+using Json = nlohmann::ordered_json;
+
+inline constexpr int kMaxJsonDepth = 200;
+
+// Python writes NaN and Infinity as bare words; they are read as null. A repeated key keeps its
+// first place and its last value, as in Python.
+absl::StatusOr<Json> ParseJson(std::string_view text);
+
+// Reads a file that holds one object, in any encoding of ReadTextFile. Errors name the file.
+absl::StatusOr<Json> ReadJsonObject(const std::filesystem::path& path);
+
+// The same, with an empty object for a file that doesn't exist.
+absl::StatusOr<Json> ReadOptionalJsonObject(const std::filesystem::path& path);
+
+// The member `key`; null if it is missing or null, or if `object` is no object.
+const Json* FindMember(const Json& object, std::string_view key);
+
+// Never throws: bytes that aren't UTF-8 become U+FFFD. With no indent, one line.
+std::string DumpJson(const Json& value, int indent = -1);
+
+// `text` as a JSON string, quotes included.
+std::string QuoteJson(std::string_view text);
+
+// A value shortened to fit in an error message.
+std::string PreviewJson(const Json& value);
+
+}  // namespace chorus

@@ -1,0 +1,55 @@
+// Checks, repairs and converts Unicode text.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace chorus {
+
+inline constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
+
+struct DecodedChar {
+  char32_t code_point;  // U+FFFD if not valid
+  size_t length;        // in bytes; for an invalid sequence, its longest plausible start
+  bool valid;
+};
+
+// The first character of `text`, which is not empty.
+DecodedChar DecodeUtf8(std::string_view text);
+
+void AppendUtf8(char32_t code_point, std::string& text);
+
+// The offset of the first byte that isn't UTF-8, or npos.
+size_t FindInvalidUtf8(std::string_view text);
+
+// Replaces each invalid sequence with U+FFFD, as Rust and Python do.
+std::string RepairUtf8(std::string_view bytes);
+
+// What Python's str.isspace says.
+bool IsPythonSpace(char32_t code_point);
+
+// What Python's str.strip gives.
+std::string_view StripSpace(std::string_view text);
+
+// At most about `max_bytes` of `text`: its start and end around " … ", cut between characters.
+std::string Abbreviate(std::string_view text, size_t max_bytes);
+
+// Turns a stream of bytes into UTF-8 with no byte-order mark. UTF-16 and UTF-32 are recognised by
+// their mark or by the zero bytes of ASCII. Damaged units come out as the byte 0xFF, which is never
+// valid UTF-8, so the caller's check finds them.
+class TextDecoder {
+ public:
+  void Append(std::string_view bytes, std::string& text);
+  void Finish(std::string& text);
+
+ private:
+  void Detect();
+  void Drain(std::string& text);
+  char32_t UnitAt(size_t offset) const;
+
+  std::string pending_;
+  size_t unit_bytes_ = 0;  // 0 until the encoding is known
+  bool big_endian_ = false;
+};
+
+}  // namespace chorus

@@ -1,0 +1,23 @@
+# The references that tests and benchmarks compare with, and the linters. Installed into .conda-dev/.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13.0
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - shellcheck=0.11.0
+  - pip
+  - pip:
+      - accelerate==1.16.0
+      - gguf==0.19.0
+      - huggingface_hub==2.8.0
+      - mypy==2.5.0
+      - psutil==7.2.2
+      - pytest==9.2.0
+      - ruff==0.17.8
+      - safetensors==0.8.0
+      - scipy==1.18.1
+      - tokenizers==0.23.3
+      - transformers==5.27.1
+      - trl==1.20.0
