@@ -1,0 +1,35 @@
+// Downloads a model from the Hugging Face Hub into the cache that Python's client also uses.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace chorus {
+
+// The callbacks are optional, and run on the caller's thread.
+struct HubRequest {
+  std::string repo_id;
+  std::string revision;  // a branch, tag or commit; empty: main
+  std::string token;     // empty: HF_TOKEN, then the saved login
+  bool weights = true;   // false: only config, tokenizer and template files
+  // Called often while a file comes, and last with done_bytes == total_bytes.
+  std::function<void(std::string_view file, uint64_t done_bytes, uint64_t total_bytes)> on_progress;
+  std::function<void(std::string_view message)> on_notice;
+  // Called once the small files are in `snapshot`, if weights are about to be downloaded. An error
+  // ends the fetch, so that an unsupported model is refused early.
+  std::function<absl::Status(const std::filesystem::path& snapshot)> before_weights;
+};
+
+// Whether `name` has the form of a Hub id, "owner/model" or "model". A folder may have it too.
+bool LooksLikeHubId(std::string_view name);
+
+// The model's snapshot folder in the cache, with every file that chorus reads. Several processes
+// may fetch the same model at once.
+absl::StatusOr<std::filesystem::path> FetchModel(const HubRequest& request);
+
+}  // namespace chorus
