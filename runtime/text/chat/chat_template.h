@@ -1,0 +1,46 @@
+// Turns a conversation into a prompt, as transformers' apply_chat_template does.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/text/chat/special_tokens.h"
+#include "runtime/util/json.h"
+
+namespace chorus {
+
+struct ChatRequest {
+  const Json* messages;
+  const Json* tools = nullptr;
+  // An object of template variables. They win over special tokens.
+  const Json* arguments = nullptr;
+  // add_generation_prompt is the negation of this, unless `arguments` sets it.
+  bool continue_final_message = false;
+};
+
+class ChatTemplate {
+ public:
+  // The template of a model folder, or `override_file` if that is not empty. nullopt if there is
+  // none.
+  static absl::StatusOr<std::optional<ChatTemplate>> Load(
+      const std::filesystem::path& folder, const std::filesystem::path& override_file,
+      const SpecialTokens& special_tokens);
+
+  ChatTemplate(ChatTemplate&&) noexcept;
+  ChatTemplate& operator=(ChatTemplate&&) noexcept;
+  ~ChatTemplate();
+
+  // Safe to call from several threads.
+  absl::StatusOr<std::string> Render(const ChatRequest& request) const;
+
+ private:
+  struct State;
+  explicit ChatTemplate(std::unique_ptr<const State> state);
+
+  std::unique_ptr<const State> state_;
+};
+
+}  // namespace chorus
