@@ -14,6 +14,10 @@
 
 namespace chorus {
 
+namespace tokenization {
+struct Decoder;
+}  // namespace tokenization
+
 // Immutable once loaded, and safe to use from several threads.
 class Tokenizer {
  public:
@@ -36,8 +40,13 @@ class Tokenizer {
   std::span<const TokenId> special_prefix() const;
 
  private:
+  friend class StopMatcher;
   struct Parts;
   explicit Tokenizer(std::unique_ptr<Parts> parts);
+
+  // What the decoder gets for `id`; nothing if it is unknown or skipped.
+  std::optional<std::string_view> TokenToDecode(TokenId id, bool skip_special_tokens) const;
+  const tokenization::Decoder& decoder() const;
 
   std::unique_ptr<Parts> parts_;
 };

@@ -1,0 +1,1 @@
+chorus_test_tool(tokenizer_driver SOURCES tokenizer_driver.cc LIBRARIES chorus_tokenizer)

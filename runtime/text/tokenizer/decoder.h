@@ -1,0 +1,38 @@
+// A tokenizer's chain of decoders, arranged so that it can run one token at a time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/text/tokenizer/component.h"
+
+namespace chorus::tokenization {
+
+// A Replace, Metaspace or Strip decoder.
+struct TextEdit {
+  enum class Kind { kReplace, kStrip };
+
+  Kind kind;
+  std::string target;
+  std::string replacement;
+  std::string first_replacement;  // in the first piece, where Metaspace drops its marker
+  size_t strip_start = 0;         // how many of `target` to strip, at most
+  size_t strip_stop = 0;
+};
+
+// The members apply in order. Edits that follow `bytes` or the joining look at one character at a
+// time and never at the end of the text, so a new token doesn't change how earlier ones read.
+struct Decoder {
+  enum class Bytes { kNone, kByteLevel, kByteFallback };
+
+  static absl::StatusOr<Decoder> Create(const Component& file);
+
+  std::vector<TextEdit> token_edits;
+  Bytes bytes = Bytes::kNone;
+  std::vector<TextEdit> piece_edits;  // on each token, or run of fallback bytes
+  std::string separator;              // joins the pieces
+  std::vector<TextEdit> text_edits;   // on the joined text
+};
+
+}  // namespace chorus::tokenization

@@ -1,0 +1,131 @@
+#include "runtime/text/tokenizer/tokenizer.h"
+
+#include <algorithm>
+
+#include "runtime/text/tokenizer/added_tokens.h"
+#include "runtime/text/tokenizer/bpe.h"
+#include "runtime/text/tokenizer/decode_stream.h"
+#include "runtime/text/tokenizer/decoder.h"
+#include "runtime/text/tokenizer/normalizer.h"
+#include "runtime/text/tokenizer/post_processor.h"
+#include "runtime/text/tokenizer/pre_tokenizer.h"
+#include "runtime/text/tokenizer/tokenizer_file.h"
+#include "runtime/text/tokenizer/unicode.h"
+#include "runtime/util/file.h"
+#include "runtime/util/status.h"
+#include "runtime/util/utf8.h"
+
+namespace chorus {
+
+using tokenization::AddedTokens;
+using tokenization::Bpe;
+using tokenization::Component;
+using tokenization::Decoder;
+using tokenization::Fragment;
+using tokenization::Normalizer;
+using tokenization::PostProcessor;
+using tokenization::PreTokenizer;
+using tokenization::TokenizerFile;
+
+namespace {
+
+// The file's text is freed on return, before the tables are indexed.
+absl::StatusOr<TokenizerFile> ReadTokenizerFile(const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
+  return Annotate(tokenization::ParseTokenizerFile(text), file.string());
+}
+
+}  // namespace
+
+struct Tokenizer::Parts {
+  static absl::StatusOr<std::unique_ptr<Parts>> Create(TokenizerFile file) {
+    const Component root(*file.settings, "");
+    ASSIGN_OR_RETURN(const Component model, root.Member("model"));
+    ASSIGN_OR_RETURN(Bpe bpe, Bpe::Create(model, std::move(file.tables)));
+    auto parts = std::make_unique<Parts>(Parts{std::move(bpe)});
+    ASSIGN_OR_RETURN(parts->normalizer, Normalizer::Create(root));
+    ASSIGN_OR_RETURN(parts->added, AddedTokens::Create(root, parts->model, parts->normalizer));
+    ASSIGN_OR_RETURN(parts->pre_tokenizer, PreTokenizer::Create(root));
+    ASSIGN_OR_RETURN(parts->post_processor, PostProcessor::Create(root, parts->vocab_size()));
+    ASSIGN_OR_RETURN(parts->decoder, Decoder::Create(root));
+    return parts;
+  }
+
+  int vocab_size() const { return std::max(model.id_limit(), added.id_limit()); }
+
+  Bpe model;
+  Normalizer normalizer;
+  AddedTokens added;
+  PreTokenizer pre_tokenizer;
+  PostProcessor post_processor;
+  Decoder decoder;
+};
+
+Tokenizer::Tokenizer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Tokenizer::~Tokenizer() = default;
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(TokenizerFile content, ReadTokenizerFile(file));
+  ASSIGN_OR_RETURN(auto parts, Annotate(Parts::Create(std::move(content)), file.string()));
+  return std::unique_ptr<Tokenizer>(new Tokenizer(std::move(parts)));
+}
+
+absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
+                                                       bool add_special_tokens) const {
+  if (const size_t at = FindInvalidUtf8(text); at != std::string_view::npos) {
+    return Invalid("the text is not UTF-8 at byte ", at);
+  }
+  const Parts& parts = *parts_;
+  std::vector<TokenId> ids;
+  if (add_special_tokens) ids = parts.post_processor.prefix;
+
+  Bpe::Scratch scratch;
+  const auto encode_word = [&](Fragment word) {
+    return parts.model.Encode(word.text, scratch, ids);
+  };
+  const auto encode_normalized = [&](Fragment fragment) {
+    return parts.pre_tokenizer.Split(fragment, encode_word);
+  };
+  const auto encode_raw = [&](Fragment fragment) -> absl::Status {
+    ASSIGN_OR_RETURN(const auto normalized, parts.normalizer.Apply(fragment));
+    return parts.added.Extract(AddedTokens::Stage::kNormalized, normalized.view(), ids,
+                               encode_normalized);
+  };
+  const Fragment whole = {text, tokenization::FirstCharacter(text).size()};
+  RETURN_IF_ERROR(parts.added.Extract(AddedTokens::Stage::kRaw, whole, ids, encode_raw));
+
+  if (add_special_tokens) {
+    ids.insert(ids.end(), parts.post_processor.suffix.begin(), parts.post_processor.suffix.end());
+  }
+  return ids;
+}
+
+std::string Tokenizer::Decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
+  tokenization::DecodeStream stream(parts_->decoder);
+  for (const TokenId id : ids) {
+    if (const auto token = TokenToDecode(id, skip_special_tokens)) stream.Append(*token);
+  }
+  return std::move(stream).Finish();
+}
+
+std::optional<std::string_view> Tokenizer::TokenToDecode(TokenId id,
+                                                         bool skip_special_tokens) const {
+  std::optional<std::string_view> token = parts_->added.Text(id);
+  if (!token) token = parts_->model.Text(id);
+  if (token && skip_special_tokens && parts_->added.IsSpecial(*token)) return std::nullopt;
+  return token;
+}
+
+std::optional<TokenId> Tokenizer::FindToken(std::string_view token) const {
+  const std::optional<TokenId> id = parts_->added.Find(token);
+  return id ? id : parts_->model.Find(token);
+}
+
+int Tokenizer::vocab_size() const { return parts_->vocab_size(); }
+
+std::span<const TokenId> Tokenizer::special_prefix() const { return parts_->post_processor.prefix; }
+
+const Decoder& Tokenizer::decoder() const { return parts_->decoder; }
+
+}  // namespace chorus
