@@ -1,1 +1,2 @@
+chorus_test(tokenizer_test SOURCES stop_matcher_test.cc tokenizer_test.cc LIBRARIES chorus_tokenizer)
 chorus_test_tool(tokenizer_driver SOURCES tokenizer_driver.cc LIBRARIES chorus_tokenizer)
