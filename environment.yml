@@ -1,6 +1,7 @@
 # Everything that building and running chorus needs. scripts/run installs it into .conda/.
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - gxx=14.3.0
   - cmake=4.2.3
@@ -15,5 +16,6 @@ dependencies:
   - libutf8proc=2.11.3
   - pcre2=10.47
   - libcurl=8.21.0
+  - openssl=3.6.5
   - gtest=1.17.0
   - gmock=1.17.0

@@ -1,9 +1,12 @@
 # The references that tests and benchmarks compare with, and the linters. Installed into .conda-dev/.
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13.0
+  - numpy=2.5.4
+  - jinja2=3.1.6
   - clang-format=22.1.0
   - clang-tools=22.1.0
   - shellcheck=0.11.0

@@ -1,0 +1,246 @@
+#include "models/hub/hub.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "models/hub/model_files.h"
+#include "models/hub/remote_repo.h"
+#include "models/hub/repo_cache.h"
+#include "models/hub/settings.h"
+#include "runtime/util/status.h"
+
+namespace chorus {
+namespace hub {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+constexpr size_t kMaxIdPartLength = 96;
+
+bool IsIdPart(std::string_view part) {
+  const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  return !part.empty() && part.size() <= kMaxIdPartLength && is_word(part.front()) &&
+         is_word(part.back()) &&
+         std::ranges::all_of(part, [&](char c) { return is_word(c) || c == '-' || c == '.'; });
+}
+
+std::string FormatBytes(double bytes) {
+  return bytes < 1e9 ? absl::StrFormat("%.0f MB", bytes / 1e6)
+                     : absl::StrFormat("%.1f GB", bytes / 1e9);
+}
+
+// A snapshot that has enough for the request.
+struct Cached {
+  std::string commit;
+  Names missing;  // optional files that the repository has and the snapshot lacks
+  bool listed;    // false: we can't tell whether any are missing
+
+  bool complete() const { return listed && missing.empty(); }
+};
+
+// One call of FetchModel: decides between the cache and the Hub.
+class Fetch {
+ public:
+  Fetch(const HubRequest& request, std::string revision, Settings settings)
+      : request_(request),
+        revision_(std::move(revision)),
+        settings_(std::move(settings)),
+        cache_(settings_.cache, request.repo_id) {}
+
+  absl::StatusOr<fs::path> Run() {
+    const absl::StatusOr<Cached> cached = FindCached();
+    if (settings_.offline) {
+      if (cached.ok()) return Use(*cached);
+      return absl::NotFoundError(absl::StrCat(
+          Subject(), ": ", cached.status().message(), " in ", settings_.cache.string(),
+          ", and HF_HUB_OFFLINE forbids downloads; unset it on a machine with a network"));
+    }
+    if (cached.ok() && cached->complete() && cached->commit == revision_) return Use(*cached);
+
+    ASSIGN_OR_RETURN(const std::string token, FindToken(request_.token, settings_));
+    RemoteRepo remote(request_, settings_, token);
+    const absl::StatusOr<std::string> commit =
+        Update(remote, cached.ok() ? cached->commit : std::string());
+    if (commit.ok()) return cache_.Snapshot(*commit);
+    RETURN_IF_ERROR(refusal_);
+    if (!cached.ok()) return Annotate(commit.status(), "cannot download " + Subject());
+    Notice("using the cached ", Subject(),
+           ", which may be out of date: ", commit.status().message());
+    return Use(*cached);
+  }
+
+ private:
+  std::string Subject() const {
+    return revision_ == "main" ? request_.repo_id
+                               : absl::StrCat(request_.repo_id, " at ", revision_);
+  }
+
+  template <typename... Pieces>
+  void Notice(const Pieces&... pieces) const {
+    if (request_.on_notice) request_.on_notice(absl::StrCat(pieces...));
+  }
+
+  fs::path Use(const Cached& cached) const {
+    if (!cached.missing.empty()) {
+      Notice("going on without ", absl::StrJoin(cached.missing, ", "), ", which ", Subject(),
+             " has and the cache lacks; the output may differ");
+    }
+    return cache_.Snapshot(cached.commit);
+  }
+
+  // Those of `names` that the snapshot lacks.
+  Names Missing(const std::string& commit, const Listing& listing, Names names) const {
+    std::erase_if(names, [&](const std::string& name) {
+      return listing.contains(name) && cache_.Has(commit, name, listing.at(name));
+    });
+    return names;
+  }
+
+  // The error says what is not cached.
+  absl::StatusOr<Cached> FindCached() const {
+    const std::optional<std::string> commit =
+        IsCommitHash(revision_) ? revision_ : cache_.ReadRef(revision_);
+    if (!commit || !IsDirectory(cache_.Snapshot(*commit))) return Invalid("it is not cached");
+    std::optional<Listing> listing = cache_.ReadListing(*commit);
+    const bool listed = listing.has_value();
+    if (!listed) listing = cache_.ListSnapshot(*commit);
+
+    Names needed;
+    for (const char* name : {kConfigFile, kTokenizerFile}) {
+      if (!listed || listing->contains(name)) needed.emplace_back(name);
+    }
+    if (request_.weights) {
+      needed.push_back(WeightsEntry(*listing).value_or(kWeightsFile));
+      if (needed.back() == kWeightsIndexFile) {
+        const absl::StatusOr<Names> shards = ReadShardNames(cache_.Snapshot(*commit));
+        if (!shards.ok()) return Invalid("a valid ", kWeightsIndexFile, " is not cached");
+        needed.insert(needed.end(), shards->begin(), shards->end());
+      }
+    }
+    if (const Names missing = Missing(*commit, *listing, needed); !missing.empty()) {
+      return Invalid(missing.front(), " is not cached");
+    }
+    return Cached{*commit, Missing(*commit, *listing, SmallFiles(*listing)), listed};
+  }
+
+  // Brings the revision's commit into the cache and returns it. `usable_commit` may be empty.
+  absl::StatusOr<std::string> Update(RemoteRepo& remote, const std::string& usable_commit) {
+    const auto patience = [](bool can_do_without) {
+      return can_do_without ? Patience::kOneQuickTry : Patience::kRetry;
+    };
+    std::string commit = revision_;
+    if (!IsCommitHash(revision_)) {
+      ASSIGN_OR_RETURN(commit, remote.ResolveRevision(revision_, patience(!usable_commit.empty())));
+    }
+    std::optional<Listing> listing = cache_.ReadListing(commit);
+    if (!listing) {
+      ASSIGN_OR_RETURN(listing, remote.List(commit, patience(commit == usable_commit)));
+      cache_.WriteListing(commit, *listing).IgnoreError();  // it only saves a request
+    }
+    RETURN_IF_ERROR(DownloadModel(remote, commit, *listing));
+    // The ref moves last, so that an interrupted update leaves the old snapshot in use.
+    if (commit != revision_) {
+      if (const absl::Status status = cache_.WriteRef(revision_, commit); !status.ok()) {
+        Notice("the cache cannot record the commit of ", Subject(), ": ", status.message());
+      }
+    }
+    return commit;
+  }
+
+  absl::Status DownloadModel(RemoteRepo& remote, const std::string& commit,
+                             const Listing& listing) {
+    Names small = SmallFiles(listing);
+    Names weights;
+    if (request_.weights) {
+      ASSIGN_OR_RETURN(const std::string entry, WeightsEntry(listing));
+      (entry == kWeightsIndexFile ? small : weights).push_back(entry);
+    }
+    if (!listing.contains(kConfigFile) && (request_.weights || !listing.contains(kTokenizerFile))) {
+      return Unsupported("it has no ", kConfigFile, "; choose a model in transformers' format");
+    }
+    for (const std::string& name : small) {
+      if (listing.at(name).size > kMaxTextFileBytes) {
+        return Invalid(name, " is larger than the limit of ", kMaxTextFileBytes >> 20, " MiB");
+      }
+    }
+    RETURN_IF_ERROR(DownloadFiles(remote, commit, listing, Missing(commit, listing, small)));
+
+    if (request_.weights && weights.empty()) {
+      ASSIGN_OR_RETURN(weights, ReadShardNames(cache_.Snapshot(commit)));
+    }
+    weights = Missing(commit, listing, weights);
+    if (weights.empty()) return absl::OkStatus();
+    double bytes = 0;
+    for (const std::string& name : weights) {
+      if (!listing.contains(name)) {
+        return Invalid(kWeightsIndexFile, " names ", name, ", which the repository lacks");
+      }
+      bytes += listing.at(name).size;
+    }
+    if (request_.before_weights) refusal_ = request_.before_weights(cache_.Snapshot(commit));
+    RETURN_IF_ERROR(refusal_);
+    Notice("downloading the weights of ", Subject(), " (", FormatBytes(bytes), ") into ",
+           settings_.cache.string());
+    return DownloadFiles(remote, commit, listing, weights);
+  }
+
+  absl::Status DownloadFiles(RemoteRepo& remote, const std::string& commit, const Listing& listing,
+                             const Names& names) {
+    const auto on_wait = [&] {
+      if (std::exchange(has_waited_, true)) return;
+      Notice("waiting for another process that is downloading ", request_.repo_id);
+    };
+    for (const std::string& name : names) {
+      const RepoFile& file = listing.at(name);
+      if (file.hidden()) {
+        return absl::PermissionDeniedError(
+            "the model is gated. Ask for access on its page, and give a token that may read it "
+            "with --hf-token, HF_TOKEN or `hf auth login`");
+      }
+      const auto complete = [&](File& partial) {
+        return remote.Download(commit, name, file, partial);
+      };
+      RETURN_IF_ERROR(Annotate(cache_.Add(commit, name, file, complete, on_wait), name));
+    }
+    return absl::OkStatus();
+  }
+
+  const HubRequest& request_;
+  const std::string revision_;
+  const Settings settings_;
+  const RepoCache cache_;
+  absl::Status refusal_;  // from before_weights; the one failure that the cache doesn't cover
+  bool has_waited_ = false;
+};
+
+}  // namespace
+}  // namespace hub
+
+bool LooksLikeHubId(std::string_view name) {
+  if (absl::StrContains(name, "--") || absl::StrContains(name, "..") || name.ends_with(".git")) {
+    return false;
+  }
+  const std::vector<std::string_view> parts = absl::StrSplit(name, absl::MaxSplits('/', 1));
+  return std::ranges::all_of(parts, hub::IsIdPart);
+}
+
+absl::StatusOr<std::filesystem::path> FetchModel(const HubRequest& request) {
+  if (!LooksLikeHubId(request.repo_id)) {
+    return Invalid("'", request.repo_id, "' is not a Hub id, which has the form owner/model");
+  }
+  std::string revision = request.revision.empty() ? "main" : request.revision;
+  if (!hub::IsSafePath(revision)) {
+    return Invalid("--revision '", revision, "' is not the name of a branch, tag or commit");
+  }
+  ASSIGN_OR_RETURN(hub::Settings settings, hub::ReadSettings());
+  return hub::Fetch(request, std::move(revision), std::move(settings)).Run();
+}
+
+}  // namespace chorus

@@ -1,0 +1,60 @@
+// One model repository on the Hub: its revisions, listings and files, with retries.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "models/hub/http.h"
+#include "models/hub/hub.h"
+#include "models/hub/listing.h"
+#include "models/hub/settings.h"
+#include "runtime/util/file.h"
+
+namespace chorus::hub {
+
+enum class Patience {
+  kOneQuickTry,  // the cache can stand in for the answer
+  kRetry,
+};
+
+class RemoteRepo {
+ public:
+  // `request` names the repository, takes notices and progress, and must outlive this object.
+  RemoteRepo(const HubRequest& request, const Settings& settings, const std::string& token);
+
+  absl::StatusOr<std::string> ResolveRevision(const std::string& revision, Patience patience);
+  absl::StatusOr<Listing> List(const std::string& commit, Patience patience);
+
+  // Completes `partial`, which is open to read and append and may hold the start of the file, and
+  // verifies it.
+  absl::Status Download(const std::string& commit, const std::string& name, const RepoFile& file,
+                        File& partial);
+
+ private:
+  absl::StatusOr<std::string> GetText(const std::string& url, Patience patience);
+  absl::Status GetRest(const std::string& url, const std::string& name, uint64_t size,
+                       File& partial);
+  absl::Status Get(const HttpClient::Request& request, HttpClient::Sink sink);
+
+  // Repeats `attempt` while it is kUnavailable. Getting further than before, as `progress`
+  // measures it, starts the count of failures again.
+  absl::Status Retry(absl::FunctionRef<absl::Status()> attempt,
+                     absl::FunctionRef<uint64_t()> progress);
+
+  absl::Status ExplainStatusCode(int code) const;
+  absl::Status UnexpectedAnswer(const absl::Status& cause) const;
+  std::string ServerMessage() const;
+  std::optional<std::chrono::seconds> RequestedWait() const;
+
+  const HubRequest& request_;
+  std::string endpoint_;
+  std::string token_;
+  std::chrono::milliseconds check_timeout_;
+  HttpClient http_;
+  std::optional<std::chrono::seconds> requested_wait_;  // by the last answer
+};
+
+}  // namespace chorus::hub
