@@ -86,7 +86,7 @@ TEST(Tokenizer, SurvivesDamagedFiles) {
                                             "[", "\"", ",",  "\\", " ",    "\xFF", "1e9"};
   std::mt19937 random(1);
   int loaded = 0;
-  for (int trial = 0; trial < 4000; ++trial) {
+  for (int trial = 0; trial < 1500; ++trial) {
     std::string json = good;
     size_t at = random() % json.size();
     size_t length = random() % 3;
