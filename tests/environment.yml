@@ -9,6 +9,8 @@ dependencies:
   - jinja2=3.1.6
   - clang-format=22.1.0
   - clang-tools=22.1.0
+  # For the built-in headers that clang-tidy needs.
+  - clang-22=22.1.0
   - shellcheck=0.11.0
   - pip
   - pip:

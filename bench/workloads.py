@@ -1,0 +1,58 @@
+#!/usr/bin/env python3
+"""Print a benchmark workload as `chorus generate` input: token ids and fixed output lengths.
+
+    workloads.py NAME [--scale N] [--seed N] > NAME.jsonl
+
+Run it with --ignore-eos, so that every engine does the same work.
+"""
+
+import argparse
+import json
+import random
+from collections.abc import Iterator
+
+Request = tuple[list[int], int]  # prompt, tokens to generate
+
+
+def tokens(rng: random.Random, count: int) -> list[int]:
+    return [rng.randrange(300, 30000) for _ in range(count)]
+
+
+def mixed(rng: random.Random, scale: int) -> Iterator[Request]:
+    """Unrelated prompts of uneven length: ordinary synthetic-data generation."""
+    for _ in range(48 * scale):
+        yield tokens(rng, rng.randint(32, 192)), rng.randint(16, 128)
+
+
+def shared_prefix(rng: random.Random, scale: int) -> Iterator[Request]:
+    """Eight short questions about each document, shuffled: judging and extraction."""
+    documents = [tokens(rng, 512) for _ in range(6 * scale)]
+    requests = [(document + tokens(rng, 24), 8) for document in documents for _ in range(8)]
+    rng.shuffle(requests)
+    yield from requests
+
+
+def single(rng: random.Random, scale: int) -> Iterator[Request]:
+    """One sequence: bound by memory bandwidth."""
+    yield tokens(rng, 32), 256 * scale
+
+
+WORKLOADS = {"mixed": mixed, "shared-prefix": shared_prefix, "single": single}
+
+
+def as_row(request: Request) -> dict[str, object]:
+    return {"prompt_token_ids": request[0], "sampling": {"max_new_tokens": request[1]}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=WORKLOADS)
+    parser.add_argument("--scale", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    for request in WORKLOADS[args.name](random.Random(args.seed), args.scale):
+        print(json.dumps(as_row(request)))
+
+
+if __name__ == "__main__":
+    main()

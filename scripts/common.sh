@@ -1,0 +1,149 @@
+# shellcheck shell=bash
+# What the scripts share: the conda environments and the build. Source it; it changes neither the
+# working directory nor PATH.
+
+set -euo pipefail
+
+ROOT=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+TOOLS=$ROOT/.tools
+
+# conda's compiler cannot link from a path with a space. Such a checkout keeps its environments in
+# the user's cache, and gets links to them.
+ENV_PARENT=$ROOT
+if [[ $ROOT == *[[:space:]]* ]]; then
+  ENV_PARENT=${XDG_CACHE_HOME:-$HOME/.cache}/chorus/$(sha256sum <<<"$ROOT" | cut -c 1-12)
+fi
+BUILD_ENV=$ENV_PARENT/.conda
+DEV_ENV=$ENV_PARENT/.conda-dev
+
+MICROMAMBA_RELEASE=https://github.com/mamba-org/micromamba-releases/releases/latest/download
+
+# Packages in ~/.local would hide the pinned ones.
+export PYTHONNOUSERSITE=1
+
+say() {
+  echo "chorus: $*" >&2
+}
+
+die() {
+  say "$@"
+  exit 1
+}
+
+# exclusively COMMAND...: runs one step of the setup, while any other script waits (mpirun starts
+# several at once). The step leaves standard input and output to the program that runs after it.
+exclusively() {
+  command -v flock >/dev/null || die "flock is missing; install util-linux"
+  mkdir -p "$TOOLS"
+  (
+    if ! flock --wait 5 9; then
+      say "waiting for another setup or build in $ROOT"
+      flock 9
+    fi
+    cd "$ROOT"
+    # Closing the lock for the step keeps a daemon that it starts from holding it.
+    "$@" 9>&-
+  ) 9>>"$TOOLS/setup.lock" </dev/null >&2
+}
+
+download_micromamba() {
+  local platform draft=$TOOLS/micromamba.part
+  case "$(uname -s) $(uname -m)" in
+    "Linux x86_64") platform=linux-64 ;;
+    "Linux aarch64") platform=linux-aarch64 ;;
+    *) die "chorus builds on Linux, on x86-64 or aarch64; this is $(uname -sm)" ;;
+  esac
+  local url=$MICROMAMBA_RELEASE/micromamba-$platform
+  local advice="put micromamba, mamba or conda on PATH"
+  say "downloading $url"
+  if command -v curl >/dev/null; then
+    curl --fail --silent --show-error --location --retry 3 --output "$draft" "$url"
+  elif command -v wget >/dev/null; then
+    wget --no-verbose --tries 4 --output-document "$draft" "$url"
+  else
+    die "neither curl nor wget is installed; install one, or $advice"
+  fi || die "cannot download micromamba; $advice"
+  chmod +x "$draft"
+  "$draft" --version >/dev/null || die "the downloaded micromamba does not run; $advice"
+  mv "$draft" "$TOOLS/micromamba"
+}
+
+# Sets CONDA to a program that can create environments.
+find_conda() {
+  local name
+  for name in micromamba mamba conda; do
+    if CONDA=$(type -P "$name"); then return; fi
+  done
+  CONDA=$TOOLS/micromamba
+  export MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$TOOLS/mamba}
+  [[ -x $CONDA ]] || download_micromamba
+}
+
+# environment_stamp PREFIX YML: what a finished environment holds in .chorus-stamp. The stamp has
+# the path, because a conda environment stops working when it is moved.
+environment_stamp() {
+  readlink -m "$1"
+  grep -Ev '^\s*(#|$)' "$2"
+}
+
+# has_stamp FILE STAMP
+has_stamp() {
+  [[ -f $1 && $(<"$1") == "$2" ]]
+}
+
+# create_environment PREFIX YML, unless it is up to date.
+create_environment() {
+  local prefix=$1 yml=$2
+  if has_stamp "$prefix/.chorus-stamp" "$(environment_stamp "$prefix" "$yml")"; then return; fi
+  [[ $prefix != *[[:space:]]* ]] || die "set XDG_CACHE_HOME to a folder with no space in its path"
+  find_conda
+  say "installing ${yml#"$ROOT"/} into $prefix; this takes a few minutes"
+  # The stamp goes first and comes last, so that an interrupted run is noticed.
+  [[ -L $prefix ]] || rm -f "$prefix/.chorus-stamp"
+  rm -rf "$prefix"
+  mkdir -p "$ENV_PARENT"
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$CONDA" env create --prefix "$prefix" --file "$yml" ||
+    die "cannot install $yml; run the same command again to retry"
+  if [[ $ENV_PARENT != "$ROOT" ]]; then
+    rm -rf "${ROOT:?}/${prefix##*/}"
+    ln -s "$prefix" "$ROOT/"
+  fi
+  environment_stamp "$prefix" "$yml" >"$prefix/.chorus-stamp"
+}
+
+# Call it only through exclusively, whose subshell ends these exports.
+use_toolchain() {
+  create_environment "$BUILD_ENV" "$ROOT/environment.yml"
+  export PATH=$BUILD_ENV/bin:$PATH CMAKE_PREFIX_PATH=$BUILD_ENV CXX=$BUILD_ENV/bin/g++
+}
+
+# configure_preset PRESET. Ninja notices edits to the CMake files; this notices everything else.
+configure_preset() {
+  local preset=$1 folder=$ROOT/build/$1 stamp options=()
+  use_toolchain
+  stamp=$(echo "$ROOT" && cat "$BUILD_ENV/.chorus-stamp" CMakePresets.json)
+  [[ -z ${CHORUS_WERROR:-} ]] || options+=("-DCHORUS_WERROR=$CHORUS_WERROR")
+  if [[ ! -f $folder/build.ninja ]] || ! has_stamp "$folder/.chorus-stamp" "$stamp"; then
+    cmake --preset "$preset" --fresh "${options[@]}"
+    echo "$stamp" >"$folder/.chorus-stamp"
+  elif [[ -n ${CHORUS_WERROR:-} ]] &&
+    ! grep -qFx "CHORUS_WERROR:BOOL=$CHORUS_WERROR" "$folder/CMakeCache.txt"; then
+    cmake --preset "$preset" "${options[@]}"
+  fi
+}
+
+# build_target PRESET TARGET: silent when there is nothing to do.
+build_target() {
+  configure_preset "$1"
+  if [[ $(ninja -C "build/$1" -n "$2" 2>&1) != *"no work to do"* ]]; then
+    cmake --build "build/$1" --target "$2"
+  fi
+}
+
+need_dev_environment() {
+  exclusively create_environment "$DEV_ENV" "$ROOT/tests/environment.yml"
+}
+
+need_chorus() {
+  exclusively build_target release chorus
+}
