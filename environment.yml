@@ -1,7 +1,6 @@
 # Everything that building and running chorus needs. scripts/run installs it into .conda/.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - gxx=14.3.0
   - cmake=4.2.3

@@ -1,7 +1,6 @@
 # The references that tests and benchmarks compare with, and the linters. Installed into .conda-dev/.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13.0
