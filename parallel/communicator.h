@@ -1,0 +1,54 @@
+// Collectives on one group of ranks.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace chorus {
+
+// Every rank of the group makes the same calls in the same order. A call that fails with kAborted
+// leaves the ranks out of step, and only World::Abort can follow. Buffers are in the memory of the
+// back end that the communicator serves, and calls take effect in that back end's stream order.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  virtual absl::Status Broadcast(std::span<std::byte> data, int root) = 0;
+  // `all` receives every rank's `mine`, in rank order. All ranks send equally much.
+  virtual absl::Status AllGather(std::span<const std::byte> mine, std::span<std::byte> all) = 0;
+  // The order of the sum is unspecified.
+  virtual absl::Status AllReduceSum(std::span<float> values) = 0;
+  // The group of those ranks that pass the same `color`, in their present order.
+  virtual absl::StatusOr<std::unique_ptr<Communicator>> Split(int color) = 0;
+};
+
+// A group of one, which needs no MPI.
+std::unique_ptr<Communicator> MakeSoloCommunicator();
+
+// The helpers below are for communicators on host memory.
+
+// Gives every rank the root's `text`, whatever its length.
+absl::Status BroadcastString(Communicator& group, std::string& text, int root);
+
+template <typename T>
+absl::StatusOr<std::vector<T>> AllGatherValue(Communicator& group, const T& mine) {
+  std::vector<T> all(group.size());
+  const absl::Status status =
+      group.AllGather(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
+  if (!status.ok()) return status;
+  return all;
+}
+
+// Gives every rank the error of the lowest rank that has one, so that all stop together and one
+// message is printed. The message names that rank unless it is rank 0.
+absl::Status AgreeOnStatus(Communicator& group, const absl::Status& mine);
+
+}  // namespace chorus
