@@ -1,0 +1,29 @@
+// The second half of an AttentionOp: finished queries attend to the paged cache.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/ops.h"
+
+namespace chorus::cpu {
+
+inline constexpr int kMaxHeadDim = 512;
+inline constexpr int kSpan = 256;  // positions; changing it changes the bytes
+
+// The positions that the token at `position` attends to.
+inline Range VisiblePositions(int32_t position, int window) {
+  return {window > 0 ? std::max(position + 1 - window, 0) : 0, position + 1};
+}
+
+// Keys form spans of fixed positions. Each span gives a maximum, a sum and a weighted value from
+// scratch, and spans merge from left to right, so a result depends on nothing else in the step.
+// `scratch` has a row for each thread, with room for the keys and values of one span and head.
+void TiledAttention(const Batch& batch, const AttentionOp& op, const Tensor& scratch,
+                    ThreadPool& pool);
+
+// The textbook form in scalar code, for --attention-backend unfused.
+void PlainAttention(const Batch& batch, const AttentionOp& op, ThreadPool& pool);
+
+}  // namespace chorus::cpu

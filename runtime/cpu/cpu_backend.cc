@@ -1,0 +1,173 @@
+#include "runtime/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "runtime/cpu/attention.h"
+#include "runtime/cpu/instruction_set.h"
+#include "runtime/cpu/kv_layout.h"
+#include "runtime/cpu/linear.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/packed_matrix.h"
+#include "runtime/cpu/rowwise.h"
+#include "runtime/cpu/sampler.h"
+#include "runtime/util/status.h"
+
+namespace chorus::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(CpuOptions options) : options_(std::move(options)), pool_(options_.threads) {}
+
+  std::string Describe() const override {
+    return absl::StrCat("cpu (", options_.instruction_set, ", ", pool_.size(),
+                        pool_.size() == 1 ? " thread)" : " threads)");
+  }
+
+  // A second plan in flight would overlap nothing here, and wastes a token at each stop.
+  BackendDefaults defaults() const override {
+    return {.max_batch_size = 128, .max_batch_tokens = 576, .block_size = 16, .plans_in_flight = 1};
+  }
+
+  DType activation_dtype() const override { return DType::kF32; }
+  int64_t FreeBytes() const override { return AvailableMemoryBytes() / options_.ranks_on_node; }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return MapPages(bytes); }
+
+  absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override {
+    ASSIGN_OR_RETURN(Buffer memory, weights_.Allocate(PackedBytes(shape)));
+    return Matrix{shape, std::move(memory)};
+  }
+
+  void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) override {
+    PackRows(rows, first_row, matrix, pool_);
+  }
+
+  size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
+    return KvBytes(layer, slots);
+  }
+
+  absl::Status Reserve(const WorkLimits& limits) override {
+    if (limits.head_dim > kMaxHeadDim) {
+      return Unsupported("head_dim is ", limits.head_dim, ", above the limit of ", kMaxHeadDim);
+    }
+    ASSIGN_OR_RETURN(
+        linear_scratch_,
+        Allocate(sizeof(float) * LinearScratchFloats(limits.tokens, limits.linear_inputs)));
+    ASSIGN_OR_RETURN(attention_scratch_,
+                     AllocateActivations(pool_.size(), 2 * kSpan * PaddedHeadDim(limits.head_dim)));
+    samplers_.clear();
+    for (int thread = 0; thread < pool_.size(); ++thread) samplers_.emplace_back(limits.vocab_size);
+    return absl::OkStatus();
+  }
+
+  void Upload(std::span<const std::byte> host, std::byte* device) override {
+    std::ranges::copy(host, device);
+  }
+  void Download(std::span<const std::byte> device, std::byte* host) override {
+    std::ranges::copy(device, host);
+  }
+  Fence RecordFence() override { return 0; }
+  absl::Status Wait(Fence) override { return absl::OkStatus(); }
+
+  void BeginStep(const Batch& batch, std::span<const BlockUpdate> updates) override {
+    for (const BlockUpdate& update : updates) {
+      batch.block_tables[int64_t{update.seat} * batch.blocks_per_seat + update.index] =
+          update.block;
+    }
+    for (PlannedToken& token : batch.tokens) {
+      if (token.id == kLastSampled) token.id = batch.last_sampled[token.seat];
+      batch.cached_ids[token.cache_slot] = token.id;
+    }
+  }
+
+  void Embed(const Batch& batch, const EmbedOp& op) override {
+    WithElementType(op.table->dtype, [&]<typename T>(T) {
+      ForEachToken(op.output.rows, pool_, [&](int64_t index) {
+        const PlannedToken& token = batch.tokens[index];
+        const int64_t row = (op.by_position ? token.position : token.id) - op.first_row;
+        float* output = op.output.row(index);
+        if (!op.accumulate) std::fill_n(output, op.output.columns, 0.0F);
+        if (row < 0 || row >= op.table->rows) return;
+        const T* values = PackedRow<T>(*op.table, row);
+        for (int64_t i = 0; i < op.output.columns; ++i) {
+          output[i] += op.scale * Widen(values[i * kPanelRows]);
+        }
+      });
+    });
+  }
+
+  void Linear(const LinearOp& op) override { cpu::Linear(op, linear_scratch_.as<float>(), pool_); }
+  void AddNorm(const AddNormOp& op) override { cpu::AddNorm(op, pool_); }
+
+  void RopeTable(const Batch& batch, const RopeTableOp& op) override {
+    const int64_t half = op.frequencies.columns;
+    ForEachToken(op.output.rows, pool_, [&](int64_t token) {
+      for (int64_t i = 0; i < half; ++i) {
+        // The angle is rounded to fp32 as in transformers. Rounding its sine from fp64 hides the
+        // last-bit differences between maths libraries.
+        const double angle =
+            static_cast<float>(batch.tokens[token].position) * op.frequencies.row(0)[i];
+        op.output.row(token)[i] = static_cast<float>(std::cos(angle)) * op.scale;
+        op.output.row(token)[half + i] = static_cast<float>(std::sin(angle)) * op.scale;
+      }
+    });
+  }
+
+  void Attention(const Batch& batch, const AttentionOp& op) override {
+    PrepareAttention(batch, op, pool_);
+    if (options_.plain_attention) {
+      PlainAttention(batch, op, pool_);
+    } else {
+      TiledAttention(batch, op, attention_scratch_, pool_);
+    }
+  }
+
+  void Copy(const Tensor& from, const Tensor& to) override {
+    ForEachToken(from.rows, pool_,
+                 [&](int64_t row) { std::copy_n(from.row(row), from.columns, to.row(row)); });
+  }
+
+  void GatherRows(const Tensor& from, std::span<const LogitsRequest> requests,
+                  const Tensor& to) override {
+    for (size_t i = 0; i < requests.size(); ++i) {
+      std::copy_n(from.row(requests[i].token_index), from.columns, to.row(i));
+    }
+  }
+
+  void Sample(const Batch& batch, const SampleOp& op) override {
+    pool_.Run(op.logits.rows, [&](int64_t row, int thread) {
+      const LogitsRequest& request = op.requests[row];
+      const std::span<ScoredToken> result = op.results.row(row);
+      samplers_[thread].Run(batch, request, std::span(op.logits.row(row), op.logits.columns),
+                            result);
+      // After bad logits, a plan that is already in flight still needs a valid id.
+      if (request.target == kSample) {
+        batch.last_sampled[batch.tokens[request.token_index].seat] = std::max(result[0].id, 0);
+      }
+    });
+  }
+
+ private:
+  CpuOptions options_;
+  ThreadPool pool_;
+  WeightArena weights_;
+  Buffer linear_scratch_;
+  OwnedTensor attention_scratch_;
+  std::vector<Sampler> samplers_;  // one for each thread
+};
+
+}  // namespace
+}  // namespace chorus::cpu
+
+namespace chorus {
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
+  CpuOptions chosen = options;
+  ASSIGN_OR_RETURN(chosen.instruction_set, cpu::UseInstructionSet(options.instruction_set));
+  return std::make_unique<cpu::CpuBackend>(std::move(chosen));
+}
+
+}  // namespace chorus

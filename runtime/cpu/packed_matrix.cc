@@ -1,0 +1,28 @@
+#include "runtime/cpu/packed_matrix.h"
+
+#include <algorithm>
+
+namespace chorus::cpu {
+
+void PackRows(const Tensor& rows, int64_t first_row, Matrix& matrix, ThreadPool& pool) {
+  constexpr int64_t kColumnsAtOnce = 128;  // so that the panel's lines stay in the first cache
+  WithElementType(matrix.dtype, [&]<typename T>(T) {
+    pool.Run(CeilDiv(rows.rows, kPanelRows), [&](int64_t task, int) {
+      const int64_t begin = task * kPanelRows;
+      const int64_t count = std::min<int64_t>(kPanelRows, rows.rows - begin);
+      T* targets[kPanelRows];
+      for (int i = 0; i < count; ++i) targets[i] = PackedRow<T>(matrix, first_row + begin + i);
+      for (int64_t first = 0; first < rows.columns; first += kColumnsAtOnce) {
+        const int64_t end = std::min(first + kColumnsAtOnce, rows.columns);
+        for (int i = 0; i < count; ++i) {
+          const T* from = rows.row<T>(begin + i);
+          T* to = targets[i];
+          for (int64_t column = first; column < end; ++column)
+            to[column * kPanelRows] = from[column];
+        }
+      }
+    });
+  });
+}
+
+}  // namespace chorus::cpu

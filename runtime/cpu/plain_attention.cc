@@ -1,0 +1,51 @@
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "runtime/cpu/attention.h"
+#include "runtime/cpu/element.h"
+#include "runtime/cpu/kv_layout.h"
+
+namespace chorus::cpu {
+namespace {
+
+template <typename T>
+void AttendOneHead(const Batch& batch, const AttentionOp& op, int64_t token, int head) {
+  const KvLayout<T> cache(op.cache);
+  const int dim = op.cache.head_dim;
+  const int kv_head = (head + op.head_offset) / op.heads_per_kv;
+  const int32_t seat = batch.tokens[token].seat;
+  const Range visible = VisiblePositions(batch.tokens[token].position, op.window);
+  const float* query = op.qkv.row(token) + head * dim;
+  const auto score = [&](int32_t position) {
+    const T* key = cache.Key(batch.CacheSlot(seat, position), kv_head);
+    float dot = 0;
+    for (int i = 0; i < dim; ++i) dot += query[i] * Widen(key[i * kTileSlots]);
+    return dot * op.scale;
+  };
+
+  // Scoring twice spares a buffer as long as the context.
+  float maximum = -std::numeric_limits<float>::infinity();
+  for (int32_t at = visible.begin; at < visible.end; ++at) maximum = std::max(maximum, score(at));
+  float total = 0;
+  std::array<float, kMaxHeadDim> sums{};
+  for (int32_t at = visible.begin; at < visible.end; ++at) {
+    const auto weight = static_cast<float>(std::exp(double{score(at) - maximum}));
+    const T* value = cache.Value(batch.CacheSlot(seat, at), kv_head);
+    total += weight;
+    for (int i = 0; i < dim; ++i) sums[i] += weight * Widen(value[i]);
+  }
+  for (int i = 0; i < dim; ++i) op.output.row(token)[head * dim + i] = sums[i] / total;
+}
+
+}  // namespace
+
+void PlainAttention(const Batch& batch, const AttentionOp& op, ThreadPool& pool) {
+  WithElementType(op.cache.dtype, [&]<typename T>(T) {
+    pool.Run(op.qkv.rows * op.heads, [&](int64_t task, int) {
+      AttendOneHead<T>(batch, op, task / op.heads, static_cast<int>(task % op.heads));
+    });
+  });
+}
+
+}  // namespace chorus::cpu

@@ -1,0 +1,132 @@
+#include "runtime/cpu/rowwise.h"
+
+#include <cmath>
+
+#include "runtime/cpu/kv_layout.h"
+#include "runtime/cpu/targets.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/rowwise.cc"
+#include <hwy/foreach_target.h>
+#include "runtime/cpu/simd-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace chorus::cpu::HWY_NAMESPACE {
+namespace {
+
+// `input` and `output` may be the same.
+void Normalize(const NormWeights& norm, const float* input, float* output) {
+  const int64_t count = norm.weight.columns;
+  const auto add_value = [&](int64_t i, Vec sum)
+                             HWY_ATTR { return hn::Add(sum, LoadUpTo(input + i, count - i)); };
+  const float mean = norm.centered ? OrderedSum(count, add_value) / count : 0.0F;
+  const auto centered = [&](int64_t i) HWY_ATTR {
+    return hn::Sub(LoadUpTo(input + i, count - i, mean), Splat(mean));
+  };
+  const float squares = OrderedSum(count, [&](int64_t i, Vec sum) HWY_ATTR {
+    const Vec value = centered(i);
+    return hn::MulAdd(value, value, sum);
+  });
+  const Vec scale = Splat(1.0F / std::sqrt(squares / count + norm.epsilon));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vec value = hn::Mul(hn::Mul(centered(i), scale), LoadUpTo(norm.weight.row(0) + i, count - i));
+    if (norm.bias) value = hn::Add(value, LoadUpTo(norm.bias.row(0) + i, count - i));
+    StoreUpTo(value, output + i, count - i);
+  }
+}
+
+// Dimension i pairs with i + half, as in transformers.
+void Rotate(const float* cos_sin, int64_t half, float* head) {
+  for (int64_t i = 0; i < half; i += kLanes) {
+    const Vec cos = LoadUpTo(cos_sin + i, half - i);
+    const Vec sin = LoadUpTo(cos_sin + half + i, half - i);
+    const Vec first = LoadUpTo(head + i, half - i);
+    const Vec second = LoadUpTo(head + half + i, half - i);
+    StoreUpTo(hn::NegMulAdd(second, sin, hn::Mul(first, cos)), head + i, half - i);
+    StoreUpTo(hn::MulAdd(first, sin, hn::Mul(second, cos)), head + half + i, half - i);
+  }
+}
+
+template <typename T>
+HWY_INLINE void StoreNarrow(Vec value, T* to) {
+  if constexpr (std::is_same_v<T, float>) {
+    hn::StoreU(value, kFloats, to);
+  } else {
+    const hn::Rebind<T, Floats> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, value), narrow, to);
+  }
+}
+
+template <typename T>
+void WriteToCache(const float* key, const float* value, int64_t dim, T* key_to, T* value_to) {
+  for (int64_t i = 0; i < PaddedHeadDim(dim); i += kLanes) {
+    StoreNarrow(LoadUpTo(value + i, dim - i), value_to + i);
+    T narrowed[kLanes];
+    StoreNarrow(LoadUpTo(key + i, dim - i), narrowed);
+    CHORUS_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) key_to[(i + lane) * kTileSlots] = narrowed[lane];
+  }
+}
+
+template <typename T>
+void PrepareToken(const AttentionOp& op, int64_t token, int64_t slot) {
+  const int64_t dim = op.cache.head_dim;
+  float* heads = op.qkv.row(token);
+  for (int head = 0; head < op.heads + op.cache.heads; ++head) {
+    float* values = heads + head * dim;
+    const NormWeights& norm = head < op.heads ? op.query_norm : op.key_norm;
+    if (norm.weight) Normalize(norm, values, values);
+    if (op.rope_table) Rotate(op.rope_table.row(token), dim / 2, values);
+  }
+  const KvLayout<T> cache(op.cache);
+  for (int head = 0; head < op.cache.heads; ++head) {
+    const float* key = heads + (op.heads + head) * dim;
+    WriteToCache(key, key + op.cache.heads * dim, dim, cache.Key(slot, head),
+                 cache.Value(slot, head));
+  }
+}
+
+}  // namespace
+
+void AddNormKernel(const AddNormOp& op, ThreadPool& pool) {
+  const int64_t count = op.residual.columns;
+  ForEachToken(op.residual.rows, pool, [&](int64_t token) HWY_ATTR {
+    float* residual = op.residual.row(token);
+    for (int64_t i = 0; op.delta && i < count; i += kLanes) {
+      const Vec delta = LoadUpTo(op.delta.row(token) + i, count - i);
+      StoreUpTo(hn::MulAdd(delta, Splat(op.delta_scale), LoadUpTo(residual + i, count - i)),
+                residual + i, count - i);
+    }
+    Normalize(op.norm, residual, op.output.row(token));
+  });
+}
+
+void PrepareAttentionKernel(const Batch& batch, const AttentionOp& op, ThreadPool& pool) {
+  WithElementType(op.cache.dtype, [&]<typename T>(T) {
+    ForEachToken(op.qkv.rows, pool, [&](int64_t token) {
+      PrepareToken<T>(op, token, batch.tokens[token].cache_slot);
+    });
+  });
+}
+
+}  // namespace chorus::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace chorus::cpu {
+
+HWY_EXPORT(AddNormKernel);
+HWY_EXPORT(PrepareAttentionKernel);
+
+void AddNorm(const AddNormOp& op, ThreadPool& pool) {
+  HWY_DYNAMIC_DISPATCH(AddNormKernel)(op, pool);
+}
+
+void PrepareAttention(const Batch& batch, const AttentionOp& op, ThreadPool& pool) {
+  HWY_DYNAMIC_DISPATCH(PrepareAttentionKernel)(batch, op, pool);
+}
+
+}  // namespace chorus::cpu
+#endif

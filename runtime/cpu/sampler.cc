@@ -1,0 +1,194 @@
+#include "runtime/cpu/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "runtime/cpu/logit_math.h"
+
+namespace chorus::cpu {
+namespace {
+
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+float InverseTemperature(float temperature) {
+  constexpr float kColdest = 1e-30F;  // keeps the inverse finite
+  return temperature == 0 ? 1 : 1 / std::max(temperature, kColdest);
+}
+
+}  // namespace
+
+Sampler::Sampler(size_t vocab_size) : weights_(vocab_size) {
+  // Only reserved: most jobs never touch these pages.
+  penalized_.reserve(vocab_size);
+  uses_.reserve(vocab_size);
+  candidates_.reserve(vocab_size);
+}
+
+void Sampler::Run(const Batch& batch, const LogitsRequest& request, std::span<const float> logits,
+                  std::span<ScoredToken> result) {
+  std::ranges::fill(result, ScoredToken{kNoToken, 0});
+  const std::optional<float> maximum = FiniteMaximum(logits);
+  if (!maximum) return;
+  Distribution reported{logits, *maximum, 1};
+  result[0].id = request.target;
+
+  if (request.target == kSample) {
+    const SamplingParams& sampling = request.sampling;
+    Distribution sampled{logits, *maximum, InverseTemperature(sampling.temperature)};
+    if (sampling.penalized()) {
+      Penalize(batch, request, logits);
+      sampled.logits = penalized_;
+      sampled.maximum = *FiniteMaximum(penalized_);
+    }
+    if (sampling.greedy()) {
+      result[0].id = static_cast<TokenId>(FindAtLeast(sampled.logits, 0, sampled.maximum));
+    } else {
+      Weigh(sampled, sampling);
+      const int32_t position = batch.tokens[request.token_index].position;
+      result[0].id = Draw(RandomUniform(request.random_stream, position) * sampled.total);
+    }
+
+    if (request.alternatives >= 0 && request.logprobs_mode == LogprobsMode::kProcessed) {
+      if (!sampling.greedy()) return Report(sampled, true, request.alternatives, result);
+      // All the probability is on the one token.
+      if (request.alternatives > 0) result[1] = result[0];
+      return;
+    }
+    if (request.logprobs_mode == LogprobsMode::kTemperature) reported.scale = sampled.scale;
+  }
+
+  if (request.alternatives < 0) return;
+  Weigh(reported, SamplingParams());
+  Report(reported, false, request.alternatives, result);
+}
+
+void Sampler::Penalize(const Batch& batch, const LogitsRequest& request,
+                       std::span<const float> logits) {
+  const PlannedToken& last = batch.tokens[request.token_index];
+  const auto token_at = [&](int32_t at) {
+    return batch.cached_ids[batch.CacheSlot(last.seat, at)];
+  };
+  penalized_.assign(logits.begin(), logits.end());
+  uses_.resize(logits.size());
+
+  // One for being there at all, and one more for each use in the output.
+  for (int32_t at = 0; at <= last.position; ++at) {
+    int32_t& uses = uses_[token_at(at)];
+    uses = std::max(uses, 1) + (at >= request.prompt_length ? 1 : 0);
+  }
+  const SamplingParams& sampling = request.sampling;
+  for (int32_t at = 0; at <= last.position; ++at) {
+    const int32_t generated = std::exchange(uses_[token_at(at)], 0) - 1;
+    if (generated < 0) continue;
+    float& logit = penalized_[token_at(at)];
+    logit = logit < 0 ? logit * sampling.repetition_penalty : logit / sampling.repetition_penalty;
+    if (generated > 0) logit -= sampling.presence_penalty + generated * sampling.frequency_penalty;
+    logit = std::clamp(logit, kLowest, -kLowest);
+  }
+}
+
+void Sampler::Weigh(Distribution& distribution, const SamplingParams& filters) {
+  const std::span<const float> logits = distribution.logits;
+  SoftmaxWeights(logits, distribution.maximum, distribution.scale, weights_);
+  if (filters.top_k > 0 && filters.top_k < std::ssize(logits)) {
+    SelectTop(logits, filters.top_k);
+    DropBelow(logits, candidates_.back().logit, weights_);
+  }
+  if (filters.top_p < 1) KeepNucleus(logits, filters.top_p);
+  // The likeliest token weighs 1.
+  if (filters.min_p > 0) DropBelow(weights_, filters.min_p, weights_);
+  distribution.total = SumWeights(weights_);
+}
+
+// Keeps the likeliest tokens, up to and including the one that brings their share to `top_p`.
+void Sampler::KeepNucleus(std::span<const float> logits, float top_p) {
+  // Tokens lighter than `light` are all in the dropped share, however many they are.
+  const double total = SumWeights(weights_);
+  const auto light = static_cast<float>((1 - double{top_p}) * total / weights_.size() / 2);
+  candidates_.clear();
+  for (size_t id = 0; (id = FindAtLeast(weights_, id, light)) < weights_.size(); ++id) {
+    candidates_.push_back({logits[id], static_cast<TokenId>(id)});
+  }
+
+  // Bisects for the last kept token. Fixed-point sums don't depend on the order of a partition.
+  constexpr double kUnit = 0x1p38;
+  auto missing = static_cast<int64_t>(top_p * total * kUnit);
+  auto low = candidates_.begin();
+  for (auto high = candidates_.end(); high - low > 1;) {
+    const auto middle = low + (high - low) / 2;
+    std::nth_element(low, middle, high);
+    int64_t mass = 0;
+    for (auto it = low; it != middle; ++it) mass += static_cast<int64_t>(weights_[it->id] * kUnit);
+    if (mass >= missing) {
+      high = middle;
+    } else {
+      missing -= mass;
+      low = middle;
+    }
+  }
+  DropBelow(weights_, light, weights_);
+  for (auto dropped = low + 1; dropped != candidates_.end(); ++dropped) weights_[dropped->id] = 0;
+}
+
+// The token at `point` when the weights are laid end to end in order of id.
+TokenId Sampler::Draw(double point) const {
+  std::span<const float> block;
+  double before = 0;
+  for (size_t first = 0; first < weights_.size(); first += kSumBlock) {
+    const auto next =
+        std::span(weights_).subspan(first, std::min(kSumBlock, weights_.size() - first));
+    const double sum = SumWeights(next);
+    if (sum == 0) continue;
+    block = next;
+    if (point < before + sum) break;
+    before += sum;
+  }
+  // Rounding may leave the point just past the block's last token, which then takes it.
+  const float* chosen = block.data();
+  for (const float& weight : block) {
+    if (weight == 0) continue;
+    chosen = &weight;
+    before += weight;
+    if (point < before) break;
+  }
+  return static_cast<TokenId>(chosen - weights_.data());
+}
+
+void Sampler::SelectTop(std::span<const float> logits, size_t count) {
+  const auto keep_best = [&] {
+    std::nth_element(candidates_.begin(), candidates_.begin() + (count - 1), candidates_.end());
+    candidates_.resize(count);
+  };
+  candidates_.clear();
+  float bound = kLowest;
+  for (size_t id = 0; (id = FindAtLeast(logits, id, bound)) < logits.size(); ++id) {
+    candidates_.push_back({logits[id], static_cast<TokenId>(id)});
+    if (candidates_.size() == 2 * count + 64) {
+      keep_best();
+      bound = candidates_.back().logit;
+    }
+  }
+  keep_best();
+}
+
+void Sampler::Report(const Distribution& distribution, bool only_kept, int alternatives,
+                     std::span<ScoredToken> result) {
+  const double log_total = std::log(distribution.total);
+  const auto score = [&](TokenId id) {
+    const double shifted = double{distribution.logits[id]} - distribution.maximum;
+    const double logprob = shifted * distribution.scale - log_total;
+    return ScoredToken{id, static_cast<float>(std::max<double>(logprob, kLowest))};
+  };
+  result[0] = score(result[0].id);
+  if (alternatives == 0) return;
+  SelectTop(distribution.logits, std::min<size_t>(alternatives, distribution.logits.size()));
+  std::sort(candidates_.begin(), candidates_.end());
+  for (size_t i = 0; i < candidates_.size(); ++i) {
+    if (only_kept && weights_[candidates_[i].id] == 0) break;
+    result[i + 1] = score(candidates_[i].id);
+  }
+}
+
+}  // namespace chorus::cpu

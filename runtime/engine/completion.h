@@ -1,0 +1,41 @@
+// What a sequence produced, and why it ended.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/step_plan.h"
+
+namespace chorus {
+
+enum class FinishReason { kEos, kStop, kLength, kTime, kSkipped, kError };
+
+inline constexpr std::array<std::string_view, 6> kFinishReasonNames = {"eos",  "stop",    "length",
+                                                                       "time", "skipped", "error"};
+
+constexpr std::string_view NameOf(FinishReason reason) {
+  return kFinishReasonNames[static_cast<size_t>(reason)];
+}
+
+// The log-probabilities of consecutive tokens.
+struct TokenScores {
+  std::vector<float> logprobs;
+  std::vector<std::vector<ScoredToken>> alternatives;  // empty if none were asked for
+};
+
+struct Completion {
+  FinishReason reason = FinishReason::kError;
+  std::string stop_word;
+  std::string error;
+  std::vector<TokenId> tokens;
+  std::string text;
+  TokenScores scores;
+  TokenScores prompt_scores;
+  int32_t cached_prompt_tokens = 0;
+  double seconds = 0;  // from its first step
+};
+
+}  // namespace chorus

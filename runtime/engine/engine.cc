@@ -1,0 +1,136 @@
+#include "runtime/engine/engine.h"
+
+#include <algorithm>
+
+#include "runtime/util/status.h"
+
+namespace chorus {
+namespace {
+
+void Record(std::span<const ScoredToken> result, int32_t alternatives, TokenScores& scores) {
+  if (alternatives < 0) return;
+  scores.logprobs.push_back(result[0].logprob);
+  if (alternatives == 0) return;
+  const std::span<const ScoredToken> listed = result.subspan(1);
+  scores.alternatives.emplace_back(listed.begin(),
+                                   std::ranges::find(listed, kNoToken, &ScoredToken::id));
+}
+
+}  // namespace
+
+Engine::Engine(const SchedulerOptions& options, Executor& executor, const Tokenizer& tokenizer,
+               Deliver deliver)
+    : executor_(executor),
+      tokenizer_(tokenizer),
+      deliver_(std::move(deliver)),
+      scheduler_(options, *this) {}
+
+void Engine::Add(RequestId id, Request request, StopRules rules) {
+  Active& active = active_[id];
+  active.rules = std::move(rules);
+  active.alternatives = request.alternatives;
+  if (request.max_new_tokens + request.scored_prompt_tokens == 0) {
+    return Finish(id, FinishReason::kLength);
+  }
+  // It may well stop before it outgrows the cache, so it runs until then.
+  const int64_t room = scheduler_.MaxNewTokens(std::ssize(request.prompt));
+  active.limited_by_cache = request.max_new_tokens > room;
+  if (active.limited_by_cache) request.max_new_tokens = static_cast<int32_t>(room);
+  active.results_left = request.max_new_tokens + request.scored_prompt_tokens;
+  const absl::Status status = scheduler_.Add(id, std::move(request));
+  if (!status.ok()) Fail(id, std::string(status.message()));
+}
+
+absl::Status Engine::Step() {
+  while (!executor_.full()) {
+    scheduler_.Plan(executor_.next_plan());
+    if (executor_.next_plan().tokens.empty()) break;
+    RETURN_IF_ERROR(executor_.Submit());
+  }
+  if (executor_.idle()) {
+    RETURN_IF_ERROR(executor_.Submit());
+    return executor_.Collect().status();
+  }
+  ASSIGN_OR_RETURN(const StepResults results, executor_.Collect());
+  scheduler_.Commit(results);
+  EndOverdue();
+  return absl::OkStatus();
+}
+
+void Engine::OnStart(RequestId id, int32_t cached_tokens) {
+  Active& active = active_.at(id);
+  const StopRules& rules = active.rules;
+  active.since_first_step.emplace();
+  active.completion.cached_prompt_tokens = cached_tokens;
+  if (!rules.stop_words.empty()) {
+    active.matcher.emplace(tokenizer_, rules.stop_words, !rules.keep_special_tokens);
+  }
+  if (rules.timeout_seconds > 0) timed_.push_back(id);
+}
+
+bool Engine::OnResult(RequestId id, bool generated, std::span<const ScoredToken> result) {
+  Active& active = active_.at(id);
+  Completion& completion = active.completion;
+  const TokenId token = result[0].id;
+  if (token == kNoToken) {
+    Fail(id, "the model's logits are not finite; try --dtype bf16 or fp32, or check the weights");
+    return false;
+  }
+  Record(result, active.alternatives, generated ? completion.scores : completion.prompt_scores);
+  if (generated) {
+    completion.tokens.push_back(token);
+    ++generated_tokens_;
+    if (std::ranges::count(active.rules.end_tokens, token) > 0) {
+      Finish(id, FinishReason::kEos);
+      return false;
+    }
+    if (const auto stop = active.matcher ? active.matcher->Append(token) : std::nullopt) {
+      Finish(id, FinishReason::kStop, stop);
+      return false;
+    }
+  }
+  if (--active.results_left > 0) return true;
+  if (active.limited_by_cache) {
+    Fail(id, absl::StrCat("the row has outgrown the whole cache of ", scheduler_.CacheTokens(),
+                          " tokens; raise --kv-cache-buffer-size-gb"));
+  } else {
+    Finish(id, FinishReason::kLength);
+  }
+  return false;
+}
+
+void Engine::Fail(RequestId id, std::string error) {
+  active_.at(id).completion.error = std::move(error);
+  Finish(id, FinishReason::kError);
+}
+
+void Engine::Finish(RequestId id, FinishReason reason, std::optional<StopMatch> stop) {
+  const auto node = active_.extract(id);
+  Active& active = node.mapped();
+  Completion& completion = active.completion;
+  completion.reason = reason;
+  if (active.since_first_step) completion.seconds = active.since_first_step->seconds();
+  const size_t shown = completion.tokens.size() - (reason == FinishReason::kEos ? 1 : 0);
+  completion.text = tokenizer_.Decode(std::span(completion.tokens).first(shown),
+                                      !active.rules.keep_special_tokens);
+  if (stop) {
+    completion.stop_word = active.rules.stop_words[stop->word];
+    completion.text.resize(stop->offset +
+                           (active.rules.keep_stop_word ? completion.stop_word.size() : 0));
+  }
+  deliver_(id, std::move(completion));
+}
+
+void Engine::EndOverdue() {
+  std::erase_if(timed_, [&](RequestId id) {
+    const auto found = active_.find(id);
+    if (found == active_.end()) return true;
+    const Active& active = found->second;
+    if (active.since_first_step->seconds() < active.rules.timeout_seconds) return false;
+    scheduler_.Cancel(id);
+    Finish(id, FinishReason::kTime);
+    return true;
+  });
+}
+
+}  // namespace chorus

@@ -1,0 +1,113 @@
+// Decides which tokens each step computes. It has no I/O, no device and no clock.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/status/status.h"
+#include "parallel/range.h"
+#include "runtime/engine/block_pool.h"
+#include "runtime/engine/request.h"
+#include "runtime/step_plan.h"
+
+namespace chorus {
+
+struct SchedulerOptions {
+  int max_batch_size = 0;    // running sequences
+  int max_batch_tokens = 0;  // per step
+  int block_size = 0;
+  int64_t blocks = 0;
+  int64_t idle_block_allowance = 0;  // see BlockPool
+  bool static_batches = false;       // admit a batch only when the last one has ended
+  bool chunked_prefill = true;
+  bool prefix_cache = true;
+};
+
+// Plans run in the order that they were made, and several may be in flight. Each step serves the
+// running sequences, oldest first, and then admits waiting ones while its budget and the cache
+// last. When the cache is full the youngest sequence is preempted, and later computed again.
+class Scheduler {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    // The request has its first step, and found `cached_tokens` of its prompt in the cache.
+    virtual void OnStart(RequestId id, int32_t cached_tokens) = 0;
+    // One row of StepResults, in order of position. Returning false ends the request.
+    virtual bool OnResult(RequestId id, bool generated, std::span<const ScoredToken> result) = 0;
+  };
+
+  Scheduler(const SchedulerOptions& options, Listener& listener);
+
+  // Refuses a prompt that could never run. The request must ask for at least one result, and for
+  // no more than MaxNewTokens.
+  absl::Status Add(RequestId id, Request request);
+  // How many tokens fit in the cache after a prompt of this length, with nothing else in it.
+  int64_t MaxNewTokens(int64_t prompt_length) const { return CacheTokens() + 1 - prompt_length; }
+  int64_t CacheTokens() const { return options_.blocks * options_.block_size; }
+  // Ends a request; results that are still in flight are dropped.
+  void Cancel(RequestId id);
+
+  // Leaves `plan` empty if nothing can run until a plan is committed or a request added.
+  void Plan(StepPlan& plan);
+  // Takes the results of the oldest plan in flight. Empty plans are not committed.
+  void Commit(const StepResults& results);
+
+  size_t waiting() const { return waiting_.size(); }
+  int64_t preemptions() const { return preemptions_; }
+  int64_t blocks_in_use() const { return options_.blocks - pool_.available(); }
+
+ private:
+  static constexpr int32_t kNoSeat = -1;
+
+  struct Sequence {
+    RequestId id;
+    Request request;              // without its prompt, which moves to `tokens`
+    std::vector<TokenId> tokens;  // the prompt, then what was committed
+    int32_t prompt_length;
+    int32_t next_logits;  // the next position that needs logits
+    int32_t end;          // positions from here on are never computed
+    int32_t planned = 0;  // positions below this are in the cache, or will be before any later step
+    int32_t seat = kNoSeat;
+    std::vector<BlockId> blocks;
+    int32_t published_blocks = 0;
+    PrefixId prefix = kEmptyPrefix;  // of the published blocks
+    int plans_in_flight = 0;
+    bool started = false;
+    bool ended = false;
+  };
+
+  // A sequence's part in a plan that is in flight.
+  struct Part {
+    Sequence* sequence;
+    Range scored;  // the positions whose logits it asked for
+    bool last_of_plan = false;
+  };
+
+  int32_t Budget(const StepPlan& plan) const;
+  bool ServeRunning(StepPlan& plan);
+  void AdmitWaiting(StepPlan& plan);
+  bool Admit(Sequence& sequence, StepPlan& plan);
+  void AddBlock(Sequence& sequence, BlockId block, StepPlan& plan);
+  void PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan);
+  void PublishBlocks(Sequence& sequence);
+  void Unseat(Sequence& sequence);
+  void RetireEnded();
+
+  SchedulerOptions options_;
+  Listener& listener_;
+  BlockPool pool_;
+  absl::node_hash_map<RequestId, Sequence> sequences_;
+  std::deque<Sequence*> waiting_;
+  std::vector<Sequence*> running_;  // oldest first
+  std::deque<Part> in_flight_;
+  std::vector<int32_t> free_seats_;
+  std::vector<BlockPool::Match> matches_;
+  bool draining_ = false;   // a preemption waits for the plans in flight
+  int batch_openings_ = 0;  // how many more may join the static batch
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace chorus

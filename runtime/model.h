@@ -1,0 +1,39 @@
+// One rank's share of a language model, as the engine sees it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/ops.h"
+
+namespace chorus {
+
+enum class CacheKind { kPagedKeysAndValues };
+
+// What one layer keeps of earlier tokens on this rank.
+struct LayerCacheSpec {
+  CacheKind kind;
+  DType dtype;
+  int heads;
+  int head_dim;
+};
+
+// Logits exist for this many positions at a time, however many a step asks for.
+inline constexpr int kLogitsSliceRows = 64;
+
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual std::vector<LayerCacheSpec> CacheSpecs() const = 0;
+
+  // Runs the layers, keeping the final hidden states. `caches` has an entry for each CacheSpec.
+  virtual absl::Status Forward(const Batch& batch, std::span<const KvCacheView> caches) = 0;
+
+  // Whole rows of logits, [requests, vocabulary], for up to kLogitsSliceRows tokens of the last
+  // Forward. Valid until the next call.
+  virtual absl::StatusOr<Tensor> Logits(std::span<const LogitsRequest> requests) = 0;
+};
+
+}  // namespace chorus

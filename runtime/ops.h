@@ -1,0 +1,118 @@
+// The arguments of a back end's operations. Every tensor and span is in the back end's memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "runtime/step_plan.h"
+#include "runtime/tensor.h"
+
+namespace chorus {
+
+struct MatrixShape {
+  int64_t rows = 0;     // outputs
+  int64_t columns = 0;  // inputs
+  DType dtype = DType::kF32;
+  bool gated = false;  // the first half of the rows is the gate, the second the up projection
+
+  int64_t outputs() const { return gated ? rows / 2 : rows; }
+};
+
+// A weight matrix, in whatever layout its back end multiplies fastest.
+struct Matrix : MatrixShape {
+  Buffer memory;
+};
+
+// One layer's keys and values for every cache slot, in its back end's layout.
+struct KvCacheView {
+  std::byte* data = nullptr;
+  DType dtype = DType::kF32;
+  int heads = 0;
+  int head_dim = 0;
+};
+
+// A step's tokens, and the state of their sequences that lasts from step to step.
+struct Batch {
+  std::span<PlannedToken> tokens;
+  std::span<int32_t> block_tables;  // [seats, blocks_per_seat]
+  std::span<TokenId> last_sampled;  // [seats]
+  std::span<TokenId> cached_ids;    // [cache slots]; penalties read a sequence's history here
+  int32_t blocks_per_seat = 0;
+  int32_t block_size = 0;
+
+  constexpr int64_t CacheSlot(int32_t seat, int32_t position) const {
+    const int64_t block = block_tables[int64_t{seat} * blocks_per_seat + position / block_size];
+    return block * block_size + position % block_size;
+  }
+};
+
+// output[t] (+)= scale * table[id or position of t - first_row]; zero if the table lacks that row.
+struct EmbedOp {
+  const Matrix* table;
+  int64_t first_row = 0;
+  bool by_position = false;
+  bool accumulate = false;
+  float scale = 1;
+  Tensor output;
+};
+
+enum class Activation { kNone, kSilu, kGeluTanh, kRelu };
+
+// output = scale * activation(input * weight^T + bias). With a gated weight, the activation takes
+// the gate half, and its result multiplies the other half.
+struct LinearOp {
+  Tensor input;
+  const Matrix* weight;
+  Tensor bias;  // [1, weight rows], optional
+  Activation activation = Activation::kNone;
+  float scale = 1;
+  Tensor output;
+};
+
+struct NormWeights {
+  Tensor weight;
+  Tensor bias;            // optional
+  bool centered = false;  // LayerNorm, not RMSNorm
+  float epsilon = 0;
+};
+
+// residual += delta_scale * delta, if there is a delta; then output = norm(residual).
+struct AddNormOp {
+  Tensor residual;
+  Tensor delta;
+  float delta_scale = 1;
+  NormWeights norm;
+  Tensor output;
+};
+
+// output[t] = scale * [cos(position * frequencies), sin(position * frequencies)], in fp32.
+struct RopeTableOp {
+  Tensor frequencies;  // [1, head_dim / 2], fp32
+  float scale = 1;
+  Tensor output;
+};
+
+// Normalises and rotates queries and keys, writes keys and values to the cache, and attends
+// causally to the cache. Query head h reads key head (h + head_offset) / heads_per_kv.
+struct AttentionOp {
+  Tensor qkv;  // [tokens, (heads + 2 * cache.heads) * head_dim]; overwritten
+  int heads = 0;
+  int heads_per_kv = 1;
+  int head_offset = 0;     // above 0 when a rank's share starts inside a group
+  NormWeights query_norm;  // optional, per head
+  NormWeights key_norm;
+  Tensor rope_table;  // optional
+  float scale = 1;
+  int window = 0;  // how many positions a token sees, its own included; 0 for all
+  KvCacheView cache;
+  Tensor output;  // [tokens, heads * head_dim]
+};
+
+// Reduces each row of logits to its request's result, and records samples in `last_sampled`.
+struct SampleOp {
+  Tensor logits;
+  std::span<const LogitsRequest> requests;
+  StepResults results;
+};
+
+}  // namespace chorus

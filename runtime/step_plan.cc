@@ -1,0 +1,42 @@
+#include "runtime/step_plan.h"
+
+namespace chorus {
+namespace {
+
+template <typename T>
+void Put(const std::vector<T>& items, std::string& bytes) {
+  const uint64_t count = items.size();
+  bytes.append(reinterpret_cast<const char*>(&count), sizeof(count));
+  if (count > 0) bytes.append(reinterpret_cast<const char*>(items.data()), count * sizeof(T));
+}
+
+template <typename T>
+void Take(std::string_view& bytes, std::vector<T>& items) {
+  uint64_t count = 0;
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&count), sizeof(count)));
+  items.resize(count);
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(items.data()), count * sizeof(T)));
+}
+
+}  // namespace
+
+void StepPlan::Clear() {
+  tokens.clear();
+  block_updates.clear();
+  logits.clear();
+}
+
+void StepPlan::Serialize(std::string& bytes) const {
+  bytes.clear();
+  Put(tokens, bytes);
+  Put(block_updates, bytes);
+  Put(logits, bytes);
+}
+
+void StepPlan::Deserialize(std::string_view bytes) {
+  Take(bytes, tokens);
+  Take(bytes, block_updates);
+  Take(bytes, logits);
+}
+
+}  // namespace chorus

@@ -1,0 +1,77 @@
+// What one step of the model computes, and what comes back, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/sampling.h"
+#include "runtime/token.h"
+
+namespace chorus {
+
+// As an input: the token that was last sampled for this seat, which the host may not know yet.
+inline constexpr TokenId kLastSampled = -1;
+// As a target: choose a token.
+inline constexpr TokenId kSample = -1;
+// As a result: the logits were not all finite. As an alternative: there are no more.
+inline constexpr TokenId kNoToken = -2;
+
+// A running sequence has a seat: its row in the block table and in the list of last samples.
+struct PlannedToken {
+  TokenId id;
+  int32_t position;
+  int32_t seat;
+  int32_t cache_slot;  // block * block size + offset
+};
+
+struct BlockUpdate {
+  int32_t seat;
+  int32_t index;
+  int32_t block;
+};
+
+// Asks for the token after one of the step's tokens.
+struct LogitsRequest {
+  uint64_t random_stream = 0;
+  int32_t token_index = 0;    // in the plan
+  TokenId target = kSample;   // else the token to score
+  int32_t prompt_length = 0;  // where the output starts, for penalties
+  int32_t alternatives = -1;  // how many likeliest tokens to list; -1 for no log-probability at all
+  LogprobsMode logprobs_mode = LogprobsMode::kRaw;
+  SamplingParams sampling;
+};
+
+// One flat batch, prefill and decode mixed. A sequence's tokens are adjacent and in order.
+struct StepPlan {
+  std::vector<PlannedToken> tokens;
+  std::vector<BlockUpdate> block_updates;
+  std::vector<LogitsRequest> logits;
+
+  void Clear();
+  // For ranks that run the same binary; not a stored format.
+  void Serialize(std::string& bytes) const;
+  void Deserialize(std::string_view bytes);
+};
+
+struct ScoredToken {
+  TokenId id;
+  float logprob;
+};
+
+// For each LogitsRequest a row: the chosen or scored token, then the alternatives, best first.
+struct StepResults {
+  std::span<ScoredToken> values;
+  size_t row_size = 1;
+
+  std::span<ScoredToken> row(size_t index) const {
+    return values.subspan(index * row_size, row_size);
+  }
+  StepResults Rows(size_t first, size_t count) const {
+    return {values.subspan(first * row_size, count * row_size), row_size};
+  }
+};
+
+}  // namespace chorus

@@ -1,0 +1,250 @@
+#include "runtime/engine/scheduler.h"
+
+#include <map>
+#include <random>
+#include <set>
+
+#include "tests/support/matchers.h"
+
+namespace chorus {
+namespace {
+
+constexpr int kVocabSize = 3;  // small, so that prefixes are often shared by chance
+
+// Stands for a model: a hash of the whole history, which any wrong or stale slot changes.
+uint64_t Digest(std::span<const TokenId> history, uint64_t stream) {
+  for (const TokenId id : history) stream = MixKey(stream, id);
+  return stream;
+}
+
+ScoredToken ResultAfter(std::span<const TokenId> history, TokenId target, uint64_t stream) {
+  const uint64_t digest = Digest(history, stream);
+  return {target == kSample ? static_cast<TokenId>(digest % kVocabSize) : target,
+          static_cast<float>(digest >> 44)};
+}
+
+// Plays the executor and the engine. Plans run only when they are committed, so a block or seat
+// that is reused too early shows.
+class Simulation final : public Scheduler::Listener {
+ public:
+  Simulation(const SchedulerOptions& options, size_t depth)
+      : options_(options), depth_(depth), scheduler_(options, *this) {}
+
+  // The request is stopped after `results` results, if it has that many.
+  void Add(const Request& request, size_t results = SIZE_MAX) {
+    std::vector<TokenId> tokens = request.prompt;
+    std::deque<ScoredToken>& expected = expected_[next_id_];
+    const size_t end = tokens.size() + request.max_new_tokens;
+    for (size_t at = tokens.size() - request.scored_prompt_tokens;
+         at < end && expected.size() < results; ++at) {
+      expected.push_back(ResultAfter(std::span(tokens).first(at),
+                                     at < tokens.size() ? tokens[at] : kSample,
+                                     request.random_stream));
+      if (at == tokens.size()) tokens.push_back(expected.back().id);
+    }
+    ASSERT_OK(scheduler_.Add(next_id_++, request));
+  }
+
+  void CancelOne(std::mt19937& random) {
+    if (expected_.empty()) return;
+    const auto victim = std::next(expected_.begin(), random() % expected_.size());
+    scheduler_.Cancel(victim->first);
+    started_.erase(victim->first);
+    expected_.erase(victim);
+  }
+
+  void Step() {
+    while (queue_.size() < depth_) {
+      StepPlan plan;
+      scheduler_.Plan(plan);
+      if (plan.tokens.empty()) break;
+      ASSERT_LE(plan.tokens.size(), options_.max_batch_tokens);
+      computed_tokens += std::ssize(plan.tokens);
+      queue_.push_back(std::move(plan));
+    }
+    ASSERT_TRUE(!queue_.empty() || expected_.empty()) << "the scheduler is stuck";
+    if (queue_.empty()) return;
+    std::vector<ScoredToken> results = Execute(queue_.front());
+    queue_.pop_front();
+    scheduler_.Commit({results, 1});
+  }
+
+  void Finish() {
+    while ((!expected_.empty() || !queue_.empty()) && !::testing::Test::HasFailure()) Step();
+    EXPECT_EQ(scheduler_.blocks_in_use(), 0);
+  }
+
+  Scheduler& scheduler() { return scheduler_; }
+
+  int64_t computed_tokens = 0;
+  std::vector<size_t> running_at_start;  // for each request, how many others were running
+
+ private:
+  void OnStart(RequestId id, int32_t) override {
+    running_at_start.push_back(started_.size());
+    EXPECT_TRUE(started_.insert(id).second);
+  }
+
+  bool OnResult(RequestId id, bool, std::span<const ScoredToken> result) override {
+    std::deque<ScoredToken>& expected = expected_.at(id);
+    EXPECT_EQ(result[0].id, expected.front().id);
+    EXPECT_EQ(result[0].logprob, expected.front().logprob);
+    expected.pop_front();
+    if (!expected.empty()) return true;
+    expected_.erase(id);
+    started_.erase(id);
+    return false;
+  }
+
+  std::vector<ScoredToken> Execute(const StepPlan& plan) {
+    const int block_size = options_.block_size;
+    for (const BlockUpdate& update : plan.block_updates) {
+      EXPECT_LT(update.seat, options_.max_batch_size);
+      EXPECT_LT(update.block, options_.blocks);
+      tables_[{update.seat, update.index}] = update.block;
+    }
+    const auto slot = [&](int seat, int position) {
+      return tables_.at({seat, position / block_size}) * block_size + position % block_size;
+    };
+    for (const PlannedToken& token : plan.tokens) {
+      EXPECT_EQ(token.cache_slot, slot(token.seat, token.position));
+      cache_[token.cache_slot].id =
+          token.id == kLastSampled ? last_sampled_.at(token.seat) : token.id;
+    }
+    const auto history = [&](const PlannedToken& token) {
+      std::vector<TokenId> ids;
+      for (int at = 0; at <= token.position; ++at)
+        ids.push_back(cache_.at(slot(token.seat, at)).id);
+      return ids;
+    };
+    // Keys depend on all that came before them.
+    for (const PlannedToken& token : plan.tokens)
+      cache_[token.cache_slot].key = Digest(history(token), 0);
+    std::vector<ScoredToken> results;
+    for (const LogitsRequest& request : plan.logits) {
+      const PlannedToken& token = plan.tokens[request.token_index];
+      const std::vector<TokenId> ids = history(token);
+      uint64_t key = 0;
+      for (int at = 0; at <= token.position; ++at)
+        EXPECT_EQ(cache_[slot(token.seat, at)].key, key = MixKey(key, ids[at]));
+      results.push_back(ResultAfter(ids, request.target, request.random_stream));
+      if (request.target == kSample) last_sampled_[token.seat] = results.back().id;
+    }
+    return results;
+  }
+
+  struct Slot {
+    TokenId id;
+    uint64_t key;
+  };
+
+  SchedulerOptions options_;
+  size_t depth_;
+  Scheduler scheduler_;
+  RequestId next_id_ = 0;
+  std::map<RequestId, std::deque<ScoredToken>> expected_;
+  std::set<RequestId> started_;
+  std::deque<StepPlan> queue_;
+  std::map<std::pair<int, int>, int> tables_;
+  std::map<int, Slot> cache_;
+  std::map<int, TokenId> last_sampled_;
+};
+
+Request RandomRequest(int longest_prompt, int most_tokens, std::mt19937& random) {
+  Request request{.random_stream = random()};
+  const int length = 1 + static_cast<int>(random() % longest_prompt);
+  const int shared = static_cast<int>(random() % (length + 1));
+  for (int at = 0; at < length; ++at)
+    request.prompt.push_back((at < shared ? at : random()) % kVocabSize);
+  request.scored_prompt_tokens = random() % 4 == 0 ? static_cast<int>(random() % length) : 0;
+  request.max_new_tokens = static_cast<int>(random() % (most_tokens + 2 - length));
+  if (request.scored_prompt_tokens == 0)
+    request.max_new_tokens = std::max(request.max_new_tokens, 1);
+  return request;
+}
+
+TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
+  int64_t preemptions = 0;
+  for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto upto = [&](int most) { return 1 + static_cast<int>(random() % most); };
+    const SchedulerOptions options{.max_batch_size = upto(8),
+                                   .max_batch_tokens = upto(40),
+                                   .block_size = upto(6),
+                                   .blocks = upto(30),
+                                   .idle_block_allowance = upto(10),
+                                   .static_batches = upto(4) == 1,
+                                   .chunked_prefill = upto(4) > 1,
+                                   .prefix_cache = upto(4) > 1};
+    Simulation simulation(options, upto(3));
+    const int most_tokens = std::min<int>(40, simulation.scheduler().CacheTokens());
+    const int longest_prompt =
+        std::min(most_tokens, options.chunked_prefill ? 25 : options.max_batch_tokens);
+    for (int event = 0; event < 80; ++event) {
+      const int kind = upto(20);
+      if (kind <= 6) simulation.Add(RandomRequest(longest_prompt, most_tokens, random), upto(50));
+      if (kind == 7) simulation.CancelOne(random);
+      if (kind > 7) simulation.Step();
+    }
+    simulation.Finish();
+    preemptions += simulation.scheduler().preemptions();
+  }
+  EXPECT_GT(preemptions, 500);
+}
+
+constexpr SchedulerOptions kRoomy{.max_batch_size = 4,
+                                  .max_batch_tokens = 50,
+                                  .block_size = 4,
+                                  .blocks = 500,
+                                  .idle_block_allowance = 500};
+
+TEST(Scheduler, ComputesAPrefixOnceThoughItIsStillInFlight) {
+  Simulation simulation(kRoomy, 2);
+  for (int i = 0; i < 9; ++i) {
+    Request request{.prompt = std::vector<TokenId>(120, 1), .max_new_tokens = 1};
+    request.prompt.push_back(10 + i);
+    simulation.Add(request);
+  }
+  simulation.Finish();
+  EXPECT_EQ(simulation.computed_tokens, 120 + 9);
+}
+
+TEST(Scheduler, AStaticBatchRunsToItsEndAndADynamicOneIsRefilled) {
+  for (const bool static_batches : {true, false}) {
+    SchedulerOptions options = kRoomy;
+    options.static_batches = static_batches;
+    Simulation simulation(options, 1);
+    for (int i = 0; i < 6; ++i)
+      simulation.Add({.prompt = std::vector<TokenId>(20, i), .max_new_tokens = 5 + 3 * i});
+    simulation.Finish();
+    const std::vector<size_t> fixed = {0, 1, 2, 3, 0, 1};
+    const std::vector<size_t> refilled = {0, 1, 2, 3, 3, 3};
+    EXPECT_EQ(simulation.running_at_start, static_batches ? fixed : refilled);
+  }
+}
+
+TEST(Scheduler, RefusesPromptsThatCouldNeverRun) {
+  SchedulerOptions options = kRoomy;
+  options.chunked_prefill = false;
+  Simulation simulation(options, 1);
+  EXPECT_ERROR(simulation.scheduler().Add(0, {.prompt = std::vector<TokenId>(2001)}),
+               "--kv-cache-buffer-size-gb");
+  EXPECT_ERROR(simulation.scheduler().Add(1, {.prompt = std::vector<TokenId>(51)}),
+               "--max-batch-tokens");
+}
+
+TEST(BlockPool, EvictsTheLongestIdleAndGrowsOnlyPastItsAllowance) {
+  BlockPool pool(/*blocks=*/100, /*block_size=*/1, /*idle_allowance=*/3);
+  for (TokenId token = 0; token < 50; ++token) {
+    const BlockId block = pool.Allocate();
+    EXPECT_LE(block, 3);
+    pool.Publish(block, kEmptyPrefix, {&token, 1});
+    pool.Release(block);
+  }
+  for (TokenId token = 0; token < 50; ++token)
+    EXPECT_EQ(pool.Find(kEmptyPrefix, {&token, 1}).has_value(), token >= 46);
+}
+
+}  // namespace
+}  // namespace chorus
