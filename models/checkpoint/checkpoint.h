@@ -1,0 +1,34 @@
+// Stored tensors, found by their Hugging Face names and read a slice at a time.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "parallel/range.h"
+#include "runtime/dtype.h"
+
+namespace chorus {
+
+struct StoredTensor {
+  std::string file;  // for messages
+  DType dtype = DType::kF32;
+  std::vector<int64_t> shape;
+};
+
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+
+  virtual bool Has(std::string_view name) const = 0;
+  // An error names the tensor, if it is missing or of a type that we cannot read.
+  virtual absl::StatusOr<StoredTensor> Describe(std::string_view name) const = 0;
+  // Reads a block of a matrix, and no other bytes. A vector counts as one column.
+  virtual absl::Status Read(std::string_view name, Range rows, Range columns,
+                            std::span<std::byte> values) const = 0;
+};
+
+}  // namespace chorus

@@ -1,0 +1,70 @@
+// Moves this rank's share of each weight from a checkpoint to a back end, a few rows at a time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "models/checkpoint/checkpoint.h"
+#include "models/checkpoint/weight_spec.h"
+#include "runtime/backend.h"
+
+namespace chorus {
+
+// Weights are requested first and loaded together, so that a wrong shape or a lack of memory is
+// found before the first is read.
+class WeightLoader {
+ public:
+  // A checkpoint of the bare model, without its head, lacks `base_prefix` in its names.
+  WeightLoader(const Checkpoint& checkpoint, std::string base_prefix, Backend& backend, DType dtype)
+      : checkpoint_(checkpoint),
+        base_prefix_(std::move(base_prefix)),
+        backend_(backend),
+        dtype_(dtype) {}
+
+  bool Has(const std::string& tensor) const { return checkpoint_.Has(StoredName(tensor)); }
+  // Whether this rank's shares of two matrices of one segment and one shape are equal.
+  absl::StatusOr<bool> AreEqual(const WeightSpec& first, const WeightSpec& second);
+
+  // The targets must stay where they are until LoadAll.
+  void Request(WeightSpec spec, Matrix& target) {
+    requests_.push_back({std::move(spec), &target, nullptr});
+  }
+  void Request(WeightSpec spec, OwnedTensor& target) {
+    requests_.push_back({std::move(spec), nullptr, &target});
+  }
+  absl::Status LoadAll();
+
+ private:
+  struct PendingWeight {
+    WeightSpec spec;
+    Matrix* matrix;
+    OwnedTensor* vector;
+  };
+
+  // Where a segment lies in the checkpoint.
+  struct Source {
+    std::string name;
+    DType dtype;
+    Range rows;
+  };
+
+  using RowsVisitor = absl::FunctionRef<absl::Status(const Tensor& rows, int64_t first_row)>;
+
+  std::string StoredName(const std::string& tensor) const;
+  absl::StatusOr<Source> Locate(const WeightSpec& spec, size_t segment) const;
+  // The result is in `dtype_`, and lasts until the next call.
+  absl::StatusOr<Tensor> ReadRows(const WeightSpec& spec, const Source& source, Range rows);
+  absl::Status VisitRows(const WeightSpec& spec, RowsVisitor visit);
+  absl::Status Load(const PendingWeight& weight);
+
+  const Checkpoint& checkpoint_;
+  std::string base_prefix_;
+  Backend& backend_;
+  DType dtype_;
+  std::vector<PendingWeight> requests_;
+  std::vector<std::byte> values_;
+  std::vector<std::byte> spare_;
+};
+
+}  // namespace chorus

@@ -1,0 +1,29 @@
+// The one decoder that every family shares: embeddings, the loop over layers, and the head.
+#pragma once
+
+#include <memory>
+
+#include "models/checkpoint/checkpoint.h"
+#include "models/decoder/decoder_config.h"
+#include "parallel/communicator.h"
+#include "runtime/backend.h"
+#include "runtime/model.h"
+
+namespace chorus {
+
+struct DecoderOptions {
+  DType dtype = DType::kBF16;  // of the weights and the cache
+  int max_batch_tokens = 0;
+  bool deterministic = true;
+};
+
+// Says why the model cannot be split over `ranks` tensor-parallel ranks, if it cannot.
+absl::Status CheckTensorParallelSize(const DecoderConfig& config, int ranks);
+
+// Loads this rank's share. Calls no collective. `backend` and `tensor_group` outlive the model.
+absl::StatusOr<std::unique_ptr<Model>> LoadDecoder(const DecoderConfig& config,
+                                                   const DecoderOptions& options,
+                                                   const Checkpoint& checkpoint, Backend& backend,
+                                                   Communicator& tensor_group);
+
+}  // namespace chorus

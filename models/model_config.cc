@@ -1,0 +1,111 @@
+#include "models/model_config.h"
+
+#include <algorithm>
+
+#include "models/families/families.h"
+#include "runtime/util/json.h"
+#include "runtime/util/status.h"
+
+namespace chorus {
+namespace {
+
+// Rewrites transformers 4's rope_scaling and rope_theta as transformers 5's rope_parameters. Doing
+// so for the config and its overrides alike lets either spelling override the other.
+absl::Status ModernizeRope(Json& config) {
+  const char* source = FindMember(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+  Json rope = FindMember(config, source) ? config[source] : Json::object();
+  if (!rope.is_object()) return Invalid(source, " is ", PreviewJson(rope), "; expected an object");
+  if (FindMember(rope, "type") && !FindMember(rope, "rope_type"))
+    rope["rope_type"] = Json(rope["type"]);
+  rope.erase("type");
+  for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+    if (FindMember(config, key) && !FindMember(rope, key)) rope[key] = config[key];
+    config.erase(key);
+  }
+  config.erase("rope_scaling");
+  config.erase("rope_parameters");
+  if (!rope.empty()) config["rope_parameters"] = std::move(rope);
+  return absl::OkStatus();
+}
+
+absl::Status ApplyOverrides(Json& overrides, Json& config) {
+  const auto removes = [&](const char* key) {
+    return overrides.contains(key) && overrides[key].is_null();
+  };
+  const bool removes_scaling = removes("rope_scaling") || removes("rope_parameters");
+  RETURN_IF_ERROR(ModernizeRope(config));
+  RETURN_IF_ERROR(ModernizeRope(overrides));
+  // Another kind of scaling keeps nothing of the old kind but the base.
+  const Json* old_rope = FindMember(config, "rope_parameters");
+  const Json* new_rope = FindMember(overrides, "rope_parameters");
+  const Json* new_type = new_rope != nullptr ? FindMember(*new_rope, "rope_type") : nullptr;
+  if (old_rope != nullptr &&
+      (removes_scaling ||
+       (new_type != nullptr && *new_type != old_rope->value("rope_type", Json())))) {
+    config["rope_parameters"] = Json{{"rope_theta", old_rope->value("rope_theta", Json())}};
+  }
+  config.merge_patch(overrides);
+  return absl::OkStatus();
+}
+
+void ReadEndTokens(ConfigReader& config, std::vector<TokenId>& ids) {
+  const Json* value = config.Find("eos_token_id");
+  if (value == nullptr) return;
+  for (const Json& id : value->is_array() ? *value : Json::array({*value})) {
+    if (!id.is_number_integer()) return config.Refuse("eos_token_id", "expected token ids");
+    if (id >= 0 && id <= INT32_MAX) ids.push_back(id.get<TokenId>());
+  }
+}
+
+SuggestedSampling ReadSuggestedSampling(ConfigReader& config) {
+  const auto number = [&](const char* key, double most) -> std::optional<double> {
+    const Json* value = config.Find(key);
+    if (value == nullptr) return std::nullopt;
+    if (value->is_number() && *value >= 0 && *value <= most) return value->get<double>();
+    config.Refuse(key, absl::StrCat("expected a number from 0 to ", most));
+    return std::nullopt;
+  };
+  SuggestedSampling sampling{.sample = config.Flag("do_sample", false),
+                             .temperature = number("temperature", 1000),
+                             .top_p = number("top_p", 1),
+                             .min_p = number("min_p", 1),
+                             .repetition_penalty = number("repetition_penalty", 1000)};
+  // vLLM writes -1 for off.
+  if (config.Has("top_k") && *config.Find("top_k") != -1)
+    sampling.top_k = config.Count("top_k", 0, /*least=*/0);
+  return sampling;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
+                                            const Json& overrides) {
+  const std::string path = folder / "config.json";
+  const std::string where = overrides.empty() ? path : path + " with --config-overrides";
+  ASSIGN_OR_RETURN(Json settings, ReadJsonObject(path));
+  Json changes = overrides;
+  RETURN_IF_ERROR(Annotate(ApplyOverrides(changes, settings), where));
+
+  ModelConfig model;
+  ConfigReader config(settings);
+  model.model_type = config.Text("model_type");
+  model.decoder = ReadDecoderConfig(config);
+  ReadEndTokens(config, model.end_tokens);
+  RETURN_IF_ERROR(Annotate(config.status(), where));
+  const DecoderConfig& decoder = model.decoder;
+  model.context_length =
+      std::max(decoder.max_positions, decoder.rope ? decoder.rope->extended_context : 0);
+  for (const auto& [key, value] : changes.items()) {
+    if (!config.WasRead(key)) model.unused_overrides.push_back(key);
+  }
+
+  const std::string generation_path = folder / "generation_config.json";
+  ASSIGN_OR_RETURN(const Json generation_settings, ReadOptionalJsonObject(generation_path));
+  ConfigReader generation(generation_settings);
+  ReadEndTokens(generation, model.end_tokens);
+  model.sampling = ReadSuggestedSampling(generation);
+  RETURN_IF_ERROR(Annotate(generation.status(), generation_path));
+  return model;
+}
+
+}  // namespace chorus

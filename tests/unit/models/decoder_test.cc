@@ -1,0 +1,159 @@
+#include "models/decoder/decoder.h"
+
+#include <cmath>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "models/model_config.h"
+#include "runtime/cpu/cpu_backend.h"
+#include "runtime/engine/engine.h"
+#include "runtime/util/json.h"
+#include "tests/support/matchers.h"
+
+namespace chorus {
+namespace {
+
+constexpr const char* kConfig = R"({"model_type": "llama", "vocab_size": 51, "hidden_size": 32,
+    "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "rope_theta": 500})";
+
+// Has every tensor of kConfig, and counts the values that are read.
+class RandomCheckpoint final : public Checkpoint {
+ public:
+  bool Has(std::string_view) const override { return true; }
+
+  absl::StatusOr<StoredTensor> Describe(std::string_view name) const override {
+    const auto has = [&](const char* part) { return name.find(part) != std::string_view::npos; };
+    if (has("norm")) return StoredTensor{.shape = {32}};
+    return StoredTensor{.shape = {has("proj") ? 32 : 51, 32}};
+  }
+
+  absl::Status Read(std::string_view name, Range rows, Range columns,
+                    std::span<std::byte> values) const override {
+    auto* value = reinterpret_cast<float*>(values.data());
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
+        *value++ = static_cast<float>(
+            RandomUniform(MixKey(std::hash<std::string_view>()(name), row), column) - 0.5);
+      }
+    }
+    if (columns.size() > 1) matrix_values_read += rows.size() * columns.size();
+    return absl::OkStatus();
+  }
+
+  mutable int64_t matrix_values_read = 0;
+};
+
+// One rank of a group whose collectives must not be called.
+class LoneRank final : public Communicator {
+ public:
+  LoneRank(int rank, int size) : rank_(rank), size_(size) {}
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  absl::Status Broadcast(std::span<std::byte>, int) override { return Unexpected(); }
+  absl::Status AllGather(std::span<const std::byte>, std::span<std::byte>) override {
+    return Unexpected();
+  }
+  absl::Status AllReduceSum(std::span<float>) override { return Unexpected(); }
+  absl::StatusOr<std::unique_ptr<Communicator>> Split(int) override { return Unexpected(); }
+
+ private:
+  static absl::Status Unexpected() { return absl::InternalError("a collective was called"); }
+
+  int rank_;
+  int size_;
+};
+
+absl::StatusOr<ModelConfig> ReadConfig(const std::string& overrides = "{}") {
+  const ScratchFolder folder;
+  folder.Write("config.json", kConfig);
+  return ReadModelConfig(folder.path(), *ParseJson(overrides));
+}
+
+TEST(Decoder, TheRanksTogetherReadEachMatrixOnce) {
+  const auto backend = *MakeCpuBackend({});
+  for (const bool deterministic : {true, false}) {
+    for (const int ranks : {1, 2, 3, 4}) {
+      const RandomCheckpoint checkpoint;
+      for (int rank = 0; rank < ranks; ++rank) {
+        LoneRank group(rank, ranks);
+        ASSERT_OK(LoadDecoder(ReadConfig()->decoder, {DType::kBF16, 8, deterministic}, checkpoint,
+                              *backend, group));
+      }
+      EXPECT_EQ(checkpoint.matrix_values_read, 2 * 51 * 32 + 2 * 7 * 32 * 32);
+    }
+  }
+}
+
+std::map<RequestId, std::pair<std::vector<TokenId>, std::vector<float>>> Generate(
+    int plans_in_flight, int64_t blocks) {
+  const ScratchFolder folder;
+  const auto tokenizer = *Tokenizer::Load(folder.Write(
+      "tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}})"));
+  const auto backend = *MakeCpuBackend({});
+  const auto group = MakeSoloCommunicator();
+  const auto model =
+      *LoadDecoder(ReadConfig()->decoder, {DType::kBF16, 16}, RandomCheckpoint(), *backend, *group);
+  const auto executor =
+      *Executor::Create({4, 16, 64, 4, blocks, 0, plans_in_flight}, *backend, *model, *group);
+
+  std::map<RequestId, std::pair<std::vector<TokenId>, std::vector<float>>> results;
+  Engine engine({4, 16, 4, blocks}, *executor, *tokenizer,
+                [&](RequestId id, const Completion& completion) {
+                  EXPECT_EQ(completion.error, "");
+                  results[id] = {completion.tokens, completion.scores.logprobs};
+                });
+  for (int id = 0; id < 20; ++id) {
+    engine.Add(
+        id,
+        {.prompt = std::vector<TokenId>(1 + id, id % 3),
+         .max_new_tokens = 30,
+         .sampling = {.repetition_penalty = 1.5F, .frequency_penalty = 0.5F, .temperature = 1},
+         .random_stream = RandomStream(0, id, 0),
+         .alternatives = 0},
+        {.end_tokens = {5, 6}});
+  }
+  while (!engine.idle()) EXPECT_OK(engine.Step());
+  return results;
+}
+
+TEST(Decoder, PlansInFlightChangeNoResult) {
+  const auto one_at_a_time = Generate(1, 100);
+  ASSERT_EQ(one_at_a_time.size(), 20);
+  EXPECT_EQ(Generate(2, 100), one_at_a_time);
+  EXPECT_EQ(Generate(3, 14), one_at_a_time);
+}
+
+TEST(ModelConfig, EitherRopeSpellingOverridesTheOther) {
+  for (const char* overrides : {R"({"rope_scaling": {"type": "linear", "factor": 4}})",
+                                R"({"rope_parameters": {"rope_type": "linear", "factor": 4}})"}) {
+    EXPECT_FLOAT_EQ(ReadConfig(overrides)->decoder.rope->frequencies[2], 1 / std::sqrt(500.0F) / 4);
+  }
+  EXPECT_EQ(ReadConfig(R"({"rope_scaling": {"type": "yarn", "factor": 4}})")->context_length,
+            4 * 2048);
+  EXPECT_THAT(ReadConfig(R"({"rope_theta": 9, "rope_tetha": 9})")->unused_overrides,
+              ::testing::ElementsAre("rope_tetha"));
+}
+
+TEST(ModelConfig, AnyValueUnderAnyKeyGivesAConfigOrNamesTheFile) {
+  for (const char* type :
+       {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid", "gpt2"}) {
+    for (const char* key :
+         {"vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads",
+          "num_key_value_heads", "head_dim", "n_head", "layer_types", "sliding_window",
+          "rope_scaling", "rope_theta", "eos_token_id", "hidden_act"}) {
+      for (const char* value : {"null", "0", "-1", "1.5", "1e30", "1073741824", "\"x\"", "[]",
+                                "[[1]]", "{\"type\": 1}", "true"}) {
+        const auto config = ReadConfig(
+            absl::StrCat("{\"model_type\": \"", type, "\", \"", key, "\": ", value, "}"));
+        if (config.ok()) {
+          EXPECT_GT(config->decoder.head_dim, 0);
+        } else {
+          EXPECT_ERROR(config, "config.json");
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace chorus
