@@ -9,8 +9,10 @@ option(CHORUS_SANITIZE "Build with ASan and UBSan" OFF)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
+add_subdirectory(parallel)
 add_subdirectory(runtime)
 add_subdirectory(models)
+add_subdirectory(launch)
 
 if(CHORUS_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,16 @@
+// The commands of chorus. Every rank calls the same one.
+#pragma once
+
+#include "launch/console.h"
+#include "launch/exit_code.h"
+#include "launch/options/options.h"
+#include "parallel/world.h"
+
+namespace chorus {
+
+ExitCode Generate(const Options& options, World& world, Console& console);
+
+// Rank 0 does all the work.
+ExitCode Tokenize(const Options& options, World& world, Console& console);
+
+}  // namespace chorus

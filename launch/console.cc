@@ -1,0 +1,104 @@
+#include "launch/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "runtime/util/utf8.h"
+
+namespace chorus {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kBarInterval(100);
+constexpr std::chrono::seconds kFirstLogLine(5);
+constexpr std::chrono::seconds kLogInterval(30);
+constexpr int kRowProblemsShown = 10;
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+void Print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+std::string Printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const DecodedChar next = DecodeUtf8(text);
+    if (next.code_point < 0x20 || (next.code_point >= 0x7F && next.code_point < 0xA0)) {
+      absl::StrAppendFormat(&shown, "\\u%04x", static_cast<uint32_t>(next.code_point));
+    } else {
+      AppendUtf8(next.code_point, shown);
+    }
+    text.remove_prefix(next.length);
+  }
+  return shown;
+}
+
+size_t TerminalWidth() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+Console::Console(bool speaks)
+    : speaks_(speaks),
+      terminal_(isatty(STDERR_FILENO) != 0),
+      next_progress_(Clock::now() + (terminal_ ? Clock::duration() : kFirstLogLine)) {}
+
+void Console::Line(std::string_view text) {
+  if (!speaks_) return;
+  ClearProgress();
+  Print(Printable(text) + "\n");
+}
+
+void Console::Notice(std::string_view text) {
+  if (notices_.emplace(text).second) Line(absl::StrCat("notice: ", text));
+}
+
+void Console::Error(std::string_view text) { Line(absl::StrCat("chorus: error: ", text)); }
+
+void Console::RowProblem(std::string_view text) {
+  if (row_problems_ > kRowProblemsShown) return;
+  Line(row_problems_++ < kRowProblemsShown ? text
+                                           : "further skipped and error rows are not shown here");
+}
+
+void Console::Progress(double fraction, absl::FunctionRef<std::string()> describe) {
+  if (!speaks_ || Clock::now() < next_progress_) return;
+  next_progress_ = Clock::now() + (terminal_ ? kBarInterval : kLogInterval);
+  std::string text = Printable(describe());
+  fraction = std::min(fraction, 1.0);
+  if (fraction >= 0) text = absl::StrFormat("%3d%%  %s", static_cast<int>(100 * fraction), text);
+  if (!terminal_) return Line("progress: " + text);
+
+  constexpr int kBarWidth = 16;
+  if (fraction >= 0) {
+    const auto filled = static_cast<int>(fraction * kBarWidth);
+    text = absl::StrCat("[", std::string(filled, '#'), std::string(kBarWidth - filled, '.'), "] ",
+                        text);
+  }
+  Print(absl::StrCat(kEraseLine, text.substr(0, TerminalWidth() - 1)));
+  bar_shown_ = true;
+}
+
+void Console::ClearProgress() {
+  if (bar_shown_) Print(kEraseLine);
+  bar_shown_ = false;
+}
+
+std::string FormatDuration(double seconds) {
+  if (seconds < 60) return absl::StrFormat("%.1f s", seconds);
+  const auto whole = static_cast<int64_t>(seconds);
+  if (whole < 3600) return absl::StrFormat("%d min %02d s", whole / 60, whole % 60);
+  return absl::StrFormat("%d h %02d min", whole / 3600, whole / 60 % 60);
+}
+
+std::string Counted(int64_t count, std::string_view noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+}  // namespace chorus

@@ -1,0 +1,46 @@
+// Everything that a job says on standard error: lines, notices and progress.
+#pragma once
+
+#include <chrono>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+
+namespace chorus {
+
+// Control characters are shown as escapes, so that text from a row cannot steer the terminal.
+class Console {
+ public:
+  // Only rank 0 speaks.
+  explicit Console(bool speaks);
+
+  void Line(std::string_view text);
+  // Says each notice once.
+  void Notice(std::string_view text);
+  void Error(std::string_view text);
+  // Shows the first few; the output has them all.
+  void RowProblem(std::string_view text);
+
+  // A bar on a terminal, and a line every so often in a log. A negative `fraction` is unknown.
+  // `describe` is called only when something is shown.
+  void Progress(double fraction, absl::FunctionRef<std::string()> describe);
+  void ClearProgress();
+
+ private:
+  bool speaks_;
+  bool terminal_;
+  bool bar_shown_ = false;
+  int row_problems_ = 0;
+  std::chrono::steady_clock::time_point next_progress_;
+  std::set<std::string, std::less<>> notices_;
+};
+
+// "0.4 s", "3 min 05 s", "2 h 10 min".
+std::string FormatDuration(double seconds);
+
+// "1 row", "2 rows".
+std::string Counted(int64_t count, std::string_view noun);
+
+}  // namespace chorus

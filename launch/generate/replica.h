@@ -1,0 +1,48 @@
+// One rank's part of a running model: its device, its weights and its cache, sized for the job.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "launch/console.h"
+#include "launch/options/options.h"
+#include "models/model_config.h"
+#include "parallel/world.h"
+#include "runtime/engine/executor.h"
+#include "runtime/engine/scheduler.h"
+
+namespace chorus {
+
+// Its steps are called in order, on every rank. The ranks agree on each one's status.
+class Replica {
+ public:
+  Replica(const Options& options, World& world, Console& console)
+      : options_(options), world_(world), console_(console) {}
+
+  // Forms the groups and starts the device.
+  absl::Status Start();
+  // Chooses the sizes that depend on the model's config.
+  absl::Status Fit(const ModelConfig& config);
+  absl::Status LoadWeights(const ModelConfig& config, const std::filesystem::path& folder);
+  absl::Status AllocateCache();
+
+  const Backend& backend() const { return *backend_; }
+  Executor& executor() { return *executor_; }
+  const SchedulerOptions& scheduling() const { return scheduling_; }
+  int max_sequence_length() const { return max_sequence_length_; }
+
+ private:
+  absl::StatusOr<int64_t> CountBlocks();
+
+  const Options& options_;
+  World& world_;
+  Console& console_;
+  std::unique_ptr<Communicator> tensor_group_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Executor> executor_;
+  SchedulerOptions scheduling_;
+  int max_sequence_length_ = 0;
+};
+
+}  // namespace chorus

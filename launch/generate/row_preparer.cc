@@ -1,0 +1,108 @@
+#include "launch/generate/row_preparer.h"
+
+#include "launch/generate/result_format.h"
+#include "runtime/util/status.h"
+
+namespace chorus {
+namespace {
+
+absl::Status GreedySamples(std::string_view name, int count) {
+  return Invalid(name, " ", count, " would give the same greedy response ", count,
+                 " times; give a temperature above 0");
+}
+
+}  // namespace
+
+Request PreparedRow::MakeRequest(int sample) const {
+  const LogprobLists& lists = settings->logprobs;
+  const auto row = own_seed ? std::nullopt : std::optional<uint64_t>(input.index);
+  return {.prompt = prompt.ids,
+          .scored_prompt_tokens = lists.prompt ? static_cast<int32_t>(prompt.ids.size()) - 1 : 0,
+          .max_new_tokens = settings->max_new_tokens,
+          .sampling = settings->sampling,
+          .random_stream = RandomStream(settings->seed, row, sample),
+          .alternatives = lists.generated ? lists.alternatives : -1,
+          .logprobs_mode = settings->logprobs_mode};
+}
+
+RowPreparer::RowPreparer(const Options& options, const ModelConfig& model, int max_sequence_length,
+                         const PromptBuilder& prompts)
+    : options_(options),
+      model_(model),
+      max_sequence_length_(max_sequence_length),
+      prompts_(prompts) {}
+
+absl::Status RowPreparer::CheckColumnClash(const InputRow& row) const {
+  if (options_.output.path.empty()) return absl::OkStatus();
+  for (const std::string& column : OutputColumns(options_.output)) {
+    if (row.columns.contains(column)) {
+      return Invalid("the input already has a column ", column,
+                     "; choose another name with --output-column");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowPreparer::CheckFlags(const std::deque<InputRow>& preview) const {
+  RETURN_IF_ERROR(prompts_.CheckFlags(preview));
+  for (const InputRow& row : preview) RETURN_IF_ERROR(Annotate(CheckColumnClash(row), row.place));
+  ASSIGN_OR_RETURN(const RowSettings plain,
+                   SettleRow(options_.sampling, /*chat=*/false, options_, model_));
+  if (options_.sampling.n.value_or(1) == 1 || !plain.sampling.greedy()) return absl::OkStatus();
+
+  // Chats may still sample by the model's defaults, and rows by their own settings.
+  for (const InputRow& row : preview) {
+    PreparedRow prepared{.input = row};
+    if (Settle(prepared).ok()) return absl::OkStatus();
+  }
+  return GreedySamples("--n", *options_.sampling.n);
+}
+
+absl::StatusOr<RowSettings> RowPreparer::Settle(PreparedRow& row) const {
+  SamplingSettings given = options_.sampling;
+  absl::Status own_settings;
+  if (const Json* sampling = FindMember(row.input.columns, "sampling")) {
+    own_settings = ApplyRowSampling(*sampling, given);
+    row.own_seed = FindMember(*sampling, "seed") != nullptr;
+  }
+  row.samples = given.n.value_or(1);
+  RETURN_IF_ERROR(CheckColumnClash(row.input));
+  ASSIGN_OR_RETURN(row.prompt, prompts_.Build(row.input));
+  RETURN_IF_ERROR(own_settings);
+  if (row.prompt.ids.empty()) return Invalid("the prompt is empty");
+  ASSIGN_OR_RETURN(RowSettings settings, SettleRow(given, row.prompt.chat, options_, model_));
+  if (row.samples > 1 && settings.sampling.greedy()) return GreedySamples("n of", row.samples);
+  return settings;
+}
+
+absl::StatusOr<PreparedRow> RowPreparer::Prepare(InputRow input) const {
+  PreparedRow row{.input = std::move(input)};
+  absl::StatusOr<RowSettings> settings = Settle(row);
+  if (!settings.ok()) {
+    row.refusal.error = settings.status().message();
+    return row;
+  }
+
+  const int64_t room = max_sequence_length_ - std::ssize(row.prompt.ids);
+  const bool cut_short = room < settings->max_new_tokens;
+  if (room <= 0 || cut_short) {
+    const std::string problem = absl::StrCat(
+        "the prompt has ", row.prompt.ids.size(), " tokens, which leaves ",
+        room <= 0 ? "no room"
+                  : absl::StrCat("room for ", room, " of ", settings->max_new_tokens, " new ones"),
+        " in the context of ", max_sequence_length_, " (--max-seq-length)");
+    if (!options_.skip_long_prompts && (room <= 0 || !settings->default_length)) {
+      return Invalid(row.input.place, ": ", problem, ", and --no-skip-long-prompts was given");
+    }
+    if (room <= 0) {
+      row.refusal = {.reason = FinishReason::kSkipped, .error = problem};
+      return row;
+    }
+    settings->max_new_tokens = static_cast<int>(room);
+    settings->default_length = false;
+  }
+  row.settings = *std::move(settings);
+  return row;
+}
+
+}  // namespace chorus

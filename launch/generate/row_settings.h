@@ -1,0 +1,46 @@
+// Settles how one row is generated, from the flags, the row's `sampling` and the model's defaults.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "launch/options/options.h"
+#include "models/model_config.h"
+#include "runtime/engine/engine.h"
+
+namespace chorus {
+
+// The lists of log-probabilities that a row has.
+struct LogprobLists {
+  explicit LogprobLists(const SamplingSettings& settings)
+      : alternatives(settings.top_n_logprobs.value_or(0)),
+        generated(settings.return_log_probs.value_or(alternatives > 0)),
+        prompt(generated && !settings.skip_prompt_log_probs.value_or(false)) {}
+
+  int alternatives;
+  bool generated;
+  bool prompt;
+};
+
+struct RowSettings {
+  int max_new_tokens = 0;
+  bool default_length = false;
+  SamplingParams sampling;
+  std::vector<std::string> from_model;  // the settings that generation_config.json gave
+  uint64_t seed = 0;
+  LogprobLists logprobs;
+  LogprobsMode logprobs_mode = LogprobsMode::kRaw;
+  StopRules stop;
+};
+
+// `given` is the flags with the row's `sampling` laid over them.
+absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,
+                                      const Options& options, const ModelConfig& model);
+
+// One line for people, and an object for the run's record.
+std::string DescribeSettings(const RowSettings& settings);
+Json SettingsToJson(const RowSettings& settings);
+
+}  // namespace chorus

@@ -1,0 +1,17 @@
+// Declares each command's flags to the parser.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string_view>
+
+#include "launch/options/options.h"
+
+namespace chorus {
+
+// Ends the type name of a flag that takes every word up to the next flag.
+inline constexpr std::string_view kListMark = "...";
+
+// Parsing fills `options`, except that the sampling flags collect in `sampling` by their keys.
+void DeclareFlags(CLI::App& app, Options& options, Json& sampling);
+
+}  // namespace chorus

@@ -1,0 +1,57 @@
+// The sampling flags, which are also the keys of a row's `sampling`: one table checks both.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "runtime/sampling.h"
+#include "runtime/token.h"
+
+namespace chorus {
+
+// Only what someone has said. Defaults depend on the row and the model, and come later.
+struct SamplingSettings {
+  std::optional<int> max_new_tokens;
+  std::optional<double> temperature;
+  std::optional<int> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<uint64_t> seed;
+  std::optional<int> n;
+  std::optional<std::vector<std::string>> stop_words;
+  std::optional<bool> keep_stop_words;
+  std::optional<std::vector<TokenId>> termination_id;
+  std::optional<bool> ignore_eos;
+  std::optional<bool> return_log_probs;
+  std::optional<bool> skip_prompt_log_probs;
+  std::optional<int> top_n_logprobs;
+  std::optional<LogprobsMode> logprobs_mode;
+  std::optional<double> request_timeout;
+};
+
+enum class SettingKind { kSwitch, kNumber, kWord, kNumbers, kWords };
+
+struct SamplingKey {
+  std::string_view name;
+  SettingKind kind;
+  std::string_view help;
+  // Stores a value; the error says what was expected.
+  absl::Status (*set)(const nlohmann::ordered_json& value, SamplingSettings& settings);
+};
+
+std::span<const SamplingKey> SamplingKeys();
+
+// Lays a row's `sampling` over `settings`. Nulls are skipped, since tables fill gaps with them.
+// Good keys are applied even if another is bad, so that an error row still has its `n`.
+absl::Status ApplyRowSampling(const nlohmann::ordered_json& sampling, SamplingSettings& settings);
+
+}  // namespace chorus

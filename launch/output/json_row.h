@@ -1,0 +1,36 @@
+// Writes one output row: an input row's columns, byte for byte, and then ours.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "launch/input/row_reader.h"
+
+namespace chorus {
+
+// A JSON object that grows a member at a time.
+class JsonObjectText {
+ public:
+  JsonObjectText() = default;
+  // Starts with the row's columns, less those that are named in `replaced`.
+  JsonObjectText(const InputRow& row, std::span<const std::string> replaced);
+
+  // `value` is JSON already.
+  void AddRaw(std::string_view key, const absl::AlphaNum& value);
+  void AddText(std::string_view key, std::string_view text) { AddRaw(key, QuoteJson(text)); }
+
+  std::string Close() && { return std::move(text_) + "}"; }
+
+ private:
+  std::string text_ = "{";
+};
+
+// The shortest digits that give `value` back, always with a point or an exponent: a reader that
+// infers types must not see an integer.
+std::string FloatText(float value);
+
+std::string IdListText(std::span<const TokenId> ids);
+
+}  // namespace chorus
