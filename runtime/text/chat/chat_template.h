@@ -24,7 +24,7 @@ struct ChatRequest {
 class ChatTemplate {
  public:
   // The template of a model folder, or `override_file` if that is not empty. nullopt if there is
-  // none.
+  // none. If the model's own template doesn't compile, Render reports it: plain prompts still run.
   static absl::StatusOr<std::optional<ChatTemplate>> Load(
       const std::filesystem::path& folder, const std::filesystem::path& override_file,
       const SpecialTokens& special_tokens);
