@@ -199,8 +199,7 @@ Value FormatPercent(const Value& format, const Value& arguments, Budget& budget)
   }
   // Python lets anything that might be a mapping go unused.
   const bool may_be_mapping = arguments.is(Kind::kDict) || arguments.is(Kind::kList) ||
-                              arguments.is(Kind::kRange) || arguments.is(Kind::kUndefined) ||
-                              (format.is_markup() && !arguments.is(Kind::kTuple));
+                              arguments.is(Kind::kRange) || arguments.is(Kind::kUndefined);
   if (!unused.empty() && !may_be_mapping) Fail("too many arguments for the format");
   return std::move(out).Finish().WithMarkup(format.is_markup());
 }

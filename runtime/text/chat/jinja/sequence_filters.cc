@@ -225,8 +225,11 @@ class NamedBuiltin {
               .name = outer.positional[position].RequireText(),
               .positional = {outer.positional.begin() + position + 1, outer.positional.end()},
               .keywords = outer.keywords},
-        builtin_(is_test ? FindTest(call_.name) : FindFilter(call_.name)) {
-    outer.budget().Spend(call_.positional.size() + call_.keywords.size());
+        builtin_(is_test ? FindTest(call_.name) : FindFilter(call_.name)),
+        charge_(outer.budget()) {
+    const size_t values = call_.positional.size() + 2 * call_.keywords.size();
+    outer.budget().Spend(values);
+    charge_.Add(values * sizeof(Value));
     if (!builtin_) FailUnsupported("the ", is_test ? "test" : "filter", " '", call_.name, "'");
   }
 
@@ -240,6 +243,7 @@ class NamedBuiltin {
  private:
   Call call_;
   const Builtin* builtin_;
+  MemoryCharge charge_;
 };
 
 Value Map(const Call& call) {

@@ -143,7 +143,7 @@ Value Value::Append(std::string_view tail, Budget& budget) const {
         tail.size() <= buffer.capacity() - buffer.size()) {
       budget.SpendOnText(tail.size());
       buffer.append(tail);
-      Value value = Substring({head.data(), size});
+      Value value = Substring(std::string_view(buffer).substr(buffer.size() - size));
       value.ascii_ = ascii_ && IsAscii(tail);
       return value;
     }
