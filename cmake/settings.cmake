@@ -17,6 +17,10 @@ if(CHORUS_WERROR)
 endif()
 if(CHORUS_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # With null checks, GCC cannot evaluate Abseil's comparisons of function pointers at compile time.
+  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+  # Abseil's hash tables would otherwise change their layout, and no longer match its library.
+  add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=address,undefined)
 endif()
 add_link_options(LINKER:--as-needed)

@@ -150,7 +150,7 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
     std::ranges::reverse(sorted.flags);  // CLI11 reads from the back
     app.parse(sorted.flags);
   } catch (const CLI::CallForHelp&) {
-    options = {.help = app.help()};
+    options = {.help = absl::StrReplaceAll(app.help(), {{"{false}", ""}})};  // marks a --no- name
     return absl::OkStatus();
   } catch (const CLI::Error& error) {
     return Invalid(error.what());

@@ -1,0 +1,182 @@
+"""What the command prints, writes and exits with, alone and under mpirun."""
+
+import contextlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import cli
+from support.cli import chat, chorus, command, generate, read_rows, token_rows, write_rows
+from support.machine import ROOT
+from support.models import SMOLLM, copy_model, edit_weights
+
+
+def test_the_readmes_first_command_answers():
+    question = "What is the capital of France?"
+    done = chorus("generate", "--model", SMOLLM, "--chat", "--prompt", question)
+    assert "Paris" in done.stdout.split("Generated:")[1]
+
+
+def test_megatrons_command_line_prints_its_banner(llama):
+    responses = generate(llama, ["One", "Two", "Three"], "--max-new-tokens", 5).responses
+    done = chorus(
+        *["generate", "--hf_model_path", llama, "--prompt", "One", "--max_new_tokens", 5],
+        *["--prompt_file", write_rows(["Two", {"text": "Three"}, "Four"], "in.txt")],
+        *["--prompt-file-num-truncate", 3, "--temperature", 1.0, "--top_k", 1, "--top_p", 0.0],
+        *["--tp", 1, "--pp", 1, "--ep", 1, "--etp", 1, "--max_seq_length", 4096, "--dtype", "bf16"],
+        *["--max_tokens", 64, "--block_size_tokens", 256, "--kv_cache_buffer_size_gb", 20],
+        *["--enable-chunked-prefill", "--trust-remote-code", "--attention-backend", "flash"],
+        *["--max_batch_size", 2, "--distributed-timeout-minutes", 5, "--use-legacy-generation"],
+    )
+    body = "".join(
+        f"[{i}] Prompt: {prompt}\n[{i}] Generated: {responses[i]}\n"
+        for i, prompt in enumerate(["One", "Two", "Three"])
+    )
+    expected = f"======== GENERATED TEXT OUTPUT ========\n{body}{'=' * 39}\n"
+    assert done.stdout == expected.replace("\r\n", "\n").replace("\r", "\n")
+    for notice in ("--max-batch-tokens", "lowered to the model's context of 2048", "--chat"):
+        assert notice in done.stderr
+
+
+def test_default_prompt_and_lengths(llama):
+    done = chorus("generate", "--model", llama, "--output", "-", "--ignore-eos")
+    assert json.loads(done.stdout)["response_meta"]["generated_tokens"] == 30
+    assert "hit the default length limit" in done.stderr
+    longer = ["--config-overrides", '{"max_position_embeddings": 8192}', "--ignore-eos"]
+    assert generate(llama, [chat("Hi")], *longer).meta("generated_tokens") == [4096]
+
+
+def test_no_model_names_the_default_and_its_size():
+    done = chorus("generate", code=1, env={"HF_HUB_OFFLINE": "1", "HF_HOME": "empty"})
+    assert "Qwen/Qwen3-4B-Instruct-2507" in done.stderr and "8 GB" in done.stderr
+
+
+def test_the_run_record(llama):
+    job = generate(llama, token_rows([3, 40, 3, 40], prefix=32), "--hf-token", "hf_secret")
+    record = job.record
+    assert (record["rows"], record["resumed_rows"], record["cached_prompt_tokens"]) == (4, 0, 32)
+    assert record["prompt_tokens"] == sum(job.meta("prompt_tokens")) == 150
+    assert record["generated_tokens"] == sum(job.meta("generated_tokens"))
+    assert "hf_secret" not in json.dumps(record) + job.stderr
+    assert sorted(path.name for path in Path().glob("out*")) == ["out.jsonl", "out.jsonl.run.json"]
+
+
+def assert_extends(new, old):
+    """Every key of an earlier release is still there, with its type."""
+    assert type(new) is type(old)
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_extends(new[key], value)
+
+
+def test_version_1_of_the_formats_still_holds(llama):
+    folder = ROOT / "tests" / "fixtures" / "v1"
+    (old,) = read_rows(folder / "output.jsonl")
+    flags = ["--return-token-ids", "--top-n-logprobs", 1, "--return-timings", "--max-new-tokens", 2]
+    job = generate(llama, [{"id": old["id"], "prompt": old["prompt"]}], *flags)
+    assert_extends(job.rows[0], old)
+    assert_extends(job.record, json.loads((folder / "output.jsonl.run.json").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--max-new-token", 3], "did you mean --max-new-tokens?"),
+        (["missing.txt"], "missing.txt"),
+        (["in.jsonl", "in.jsonl", "--overwrite"], "both the input and the output"),
+        (["in.jsonl", "kept.jsonl"], "--overwrite"),
+        (["in.jsonl", "out.parquet"], ".jsonl"),
+        (["--stop-words", "END", "in.jsonl"], "swallowed"),
+        (["--device", "cuda"], "CUDA"),
+        (["--tp", 2], "mpirun -n 2"),
+        (["--termination-id", 600], "outside the vocabulary"),
+        (["--kv-cache-buffer-size-gb", 1e-9], "--kv-cache-buffer-size-gb"),
+        (["--model", "./nowhere/at/all"], "no such folder"),
+    ],
+)
+def test_bad_flags_start_nothing(llama, arguments, message):
+    write_rows(["Hi"])
+    Path("kept.jsonl").write_text("kept")
+    done = chorus("generate", "--model", llama, *arguments, code=2)
+    assert message in done.stderr and done.stdout == ""
+    assert sorted(path.name for path in Path().iterdir()) == ["in.jsonl", "kept.jsonl"]
+    assert Path("kept.jsonl").read_text() == "kept"
+
+
+def test_a_full_disk_fails_the_job(llama):
+    done = chorus("generate", "--model", llama, "--output", "/dev/full", code=1)
+    assert "No space left" in done.stderr
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_standard_input_is_streamed(llama, ranks):
+    words = command("generate", "-", "-", "--model", llama, "--tp", ranks or 1, ranks=ranks)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(words, **pipes, env=os.environ | cli.LOCAL_MPI) as job:
+        for prompt in ("first", "second"):
+            job.stdin.write(prompt.encode() + b"\n")
+            job.stdin.flush()
+            assert json.loads(job.stdout.readline())["prompt"] == prompt
+    assert job.returncode == 0
+
+
+def test_a_terminal_gets_a_bar_and_no_escapes_from_rows(llama):
+    ours, theirs = pty.openpty()
+    rows = ["\x1b[31mred", '{"broken\x1b[31m', *token_rows([5] * 2000)]
+    words = command("generate", write_rows(rows), "out.jsonl", "--model", llama)
+    shown = b""
+    with subprocess.Popen(words, stderr=theirs), contextlib.suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    os.close(ours)
+    assert b"/2002 rows" in shown and b"tokens/s" in shown and b" left" in shown
+    assert b"\x1b[31m" not in shown
+
+
+@pytest.mark.parametrize(
+    ("variable", "advice"), [("WORLD_SIZE", "mpirun"), ("SLURM_STEP_NUM_TASKS", "--mpi=pmix")]
+)
+def test_launchers_that_start_independent_copies(llama, variable, advice):
+    assert advice in chorus("generate", "--model", llama, code=2, env={variable: "4"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flags", "message"),
+    [(2, [], "give --tp 2"), (5, ["--tp", 5], "4 attention heads"), (2, ["--tq", 2], "--tp?")],
+)
+def test_an_impossible_layout_is_reported_once(llama, ranks, flags, message):
+    done = chorus("generate", "--model", llama, *flags, ranks=ranks, code=2)
+    assert done.stderr.count(message) == 1
+
+
+def test_ranks_share_errors_and_exit_codes(llama):
+    job = generate(llama, ["Hi", {"prompt": ""}], "--tp", 2, ranks=2, code=3)
+    assert job.stderr.count("finished") == 1
+    model = copy_model(llama)
+    edit_weights(model, lambda tensors: tensors.pop("model.norm.weight"))
+    done = chorus("generate", "--model", model, "--tp", 2, ranks=2, code=1)
+    assert done.stderr.count("model.norm.weight is missing") == 1
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_rank_ends_the_job_and_written_rows_stay(llama, fate):
+    arguments = [write_rows(token_rows([5] * 50_000)), "out.jsonl", "--model", llama, "--tp", 2]
+    words = command("generate", *arguments, "--distributed-timeout-minutes", 0.1, ranks=2)
+    partial = Path("out.jsonl.partial")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, env=os.environ | cli.LOCAL_MPI) as job:
+        while job.poll() is None and not (partial.exists() and partial.stat().st_size):
+            time.sleep(0.05)
+        ranks = [p for p in psutil.Process(job.pid).children(True) if p.name() == "chorus"]
+        next(p for p in ranks if p.environ()["OMPI_COMM_WORLD_RANK"] == "1").send_signal(fate)
+        stderr = job.communicate(timeout=120)[1].decode()
+    assert job.returncode != 0
+    assert ("rank 1" if fate == signal.SIGKILL else "--distributed-timeout-minutes") in stderr
+    assert not psutil.wait_procs(ranks, timeout=30)[1]
+    assert read_rows(partial)[0]["response_meta"]["index"] == 0

@@ -1,0 +1,94 @@
+"""The output file doesn't depend on how the work was laid out."""
+
+import re
+
+import pytest
+from support.cli import chorus, generate, token_rows
+from support.machine import hub_model
+from support.models import DENSE_MODELS, SMOLLM
+
+FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 24]
+# Prompts that are scored are never taken from the prefix cache, so most rows aren't.
+SETTINGS = [
+    {"skip_prompt_log_probs": True},
+    {"skip_prompt_log_probs": True, "temperature": 1, "top_p": 0.9, "n": 2},
+    {"skip_prompt_log_probs": True, "temperature": 0.8, "top_k": 20, "repetition_penalty": 1.2},
+    {"temperature": 1.1, "min_p": 0.02, "frequency_penalty": 0.3, "stop_words": ["e t"]},
+    {"skip_prompt_log_probs": True, "max_new_tokens": 70, "ignore_eos": True},
+]
+LAYOUTS = [
+    ["--max-batch-size", 1],
+    ["--max-batch-size", 64, "--max-batch-tokens", 2048],
+    ["--engine", "static", "--max-batch-size", 5],
+    ["--max-batch-tokens", 16],
+    ["--no-enable-chunked-prefill"],
+    ["--block-size-tokens", 1],
+    ["--block-size-tokens", 24],
+    ["--block-size-tokens", 256],
+    ["--no-prefix-cache"],
+    ["--threads", 1],
+    ["--threads", 2],
+    ["--threads", 5],
+]
+
+
+def mixed_rows(lengths, prefix):
+    rows = token_rows(lengths, prefix=prefix)
+    return [row | {"sampling": SETTINGS[i % len(SETTINGS)]} for i, row in enumerate(rows)]
+
+
+ROWS = mixed_rows([1, 2, 16, 33, 250, 7, 90, 15, 31, 200, 64, 5, 12, 48, 3, 20] * 2, prefix=70)
+
+
+def instruction_sets_with_fma(model):
+    refusal = chorus("generate", "--model", model, "--instruction-set", "none", code=2).stderr
+    names = re.search("this machine has (.*)", refusal)[1].split(", ")
+    return [name for name in names if name != "sse2"]
+
+
+def cache_gb(job, tokens):
+    """The cache size that holds `tokens`, from what a job with 0.1 GiB held."""
+    return 0.1 * tokens / job.record["layout"]["cache_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, "bf16") for name in DENSE_MODELS] + [("llama", "fp16"), ("mistral", "fp32")],
+)
+def test_every_layout_of_a_tiny_model(tiny, name, dtype):
+    model, flags = tiny / name, [*FLAGS, "--dtype", dtype]
+    base = generate(model, ROWS, *flags, "--kv-cache-buffer-size-gb", 0.1)
+    assert base.record["cached_prompt_tokens"] > 0
+    assert base.record["preemptions"] == 0
+
+    sets = [["--instruction-set", name] for name in instruction_sets_with_fma(model)]
+    for layout in LAYOUTS + sets:
+        assert generate(model, ROWS, *flags, *layout).data == base.data, layout
+
+    for engine in ("dynamic", "static"):
+        small = ["--kv-cache-buffer-size-gb", cache_gb(base, 400), "--engine", engine]
+        cramped = generate(model, ROWS, *flags, *small)
+        assert cramped.record["preemptions"] > 0
+        assert cramped.data == base.data
+
+    # Two key heads are fewer than 4 ranks, 3 ranks cut a group of heads, and none divides 521.
+    for ranks in (2, 3, 4):
+        assert generate(model, ROWS, *flags, "--tp", ranks, ranks=ranks).data == base.data, ranks
+
+
+def test_plain_attention_has_its_own_fixed_bytes(llama):
+    flags = [*FLAGS, "--attention-backend", "eager"]
+    plain = generate(llama, ROWS[:8], *flags).data
+    other = generate(llama, ROWS[:8], *flags, "--max-batch-tokens", 16, "--tp", 2, ranks=2).data
+    assert plain == other
+    assert plain != generate(llama, ROWS[:8], *FLAGS).data
+
+
+def test_a_real_model():
+    model, rows = hub_model(SMOLLM, weights=True), mixed_rows([5, 30, 260, 12], prefix=40)
+    base = generate(model, rows, *FLAGS).data
+    last_set = instruction_sets_with_fma(model)[-1]
+    layout = ["--max-batch-size", 1, "--max-batch-tokens", 16, "--instruction-set", last_set]
+    assert generate(model, rows, *FLAGS, *layout).data == base
+    for ranks in (2, 3):
+        assert generate(model, rows, *FLAGS, "--tp", ranks, ranks=ranks).data == base, ranks

@@ -1,0 +1,84 @@
+"""Runs the chorus command."""
+
+import json
+import os
+import random
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.machine import BUILD
+
+CHORUS = BUILD / "chorus"
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+# All ranks are on this machine, so they need only shared memory.
+LOCAL_MPI = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+DETAILS = ["--return-token-ids", "--return-log-probs"]
+
+
+def command(*arguments, ranks=None):
+    launcher = [*MPIRUN, "-n", ranks] if ranks else []
+    return [str(word) for word in (*launcher, CHORUS, *arguments)]
+
+
+def chorus(*arguments, ranks=None, code=0, stdin="", env=None):
+    done = subprocess.run(
+        command(*arguments, ranks=ranks),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env=os.environ | LOCAL_MPI | (env or {}),
+    )
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def write_rows(rows, path="in.jsonl"):
+    """A string is written as it is."""
+    lines = (row if isinstance(row, str) else json.dumps(row) for row in rows)
+    Path(path).write_text("".join(line + "\n" for line in lines))
+    return path
+
+
+def read_rows(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+@dataclass
+class Job:
+    data: bytes
+    rows: list
+    record: dict
+    stderr: str
+
+    def meta(self, key):
+        return [row["response_meta"][key] for row in self.rows]
+
+    @property
+    def responses(self):
+        return [row["response"] for row in self.rows]
+
+
+def generate(model, rows, *flags, **options):
+    """Runs a job from in.jsonl to out.jsonl."""
+    arguments = ["generate", write_rows(rows), "out.jsonl", "--model", model, "--overwrite"]
+    done = chorus(*arguments, *flags, **options)
+    record = json.loads(Path("out.jsonl.run.json").read_text())
+    return Job(Path("out.jsonl").read_bytes(), read_rows("out.jsonl"), record, done.stderr)
+
+
+def token_rows(lengths, seed=0, prefix=0):
+    """Random prompts for the tiny vocabulary; every other one starts with the same `prefix`."""
+    rng = random.Random(seed)
+    shared = [rng.randrange(3, 521) for _ in range(prefix)]
+    return [
+        {"prompt_token_ids": shared * (i % 2) + [rng.randrange(3, 521) for _ in range(length)]}
+        for i, length in enumerate(lengths)
+    ]
+
+
+def chat(*contents):
+    """A row whose turns alternate between the user and the assistant."""
+    roles = ["user", "assistant"]
+    return {"messages": [{"role": roles[i % 2], "content": c} for i, c in enumerate(contents)]}
