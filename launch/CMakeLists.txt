@@ -24,3 +24,6 @@ target_compile_definitions(chorus_launch PRIVATE CHORUS_VERSION="${PROJECT_VERSI
 add_executable(chorus main.cc)
 target_link_libraries(chorus PRIVATE chorus_launch)
 set_target_properties(chorus PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# A copy of the program elsewhere still finds the MPI module.
+set_target_properties(chorus PROPERTIES BUILD_RPATH ${PROJECT_BINARY_DIR})
+add_dependencies(chorus chorus_mpi)

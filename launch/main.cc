@@ -15,9 +15,7 @@ ExitCode Run(const std::vector<std::string>& arguments) {
   const absl::StatusOr<Options> options = ParseCommandLine(arguments);
   // Also after a bad flag: a launcher that saw another rank exit first would kill rank 0 before it
   // has spoken.
-  const std::chrono::duration<double> timeout(60 *
-                                              (options.ok() ? options->engine.timeout_minutes : 1));
-  const auto world = World::Join(timeout);
+  const auto world = World::Join(60 * (options.ok() ? options->engine.timeout_minutes : 1));
   if (!options.ok() || !world.ok()) {
     console.Error((options.ok() ? world.status() : options.status()).message());
     return kExitUsage;

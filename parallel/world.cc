@@ -1,12 +1,13 @@
 #include "parallel/world.h"
 
-#include <mpi.h>
+#include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "parallel/mpi_communicator.h"
 
 namespace chorus {
 namespace {
@@ -37,44 +38,48 @@ absl::Status RefuseIndependentCopies() {
   return absl::OkStatus();
 }
 
+class SoloWorld final : public World {
+ public:
+  Communicator& all() override { return *group_; }
+  Communicator& node() override { return *group_; }
+  bool uses_mpi() const override { return false; }
+  void Abort(int exit_code) override { std::_Exit(exit_code); }
+
+ private:
+  std::unique_ptr<Communicator> group_ = MakeSoloCommunicator();
+};
+
+// MPI lives in a module beside the program. Merely loading its libraries takes longer than loading
+// a small model, as UCX patches the memory functions, and a process that runs alone needs none.
+absl::StatusOr<std::unique_ptr<World>> JoinThroughMpi(double timeout_seconds) {
+  std::error_code error;
+  std::filesystem::path path =
+      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename(CHORUS_MPI_MODULE);
+  if (!std::filesystem::exists(path, error)) path = CHORUS_MPI_MODULE;
+  // Global, for MPI's own plug-ins. It stays loaded until the process ends.
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* entry = module != nullptr ? dlsym(module, "ChorusJoinMpiWorld") : nullptr;
+  if (entry == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot load the MPI module, which belongs beside the program: ", dlerror()));
+  }
+  std::unique_ptr<World> world(
+      reinterpret_cast<decltype(&ChorusJoinMpiWorld)>(entry)(timeout_seconds));
+  if (world == nullptr) return absl::UnavailableError("MPI did not start");
+  return world;
+}
+
 }  // namespace
 
 int LauncherRank() { return std::max(MpiLauncherRank(), 0); }
 
-absl::StatusOr<std::unique_ptr<World>> World::Join(std::chrono::duration<double> timeout) {
-  std::unique_ptr<World> world(new World);
-  // Starting MPI alone takes longer than loading a small model.
-  if (MpiLauncherRank() < 0) {
-    world->all_ = MakeSoloCommunicator();
-    world->node_ = MakeSoloCommunicator();
-  } else {
-    int provided = 0;
-    if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS) {
-      return absl::UnavailableError("MPI did not start");
-    }
-    world->uses_mpi_ = true;
-    MPI_Comm all = MPI_COMM_NULL;
-    MPI_Comm node = MPI_COMM_NULL;
-    MPI_Comm_dup(MPI_COMM_WORLD, &all);
-    MPI_Comm_split_type(all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-    world->all_ = std::make_unique<MpiCommunicator>(all, timeout);
-    world->node_ = std::make_unique<MpiCommunicator>(node, timeout);
-  }
-  if (world->all_->size() == 1) {
+absl::StatusOr<std::unique_ptr<World>> World::Join(double timeout_seconds) {
+  absl::StatusOr<std::unique_ptr<World>> world = std::make_unique<SoloWorld>();
+  if (MpiLauncherRank() >= 0) world = JoinThroughMpi(timeout_seconds);
+  if (world.ok() && (*world)->all().size() == 1) {
     if (absl::Status status = RefuseIndependentCopies(); !status.ok()) return status;
   }
   return world;
-}
-
-World::~World() {
-  node_.reset();
-  all_.reset();
-  if (uses_mpi_) MPI_Finalize();
-}
-
-void World::Abort(int exit_code) const {
-  if (uses_mpi_) MPI_Abort(MPI_COMM_WORLD, exit_code);
-  std::_Exit(exit_code);
 }
 
 }  // namespace chorus

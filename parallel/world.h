@@ -1,7 +1,6 @@
-// All the ranks of a job: owns MPI when a launcher started this process.
+// All the ranks of a job: MPI's world if a launcher started this process, else a group of one.
 #pragma once
 
-#include <chrono>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -11,29 +10,24 @@ namespace chorus {
 
 class World {
  public:
-  // A collective fails after waiting `timeout` for another rank.
-  static absl::StatusOr<std::unique_ptr<World>> Join(std::chrono::duration<double> timeout);
-  World(const World&) = delete;
-  World& operator=(const World&) = delete;
-  ~World();
+  // A collective fails after waiting `timeout_seconds` for another rank.
+  static absl::StatusOr<std::unique_ptr<World>> Join(double timeout_seconds);
+  virtual ~World() = default;
 
-  Communicator& all() { return *all_; }
+  virtual Communicator& all() = 0;
   // The ranks on this machine.
-  Communicator& node() { return *node_; }
-  bool uses_mpi() const { return uses_mpi_; }
+  virtual Communicator& node() = 0;
+  virtual bool uses_mpi() const = 0;
 
-  // Ends every rank at once. For errors that the other ranks cannot learn of in a collective.
-  [[noreturn]] void Abort(int exit_code) const;
-
- private:
-  World() = default;
-
-  bool uses_mpi_ = false;
-  std::unique_ptr<Communicator> all_;
-  std::unique_ptr<Communicator> node_;
+  // Ends every rank at once, and does not return. For errors that the other ranks cannot learn of
+  // in a collective.
+  virtual void Abort(int exit_code) = 0;
 };
 
 // This process's rank as its launcher tells it, for messages that come before Join.
 int LauncherRank();
 
 }  // namespace chorus
+
+// The entry point of the MPI module. The caller owns the result, which is null if MPI didn't start.
+extern "C" chorus::World* ChorusJoinMpiWorld(double timeout_seconds);
