@@ -153,7 +153,7 @@ class CpuBackend final : public Backend {
  private:
   CpuOptions options_;
   ThreadPool pool_;
-  WeightArena weights_;
+  WeightArena weights_{pool_};
   Buffer linear_scratch_;
   OwnedTensor attention_scratch_;
   std::vector<Sampler> samplers_;  // one for each thread

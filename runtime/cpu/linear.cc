@@ -170,7 +170,7 @@ void Finish(const LinearOp& op, const float* sums, Range tokens, Range panels) {
 // Few tokens: memory is the limit, so each weight is read once, several panels side by side.
 template <typename T>
 void StreamWeights(const LinearOp& op, ThreadPool& pool) {
-  constexpr int64_t kPrefetchBytes = 1024;
+  constexpr int64_t kPrefetchBytes = 4096;
   const int64_t depth = op.weight->columns;
   const int64_t panel_count = PanelCount(*op.weight);
   const int64_t tasks = RoundUp(CeilDiv(panel_count, kTaskPanels), pool.size());

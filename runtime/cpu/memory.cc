@@ -11,14 +11,13 @@ namespace chorus::cpu {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kArenaRegion = size_t{256} << 20;
+constexpr size_t kArenaRegion = size_t{1} << 30;
 constexpr size_t kCacheLine = 64;
+constexpr size_t kSmallPagedBytes = size_t{8} << 20;
+constexpr size_t kTouchAhead = size_t{16} << 20;
 
-}  // namespace
-
-absl::StatusOr<Buffer> MapPages(size_t bytes) {
-  const bool huge = bytes >= kHugePage;
-  const size_t mapped = bytes + (huge ? kHugePage : 1);
+absl::StatusOr<Buffer> Map(size_t bytes, size_t huge_from) {
+  const size_t mapped = bytes + kHugePage;
   void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) {
@@ -27,24 +26,37 @@ absl::StatusOr<Buffer> MapPages(size_t bytes) {
         " MiB; lower --kv-cache-buffer-size-gb or --max-batch-tokens, or use more machines"));
   }
   void* aligned = start;
-  if (huge) {
-    size_t space = mapped;
-    std::align(kHugePage, bytes, aligned, space);
-    madvise(aligned, bytes, MADV_HUGEPAGE);  // only a hint
-  }
-  return Buffer({static_cast<std::byte*>(aligned), bytes},
-                [start, mapped](std::byte*) { munmap(start, mapped); });
+  size_t space = mapped;
+  auto* data = static_cast<std::byte*>(std::align(kHugePage, bytes, aligned, space));
+  // Only hints.
+  madvise(data, std::min(bytes, huge_from), MADV_NOHUGEPAGE);
+  if (bytes > huge_from) madvise(data + huge_from, bytes - huge_from, MADV_HUGEPAGE);
+  return Buffer({data, bytes}, [start, mapped](std::byte*) { munmap(start, mapped); });
 }
+
+}  // namespace
+
+absl::StatusOr<Buffer> MapPages(size_t bytes) { return Map(bytes, kSmallPagedBytes); }
 
 absl::StatusOr<Buffer> WeightArena::Allocate(size_t bytes) {
   const size_t padded = RoundUp(bytes, kCacheLine);
-  if (region_ == nullptr || unused_.size() < padded) {
-    ASSIGN_OR_RETURN(Buffer region, MapPages(std::max(padded, kArenaRegion)));
+  if (region_ == nullptr || used_ + padded > region_->as<std::byte>().size()) {
+    ASSIGN_OR_RETURN(Buffer region, Map(std::max(padded, kArenaRegion), /*huge_from=*/0));
     region_ = std::make_shared<Buffer>(std::move(region));
-    unused_ = region_->as<std::byte>();
+    used_ = touched_ = 0;
   }
-  Buffer buffer(unused_.first(bytes), [region = region_](std::byte*) {});
-  unused_ = unused_.subspan(padded);
+  const std::span<std::byte> region = region_->as<std::byte>();
+  Buffer buffer(region.subspan(used_, bytes), [keep = region_](std::byte*) {});
+  used_ += padded;
+
+  // Getting pages is most of the time that loading takes. Threads that pack one matrix would all
+  // wait for the same page, so they first fetch different ones.
+  if (used_ > touched_) {
+    const size_t end = std::min<size_t>(RoundUp(used_, kTouchAhead), region.size());
+    pool_.Run(CeilDiv(end - touched_, kHugePage),
+              [&](int64_t page, int) { region[touched_ + page * kHugePage] = std::byte{0}; });
+    touched_ = end;
+  }
   return buffer;
 }
 
