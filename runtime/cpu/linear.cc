@@ -120,9 +120,11 @@ void MultiplyPanels(const TileWork<T>& work, int tokens, int panels) {
     constexpr int kFit = kTileSums / (2 * count);
     constexpr int kWide = kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
     const int strips = panels * kStripsPerPanel;
-    int strip = 0;
-    for (; strip + kWide <= strips; strip += kWide) MultiplyTile<T, count, kWide>(work, strip);
-    for (; strip < strips; ++strip) MultiplyTile<T, count, 1>(work, strip);
+    for (int strip = 0; strip < strips; strip += kWide) {
+      WithConstant<kWide>(std::min(kWide, strips - strip), [&](auto width) HWY_ATTR {
+        MultiplyTile<T, decltype(count)::value, width>(work, strip);
+      });
+    }
   });
 }
 
@@ -167,28 +169,34 @@ void Finish(const LinearOp& op, const float* sums, Range tokens, Range panels) {
   }
 }
 
-// Few tokens: memory is the limit, so each weight is read once, several panels side by side.
+// Few tokens: memory is the limit. Each thread's panels form a few long streams that it reads side
+// by side, which keeps more loads in flight than one would. A task takes one panel from each.
 template <typename T>
 void StreamWeights(const LinearOp& op, ThreadPool& pool) {
   constexpr int64_t kPrefetchBytes = 4096;
-  const int64_t depth = op.weight->columns;
+  const int64_t panel_values = op.weight->columns * kPanelRows;
   const int64_t panel_count = PanelCount(*op.weight);
-  const int64_t tasks = RoundUp(CeilDiv(panel_count, kTaskPanels), pool.size());
-  pool.Run(tasks, [&](int64_t task, int) HWY_ATTR {
-    const Range panels = Share(panel_count, task, tasks);
-    const T* weights = op.weight->memory.as<T>().data() + panels.begin * depth * kPanelRows;
+  const int64_t stream_length = CeilDiv(panel_count, pool.size() * kTaskPanels);
+  pool.Run(pool.size() * stream_length, [&](int64_t task, int) HWY_ATTR {
+    const Range share = Share(panel_count, task / stream_length, pool.size());
+    const int64_t first = share.begin + task % stream_length;
+    const int64_t streams = CeilDiv(share.end - first, stream_length);
+    const T* weights = op.weight->memory.as<T>().data() + first * panel_values;
     HWY_ALIGN float sums[kDirectTokens * kSumsStride];
     const TileWork<T> work{.inputs = op.input.row(0),
                            .input_stride = op.input.stride,
-                           .depth = depth,
+                           .depth = op.weight->columns,
                            .weights = weights,
-                           .panel_stride = depth * kPanelRows,
+                           .panel_stride = stream_length * panel_values,
                            .sums = sums,
                            .resume = false,
                            .prefetch = reinterpret_cast<const char*>(weights) + kPrefetchBytes,
                            .prefetch_step = kPanelRows * sizeof(T)};
-    MultiplyPanels(work, op.input.rows, panels.size());
-    Finish(op, sums, {0, op.input.rows}, panels);
+    MultiplyPanels(work, op.input.rows, streams);
+    for (int64_t stream = 0; stream < streams; ++stream) {
+      Finish(op, sums + stream * kPanelRows, {0, op.input.rows},
+             Range{0, 1} + (first + stream * stream_length));
+    }
   });
 }
 
