@@ -24,6 +24,8 @@ PEERS = ["transformers", "llama.cpp"]
 START_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START_PROMPT = "The capital of France is"
 
+Attempt = Callable[[], float | str]
+
 
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
@@ -44,16 +46,24 @@ def parse_args() -> argparse.Namespace:
     return args
 
 
-def median_seconds(label: str, repeats: int, attempt: Callable[[], float | str]) -> float | str:
-    """Or the first reason why an attempt has no figure."""
-    times = []
-    for _ in range(repeats):
-        result = attempt()
-        print(f"{label}: {format_seconds(result)}", file=sys.stderr)
-        if isinstance(result, str):
-            return result
-        times.append(result)
-    return statistics.median(times)
+def interleave(name: str, contestants: dict[str, tuple[int, Attempt]]) -> dict[str, float | str]:
+    """Runs each as often as it says, in turns, because a shared machine's speed drifts.
+
+    Gives the median seconds of each, or the reason why an attempt has no figure.
+    """
+    times: dict[str, list[float]] = {label: [] for label in contestants}
+    failures: dict[str, str] = {}
+    for turn in range(max(repeats for repeats, _ in contestants.values())):
+        for label, (repeats, attempt) in contestants.items():
+            if turn >= repeats or label in failures:
+                continue
+            result = attempt()
+            print(f"{name}: {label}: {format_seconds(result)}", file=sys.stderr)
+            if isinstance(result, str):
+                failures[label] = result
+            else:
+                times[label].append(result)
+    return {label: failures.get(label) or statistics.median(times[label]) for label in contestants}
 
 
 def format_seconds(result: float | str) -> str:
@@ -66,9 +76,7 @@ def print_table(rows: list[list[str]]) -> None:
     print(flush=True)
 
 
-def run_workload(
-    args: argparse.Namespace, name: str, model: Path, roofline: measure.Roofline
-) -> dict[str, str]:
+def run_workload(args: argparse.Namespace, name: str, model: Path) -> dict[str, str]:
     """One column of the table, by the label of the row."""
     requests = list(WORKLOADS[name](random.Random(0), 1))
     path = FOLDER / f"{name}.jsonl"
@@ -76,32 +84,43 @@ def run_workload(
     tokens = sum(count for _, count in requests)
     work = work_needed(SHAPES[args.shape], requests)
 
-    attempt = functools.partial(measure.time_chorus, args.chorus, model, path, tokens)
-    ours = float(median_seconds(f"{name}: chorus", args.repeats, attempt))
-    peers: dict[str, float | str] = {}
+    rooflines = []
+
+    def time_roofline() -> float:
+        rooflines.append(measure.measure_roofline(FOLDER / "roofline"))
+        return rooflines[-1].seconds(work)
+
+    time_chorus = functools.partial(measure.time_chorus, args.chorus, model, path, tokens)
+    contestants: dict[str, tuple[int, Attempt]] = {
+        "roofline": (args.repeats, time_roofline),
+        "chorus": (args.repeats, time_chorus),
+    }
     for setting in measure.PEER_SETTINGS:
         if setting.peer in args.peers:
             timer = functools.partial(measure.time_peer, setting, model, path, args.peer_timeout)
-            peers[str(setting)] = median_seconds(f"{name}: {setting}", args.peer_repeats, timer)
+            contestants[str(setting)] = (args.peer_repeats, timer)
+    peers = interleave(name, contestants)
+    least, ours = float(peers.pop("roofline")), float(peers.pop("chorus"))
+    typical = min(rooflines, key=lambda roofline: abs(roofline.seconds(work) - least))
 
     finished = [seconds for seconds in peers.values() if isinstance(seconds, float)]
     return {
         "Arithmetic needed": f"{work.flops / 1e12:.2f} TFLOP",
         "Weights read, at least": f"{work.weight_bytes / 1e9:.0f} GB",
-        "Roofline": format_seconds(roofline.seconds(work)),
+        "Peak rates": typical.summary,
+        "Roofline": format_seconds(least),
         "**chorus**, bf16": format_seconds(ours),
         **{label: format_seconds(result) for label, result in peers.items()},
         "Fastest peer / chorus": f"{min(finished) / ours:.2f}×" if finished else "no peer finished",
-        "Share of the roofline": f"{roofline.seconds(work) / ours:.0%}",
+        "Share of the roofline": f"{least / ours:.0%}",
     }
 
 
 def report_workloads(args: argparse.Namespace) -> None:
     model = FOLDER / args.shape
     write_model(SHAPES[args.shape], model)
-    roofline = measure.measure_roofline(FOLDER / "roofline")
-    columns = [run_workload(args, name, model, roofline) for name in args.workloads]
-    print(f"Shape {args.shape}, random weights. Peak rates with {roofline.summary}.")
+    columns = [run_workload(args, name, model) for name in args.workloads]
+    print(f"Shape {args.shape}, random weights.")
     print(f"Runs for each median: {args.repeats} of chorus, {args.peer_repeats} of a peer.\n")
     header = ["", *(f"`{name}`" for name in args.workloads)]
     print_table([header, *([row, *(column[row] for column in columns)] for row in columns[0])])
