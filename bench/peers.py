@@ -100,7 +100,9 @@ def time_llama_cpp(args: argparse.Namespace, requests: list[Request]) -> tuple[f
         command = ["llama-server", "-m", path, "--host", "127.0.0.1", "--port", port]
         command += ["-np", slots, "-c", context, "-t", len(os.sched_getaffinity(0))]
         command += ["-fa", args.flash_attention]
-        server = subprocess.Popen(list(map(str, command)), stdout=DEVNULL, stderr=DEVNULL)
+        server = subprocess.Popen(
+            list(map(str, command)), cwd=folder, stdout=DEVNULL, stderr=DEVNULL
+        )
         try:
             for _ in range(300):
                 try:

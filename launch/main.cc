@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <exception>
 #include <string>
@@ -9,7 +12,16 @@
 namespace chorus {
 namespace {
 
+// A closed standard stream's number would go to the next file that we open, with its messages. In
+// its place comes one that is open the wrong way round, so that using it still fails.
+void OccupyClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 ExitCode Run(const std::vector<std::string>& arguments) {
+  OccupyClosedStreams();
   const bool speaks = LauncherRank() == 0;
   Console console(speaks);
   const absl::StatusOr<Options> options = ParseCommandLine(arguments);

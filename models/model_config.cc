@@ -1,6 +1,7 @@
 #include "models/model_config.h"
 
 #include <algorithm>
+#include <array>
 
 #include "models/families/families.h"
 #include "runtime/util/json.h"
@@ -8,6 +9,8 @@
 
 namespace chorus {
 namespace {
+
+constexpr std::array kLooseRopeKeys = {"rope_theta", "partial_rotary_factor"};
 
 // Rewrites transformers 4's rope_scaling and rope_theta as transformers 5's rope_parameters. Doing
 // so for the config and its overrides alike lets either spelling override the other.
@@ -18,7 +21,7 @@ absl::Status ModernizeRope(Json& config) {
   if (FindMember(rope, "type") && !FindMember(rope, "rope_type"))
     rope["rope_type"] = Json(rope["type"]);
   rope.erase("type");
-  for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+  for (const char* key : kLooseRopeKeys) {
     if (FindMember(config, key) && !FindMember(rope, key)) rope[key] = config[key];
     config.erase(key);
   }
@@ -34,7 +37,12 @@ absl::Status ApplyOverrides(Json& overrides, Json& config) {
   };
   const bool removes_scaling = removes("rope_scaling") || removes("rope_parameters");
   RETURN_IF_ERROR(ModernizeRope(config));
+  Json removed_rope_keys = Json::object();
+  for (const char* key : kLooseRopeKeys) {
+    if (removes(key)) removed_rope_keys[key] = nullptr;
+  }
   RETURN_IF_ERROR(ModernizeRope(overrides));
+  if (!removed_rope_keys.empty()) overrides["rope_parameters"].update(removed_rope_keys);
   // Another kind of scaling keeps nothing of the old kind but the base.
   const Json* old_rope = FindMember(config, "rope_parameters");
   const Json* new_rope = FindMember(overrides, "rope_parameters");
@@ -96,15 +104,23 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
   model.context_length =
       std::max(decoder.max_positions, decoder.rope ? decoder.rope->extended_context : 0);
   for (const auto& [key, value] : changes.items()) {
-    if (!config.WasRead(key)) model.unused_overrides.push_back(key);
+    if (config.WasRead(key)) continue;
+    model.notices.push_back(absl::StrCat("--config-overrides: ", key, " has no effect on this ",
+                                         model.model_type, " model"));
   }
 
   const std::string generation_path = folder / "generation_config.json";
   ASSIGN_OR_RETURN(const Json generation_settings, ReadOptionalJsonObject(generation_path));
   ConfigReader generation(generation_settings);
   ReadEndTokens(generation, model.end_tokens);
-  model.sampling = ReadSuggestedSampling(generation);
   RETURN_IF_ERROR(Annotate(generation.status(), generation_path));
+  const SuggestedSampling sampling = ReadSuggestedSampling(generation);
+  if (generation.status().ok()) {
+    model.sampling = sampling;
+  } else {
+    model.notices.push_back(absl::StrCat(generation_path, ": ", generation.status().message(),
+                                         ", so none of its sampling settings is used"));
+  }
   return model;
 }
 

@@ -28,7 +28,7 @@ struct ModelConfig {
   int context_length = 0;
   std::vector<TokenId> end_tokens;  // of both files
   SuggestedSampling sampling;
-  std::vector<std::string> unused_overrides;  // keys that change nothing for this family
+  std::vector<std::string> notices;  // about settings that are not used
 };
 
 // `overrides` is an object that is merged into config.json, a null removing its key.

@@ -41,7 +41,7 @@ absl::Status BroadcastString(Communicator& group, std::string& text, int root);
 template <typename T>
 absl::StatusOr<std::vector<T>> AllGatherValue(Communicator& group, const T& mine) {
   std::vector<T> all(group.size());
-  const absl::Status status =
+  absl::Status status =
       group.AllGather(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
   if (!status.ok()) return status;
   return all;

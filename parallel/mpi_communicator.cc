@@ -80,7 +80,7 @@ absl::Status MpiCommunicator::AllReduceSum(std::span<float> values) {
 
 absl::StatusOr<std::unique_ptr<Communicator>> MpiCommunicator::Split(int color) {
   MPI_Comm group = MPI_COMM_NULL;
-  const absl::Status status = MpiStatus(MPI_Comm_split(handle_, color, rank_, &group));
+  absl::Status status = MpiStatus(MPI_Comm_split(handle_, color, rank_, &group));
   if (!status.ok()) return status;
   return std::make_unique<MpiCommunicator>(group, timeout_);
 }

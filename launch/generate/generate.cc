@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <thread>
 
 #include "launch/commands.h"
 #include "launch/generate/report.h"
@@ -54,6 +56,8 @@ class GenerateJob {
 
   void AbortOnError(const absl::Status& status) {
     if (status.ok()) return;
+    // The lead may be failing for the same reason. It gets time to save its rows and speak first.
+    if (!leads()) std::this_thread::sleep_for(std::chrono::seconds(5));
     console_.ClearProgress();
     Console(/*speaks=*/true)
         .Error(absl::StrCat("rank ", world_.all().rank(), ": ", status.message()));

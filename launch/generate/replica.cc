@@ -70,9 +70,11 @@ absl::Status Replica::Fit(const ModelConfig& config) {
 
 absl::Status Replica::LoadWeights(const ModelConfig& config, const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const auto checkpoint, OpenSafetensors(folder));
-  const DecoderOptions decoder{.dtype = options_.model.dtype,
-                               .max_batch_tokens = scheduling_.max_batch_tokens,
-                               .deterministic = options_.engine.deterministic};
+  const DecoderOptions decoder{
+      .dtype = options_.model.dtype,
+      .max_batch_tokens = scheduling_.max_batch_tokens,
+      .deterministic = options_.engine.deterministic,
+      .on_notice = [this](std::string_view text) { console_.Notice(text); }};
   ASSIGN_OR_RETURN(model_,
                    LoadDecoder(config.decoder, decoder, *checkpoint, *backend_, *tensor_group_));
   return absl::OkStatus();

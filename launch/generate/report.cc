@@ -1,5 +1,7 @@
 #include "launch/generate/report.h"
 
+#include <set>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "runtime/util/status.h"
@@ -8,35 +10,45 @@ namespace chorus {
 namespace {
 
 constexpr size_t kPromptBytesShown = 400;
+constexpr int64_t kRowsExamined = 100;
 
-void PrintFirstPrompt(const JobFacts& job, const LeadParts& parts, Console& console) {
+void PrintSampling(const JobFacts& job, const PreparedRow& row, Console& console) {
+  const SamplingSettings& flags = job.options.sampling;
+  const bool chat = row.prompt.chat;
+  console.Line(absl::StrCat(
+      "sampling  ", chat ? "chats: " : "plain prompts: ",
+      DescribeSettings(*SettleRow(flags, chat, job.options, job.config)),
+      flags.n > 1 ? absl::StrCat(", ", *flags.n, " samples a row") : "",
+      FindMember(row.input.columns, "sampling") ? "; rows have their own settings too" : ""));
+  const std::optional<double> penalty = job.config.sampling.repetition_penalty;
+  if (chat && penalty.value_or(1) != 1 && !flags.repetition_penalty) {
+    console.Notice(absl::StrCat("the model suggests --repetition-penalty ", *penalty,
+                                ", which is off unless you give it"));
+  }
+}
+
+void PrintPrompt(const PreparedRow& row, const Tokenizer& tokenizer, Console& console) {
+  const Prompt& prompt = row.prompt;
+  const std::vector<std::string> others = OtherPromptColumns(row.input, prompt.column);
+  console.Line(absl::StrCat(
+      "column    ", prompt.column, prompt.chat ? ", as a chat" : "",
+      others.empty() ? ""
+                     : "; not used: " + absl::StrJoin(others, ", ") + " (see --prompt-column)"));
+  const std::string text = tokenizer.Decode(prompt.ids, /*skip_special_tokens=*/false);
+  console.Line(absl::StrFormat("prompt %-3d%s (%s)", row.input.index,
+                               QuoteJson(Abbreviate(text, kPromptBytesShown)),
+                               Counted(std::ssize(prompt.ids), "token")));
+}
+
+// Shows the first good prompt, and the settings of each kind of prompt among the first rows.
+void PrintFirstRows(const JobFacts& job, const LeadParts& parts, Console& console) {
+  std::set<bool> kinds_shown;
   for (const InputRow& input : parts.reader.preview()) {
+    if (!kinds_shown.empty() && input.index >= kRowsExamined) break;
     const absl::StatusOr<PreparedRow> row = parts.preparer.Prepare(input);
     if (!row.ok() || !row->settings) continue;
-    const Prompt& prompt = row->prompt;
-    const bool own = FindMember(input.columns, "sampling") != nullptr;
-    console.Line(absl::StrCat(
-        "sampling  ",
-        DescribeSettings(*SettleRow(job.options.sampling, prompt.chat, job.options, job.config)),
-        job.options.sampling.n > 1 ? absl::StrCat(", ", *job.options.sampling.n, " samples a row")
-                                   : "",
-        own ? "; rows have their own settings too" : ""));
-    const std::vector<std::string> others = OtherPromptColumns(input, prompt.column);
-    console.Line(absl::StrCat(
-        "column    ", prompt.column, prompt.chat ? ", as a chat" : "",
-        others.empty() ? ""
-                       : "; not used: " + absl::StrJoin(others, ", ") + " (see --prompt-column)"));
-    const std::string text = parts.tokenizer.Decode(prompt.ids, /*skip_special_tokens=*/false);
-    console.Line(absl::StrCat("prompt ", absl::StrFormat("%-3d", input.index),
-                              QuoteJson(Abbreviate(text, kPromptBytesShown)), " (",
-                              Counted(std::ssize(prompt.ids), "token"), ")"));
-
-    const std::optional<double> penalty = job.config.sampling.repetition_penalty;
-    if (prompt.chat && penalty.value_or(1) != 1 && !job.options.sampling.repetition_penalty) {
-      console.Notice(absl::StrCat("the model suggests --repetition-penalty ", *penalty,
-                                  ", which is off unless you give it"));
-    }
-    return;
+    if (kinds_shown.empty()) PrintPrompt(*row, parts.tokenizer, console);
+    if (kinds_shown.insert(row->prompt.chat).second) PrintSampling(job, *row, console);
   }
 }
 
@@ -114,12 +126,9 @@ void PrintOpening(const JobFacts& job, const LeadParts& parts, Console& console)
                             scheduling.static_batches ? "static" : "dynamic", " engine, up to ",
                             Counted(scheduling.max_batch_size, "row"), " and ",
                             Counted(scheduling.max_batch_tokens, "token"), " a step"));
-  PrintFirstPrompt(job, parts, console);
+  PrintFirstRows(job, parts, console);
 
-  for (const std::string& key : job.config.unused_overrides) {
-    console.Notice(absl::StrCat("--config-overrides: ", key, " has no effect on this ",
-                                job.config.model_type, " model"));
-  }
+  for (const std::string& notice : job.config.notices) console.Notice(notice);
   const OutputOptions& output = options.output;
   if (output.path.empty() &&
       (output.token_ids || output.timings || output.column != OutputOptions().column ||

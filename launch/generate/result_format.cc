@@ -15,7 +15,8 @@ std::string ListText(std::string_view first, const std::vector<T>& items, Format
 
 void AddLogprobs(const PreparedRow& row, const Completion& completion, const LogprobLists& job,
                  const Tokenizer& tokenizer, JsonObjectText& meta) {
-  const bool scored = row.settings && row.settings->logprobs.prompt;
+  const bool scored = row.settings && row.settings->logprobs.prompt &&
+                      (row.prompt.ids.size() == 1 || !completion.prompt_scores.logprobs.empty());
   if (job.generated) meta.AddRaw("logprobs", ListText("", completion.scores.logprobs, FloatText));
   if (job.prompt) {
     meta.AddRaw("prompt_logprobs",

@@ -29,9 +29,9 @@ void SettleSampling(const SamplingSettings& given, const SuggestedSampling& sugg
   };
   params.temperature = choose("temperature", given.temperature, suggested.temperature, 1.0F);
   params.top_k = choose("top_k", given.top_k, suggested.top_k, 0);
-  params.top_p = choose("top_p", given.top_p, suggested.top_p, 1.0F);
+  const double top_p = choose("top_p", given.top_p, suggested.top_p, 1.0);
+  params.top_p = top_p == 0 ? 1 : static_cast<float>(top_p);
   params.min_p = choose("min_p", given.min_p, suggested.min_p, 0.0F);
-  if (params.top_p == 0) params.top_p = 1;
 }
 
 // All rows have the same keys, so a row can ask for less than the job and not for more.

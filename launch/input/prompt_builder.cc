@@ -122,6 +122,12 @@ absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& tex
   if (options_.chat.value_or(!options_.prompt_column.empty() && has_template())) {
     return FromChat(row, Json::array({{{"role", "user"}, {"content", text}}}), prompt);
   }
+  if (options_.system || options_.continue_final_message || !options_.until_role.empty() ||
+      !options_.template_arguments.empty() || !options_.chat_template.empty()) {
+    console_.Notice(
+        "the flags for chats and their template have no effect on plain prompts, unless --chat "
+        "wraps them");
+  }
   if (has_template() && !options_.chat) {
     console_.Notice(
         "this is a chat model, and plain prompts reach it without its template; --chat "

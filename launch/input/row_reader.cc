@@ -3,10 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <utility>
 
-#include "absl/strings/ascii.h"
+#include "launch/file_names.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -19,10 +18,6 @@ constexpr milliseconds kLongWait(60'000);
 // Bounds on the preview, and on the search for a JSON row.
 constexpr size_t kRowsAhead = 1000;
 constexpr size_t kBytesAhead = size_t{1} << 20;
-
-std::string Extension(const std::string& path) {
-  return absl::AsciiStrToLower(std::filesystem::path(path).extension().string());
-}
 
 void MakePlain(std::string_view prompt, InputRow& row) {
   if (const size_t at = std::min(FindInvalidUtf8(prompt), prompt.find('\0'));
@@ -73,9 +68,7 @@ absl::StatusOr<RowReader> RowReader::Open(const InputOptions& options) {
 
   ASSIGN_OR_RETURN(File file, OpenInput(options.path));
   reader.lines_.emplace(std::move(file));
-  const std::string extension = Extension(options.path);
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
-    reader.json_rows_ = true;
+  if (HasJsonLinesName(options.path)) reader.json_rows_ = true;
   for (size_t bytes = 0;
        !reader.exhausted() && reader.ready_.size() < kRowsAhead && bytes < kBytesAhead;) {
     const bool needed = reader.ready_.empty();
@@ -126,12 +119,12 @@ absl::StatusOr<bool> RowReader::ReadRow(milliseconds wait) {
   Line line = std::move(lines_ahead_.front());
   lines_ahead_.pop_front();
   InputRow row{.index = rows_++, .place = absl::StrCat(lines_->name(), " line ", line.number)};
-  RETURN_IF_ERROR(Interpret(std::move(line), row));
+  RETURN_IF_ERROR(Interpret(line, row));
   ready_.push_back(std::move(row));
   return true;
 }
 
-absl::Status RowReader::Interpret(Line line, InputRow& row) {
+absl::Status RowReader::Interpret(const Line& line, InputRow& row) {
   if (line.too_long) {
     row.error = Invalid("the line is longer than the limit of ", kMaxLineBytes >> 20, " MiB");
     return absl::OkStatus();

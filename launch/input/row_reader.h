@@ -45,7 +45,7 @@ class RowReader {
   absl::StatusOr<bool> ReadRow(std::chrono::milliseconds wait);
   absl::StatusOr<std::optional<Line>> ReadFilledLine(std::chrono::milliseconds wait);
   absl::StatusOr<bool> HoldsJsonRows();
-  absl::Status Interpret(Line line, InputRow& row);
+  absl::Status Interpret(const Line& line, InputRow& row);
 
   std::optional<LineReader> lines_;
   std::deque<Line> lines_ahead_;

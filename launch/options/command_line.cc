@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "launch/file_names.h"
 #include "launch/options/flags.h"
 #include "launch/options/suggestion.h"
 #include "runtime/util/file.h"
@@ -92,14 +93,14 @@ absl::StatusOr<SortedWords> SortWords(std::span<const std::string> words, const 
     if (option->get_items_expected_max() == 0) {
       if (equals != std::string::npos) return Invalid(name, " takes no value");
     } else if (equals != std::string::npos) {
-      sorted.flags.push_back(word.substr(equals + 1));
+      sorted.flags.push_back(kValueGuard + word.substr(equals + 1));
     } else if (next == words.end() || (LooksLikeFlag(*next) && next->starts_with("--"))) {
       return Invalid(name, " needs a value; write ", name, "=VALUE if it starts with --");
     } else {
-      sorted.flags.push_back(*next++);
+      sorted.flags.push_back(kValueGuard + *next++);
       const bool list = option->get_type_name().ends_with(kListMark);
       for (; list && next != words.end() && *next != "--" && !LooksLikeFlag(*next); ++next) {
-        sorted.flags.insert(sorted.flags.end(), {name, *next});
+        sorted.flags.insert(sorted.flags.end(), {name, kValueGuard + *next});
         sorted.list_tails.emplace_back(name, *next);
       }
     }
@@ -111,7 +112,8 @@ absl::StatusOr<SortedWords> SortWords(std::span<const std::string> words, const 
 absl::Status RefuseSwallowedPaths(const SortedWords& words) {
   for (const auto& [flag, word] : words.list_tails) {
     const bool is_file = PathExists(word) && !IsDirectory(word);
-    if (words.paths.size() < 2 && (word.ends_with(".jsonl") || (is_file && words.paths.empty()))) {
+    if (words.paths.size() < 2 &&
+        (word == "-" || HasJsonLinesName(word) || (is_file && words.paths.empty()))) {
       return Invalid(flag, " has swallowed ", word,
                      ", which looks like INPUT or OUTPUT; put paths ", "before it, or write ", flag,
                      "=", word, " if that was meant");
@@ -163,6 +165,10 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   if (options.prompt.system && !options.prompt.chat) options.prompt.chat = true;
   SamplingSettings& settings = options.sampling;
   if (settings.top_n_logprobs > 0 || settings.logprobs_mode) settings.return_log_probs = true;
+  if (settings.skip_prompt_log_probs && !settings.return_log_probs) {
+    options.notices.emplace_back(
+        "--skip-prompt-log-probs has no effect without --return-log-probs");
+  }
   return absl::OkStatus();
 }
 

@@ -12,7 +12,7 @@ namespace chorus {
 namespace {
 
 // Declares the flags of one heading of the help. Every value goes to a function as it was typed:
-// CLI11's own conversions would split "[a,b]" and read 010 as octal.
+// CLI11's own conversions would read 010 as octal.
 class FlagGroup {
  public:
   FlagGroup(CLI::App& app, std::string heading) : app_(app), heading_(std::move(heading)) {}
@@ -22,7 +22,8 @@ class FlagGroup {
 
   void Value(const std::string& names, const std::string& type, std::string_view help, Take take) {
     const auto check = [name = names.substr(0, names.find(',')),
-                        take = std::move(take)](const std::string& value) {
+                        take = std::move(take)](const std::string& guarded) {
+      const std::string value = guarded.substr(1);
       const std::string problem = take(value);
       if (!problem.empty())
         throw CLI::ValidationError(absl::StrCat(name, " ", Abbreviate(value, 80), ": ", problem));

@@ -11,6 +11,9 @@ namespace chorus {
 // Ends the type name of a flag that takes every word up to the next flag.
 inline constexpr std::string_view kListMark = "...";
 
+// Goes before each value that the parser is given. CLI11 would unpack one that starts with "[".
+inline constexpr char kValueGuard = '=';
+
 // Parsing fills `options`, except that the sampling flags collect in `sampling` by their keys.
 void DeclareFlags(CLI::App& app, Options& options, Json& sampling);
 

@@ -141,11 +141,12 @@ absl::Status ApplyKey(const std::string& written, const Json& value, Settings& s
   const auto* key = std::ranges::find(kKeys, name, &SamplingKey::name);
   if (key == kKeys.end()) {
     std::vector<std::string> names;
+    names.reserve(kKeys.size());
     for (const SamplingKey& known : kKeys) names.emplace_back(known.name);
     return Invalid("sampling has the unknown key ", PreviewJson(written), Suggest(name, names));
   }
   if (value.is_null()) return absl::OkStatus();
-  const absl::Status status = key->set(value, settings);
+  absl::Status status = key->set(value, settings);
   if (status.ok()) return status;
   return Invalid("sampling.", written, " is ", PreviewJson(value), "; ", status.message());
 }
@@ -157,6 +158,8 @@ std::span<const SamplingKey> SamplingKeys() { return kKeys; }
 absl::Status ApplyRowSampling(const Json& sampling, SamplingSettings& settings) {
   if (!sampling.is_object())
     return Invalid("sampling is ", PreviewJson(sampling), "; expected an object");
+  // A row's own end tokens outrank the job's --ignore-eos.
+  if (FindMember(sampling, "termination_id") != nullptr) settings.ignore_eos.reset();
   absl::Status status;
   for (const auto& [key, value] : sampling.items()) status.Update(ApplyKey(key, value, settings));
   return status;

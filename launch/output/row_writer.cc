@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
-#include "absl/strings/ascii.h"
+#include "launch/file_names.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -16,9 +17,7 @@ namespace fs = std::filesystem;
 
 absl::Status CheckOutputPath(const Options& options) {
   const fs::path path = options.output.path;
-  const std::string extension = absl::AsciiStrToLower(path.extension().string());
-  if (IsDirectory(path) ||
-      (extension != ".jsonl" && extension != ".ndjson" && extension != ".json")) {
+  if (IsDirectory(path) || !HasJsonLinesName(path)) {
     return Unsupported("OUTPUT is ", path.string(),
                        "; chorus writes JSON Lines, so give a file name that ends in .jsonl, or -");
   }
@@ -48,7 +47,6 @@ absl::StatusOr<File> OpenPartial(const fs::path& partial, bool overwrite) {
                    " holds the finished rows of a job that stopped early; move it away, or give "
                    "--overwrite to drop them");
   }
-  if (ftruncate(file.descriptor(), 0) != 0) return ErrnoError("write", partial.native());
   return file;
 }
 
@@ -89,7 +87,12 @@ void RowWriter::Add(int64_t place, std::string text) {
 absl::Status RowWriter::Flush() {
   if (ready_.empty()) return absl::OkStatus();
   if (!writes_file()) console_.ClearProgress();
-  const absl::Status status = file_.Write(ready_);
+  // Not before now, so that a job that never starts leaves an earlier one's rows alone.
+  if (writes_file() && !std::exchange(started_, true) && ftruncate(file_.descriptor(), 0) != 0) {
+    broken_ = true;
+    return ErrnoError("write", partial_.native());
+  }
+  absl::Status status = file_.Write(ready_);
   broken_ = !status.ok();
   ready_.clear();
   return status;
@@ -109,7 +112,7 @@ void RowWriter::KeepFinishedRows() {
   if (!broken_) {
     if (const absl::Status status = Flush(); !status.ok()) console_.Error(status.message());
   }
-  if (writes_file() && file_.Size().value_or(0) > 0) {
+  if (started_ && file_.Size().value_or(0) > 0) {
     console_.Line(absl::StrCat(broken_ ? "the rows that could be written" : "the finished rows",
                                " are in ", partial_.string()));
   }

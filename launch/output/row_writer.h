@@ -43,7 +43,8 @@ class RowWriter {
   std::map<int64_t, std::string> early_;
   int64_t next_place_ = 0;
   std::string ready_;
-  bool broken_ = false;  // a write failed, perhaps halfway
+  bool started_ = false;  // writing to the file
+  bool broken_ = false;   // a write failed, perhaps halfway
 };
 
 }  // namespace chorus

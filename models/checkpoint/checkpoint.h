@@ -23,6 +23,7 @@ class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
+  virtual std::vector<std::string> Names() const = 0;
   virtual bool Has(std::string_view name) const = 0;
   // An error names the tensor, if it is missing or of a type that we cannot read.
   virtual absl::StatusOr<StoredTensor> Describe(std::string_view name) const = 0;

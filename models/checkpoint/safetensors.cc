@@ -4,6 +4,7 @@
 #include <bit>
 #include <deque>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
@@ -115,6 +116,11 @@ class Safetensors final : public Checkpoint {
       return Invalid(file.name(), " is damaged: its tensors overlap");
     }
     return absl::OkStatus();
+  }
+
+  std::vector<std::string> Names() const override {
+    const auto names = std::views::keys(entries_);
+    return {names.begin(), names.end()};
   }
 
   bool Has(std::string_view name) const override { return entries_.contains(name); }

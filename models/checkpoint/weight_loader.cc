@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "runtime/util/status.h"
@@ -145,8 +146,23 @@ absl::Status WeightLoader::LoadAll() {
         bytes / 1e9, NameOf(dtype_), free / 1e9));
   }
   for (const PendingWeight& weight : requests_) RETURN_IF_ERROR(Load(weight));
-  requests_.clear();
   return absl::OkStatus();
+}
+
+std::vector<std::string> WeightLoader::Unrequested() const {
+  absl::flat_hash_set<std::string> requested;
+  for (const PendingWeight& weight : requests_) {
+    for (const Segment& segment : weight.spec.segments)
+      requested.insert(StoredName(segment.tensor));
+  }
+  std::vector<std::string> names = checkpoint_.Names();
+  std::erase_if(names, [&](const std::string& name) {
+    // Old checkpoints also store rotary frequencies and causal masks.
+    return requested.contains(name) || name.ends_with(".inv_freq") ||
+           name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+  });
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace chorus

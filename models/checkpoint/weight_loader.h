@@ -35,6 +35,9 @@ class WeightLoader {
   }
   absl::Status LoadAll();
 
+  // The stored weights that no request names, in order.
+  std::vector<std::string> Unrequested() const;
+
  private:
   struct PendingWeight {
     WeightSpec spec;

@@ -10,12 +10,12 @@ namespace {
 
 class Decoder final : public Model {
  public:
-  Decoder(DecoderConfig config, const DecoderOptions& options, Backend& backend,
+  Decoder(DecoderConfig config, DecoderOptions options, Backend& backend,
           Communicator& tensor_group)
       : config_(std::move(config)),
-        options_(options),
+        options_(std::move(options)),
         backend_(backend),
-        parallel_(backend, tensor_group, options.deterministic),
+        parallel_(backend, tensor_group, options_.deterministic),
         context_{config_, backend, parallel_},
         layers_(config_.layers.size()) {}
 
@@ -37,7 +37,15 @@ class Decoder final : public Model {
       layers_[i].mlp.Request(context_, prefix, loader);
     }
     final_norm_.Request(config_, names.base + names.final_norm, hidden, loader);
-    return loader.LoadAll();
+    RETURN_IF_ERROR(loader.LoadAll());
+
+    std::vector<std::string> unused = loader.Unrequested();
+    std::erase(unused, names.head + ".weight");  // a second copy of tied embeddings
+    if (!unused.empty() && options_.on_notice) {
+      options_.on_notice(absl::StrCat("config.json has no use for ", unused.size(),
+                                      " of the stored tensors, such as ", unused[0]));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status AllocateWorkspace() {

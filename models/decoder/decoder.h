@@ -1,7 +1,9 @@
 // The one decoder that every family shares: embeddings, the loop over layers, and the head.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string_view>
 
 #include "models/checkpoint/checkpoint.h"
 #include "models/decoder/decoder_config.h"
@@ -15,6 +17,7 @@ struct DecoderOptions {
   DType dtype = DType::kBF16;  // of the weights and the cache
   int max_batch_tokens = 0;
   bool deterministic = true;
+  std::function<void(std::string_view)> on_notice;  // optional
 };
 
 // Says why the model cannot be split over `ranks` tensor-parallel ranks, if it cannot.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <system_error>
 #include <vector>
 
 #include "runtime/cpu/attention.h"
@@ -32,7 +33,9 @@ class CpuBackend final : public Backend {
   }
 
   DType activation_dtype() const override { return DType::kF32; }
-  int64_t FreeBytes() const override { return AvailableMemoryBytes() / options_.ranks_on_node; }
+  int64_t FreeBytes() const override {
+    return std::min(AvailableMemoryBytes() / options_.ranks_on_node, AvailableAddressSpace());
+  }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override { return MapPages(bytes); }
 
@@ -167,7 +170,12 @@ namespace chorus {
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
   CpuOptions chosen = options;
   ASSIGN_OR_RETURN(chosen.instruction_set, cpu::UseInstructionSet(options.instruction_set));
-  return std::make_unique<cpu::CpuBackend>(std::move(chosen));
+  try {
+    return std::make_unique<cpu::CpuBackend>(std::move(chosen));
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "cannot start ", options.threads, " threads: ", error.what(), "; lower --threads"));
+  }
 }
 
 }  // namespace chorus

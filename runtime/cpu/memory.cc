@@ -1,6 +1,7 @@
 #include "runtime/cpu/memory.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 
@@ -11,7 +12,7 @@ namespace chorus::cpu {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kArenaRegion = size_t{1} << 30;
+constexpr size_t kArenaRegion = size_t{256} << 20;
 constexpr size_t kCacheLine = 64;
 constexpr size_t kSmallPagedBytes = size_t{8} << 20;
 constexpr size_t kTouchAhead = size_t{16} << 20;
@@ -71,6 +72,18 @@ int64_t AvailableMemoryBytes() {
     if (!limit) limit = ReadSystemNumber(group / "memory.limit_in_bytes");
     if (!used) used = ReadSystemNumber(group / "memory.stat", "total_rss");
     if (limit) available = std::min(available, *limit - used.value_or(0));
+  }
+  return std::max<int64_t>(available, 0);
+}
+
+int64_t AvailableAddressSpace() {
+  int64_t available = INT64_MAX;
+  for (const auto& [resource, label] :
+       {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    const int64_t used = ReadSystemNumber("/proc/self/status", label).value_or(0) << 10;
+    available = std::min(available, static_cast<int64_t>(limit.rlim_cur) - used);
   }
   return std::max<int64_t>(available, 0);
 }

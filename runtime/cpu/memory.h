@@ -32,4 +32,7 @@ class WeightArena {
 // What the machine, and the control group if there is one, can still give without swapping.
 int64_t AvailableMemoryBytes();
 
+// What this process may still map under `ulimit -v` and `ulimit -d`, which count untouched pages.
+int64_t AvailableAddressSpace();
+
 }  // namespace chorus::cpu

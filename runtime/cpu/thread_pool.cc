@@ -39,12 +39,19 @@ int64_t Claim(std::atomic<uint64_t>& run, bool from_front) {
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) : runs_(threads) {
-  for (int thread = 1; thread < threads; ++thread) {
-    threads_.emplace_back([this, thread] { Serve(thread); });
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      threads_.emplace_back([this, thread] { Serve(thread); });
+    }
+  } catch (...) {
+    Stop();  // or the threads that did start would be joined for ever
+    throw;
   }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { Stop(); }
+
+void ThreadPool::Stop() {
   stopping_ = true;
   ++loops_started_;
   loops_started_.notify_all();

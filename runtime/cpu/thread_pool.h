@@ -17,7 +17,7 @@ class ThreadPool {
  public:
   using Task = absl::FunctionRef<void(int64_t task, int thread)>;
 
-  // The caller counts as thread 0.
+  // The caller counts as thread 0. Throws std::system_error if a thread cannot start.
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
@@ -33,6 +33,7 @@ class ThreadPool {
     std::atomic<uint64_t> bounds = 0;  // next task in the high half, end in the low
   };
 
+  void Stop();
   void Serve(int thread);
   void Drain(int thread);
 

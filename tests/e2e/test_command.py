@@ -13,7 +13,7 @@ import psutil
 import pytest
 from support import cli
 from support.cli import chat, chorus, command, generate, read_rows, token_rows, write_rows
-from support.machine import ROOT
+from support.machine import BUILD, ROOT
 from support.models import SMOLLM, copy_model, edit_weights
 
 
@@ -107,6 +107,45 @@ def test_bad_flags_start_nothing(llama, arguments, message):
     assert message in done.stderr and done.stdout == ""
     assert sorted(path.name for path in Path().iterdir()) == ["in.jsonl", "kept.jsonl"]
     assert Path("kept.jsonl").read_text() == "kept"
+
+
+def in_shell(setup, *arguments):
+    words = ["bash", "-c", f'{setup}; exec "$@"', "-", *command(*arguments)]
+    return subprocess.run(words, capture_output=True, text=True, timeout=60)
+
+
+def test_a_closed_standard_error_keeps_messages_out_of_the_output(llama):
+    assert (
+        in_shell("exec 2>&-", "generate", "--model", llama, "--output", "o.jsonl").returncode == 0
+    )
+    assert len(read_rows("o.jsonl")) == 1
+
+
+@pytest.mark.skipif(BUILD.name == "sanitizers", reason="ASan maps terabytes of address space")
+def test_a_limit_on_address_space(llama):
+    limit = "ulimit -s 8192 -v 2000000"
+    assert in_shell(limit, "generate", "--model", llama, "--threads", 2).returncode == 0
+    done = in_shell(limit, "generate", "--model", llama, "--threads", 1024)
+    assert done.returncode == 2 and "lower --threads" in done.stderr
+
+
+def test_a_job_that_never_starts_leaves_earlier_rows(llama):
+    partial = Path("o.jsonl.partial")
+    partial.write_text("earlier\n" * 1000)
+    arguments = ["generate", "--model", llama, "--output", "o.jsonl", "--overwrite"]
+    chorus(*arguments, "--n", 2, code=2)
+    assert partial.read_text() == "earlier\n" * 1000
+    chorus(*arguments)
+    assert len(read_rows("o.jsonl")) == 1
+
+
+def test_the_opening_shows_each_kind_of_row_and_what_has_no_effect(llama):
+    flags = ["--continue-final-message", "--skip-prompt-log-probs", "--max-seq-length", 40]
+    overrides = ["--config-overrides", '{"num_hidden_layers": 4, "n_layer": 4}']
+    stderr = generate(llama, ["Hi", chat("Hi")], *flags, *overrides).stderr
+    assert "plain prompts: greedy, up to 30" in stderr and "chats: greedy, up to 4096" in stderr
+    for notice in ("on plain prompts", "without --return-log-probs", "n_layer has", "no use for 9"):
+        assert notice in stderr
 
 
 def test_a_full_disk_fails_the_job(llama):

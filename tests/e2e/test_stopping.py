@@ -93,3 +93,8 @@ def test_a_row_may_generate_nothing(llama):
     assert scored.meta("generated_tokens") == [0, 0]
     assert scored.meta("prompt_logprobs") == longer.meta("prompt_logprobs")
     assert scored.meta("prompt_logprobs")[0] == [None]
+
+
+def test_a_rows_own_end_token_outranks_ignore_eos(llama, free_run):
+    row = ROW | {"sampling": ROW["sampling"] | {"termination_id": free_run[3]}}
+    assert generate(llama, [row], "--ignore-eos").meta("generated_tokens") == [4]

@@ -63,7 +63,8 @@ TEST(CommandLine, TextArrivesAsItWasTyped) {
                                           " x ",
                                           "'q'",
                                           "- item",
-                                          "[[a]]",
+                                          "[[11]]",
+                                          "[[]]",
                                           "\\n"};
   std::vector<std::string> words = {"--prompt", "", "--prompt=--tp", "--stop-words"};
   words.insert(words.end(), texts.begin(), texts.end());
@@ -84,6 +85,8 @@ TEST(CommandLine, SaysWhatIsWrong) {
   EXPECT_ERROR(Parse({"--temperature", "nan"}), "expected a number");
   EXPECT_ERROR(Parse({"--model", "--chat"}), "--model needs a value");
   EXPECT_ERROR(Parse({"--stop-words", "END", "in.jsonl"}), "swallowed in.jsonl");
+  EXPECT_ERROR(Parse({"--stop-words", "END", "-"}), "swallowed -");
+  EXPECT_ERROR(Parse({"in", "--stop-words", "END", "OUT.JSON"}), "swallowed OUT.JSON");
   EXPECT_ERROR(Parse({"--sequence-parallel"}), "not in this release");
   EXPECT_THAT(std::string(Parse({"--hf-tokn=hf_secret"}).status().message()),
               Not(HasSubstr("secret")));

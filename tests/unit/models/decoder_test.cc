@@ -19,6 +19,7 @@ constexpr const char* kConfig = R"({"model_type": "llama", "vocab_size": 51, "hi
 // Has every tensor of kConfig, and counts the values that are read.
 class RandomCheckpoint final : public Checkpoint {
  public:
+  std::vector<std::string> Names() const override { return {}; }
   bool Has(std::string_view) const override { return true; }
 
   absl::StatusOr<StoredTensor> Describe(std::string_view name) const override {
@@ -130,8 +131,9 @@ TEST(ModelConfig, EitherRopeSpellingOverridesTheOther) {
   }
   EXPECT_EQ(ReadConfig(R"({"rope_scaling": {"type": "yarn", "factor": 4}})")->context_length,
             4 * 2048);
-  EXPECT_THAT(ReadConfig(R"({"rope_theta": 9, "rope_tetha": 9})")->unused_overrides,
-              ::testing::ElementsAre("rope_tetha"));
+  EXPECT_THAT(ReadConfig(R"({"rope_theta": 9, "rope_tetha": 9})")->notices,
+              ::testing::ElementsAre(::testing::HasSubstr("rope_tetha")));
+  EXPECT_FLOAT_EQ(ReadConfig(R"({"rope_theta": null})")->decoder.rope->frequencies[2], 0.01F);
 }
 
 TEST(ModelConfig, AnyValueUnderAnyKeyGivesAConfigOrNamesTheFile) {
