@@ -169,14 +169,15 @@ void Finish(const LinearOp& op, const float* sums, Range tokens, Range panels) {
   }
 }
 
-// Few tokens: memory is the limit. Each thread's panels form a few long streams that it reads side
+// Few tokens: memory is the limit. Each thread's panels form long streams that it reads side
 // by side, which keeps more loads in flight than one would. A task takes one panel from each.
 template <typename T>
 void StreamWeights(const LinearOp& op, ThreadPool& pool) {
+  constexpr int64_t kStreams = 2;  // more were slower on Zen 5
   constexpr int64_t kPrefetchBytes = 4096;
   const int64_t panel_values = op.weight->columns * kPanelRows;
   const int64_t panel_count = PanelCount(*op.weight);
-  const int64_t stream_length = CeilDiv(panel_count, pool.size() * kTaskPanels);
+  const int64_t stream_length = CeilDiv(panel_count, pool.size() * kStreams);
   pool.Run(pool.size() * stream_length, [&](int64_t task, int) HWY_ATTR {
     const Range share = Share(panel_count, task / stream_length, pool.size());
     const int64_t first = share.begin + task % stream_length;
