@@ -14,6 +14,8 @@ constexpr auto kPromptColumns =
 constexpr auto kLikelyColumns = std::to_array<std::string_view>(
     {"instruction", "question", "query", "problem", "context", "conversation", "conversations",
      "system", "system_prompt", "content", "inputs", "prompts"});
+constexpr auto kUsualRoles =
+    std::to_array<std::string_view>({"system", "user", "assistant", "tool"});
 constexpr std::string_view kNoTemplate =
     "the model has no chat template; give one with --chat-template";
 
@@ -91,6 +93,10 @@ absl::StatusOr<std::string> PromptBuilder::FindColumn(const InputRow& row) const
 
 absl::StatusOr<Prompt> PromptBuilder::Build(const InputRow& row) const {
   RETURN_IF_ERROR(row.error);
+  // It may be a comment or a Markdown fence.
+  if (row.first_among_json)
+    console_.Notice(row.place +
+                    " is not a JSON object, so it and any other such line is a plain prompt");
   Prompt prompt;
   ASSIGN_OR_RETURN(prompt.column, FindColumn(row));
   const Json& value = row.columns[prompt.column];
@@ -154,6 +160,11 @@ absl::Status PromptBuilder::ShapeChat(Json& messages) const {
   for (size_t i = 0; i < messages.size(); ++i) {
     if (const absl::Status status = CheckMessage(messages[i]); !status.ok()) {
       return Annotate(status, absl::StrCat("message ", i + 1));
+    }
+    if (std::ranges::count(kUsualRoles, messages[i]["role"].get<std::string>()) == 0) {
+      console_.Notice(
+          "a message's role is none of system, user, assistant and tool; the template gets it as "
+          "it is");
     }
   }
   if (messages.back()["role"] == "assistant" && options_.until_role.empty() &&

@@ -149,6 +149,7 @@ absl::Status RowReader::Interpret(const Line& line, InputRow& row) {
     }
   }
   MakePlain(line.text, row);
+  row.first_among_json = json_rows_.value_or(false) && !std::exchange(mixed_, true);
   return absl::OkStatus();
 }
 

@@ -18,7 +18,8 @@ struct InputRow {
   // The object as it was written, so that its columns reach the output unchanged.
   std::string text = "{}";
   Json columns = Json::object();
-  bool plain = false;  // it was a bare prompt, which is now the column "prompt"
+  bool plain = false;             // it was a bare prompt, which is now the column "prompt"
+  bool first_among_json = false;  // the first bare prompt in a file of JSON rows
   absl::Status error;
 };
 
@@ -53,6 +54,7 @@ class RowReader {
   int64_t rows_ = 0;
   int64_t max_rows_ = 0;
   bool first_line_ = true;
+  bool mixed_ = false;
   std::optional<bool> json_rows_;
 };
 

@@ -119,3 +119,10 @@ def test_another_tokenizer(llama):
     for path in (other, other / "tokenizer.json"):
         rows, _ = tokenize(llama, ["Hello world"], "--tokenizer", path)
         assert rows[0]["prompt_token_ids"] == load_tokenizer(other).encode("Hello world")
+
+
+def test_rows_that_may_be_mistakes_get_a_notice(llama):
+    rows = [chat("Hi"), "```", "// note", {"messages": [{"role": "USER", "content": "Hi"}]}]
+    stderr = tokenize(llama, rows)[1]
+    assert "in.jsonl line 2 is not a JSON object" in stderr and "line 3" not in stderr
+    assert "role is none of" in stderr and "notice" not in tokenize(llama, rows[:1])[1]
