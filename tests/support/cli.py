@@ -11,6 +11,10 @@ from support.machine import BUILD
 
 CHORUS = BUILD / "chorus"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+if BUILD.name == "sanitizers":
+    # Open MPI and UCX patch the memory functions that ASan has replaced, and don't free everything.
+    MPIRUN += ["--mca", "memory", "^patcher", "-x", "UCX_MEM_EVENTS=no"]
+    MPIRUN += ["-x", "ASAN_OPTIONS=detect_leaks=0"]
 # All ranks are on this machine, so they need only shared memory.
 LOCAL_MPI = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
 DETAILS = ["--return-token-ids", "--return-log-probs"]
