@@ -12,7 +12,6 @@ namespace {
 
 using std::string_view_literals::operator""sv;
 
-bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
 bool IsSurrogate(char32_t unit) { return unit >= 0xD800 && unit < 0xE000; }
 
 }  // namespace

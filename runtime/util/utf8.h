@@ -8,6 +8,9 @@ namespace chorus {
 
 inline constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
 
+// Whether `byte` is inside a character, not at its start.
+constexpr bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
+
 struct DecodedChar {
   char32_t code_point;  // U+FFFD if not valid
   size_t length;        // in bytes; for an invalid sequence, its longest plausible start

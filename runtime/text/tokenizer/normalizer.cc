@@ -5,6 +5,7 @@
 #include "runtime/text/tokenizer/pattern.h"
 #include "runtime/text/tokenizer/unicode.h"
 #include "runtime/util/status.h"
+#include "runtime/util/utf8.h"
 
 namespace chorus::tokenization {
 namespace {
@@ -27,7 +28,7 @@ Step ConversionStep(Convert convert) {
     value.text = convert(value.text);
     // The head may have composed with what follows it.
     value.head = std::min(head, value.text.size());
-    while ((value.text[value.head] & 0xC0) == 0x80) ++value.head;
+    while (IsContinuation(value.text[value.head])) ++value.head;
     return absl::OkStatus();
   };
 }

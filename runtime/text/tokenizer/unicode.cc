@@ -114,7 +114,7 @@ std::string_view FirstCharacter(std::string_view text) {
 
 std::string_view LastCharacter(std::string_view text) {
   size_t begin = text.empty() ? 0 : text.size() - 1;
-  while (begin > 0 && (text[begin] & 0xC0) == 0x80) --begin;
+  while (begin > 0 && IsContinuation(text[begin])) --begin;
   return text.substr(begin);
 }
 

@@ -14,8 +14,6 @@ namespace {
 constexpr char32_t kDottedCapitalI = 0x130;
 constexpr char32_t kCapitalSigma = 0x3A3;
 
-bool IsContinuation(char byte) { return (byte & 0xC0) == 0x80; }
-
 utf8proc_category_t Category(char32_t code_point) {
   return utf8proc_category(static_cast<int32_t>(code_point));
 }
