@@ -1,6 +1,8 @@
 #include "runtime/cuda/attention_planner.h"
 
 #include <algorithm>
+#include <functional>
+#include <ranges>
 
 namespace chorus::cuda {
 namespace {
@@ -9,17 +11,36 @@ constexpr int kBlocksPerMultiprocessor = 3;  // as their shared memory allows on
 constexpr int kPartialsPerMultiprocessor = 32;
 // Latent attention's many wide heads would take far more, and fill the GPU with few tasks anyway.
 constexpr int64_t kMostPartialFloats = int64_t{64} << 20;
+// A deterministic cut needs a partial result for each span. This much more room holds one for every
+// span that an H100 can cache of Qwen3-4B, Llama-70B or DeepSeek-V3.
+constexpr int kDeterministicRoom = 4;
+
+int64_t PartialCapacity(const WorkLimits& limits, int multiprocessors) {
+  const int64_t floats = std::max<int64_t>(limits.heads, 1) * PartialFloats(limits.head_dim);
+  return std::min<int64_t>(kPartialsPerMultiprocessor * multiprocessors,
+                           kMostPartialFloats / floats);
+}
+
+// The least length from 1 on that `fits`, or else `most`. Any longer one must fit too.
+template <typename Predicate>
+int32_t LeastLength(int32_t most, Predicate fits) {
+  if (fits(1)) return 1;
+  const auto lengths = std::views::iota(1, most);
+  return 1 + static_cast<int32_t>(std::ranges::partition_point(lengths, std::not_fn(fits)) -
+                                  lengths.begin());
+}
 
 }  // namespace
 
-AttentionPlanner::AttentionPlanner(const WorkLimits& limits, int multiprocessors)
-    : heads_per_kv_(CeilDiv(limits.heads, std::max<int64_t>(limits.kv_heads, 1))),
+AttentionPlanner::AttentionPlanner(const WorkLimits& limits, int multiprocessors,
+                                   bool deterministic)
+    : deterministic_(deterministic),
+      heads_per_kv_(CeilDiv(limits.heads, std::max<int64_t>(limits.kv_heads, 1))),
       concurrent_tasks_(static_cast<int>(CeilDiv(kBlocksPerMultiprocessor * multiprocessors,
                                                  std::max<int64_t>(limits.kv_heads, 1)))),
       shared_task_tokens_(static_cast<int>(kTaskTokens / std::max<int64_t>(heads_per_kv_, 1))),
-      partial_capacity_(std::min<int64_t>(kPartialsPerMultiprocessor * multiprocessors,
-                                          kMostPartialFloats / (std::max<int64_t>(limits.heads, 1) *
-                                                                PartialFloats(limits.head_dim)))) {}
+      partial_capacity_(PartialCapacity(limits, multiprocessors) *
+                        (deterministic ? kDeterministicRoom : 1)) {}
 
 void AttentionPlanner::Plan(std::span<const PlannedToken> tokens) {
   partials_ = 0;
@@ -27,14 +48,15 @@ void AttentionPlanner::Plan(std::span<const PlannedToken> tokens) {
   shared_.clear();
   single_.clear();
   tiled_.clear();
-  single_runs_.clear();
-  tiled_runs_.clear();
+  single_runs_.runs.clear();
+  tiled_runs_.runs.clear();
   FindGroups(tokens);
   auto group = groups_.begin();
+  int32_t most_spans = 1;
   for (int32_t first = 0, end = 1; first < std::ssize(tokens); first = end++) {
     if (group != groups_.end() && group->tokens.begin == first) {
       const Group& mine = *group++;
-      if (AssignGroup(mine, tokens, MostSharedTasks(std::ssize(tokens)) / std::ssize(groups_))) {
+      if (AssignGroup(mine, tokens)) {
         end = static_cast<int32_t>(mine.tokens.end);
         continue;
       }
@@ -43,13 +65,22 @@ void AttentionPlanner::Plan(std::span<const PlannedToken> tokens) {
            Continues(tokens[end - 1], tokens[end])) {
       ++end;
     }
-    (end - first == 1 ? single_runs_ : tiled_runs_)
-        .push_back({first, end - first, tokens[end - 1].position});
+    const int32_t spans = SpansUpTo(tokens[end - 1].position);
+    most_spans = std::max(most_spans, spans);
+    (end - first == 1 ? single_runs_ : tiled_runs_).runs.push_back({first, end - first, spans});
   }
 
   // One token's partial result is tiny beside its span of keys, and a tile's is not.
-  Assign(single_runs_, std::max(FairShare(single_runs_) / 2, 1.0), single_);
-  Assign(tiled_runs_, std::max(FairShare(tiled_runs_) * 2, 4.0), tiled_);
+  single_runs_.longest_whole = std::max(static_cast<int32_t>(FairShare(single_runs_.runs) / 2), 1);
+  tiled_runs_.longest_whole = std::max(static_cast<int32_t>(FairShare(tiled_runs_.runs) * 2), 4);
+  // Where room is short, every context gets longer pieces. To leave a few whole instead would make
+  // the step wait for those.
+  const int32_t least_spans = LeastLength(most_spans, [this](int32_t spans) {
+    return partials_ + CountPartials(single_runs_, spans) + CountPartials(tiled_runs_, spans) <=
+           partial_capacity_;
+  });
+  Assign(single_runs_, least_spans, single_);
+  Assign(tiled_runs_, least_spans, tiled_);
 }
 
 // Longer runs fill their tiles by themselves, and gain nothing.
@@ -62,67 +93,92 @@ void AttentionPlanner::FindGroups(std::span<const PlannedToken> tokens) {
     return at < count && is_alone(at) && is_alone(at - 1) ? tokens[at].shared_spans : 0;
   };
   groups_.clear();
+  grouped_tokens_ = 0;
   for (int64_t first = 0, end = 1; first < count; first = end++) {
     const int32_t spans = link(end);
     if (spans == 0) continue;
     // A token that shares more with the next one goes with that.
     while (end - first < shared_task_tokens_ && link(end) >= spans && link(end + 1) <= link(end))
       ++end;
-    if (end - first > 1) groups_.push_back({{first, end}, spans});
+    if (end - first == 1) continue;
+    groups_.push_back({{first, end}, spans});
+    grouped_tokens_ += end - first;
   }
 }
 
-bool AttentionPlanner::AssignGroup(const Group& group, std::span<const PlannedToken> tokens,
-                                   int64_t most_tasks) {
+bool AttentionPlanner::AssignGroup(const Group& group, std::span<const PlannedToken> tokens) {
   const auto first_token = static_cast<int32_t>(group.tokens.begin);
   const auto count = static_cast<int32_t>(group.tokens.size());
   const int spans = SpansUpTo(
       std::ranges::max(tokens.subspan(first_token, count), {}, &PlannedToken::position).position);
-  const auto fits = [&](int first_span) {
-    return partials_ + int64_t{count} * (spans - first_span) <= partial_capacity_;
+  // Few groups would leave most of the GPU idle, so their shared spans are split too.
+  const bool splits_shared = 2 * std::ssize(groups_) < concurrent_tasks_;
+  // A piece must end where the shared spans do.
+  const auto cut_for = [&](int32_t length) -> SpanCut {
+    if (!splits_shared) return {group.spans, deterministic_ ? 1 : length};
+    if (deterministic_) return {std::min(length, group.spans), 1};
+    return {(group.spans - 1) % length + 1, length};
   };
-  // Few groups would leave most of the GPU idle, so each of their spans gets a task.
-  const bool splits =
-      2 * std::ssize(groups_) < concurrent_tasks_ && group.spans <= most_tasks && fits(0);
-  const int first_span = splits ? 0 : group.spans - 1;
-  if (!fits(first_span)) return false;
+  const int64_t room = partial_capacity_ / 2;  // the rest is kept for contexts outside groups
+  const int64_t most_tasks = MostSharedTasks(std::ssize(tokens)) / std::ssize(groups_);
+  const SpanCut cut = cut_for(LeastLength(spans, [&](int32_t length) {
+    return cut_for(length).PiecesIn(group.spans) <= most_tasks &&
+           cut_for(length).PiecesIn(spans) * grouped_tokens_ <= room;
+  }));
+  const int32_t pieces = cut.PiecesIn(spans);
+  if (partials_ + int64_t{count} * pieces > room) return false;
 
-  const int32_t stride = spans - first_span;
-  for (int span = first_span; span < group.spans; ++span) {
+  const int32_t shared_pieces = cut.PiecesIn(group.spans);
+  for (int32_t piece = 0; piece < shared_pieces; ++piece) {
     shared_.push_back(
-        {{first_token, count, splits ? span : 0, partials_ - first_span}, span + 1, stride});
+        {{first_token, count, cut.Begin(piece), cut.End(piece), partials_ + piece, pieces}});
   }
-  for (int32_t token = first_token; token < first_token + count; ++token, partials_ += stride) {
-    for (int span = group.spans; span < SpansUpTo(tokens[token].position); ++span) {
-      single_.push_back({token, 1, span, partials_ - first_span});
+  for (int32_t token = first_token; token < first_token + count; ++token, partials_ += pieces) {
+    const int32_t own_pieces = cut.PiecesIn(SpansUpTo(tokens[token].position));
+    for (int32_t piece = shared_pieces; piece < own_pieces; ++piece) {
+      single_.push_back({token, 1, cut.Begin(piece), cut.End(piece), partials_ + piece, pieces});
     }
-    merges_.push_back({token, partials_ - first_span, first_span});
+    merges_.push_back({token, partials_, cut});
   }
   return true;
 }
 
 double AttentionPlanner::FairShare(std::span<const Run> runs) const {
   int64_t spans = 0;
-  for (const Run& run : runs) {
-    spans += SpansUpTo(run.last_position) * CeilDiv(run.tokens * heads_per_kv_, kTaskTokens);
-  }
+  for (const Run& run : runs) spans += run.spans * CeilDiv(run.tokens * heads_per_kv_, kTaskTokens);
   return static_cast<double>(spans) / concurrent_tasks_;
 }
 
-void AttentionPlanner::Assign(std::vector<Run>& runs, double longest,
-                              std::vector<AttentionTask>& tasks) {
-  std::ranges::sort(runs, std::greater(), &Run::last_position);
-  for (const Run& run : runs) {
-    const int spans = SpansUpTo(run.last_position);
-    if (spans <= longest || partials_ + int64_t{run.tokens} * spans > partial_capacity_) {
-      tasks.push_back({run.first_token, run.tokens, kAllSpans, 0});
+SpanCut AttentionPlanner::CutOf(const Run& run, int32_t longest_whole, int32_t least_spans) const {
+  const int32_t length = std::max(longest_whole, least_spans);
+  if (run.spans <= length) return {run.spans, 1};
+  return deterministic_ ? SpanCut{least_spans, 1} : SpanCut{length, length};
+}
+
+int64_t AttentionPlanner::CountPartials(const Runs& runs, int32_t least_spans) const {
+  int64_t partials = 0;
+  for (const Run& run : runs.runs) {
+    const int64_t pieces = CutOf(run, runs.longest_whole, least_spans).PiecesIn(run.spans);
+    if (pieces > 1) partials += run.tokens * pieces;
+  }
+  return partials;
+}
+
+void AttentionPlanner::Assign(Runs& runs, int32_t least_spans, std::vector<AttentionTask>& tasks) {
+  std::ranges::sort(runs.runs, std::greater(), &Run::spans);
+  for (const Run& run : runs.runs) {
+    const SpanCut cut = CutOf(run, runs.longest_whole, least_spans);
+    const int32_t pieces = cut.PiecesIn(run.spans);
+    if (pieces == 1) {
+      tasks.push_back({run.first_token, run.tokens, 0, run.spans, kNoPartial, 0});
       continue;
     }
-    for (int span = 0; span < spans; ++span) {
-      tasks.push_back({run.first_token, run.tokens, span, partials_});
+    for (int32_t piece = 0; piece < pieces; ++piece) {
+      tasks.push_back({run.first_token, run.tokens, cut.Begin(piece), cut.End(piece),
+                       partials_ + piece, pieces});
     }
-    for (int token = 0; token < run.tokens; ++token, partials_ += spans) {
-      merges_.push_back({run.first_token + token, partials_});
+    for (int token = 0; token < run.tokens; ++token, partials_ += pieces) {
+      merges_.push_back({run.first_token + token, partials_, cut});
     }
   }
 }

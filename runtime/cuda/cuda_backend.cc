@@ -86,7 +86,7 @@ class CudaBackend final : public Backend {
     limits_ = limits;
     const ScratchSizes sizes(limits, options_, linear_->has_blas());
     RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear));
-    inputs_.emplace(stream_, queue_, limits);
+    inputs_.emplace(stream_, queue_, limits, options_.deterministic);
     RETURN_IF_ERROR(inputs_->Allocate(memory_, sizes));
     for (Buffer* scratch : {&penalized_logits_, &sampler_integers_}) {
       *scratch = {};

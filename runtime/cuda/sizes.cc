@@ -46,7 +46,7 @@ ScratchSizes::ScratchSizes(const WorkLimits& limits, const CudaOptions& options,
 
   constexpr size_t kTokenBytes = sizeof(PlannedToken) + sizeof(LogitsRequest) + sizeof(MergeTask) +
                                  sizeof(AttentionTask) + sizeof(int32_t);
-  const AttentionPlanner planner(limits, options.share.gpu.multiprocessors);
+  const AttentionPlanner planner(limits, options.share.gpu.multiprocessors, options.deterministic);
   const int64_t partials = planner.partial_capacity();
   step_inputs = (limits.tokens + 1) * kTokenBytes + partials * sizeof(AttentionTask) +
                 planner.MostSharedTasks(limits.tokens) * sizeof(SharedTask) +

@@ -14,11 +14,11 @@ namespace chorus::cuda {
 // shares_spans, so one graph serves them all.
 class StepInputs {
  public:
-  StepInputs(Stream& stream, Queue queue, const WorkLimits& limits)
+  StepInputs(Stream& stream, Queue queue, const WorkLimits& limits, bool deterministic)
       : stream_(stream),
         queue_(queue),
         limits_(limits),
-        planner_(limits, queue.multiprocessors),
+        planner_(limits, queue.multiprocessors, deterministic),
         staging_(stream) {}
 
   absl::Status Allocate(DeviceMemory& memory, const ScratchSizes& sizes);

@@ -11,36 +11,46 @@ namespace chorus::cuda {
 
 inline constexpr int kSpan = kAttentionSpan;
 inline constexpr int kTaskTokens = 64;
-inline constexpr int kAllSpans = -1;
+inline constexpr int kNoPartial = -1;
 
 // How many spans there are up to the token at `position`.
 constexpr int SpansUpTo(int position) { return position / kSpan + 1; }
 
-// A partial result is what one span gives one token: for each head, the weighted values, then the
+// A partial result is what some spans give one token: for each head, the weighted values, then the
 // maximum and the sum of the weights.
 constexpr int64_t PartialFloats(int64_t value_dim) { return value_dim + 2; }
 
-// Adjacent tokens of one sequence attend to all their spans, or to one.
+// How a context is split into pieces of whole spans. The last piece may reach past its end.
+struct SpanCut {
+  constexpr int32_t PieceOf(int32_t span) const {
+    return span < first_length ? 0 : 1 + (span - first_length) / later_length;
+  }
+  constexpr int32_t PiecesIn(int32_t spans) const { return PieceOf(spans - 1) + 1; }
+  constexpr int32_t Begin(int32_t piece) const { return piece == 0 ? 0 : End(piece - 1); }
+  constexpr int32_t End(int32_t piece) const { return first_length + piece * later_length; }
+
+  int32_t first_length;  // in spans
+  int32_t later_length;
+};
+
+// Adjacent tokens of one sequence attend to one piece of their context.
 struct AttentionTask {
   int32_t first_token;
   int32_t tokens;
-  int32_t span;
-  int32_t first_partial;  // for one span: [tokens, spans up to the last token] start here
-};
-
-// Adjacent tokens, each of a sequence of its own, attend to spans that all of them share. Spans
-// merge from the left, so a task that has several starts at the first, and its result takes the
-// place of its last.
-struct SharedTask : AttentionTask {
+  int32_t first_span;
   int32_t end_span;
+  int32_t partial;         // the first token's; with kNoPartial the task writes the op's output
   int32_t partial_stride;  // from one token to the next
 };
 
-// A token whose spans went to several tasks. Span i is at first_partial + i.
+// Adjacent tokens, each of a sequence of its own, attend to a piece that all of them share.
+struct SharedTask : AttentionTask {};
+
+// A token whose context went to several tasks. Piece i is at first_partial + i.
 struct MergeTask {
   int32_t token;
   int32_t first_partial;
-  int32_t first_span = 0;  // it stands for those before it too
+  SpanCut cut;
 };
 
 // The count is on the device too, so that a recorded launch serves any step.

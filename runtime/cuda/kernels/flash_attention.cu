@@ -158,14 +158,6 @@ __device__ __forceinline__ float* PartialOf(const Attention<T>& op, float* parti
   return partials + (index * op.heads + head) * PartialFloats(op.value_dim);
 }
 
-__device__ __forceinline__ int PartialIndex(AttentionTask task, int token, int first_position) {
-  return task.first_partial + token * SpansUpTo(first_position + task.tokens - 1) + task.span;
-}
-
-__device__ __forceinline__ int PartialIndex(SharedTask task, int token, int /*first_position*/) {
-  return task.first_partial + token * task.partial_stride + task.end_span - 1;
-}
-
 template <typename Tiles, typename T, typename Task>
 __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, int kv_head,
                                            QueryRows rows, float* partials) {
@@ -177,17 +169,13 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
     return kShared ? op.tokens[task.first_token + token].position : first_token.position + token;
   };
   int begin = op.FirstVisible(position_of(rows.first));
-  int end = position_of(rows.end) + 1;
   if constexpr (kShared) {
     for (int row = rows.first; op.window > 0 && row < rows.end + rows.heads; row += rows.heads) {
       begin = min(begin, op.FirstVisible(position_of(row)));
     }
-    begin = max(begin, task.span * kSpan);
-    end = task.end_span * kSpan;
-  } else if (task.span != kAllSpans) {
-    begin = max(begin, task.span * kSpan);
-    end = min(end, (task.span + 1) * kSpan);
   }
+  begin = max(begin, task.first_span * kSpan);
+  const int end = min(position_of(rows.end) + 1, task.end_span * kSpan);
   if (begin >= end) return;
 
   const int first_tile = begin / Tiles::kKeys * Tiles::kKeys;
@@ -230,7 +218,7 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
     if (row >= rows.end) continue;
     const Softmax softmax = merged.softmax[half];
     const int column = warp_column + SumColumn();
-    if (!kShared && task.span == kAllSpans) {
+    if (!kShared && task.partial == kNoPartial) {
       T* output = op.output[task.first_token + rows.Token(row)] + rows.Head(row) * Tiles::kValueDim;
       const float scale = 1 / softmax.total;
 #pragma unroll
@@ -239,8 +227,8 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
                   merged.sums[piece][2 * half + 1] * scale);
       }
     } else {
-      float* partial = PartialOf(
-          op, partials, PartialIndex(task, rows.Token(row), first_token.position), rows.Head(row));
+      float* partial = PartialOf(op, partials, task.partial + rows.Token(row) * task.partial_stride,
+                                 rows.Head(row));
 #pragma unroll
       for (int piece = 0; piece < Tiles::kColumns / 8; ++piece) {
         StorePair(partial + column + 8 * piece, merged.sums[piece][2 * half],
@@ -303,10 +291,10 @@ __global__ void MergeSpansKernel(Attention<T> op, TaskList<MergeTask> list, floa
     const int position = op.tokens[task.token].position;
     Softmax merged;
     float sum = 0;
-    const int first_span = max(op.FirstVisible(position) / kSpan, task.first_span);
+    const int pieces = task.cut.PiecesIn(SpansUpTo(position));
 #pragma unroll 4
-    for (int span = first_span; span < SpansUpTo(position); ++span) {
-      const float* partial = PartialOf(op, partials, task.first_partial + span, head);
+    for (int piece = task.cut.PieceOf(op.FirstVisible(position) / kSpan); piece < pieces; ++piece) {
+      const float* partial = PartialOf(op, partials, task.first_partial + piece, head);
       const SpanMerge merge(merged, {partial[op.value_dim], partial[op.value_dim + 1]});
       sum = merge(sum, partial[threadIdx.x]);
     }

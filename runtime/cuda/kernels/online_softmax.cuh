@@ -1,5 +1,5 @@
 // The arithmetic of tensor-core attention. Every way of sharing out the work goes through these
-// functions, which is why they all give the same bits.
+// functions, so all that merge spans in the same order give the same bits.
 #pragma once
 
 #include "runtime/cuda/kernels/attention.cuh"

@@ -176,18 +176,33 @@ TEST_P(AttentionTest, MergesTheSpansOfALongContext) {
   }
 }
 
-// A GPU splits a chunk of several tokens only in a much longer context. One of these chunks lies
-// across the end of a span.
-TEST_P(AttentionTest, MergesTheSpansOfSmallChunks) {
+// A GPU splits a chunk of several tokens only in a much longer context. One of the small chunks
+// lies across the end of a span. For the large one, a small GPU lacks room for a result from each
+// span.
+TEST_P(AttentionTest, MergesTheSpansOfChunksLateInAContext) {
+  Use({.deterministic = true});
   const AttentionShape shape{1, 1, 64, 0, /*window=*/GetParam().dtype == DType::kF16 ? 700 : 0};
   AttentionProblem problem(shape, {{1300, 1266, 9}}, formats());
   const Values chunked = Solve(problem, backend());
   ExpectNear(chunked, ScalarTwin(problem, factor_dtype()), kAttentionTolerance);
-  problem.sequences = {{1300}};
-  EXPECT_OK(Compare(Solve(problem, backend()), chunked, 0));
+  for (const Chunking chunking : {Chunking{1300}, Chunking{1300, 1044, 256}}) {
+    problem.sequences = {chunking};
+    EXPECT_OK(Compare(Solve(problem, backend()), chunked, 0));
+  }
+}
+
+// Unless it is deterministic, a busy GPU gives several spans to each task of a long context. The
+// window begins in the middle of such a piece.
+TEST_P(AttentionTest, MergesPiecesOfSeveralSpans) {
+  const AttentionShape shape{1, 1, 64, 0, /*window=*/GetParam().dtype == DType::kF16 ? 400 : 0};
+  if (!HasSpans(shape)) return;
+  std::vector<Chunking> sequences = {{1300, 1298, 1}, {1290, 1270, 10}};
+  sequences.resize(13 * multiprocessors() + 2, {3, 1});
+  Check(AttentionProblem(shape, sequences, formats()));
 }
 
 TEST_P(AttentionTest, BitsDependOnNeitherChunksNorBlocks) {
+  Use({.deterministic = true});
   for (const AttentionShape& shape : kShapes) {
     const int length = LengthFor(shape);
     // A GPU decodes only the end, around the start of the second span.
@@ -213,11 +228,11 @@ TEST_P(AttentionTest, BitsDependOnNeitherBatchMatesNorGraphs) {
                                .rotated = true};
     const int length = HasSpans(shape) ? 515 : 40;
     std::vector<Chunking> sequences = {{length, length - 4, 1}};
-    Use({});
+    Use({.deterministic = true});
     const Values alone = Solve(AttentionProblem(shape, sequences, formats()), backend());
     sequences.push_back({30, 10, 20});
     sequences.resize(HasSpans(shape) ? 18 * multiprocessors() + 5 : 5, {5, 1});
-    Use({.graphs = window == 0});
+    Use({.deterministic = true, .graphs = window == 0});
     Values with_mates = Solve(AttentionProblem(shape, sequences, formats()), backend());
     with_mates.resize(alone.size());
     EXPECT_OK(Compare(with_mates, alone, 0)) << window;
@@ -227,6 +242,7 @@ TEST_P(AttentionTest, BitsDependOnNeitherBatchMatesNorGraphs) {
 // The first three share two spans, and all five share one. A GPU gives few groups a task for each
 // span, and many groups one for all.
 TEST_P(AttentionTest, SharingSpansChangesNoBit) {
+  Use({.deterministic = true});
   for (const int window : {0, 270}) {
     const AttentionShape shape{.heads = 2, .heads_per_kv = 2, .head_dim = 64, .window = window};
     if (!HasSpans(shape)) continue;
@@ -329,6 +345,7 @@ TEST_P(AttentionTest, BothFormsOfLatentAttentionMatchTheirScalarTwin) {
 
 // The window keeps the work small, and still lies across two spans.
 TEST_P(AttentionTest, LatentBitsDependOnNeitherChunksNorBlocks) {
+  Use({.deterministic = true});
   for (AttentionShape shape :
        {AbsorbedShape(1, 512, 64), AbsorbedShape(9, 21, 6), ExpandedShape(1, 128, 64, 128)}) {
     if (!HasSpans(shape)) continue;
