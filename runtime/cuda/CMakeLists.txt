@@ -22,7 +22,7 @@ add_library(chorus_cuda_host OBJECT
 target_include_directories(chorus_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(chorus_cuda_host PUBLIC chorus_runtime absl::flat_hash_map ${CMAKE_DL_LIBS})
 if(NCCL_INCLUDE_DIR)
-  target_sources(chorus_cuda_host PRIVATE nccl_communicator.cc)
+  target_sources(chorus_cuda_host PRIVATE nccl_communicator.cc nccl_settings.cc)
   target_include_directories(chorus_cuda_host SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 else()
   target_sources(chorus_cuda_host PRIVATE nccl_absent.cc)

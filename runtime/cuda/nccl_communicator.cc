@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "runtime/cuda/nccl_settings.h"
 #include "runtime/cuda/shared_library.h"
 #include "runtime/util/status.h"
 
@@ -237,8 +237,8 @@ class NcclCommunicator final : public NcclGroup, private Peers {
     return context_.stream.status();
   }
 
-  // NCCL connects each algorithm, and takes its buffers, at its first use. The usual ones should
-  // come before the cache takes the rest of the memory; any others fit in the headroom.
+  // NCCL loads its kernels at their first use, and with NCCL_RUNTIME_CONNECT=1 it allocates their
+  // buffers then too. The usual ones should come before the cache takes the rest of the memory.
   absl::Status WarmUp() {
     Stream& stream = context_.stream;
     constexpr size_t kSmall = 1 << 10;
@@ -266,12 +266,7 @@ class NcclCommunicator final : public NcclGroup, private Peers {
 }  // namespace
 
 absl::Status CheckNccl() {
-  // NCCL_DEBUG would otherwise write among the results on standard output.
-  setenv("NCCL_DEBUG_FILE", "/dev/stderr", /*overwrite=*/0);
-  // That file is ignored at this one level. The next prints the version too.
-  if (absl::EqualsIgnoreCase(absl::NullSafeStringView(std::getenv("NCCL_DEBUG")), "VERSION")) {
-    setenv("NCCL_DEBUG", "WARN", /*overwrite=*/1);
-  }
+  SetNcclDefaults();
   return Api().library.status();
 }
 

@@ -1,6 +1,8 @@
 // The entry points of the NCCL stand-in: argument checks, groups, and a communicator's life.
 #include <nccl.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <format>
 #include <map>
 #include <memory>
@@ -45,6 +47,17 @@ int64_t RegisteredOffset(const Communicator& communicator, const void* pointer) 
     if (offset < bytes.size()) return static_cast<int64_t>(offset);
   }
   return -1;
+}
+
+// As NCCL does for the settings that it finds in the environment. It reads no files.
+void LogSettings() {
+  const char* level = std::getenv("NCCL_DEBUG");
+  if (level == nullptr || std::string_view(level) != "INFO") return;
+  for (const char* name : {"NCCL_GRAPH_REGISTER", "NCCL_RUNTIME_CONNECT"}) {
+    if (const char* value = std::getenv(name)) {
+      std::fprintf(stderr, "NCCL INFO %s set by environment to %s.\n", name, value);
+    }
+  }
 }
 
 ncclResult_t NullArgument() { return Refuse(ncclInvalidArgument, "an argument is null"); }
@@ -168,6 +181,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int
   if (rank < 0 || rank >= size) {
     return Refuse(ncclInvalidArgument, std::format("there is no rank {} among {}", rank, size));
   }
+  LogSettings();
   Communicator communicator;
   if (const ncclResult_t result = Join(id, rank, size, communicator)) return result;
   if (const cudaError_t error =
