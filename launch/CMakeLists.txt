@@ -91,6 +91,7 @@ add_library(chorus_launch STATIC
   plan/forecast.cc
   plan/hardware.cc
   plan/layouts.cc
+  plan/nccl_memory.cc
   plan/plan.cc
   plan/report.cc
   scoring/continuation.cc

@@ -87,12 +87,12 @@ class FlagGroup {
 
   template <typename Target>
   void Positive(const std::string& names, Target& target, std::string_view help) {
-    Value(names, "X", help, [&target](const std::string& value) {
-      double number = 0;
-      const bool good = absl::SimpleAtod(value, &number) && number > 0 && number <= 1e9;
-      target = number;
-      return good ? "" : "expected a number above 0";
-    });
+    Number(names, target, /*allows_zero=*/false, help);
+  }
+
+  template <typename Target>
+  void NotNegative(const std::string& names, Target& target, std::string_view help) {
+    Number(names, target, /*allows_zero=*/true, help);
   }
 
   template <typename T>
@@ -119,6 +119,17 @@ class FlagGroup {
   }
 
  private:
+  template <typename Target>
+  void Number(const std::string& names, Target& target, bool allows_zero, std::string_view help) {
+    Value(names, "X", help, [&target, allows_zero](const std::string& value) {
+      double number = 0;
+      const bool parsed = absl::SimpleAtod(value, &number);
+      target = number;
+      if (parsed && (allows_zero ? number >= 0 : number > 0) && number <= 1e9) return "";
+      return allows_zero ? "expected a number from 0 on" : "expected a number above 0";
+    });
+  }
+
   CLI::App& app_;
   std::string heading_;
 };

@@ -316,6 +316,8 @@ void DeclarePlan(FlagGroup group, PlanOptions& plan) {
               "Else up to 8; with --device cpu, all");
   group.Positive("--gpu-memory-gb,--memory-gb", plan.memory_gb,
                  "GiB that each rank finds free; else the GPU's, or its share of this machine's");
+  group.NotNegative("--nccl-memory-gb", plan.nccl_gb,
+                    "GiB that NCCL takes on a rank that exchanges data; else an estimate");
   group.Positive("--network-gbps", plan.network_gbps, "Gbit/s between nodes, for each GPU");
   group.Count("--prompt-tokens", plan.prompt_tokens, 1, kMaxTokens,
               "Of a typical row; this and --max-new-tokens are 1024 by default");

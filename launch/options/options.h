@@ -178,6 +178,7 @@ struct PlanOptions {
   int ranks = 1;
   std::optional<int> ranks_per_node;
   std::optional<double> memory_gb;
+  std::optional<double> nccl_gb;
   std::optional<double> network_gbps;
   std::optional<int> prompt_tokens;
   ParallelSizes pinned{0, 0, 0, 0};  // 0 is for the plan to choose

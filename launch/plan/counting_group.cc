@@ -15,10 +15,15 @@ bool CountingGroup::OnMyNode(int member) const {
   return member / hardware_.ranks_per_node == members_[rank_] / hardware_.ranks_per_node;
 }
 
+int CountingGroup::RanksOnMyNode() const {
+  return static_cast<int>(
+      std::ranges::count_if(members_, [this](int rank) { return OnMyNode(rank); }));
+}
+
 // Across nodes, a collective uses the network adapters of all its ranks side by side.
 absl::Status CountingGroup::Move(size_t bytes) {
   if (const std::optional<Speeds>& speeds = hardware_.speeds) {
-    const auto near = std::ranges::count_if(members_, [this](int rank) { return OnMyNode(rank); });
+    const int near = RanksOnMyNode();
     const double network = near == size_ ? speeds->node_link_bytes : near * speeds->network_bytes;
     seconds_ += bytes / std::min(speeds->node_link_bytes, network);
   }

@@ -13,6 +13,7 @@ class CountingGroup final : public Communicator {
   CountingGroup(const Hardware& hardware, const Mesh& mesh, Axis axis, int world_rank);
 
   double seconds() const { return seconds_; }
+  int RanksOnMyNode() const;
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }

@@ -8,6 +8,7 @@
 #include "launch/job/job_sizes.h"
 #include "launch/plan/counting_backend.h"
 #include "launch/plan/counting_group.h"
+#include "launch/plan/nccl_memory.h"
 #include "models/checkpoint/no_weights.h"
 #include "runtime/util/status.h"
 
@@ -27,12 +28,30 @@ class PlannedRank {
   int stage() const { return pipeline_.rank(); }
   const RankMemory& memory() const { return memory_; }
 
+  // As in a job, NCCL takes its memory before the weights and the cache do.
+  absl::Status Connect(const Options& options, const Hardware& hardware) {
+    if (!hardware.footprint.defaults.dedicated_memory) return absl::OkStatus();
+    const bool all_to_all = options.engine.sequence_parallel && hardware.deterministic;
+    const auto bytes_of = [&](const CountingGroup& group, int direct_peers) {
+      return NcclGroupBytes(group.size(), direct_peers, hardware.has_nvlink);
+    };
+    // Peers on other nodes share one set of buffers. A stage receives from only one rank.
+    const int64_t estimate = bytes_of(tensor_, all_to_all ? tensor_.RanksOnMyNode() - 1 : 0) +
+                             bytes_of(pipeline_, 1) + bytes_of(experts_, 0) +
+                             bytes_of(expert_tensor_, 0);
+    const std::optional<double> given_gb = options.plan.nccl_gb;
+    memory_.nccl_bytes =
+        estimate > 0 && given_gb ? static_cast<int64_t>(*given_gb * kGiB) : estimate;
+    ASSIGN_OR_RETURN(nccl_, Annotate(backend_.Allocate(memory_.nccl_bytes), "for NCCL"));
+    return absl::OkStatus();
+  }
+
   absl::Status Load(const DecoderConfig& config, DecoderOptions options) {
     options.stage = stage();
     options.expert_groups = {&experts_, &expert_tensor_};
     ASSIGN_OR_RETURN(model_, LoadDecoder(config, options, NoWeights(), backend_, tensor_));
     memory_.weight_bytes = backend_.matrix_bytes();
-    memory_.buffer_bytes = backend_.taken_bytes() - memory_.weight_bytes;
+    memory_.buffer_bytes = backend_.taken_bytes() - memory_.weight_bytes - memory_.nccl_bytes;
     return absl::OkStatus();
   }
 
@@ -81,6 +100,7 @@ class PlannedRank {
   CountingGroup pipeline_;
   CountingGroup experts_;
   CountingGroup expert_tensor_;
+  Buffer nccl_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Executor> executor_;
 };
@@ -173,7 +193,9 @@ absl::StatusOr<Forecast> ForecastLayout(const Options& options, const ModelConfi
   for (int stage = 0; stage < sizes.pipeline; ++stage) {
     const int end = (stage + 1) * (hardware.ranks / sizes.pipeline);
     for (int rank = end - TensorRanksToTry(config.decoder, sizes.tensor); rank < end; ++rank) {
-      RETURN_IF_ERROR(ranks.emplace_back(hardware, mesh, rank).Load(config.decoder, decoder));
+      PlannedRank& planned = ranks.emplace_back(hardware, mesh, rank);
+      RETURN_IF_ERROR(planned.Connect(options, hardware));
+      RETURN_IF_ERROR(planned.Load(config.decoder, decoder));
     }
   }
 

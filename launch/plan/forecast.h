@@ -24,8 +24,9 @@ struct RankMemory {
   int64_t weight_bytes = 0;  // of matrices; the few vectors count as buffers
   int64_t buffer_bytes = 0;
   int64_t cache_bytes = 0;  // recurrent states and block tables too
+  int64_t nccl_bytes = 0;
 
-  int64_t total_bytes() const { return weight_bytes + buffer_bytes + cache_bytes; }
+  int64_t total_bytes() const { return weight_bytes + buffer_bytes + cache_bytes + nccl_bytes; }
 };
 
 struct Roofline {

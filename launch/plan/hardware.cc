@@ -21,6 +21,8 @@ constexpr double kFreeShare = 0.98;
 // On GDDR memory, error correction takes a sixteenth.
 constexpr double kWithEcc = 15.0 / 16;
 
+constexpr double kFastestPcie = 128;  // GB/s, both ways
+
 // In the units of NVIDIA's data sheets. Tensor cores are without sparsity, and the link, NVLink or
 // else PCIe, counts both directions. The network is that of the GPU's DGX system, if it has one.
 struct GpuFacts {
@@ -61,6 +63,7 @@ absl::Status DescribeGpus(const Options& options, Hardware& hardware) {
   hardware.memory_bytes =
       static_cast<int64_t>(plan.memory_gb.value_or(facts->memory_gib * kFreeShare) * kGiB);
   hardware.deterministic = options.engine.deterministic.value_or(false);
+  hardware.has_nvlink = facts->link_gb_per_s > kFastestPcie;
   const cuda::Gpu gpu{.capability = facts->capability,
                       .multiprocessors = facts->multiprocessors,
                       .memory_bytes = hardware.memory_bytes};
@@ -81,6 +84,7 @@ absl::Status DescribeCpus(const Options& options, Hardware& hardware) {
   const PlanOptions& plan = options.plan;
   if (!plan.gpu.empty()) return Invalid("give either --gpu or --device cpu");
   if (plan.network_gbps) return Invalid("--network-gbps is for the estimate, which needs --gpu");
+  if (plan.nccl_gb) return Invalid("--nccl-memory-gb needs --gpu");
   hardware.name = "CPU";
   hardware.memory_bytes = plan.memory_gb ? static_cast<int64_t>(*plan.memory_gb * kGiB)
                                          : cpu::AvailableMemoryBytes() / hardware.ranks_per_node;

@@ -27,6 +27,7 @@ struct Hardware {
   int ranks_per_node = 1;
   int64_t memory_bytes = 0;  // that a rank finds free
   bool deterministic = false;
+  bool has_nvlink = false;
   Footprint footprint;
   std::optional<Speeds> speeds;  // none for a CPU
 

@@ -65,12 +65,13 @@ std::string Opening(const Findings& findings) {
       findings.workload.prompt_tokens, findings.workload.new_tokens);
 }
 
-std::string Heading(bool experts, bool roofline) {
+std::string Heading(bool experts, bool on_gpus) {
   return absl::StrFormat(
-      "%*s  GiB on the fullest rank        in each replica%s\n"
-      " tp  pp%s  replicas  weights buffers   cache  cache tokens    rows%s\n",
-      experts ? 27 : 17, "", roofline ? "     roofline estimate" : "", experts ? "   ep  etp" : "",
-      roofline ? "    tokens/s  ms/token" : "");
+      "%*s  GiB on the fullest rank%s        in each replica%s\n"
+      " tp  pp%s  replicas  weights buffers   cache%s  cache tokens    rows%s\n",
+      experts ? 27 : 17, "", on_gpus ? "      " : "", on_gpus ? "     roofline estimate" : "",
+      experts ? "   ep  etp" : "", on_gpus ? "  NCCL" : "",
+      on_gpus ? "    tokens/s  ms/token" : "");
 }
 
 std::string Line(const Forecast& layout, bool experts) {
@@ -78,9 +79,11 @@ std::string Line(const Forecast& layout, bool experts) {
   const RankMemory& memory = layout.fullest();
   std::string line = absl::StrFormat("%3d %3d", sizes.tensor, sizes.pipeline);
   if (experts) absl::StrAppendFormat(&line, " %4d %4d", sizes.expert, sizes.expert_tensor);
-  absl::StrAppendFormat(&line, " %9d %8.2f %7.2f %7.2f %13d %7d", layout.replicas,
+  absl::StrAppendFormat(&line, " %9d %8.2f %7.2f %7.2f", layout.replicas,
                         memory.weight_bytes / kGiB, memory.buffer_bytes / kGiB,
-                        memory.cache_bytes / kGiB, layout.cache_tokens, layout.rows);
+                        memory.cache_bytes / kGiB);
+  if (layout.roofline) absl::StrAppendFormat(&line, " %5.2f", memory.nccl_bytes / kGiB);
+  absl::StrAppendFormat(&line, " %13d %7d", layout.cache_tokens, layout.rows);
   if (layout.roofline) {
     absl::StrAppendFormat(&line, " %11.0f %9.1f", layout.roofline->tokens_per_second,
                           1e3 * layout.roofline->seconds_per_token);
@@ -95,6 +98,7 @@ Json LayoutJson(const Findings& findings, const Forecast& layout) {
                       {"weight_bytes", memory.weight_bytes},
                       {"buffer_bytes", memory.buffer_bytes},
                       {"cache_bytes", memory.cache_bytes},
+                      {"nccl_bytes", memory.nccl_bytes},
                       {"total_bytes", memory.total_bytes()}});
   }
   Json roofline;

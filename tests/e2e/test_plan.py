@@ -56,6 +56,23 @@ def test_the_cache_takes_the_rest(name, flags, token_bytes):
     assert layout["concurrent_rows"] == layout["cache_tokens"] // 4096
 
 
+def test_nccl_gets_the_memory_that_its_users_have_measured():
+    def rank_of(*flags):
+        [layout] = layouts(config_only("llama-8b"), *H100, "--gpus", 8, *flags)
+        return layout["stages"][0]
+
+    assert rank_of(*sizes())["nccl_bytes"] == 0
+    # NVIDIA/nccl#1685: a first all-to-all on 8 H100s took the memory from 1.06 to 4.34 GB.
+    all_to_all = [*sizes(tp=8), "--sequence-parallel", "--deterministic"]
+    planned, without = rank_of(*all_to_all), rank_of(*all_to_all, "--nccl-memory-gb", 0)
+    assert 4.34e9 - 1.06e9 < planned["nccl_bytes"] < 4.34e9
+    assert without["cache_bytes"] - planned["cache_bytes"] == pytest.approx(
+        planned["nccl_bytes"], rel=1e-3
+    )
+    assert 0 < rank_of(*sizes(tp=8))["nccl_bytes"] < rank_of(*sizes(tp=4, pp=2))["nccl_bytes"]
+    assert rank_of(*sizes(tp=8), "--nccl-memory-gb", 3)["nccl_bytes"] == 3 << 30
+
+
 def test_the_estimate_meets_both_roofs():
     model = config_only("llama-8b")
     table = 128256 * 4096
@@ -166,6 +183,7 @@ def test_a_run_on_the_emulated_gpu_takes_the_memory_that_was_planned(tiny, name,
         tiny / name, token_rows([2]), *CUDA, *flags, "--max-new-tokens", 1, ranks=ranks, **machine
     )
     hardware = ["--gpu", "a100", "--gpus", ranks, "--gpu-memory-gb", memory_mb / 1024]
+    hardware += ["--nccl-memory-gb", 0]  # its stand-in takes none
     [layout] = layouts(tiny / name, *hardware, *flags, "--prompt-tokens", 2, "--max-new-tokens", 1)
     measured = job.record["layout"]["loaded_bytes_by_rank"]
     for stage in layout["stages"]:
