@@ -128,7 +128,7 @@ class Hub final : public SocketLink {
     for (int rank = 0; rank < std::ssize(peers_); ++rank) {
       if (peers_[rank].lost) continue;
       Deliver(rank, Heartbeat{});
-      if (rank > 0 && now() - peers_[rank].last_heard > options_.timeout_seconds) {
+      if (rank > 0 && IsOverdue(peers_[rank].last_heard)) {
         Lose(rank, SilenceText(options_.timeout_seconds));
       }
     }

@@ -32,6 +32,8 @@ struct LinkOptions {
   // Once for each rank. `how` continues "rank N ...". Rank 0 may find that it is the lost one.
   std::function<void(int rank, std::string how)> on_lost;
   std::function<void(absl::Status)> on_error;
+  // While this gives true, a rank that has been silent for too long is not taken for lost.
+  std::function<bool()> excuses_silence = [] { return false; };
 };
 
 // Any thread may call it.

@@ -98,7 +98,8 @@ LinkOptions Network::MakeLinkOptions() {
           .on_error =
               [this](const absl::Status& status) {
                 End({.message = absl::StrCat("rank ", rank_, ": ", status.message())});
-              }};
+              },
+          .excuses_silence = options_.excuses_silence};
 }
 
 void Network::Receive(Message message) {

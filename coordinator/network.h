@@ -23,6 +23,7 @@ struct NetworkOptions {
   std::string host;
   int port = 0;
   double heartbeat_timeout_seconds = 0;
+  std::function<bool()> excuses_silence = [] { return false; };  // as in LinkOptions
   std::function<void(std::string_view)> on_notice;
   // On rank 0, and on any thread, for each RequestStop of any rank. It must not block.
   std::function<void(const std::string& reason)> on_stop_request;

@@ -140,6 +140,10 @@ bool SocketLink::Transmit(std::string_view route, Message message) {
   return !bytes.ok() || SendBytes(socket_, route, *bytes);
 }
 
+bool SocketLink::IsOverdue(double last_heard) const {
+  return now() - last_heard > options_.timeout_seconds && !options_.excuses_silence();
+}
+
 bool SocketLink::overslept() const {
   constexpr double kSecondsToCatchUp = 3;
   return round_.seconds() > options_.timeout_seconds ||

@@ -52,6 +52,8 @@ class SocketLink : public Link {
   double now() const { return awake_seconds_; }
   // Whether this process has only just woken from a suspension that was longer than the timeout.
   bool overslept() const;
+  // Whether a peer has been silent for too long.
+  bool IsOverdue(double last_heard) const;
   // Encodes and sends. False if the peer has gone.
   bool Transmit(std::string_view route, Message message);
 

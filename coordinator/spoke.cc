@@ -58,7 +58,7 @@ class Spoke final : public SocketLink {
     if (lost_) return;
     Deliver(0, Heartbeat{});
     const bool closed = disconnected && !close_expected_;
-    lost_ = closed || now() - last_heard_ > options_.timeout_seconds + kHeadStartSeconds;
+    lost_ = closed || IsOverdue(last_heard_ + kHeadStartSeconds);
     if (lost_) options_.on_lost(0, closed ? kClosedText : SilenceText(options_.timeout_seconds));
   }
 

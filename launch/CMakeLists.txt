@@ -8,6 +8,7 @@ add_library(chorus_launch STATIC
   megatron_model.cc
   model_files.cc
   stop_watcher.cc
+  test_hooks.cc
   text_tools.cc
   tokenize.cc
   totals.cc

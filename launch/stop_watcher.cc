@@ -6,6 +6,7 @@
 #include <csignal>
 #include <utility>
 
+#include "launch/test_hooks.h"
 #include "launch/ticker.h"
 
 namespace chorus {
@@ -64,7 +65,8 @@ void StopWatcher::Look() {
 
 const char* StopWatcher::FindCause() {
   if (const char* signal = PendingSignal()) return signal;
-  if (seconds_left_ && since_start_.seconds() >= *seconds_left_) return "--time-limit";
+  if (seconds_left_ && since_start_.seconds() >= *seconds_left_ && !TestHold::SuspendsDeadlines())
+    return "--time-limit";
   if (!has_launcher_ || getppid() == kFirstParent) since_launcher_seen_ = {};
   return since_launcher_seen_.seconds() > kSecondsWithoutLauncher ? "the launcher's end" : nullptr;
 }

@@ -21,6 +21,7 @@
 #include "launch/scoring/opening.h"
 #include "launch/scoring/score.h"
 #include "launch/stop_watcher.h"
+#include "launch/test_hooks.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -84,6 +85,7 @@ class Job {
             .host = flags.host,
             .port = flags.port.value_or(0),
             .heartbeat_timeout_seconds = flags.heartbeat_timeout_seconds,
+            .excuses_silence = TestHold::SuspendsDeadlines,
             .on_notice = [this](std::string_view text) { console_.Notice(text); },
             .on_stop_request = [this](const std::string& reason) { Stop(reason); },
             .on_ending = [this](const coordinator::Ending& ending) { return EndEarly(ending); }};

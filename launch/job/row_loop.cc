@@ -52,9 +52,11 @@ RowLoop::RowLoop(const Options& options, const ModelConfig& config, const TextTo
 }
 
 absl::Status RowLoop::Run() {
+  engine_.PauseAfter(hold_.steps());
   for (;;) {
     ReportNews();
-    const bool idle = engine_.idle() && backlog_.empty();
+    if (engine_.paused() && hold_.IsReleased()) engine_.PauseAfter(std::nullopt);
+    const bool idle = engine_.idle() && (backlog_.empty() || engine_.paused());
     for (coordinator::Order& order :
          network_.orders().Take(idle ? kIdleWait : std::chrono::milliseconds(0))) {
       if (order.finish) return absl::OkStatus();

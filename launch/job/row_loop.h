@@ -7,6 +7,7 @@
 #include "coordinator/network.h"
 #include "launch/job/replica.h"
 #include "launch/job/row_runner.h"
+#include "launch/test_hooks.h"
 
 namespace chorus {
 
@@ -33,6 +34,7 @@ class RowLoop {
   size_t window_;  // how many requests wait in the engine
   Engine engine_;
   std::unique_ptr<RowRunner> runner_;
+  TestHold hold_;
 
   std::deque<coordinator::Task> backlog_;
   int64_t fatal_place_ = INT64_MAX;  // of a row that ends the job

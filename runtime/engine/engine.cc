@@ -76,13 +76,22 @@ bool Engine::TakeBack(RequestId id) {
   return true;
 }
 
+bool Engine::paused() const {
+  return own_steps_ >= step_limit_ && std::ranges::count(own_plans_, true) == 0;
+}
+
 absl::Status Engine::Step() {
   while (!executor_.full()) {
-    scheduler_.Plan(executor_.next_plan());
+    if (own_steps_ < step_limit_) {
+      scheduler_.Plan(executor_.next_plan());
+    } else {
+      executor_.next_plan().Clear();
+    }
     const bool has_tokens = !executor_.next_plan().tokens.empty();
     ASSIGN_OR_RETURN(const bool submitted, executor_.Submit());
     if (!submitted) break;
     own_plans_.push_back(has_tokens);
+    if (has_tokens) ++own_steps_;
   }
   if (executor_.idle()) return executor_.RunEmptyStep();
   ASSIGN_OR_RETURN(const StepResults results, executor_.Collect());

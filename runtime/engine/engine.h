@@ -54,7 +54,16 @@ class Engine final : private Scheduler::Listener {
   // step, which tells the other ranks that this one is alive.
   absl::Status Step();
 
-  bool idle() const { return active_.empty() && executor_.idle() && !executor_.needed_by_cohort(); }
+  // Once this many steps have had tokens, requests wait where they are, and Step only serves the
+  // other ranks. None lifts the limit.
+  void PauseAfter(std::optional<int64_t> steps) { step_limit_ = steps.value_or(INT64_MAX); }
+  // The limit is reached, and those steps' results are in.
+  bool paused() const;
+
+  // Whether a step would do nothing.
+  bool idle() const {
+    return (active_.empty() || paused()) && executor_.idle() && !executor_.needed_by_cohort();
+  }
   size_t waiting() const { return scheduler_.waiting(); }
   int64_t waiting_tokens() const { return scheduler_.waiting_tokens(); }
   int64_t generated_tokens() const { return generated_tokens_; }
@@ -92,6 +101,8 @@ class Engine final : private Scheduler::Listener {
   absl::node_hash_map<RequestId, Active> active_;
   std::vector<RequestId> timed_;  // started, and with a timeout
   int64_t generated_tokens_ = 0;
+  int64_t own_steps_ = 0;
+  int64_t step_limit_ = INT64_MAX;
 };
 
 }  // namespace chorus

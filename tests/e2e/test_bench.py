@@ -11,10 +11,17 @@ import psutil
 import pytest
 from support.machine import BUILD, ROOT
 
-pytestmark = pytest.mark.skipif(BUILD.name == "sanitizers", reason="it tests only Python")
+pytestmark = [
+    pytest.mark.slow("bench"),
+    pytest.mark.skipif(BUILD.name == "sanitizers", reason="it tests only Python"),
+]
 
 SERVER = """
 import http.server, json, os, sys, time
+
+def advance_clock(seconds):
+    with open(os.environ["CLOCK"], "a") as clock:
+        print(seconds, file=clock)
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
@@ -26,7 +33,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         with open(os.environ["SERVER_LOG"], "a") as log:
             print(json.dumps({"pid": os.getpid(), "prompt": body["prompt"]}), file=log)
         if body["prompt"][0] >= 300:  # not the warm-up
+            advance_clock(2)
             time.sleep(float(os.environ.get("JOB_SECONDS", 0)))
+        else:
+            advance_clock(100)
         self.do_GET()
         count = body["n_predict"] - int(os.environ.get("TOKENS_SHORT", 0))
         self.wfile.write(json.dumps({"tokens_predicted": count}).encode())
@@ -35,9 +45,18 @@ if "--help" in sys.argv:
     print("  -rtr,  --run-time-repack")
     sys.exit()
 assert "-rtr" in sys.argv and "-mqkv" not in sys.argv
+advance_clock(1000)
 time.sleep(float(os.environ.get("LOAD_SECONDS", 0)))
 port = int(sys.argv[sys.argv.index("--port") + 1])
 http.server.HTTPServer(("127.0.0.1", port), Handler).serve_forever()
+"""
+# The process that times a peer reads a clock that only the server advances.
+CLOCK = """
+import os, sys, time
+from pathlib import Path
+
+if any(word.endswith("peer_worker.py") for word in sys.orig_argv):
+    time.perf_counter = lambda: sum(map(float, Path(os.environ["CLOCK"]).read_text().split()))
 """
 
 
@@ -55,6 +74,8 @@ def bench(folder):
     for name, source in [("llama-server", SERVER), ("roofline", "print('9 GFLOP/s, 9 GB/s')")]:
         (programs / name).write_text(f"#!{sys.executable}\n{source}")
         (programs / name).chmod(0o755)
+    (programs / "sitecustomize.py").write_text(CLOCK)
+    Path("clock").touch()
 
     def run(*flags, **variables):
         command = [sys.executable, ROOT / "bench/run.py", "--chorus", BUILD / "chorus"]
@@ -62,6 +83,7 @@ def bench(folder):
         command += ["--shape", "tiny", "--emulated", "--no-start", "--workloads", "single"]
         command += ["--peers", "llama.cpp", "vllm", "openvino", *flags]
         variables |= {"PATH": str(programs), "SERVER_LOG": os.path.abspath("server.log")}
+        variables |= {"PYTHONPATH": str(programs), "CLOCK": os.path.abspath("clock")}
         subprocess.run(command, env=os.environ | variables, check=True, timeout=600)
         return json.loads(Path("out.json").read_text())
 
@@ -83,9 +105,9 @@ def assert_servers_have_ended():
 
 
 def test_the_fastest_peer_takes_turns_on_prompts_that_it_has_not_seen(bench, folder):
-    (result,) = bench("--peer-timeout", "2", LOAD_SECONDS="2.5")
+    (result,) = bench()
     assert trials(result)["vllm"] == trials(result)["openvino"] == "missing"
-    assert 0 < result["peer"] < 2
+    assert result["peer"] == 2  # neither loading nor the warm-up counts
     assert result["chorus"] > 0
     last = [r["prompt"][0] for r in served() if r["pid"] == served()[-1]["pid"]]
     assert len(last) == len(set(last)) == 2 + 1 + 3  # the warm-up, the trial and the turns
@@ -94,8 +116,8 @@ def test_the_fastest_peer_takes_turns_on_prompts_that_it_has_not_seen(bench, fol
     assert "llama.cpp" in "".join(ElementTree.parse(folder / "throughput.svg").getroot().itertext())
 
 
-def test_a_slow_peer_is_cut_off(bench):
-    (result,) = bench("--peer-timeout", "0.5", JOB_SECONDS="100")
+def test_a_slow_peer_is_cut_off_in_its_job_and_not_while_it_loads(bench):
+    (result,) = bench("--peer-timeout", "0.5", LOAD_SECONDS="1", JOB_SECONDS="1000")
     assert trials(result)["llama.cpp"] == "cut off at 0.5 s"
     assert result["peer"] == "none"
     assert_servers_have_ended()

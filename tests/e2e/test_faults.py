@@ -18,7 +18,9 @@ from support.jobs import (
     FIRST_LINE,
     JOURNAL,
     LOCK,
+    PATIENCE_SECONDS,
     ROW,
+    Hold,
     errors_in,
     finished_places,
     frames,
@@ -47,33 +49,23 @@ def journal_size():
     return JOURNAL.stat().st_size if JOURNAL.exists() else 0
 
 
-def wait_until_gone(processes, throttle):
-    """Ranks outlive their launcher by a second, in which they could finish much of a small job."""
-    deadline = time.monotonic() + 30
-
-    def signal_the_living(number):
-        living = False
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-                living |= process.status() != psutil.STATUS_ZOMBIE
-        return living
-
-    while signal_the_living(signal.SIGSTOP if throttle else 0):
-        assert time.monotonic() < deadline, "a rank is left running"
-        time.sleep(0.05)
-        signal_the_living(signal.SIGCONT)
-        time.sleep(0.004)
+def wait_until_gone(processes):
+    """Ranks outlive their launcher by a second."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, "a rank is left running"
+                time.sleep(0.02)
 
 
-def kill_at_random(job, ranks, rng):
+def kill_at_random(job, ranks, hold, rng):
     """A fifth of the kills come while the job starts, and the others while it writes rows."""
     if rng.random() < 0.2:
         time.sleep(rng.uniform(0, 0.5 if ranks else 0.05))
     else:
         size = journal_size() + rng.randrange(500, 8000)
-        while job.poll() is None and journal_size() < size:
-            time.sleep(0.002)
+        wait_until(job, lambda: journal_size() >= size or hold.held())
     choice = rng.choice(["launcher", "first", "other"]), rng.randrange(1, ranks or 2)
     with contextlib.suppress(psutil.NoSuchProcess):
         launcher = psutil.Process(job.pid)
@@ -85,10 +77,11 @@ def kill_at_random(job, ranks, rng):
         victim.kill()
         with contextlib.suppress(psutil.NoSuchProcess):
             launcher.resume()
-        wait_until_gone(processes, throttle=victim is launcher)
+        wait_until_gone(processes)
         job.communicate(timeout=60)
 
 
+@pytest.mark.slow("kills")
 def test_fifty_kills_on_changing_layouts(tiny):
     rng = random.Random(0)
     prompts = token_rows([rng.randint(1, 30) for _ in range(2500)], prefix=20)
@@ -101,8 +94,10 @@ def test_fifty_kills_on_changing_layouts(tiny):
     for _ in range(50):
         layout = rng.choice([other for other in LAYOUTS if other != layout])
         ranks, flags = layout
-        with running(*job, *flags, "--max-batch-size", rng.randint(1, 6), ranks=ranks) as run:
-            kill_at_random(run, ranks, rng)
+        flags = [*flags, "--max-batch-size", rng.randint(1, 6)]
+        hold = Hold(steps=150)  # so that the job cannot finish, however late the kills come
+        with running(*job, *flags, ranks=ranks, env=hold.env) as run:
+            kill_at_random(run, ranks, hold, rng)
         assert run.returncode not in (0, 2) and not OUT.exists()
         earlier, finished = finished, finished_places()
         assert finished[: len(earlier)] == earlier and len(set(finished)) == len(finished)

@@ -11,14 +11,22 @@ import psutil
 import pytest
 from support import jobs
 from support.cli import generate, token_rows, write_rows
-from support.jobs import errors_in, export, finished_places, ranks_of, wait_until
+from support.jobs import (
+    PATIENCE_SECONDS,
+    Hold,
+    errors_in,
+    export,
+    finished_places,
+    ranks_of,
+    wait_until,
+)
 
 TIMEOUT = 3
 
 
-def running(model, *arguments, ranks, timeout=TIMEOUT):
+def running(model, *arguments, ranks, timeout=TIMEOUT, hold=None):
     flags = ["--model", model, "--heartbeat-timeout", timeout, "--threads", 1]
-    return jobs.running("generate", *arguments, *flags, ranks=ranks)
+    return jobs.running("generate", *arguments, *flags, ranks=ranks, env=hold and hold.env)
 
 
 def unused_port():
@@ -38,12 +46,17 @@ def ask(job, prompt):
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize(("size", "tp", "victim"), [(2, 2, 1), (3, 1, 2), (3, 1, 0)])
 def test_a_lost_rank_ends_the_job_and_finished_rows_stay(llama, fate, size, tp, victim):
-    rows = write_rows(token_rows([5] * 50_000))
-    with running(llama, rows, "out.jsonl", "--tp", tp, ranks=size) as job:
+    flags = [write_rows(token_rows([5] * 50)), "out.jsonl", "--tp", tp]
+    flags += ["--max-new-tokens", 2, "--max-batch-size", 2]
+    hold = Hold(steps=5)
+    with running(llama, *flags, ranks=size, hold=hold) as job:
+        hold.wait(job, replicas=size // tp)
         wait_until(job, finished_places)
         ranks = ranks_of(job)
         ranks[victim].send_signal(fate)
-        stderr = job.communicate(timeout=TIMEOUT + 10)[1]
+        if fate == signal.SIGSTOP:  # a killed rank must be noticed without any timeout
+            hold.disarm()
+        stderr = job.communicate(timeout=PATIENCE_SECONDS)[1]
     # mpirun has its own code for a killed rank.
     assert job.returncode == (137 if fate == signal.SIGKILL else 75), stderr
     (error,) = errors_in(stderr)
@@ -51,7 +64,7 @@ def test_a_lost_rank_ends_the_job_and_finished_rows_stay(llama, fate, size, tp, 
     assert ("--heartbeat-timeout" in error) == (fate == signal.SIGSTOP)
     assert not psutil.wait_procs(ranks, timeout=30)[1]
     finished = len(finished_places())
-    assert f"{finished} of 50000" in jobs.status(code=75)
+    assert f"{finished} of 50 " in jobs.status(code=75)
     if victim > 0:
         assert f"finished  {finished} row" in stderr and "the same command goes on" in stderr
 
@@ -73,8 +86,10 @@ def test_an_error_on_another_replica_ends_the_job_with_one_message(llama):
 
 def test_a_rank_that_freezes_before_the_weights_load(llama):
     os.mkfifo("pipe")
-    with running(llama, "pipe", "out.jsonl", ranks=2) as job, open("pipe", "w"):
+    hold = Hold(steps=0)
+    with running(llama, "pipe", "out.jsonl", ranks=2, hold=hold) as job, open("pipe", "w"):
         ranks_of(job)[1].suspend()
+        hold.disarm()
         stderr = job.communicate(timeout=60)[1]
     assert job.returncode == 75 and "rank 1 on" in stderr and "loaded" not in stderr
 
@@ -83,14 +98,17 @@ def test_no_alarm_after_a_slow_start_a_suspension_or_strangers(llama):
     prompts = ["one", "two", "three"]
     expected = generate(llama, prompts).responses
     port = unused_port()
-    with running(llama, "-", "-", "--tp", 2, "--coordinator-port", port, ranks=4) as job:
+    hold = Hold(steps=10**9)  # only to let the ranks take their time to connect
+    flags = ["--tp", 2, "--coordinator-port", port]
+    with running(llama, "-", "-", *flags, ranks=4, hold=hold) as job:
 
-        def listening():
+        def addresses(status):
             sockets = (c for p in ranks_of(job) for c in p.net_connections())
-            return [c.laddr.ip for c in sockets if c.status == "LISTEN" and c.laddr.port == port]
+            return [c.laddr.ip for c in sockets if c.status == status and c.laddr.port == port]
 
-        wait_until(job, listening)
-        assert listening() == ["127.0.0.1"]
+        wait_until(job, lambda: len(addresses("ESTABLISHED")) >= 3)
+        assert addresses("LISTEN") == ["127.0.0.1"]
+        hold.disarm()
         time.sleep(TIMEOUT + 3)  # while rank 0 waits for its first row
         assert ask(job, prompts[0]) == expected[0]
 

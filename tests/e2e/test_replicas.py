@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support.cases import mixed_rows
 from support.cli import NO_GPU, chat, chorus, command, generate, read_rows, token_rows, write_rows
+from support.jobs import PATIENCE_SECONDS, held, run_record
 from support.machine import cannot_run
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 12, "--max-errors", 9]
@@ -53,25 +54,33 @@ def test_more_replicas_than_rows(llama):
     assert chorus(*arguments, ranks=4).stdout == chorus(*arguments).stdout
 
 
+def in_step(steps, model, rows, *flags):
+    """The record of a job in which neither of two replicas passes `steps` before the other."""
+    arguments = ["generate", write_rows(rows), "out.jsonl", "--model", model, *flags]
+    with held(steps, *arguments, ranks=2, replicas=2) as (job, hold):
+        hold.release()
+        stderr = job.communicate(timeout=PATIENCE_SECONDS)[1]
+    assert job.returncode == 0, stderr
+    return run_record()
+
+
 def test_a_document_is_computed_once_and_a_system_prompt_on_every_replica(llama):
     rng = random.Random(0)
     system, *documents = ([rng.randrange(3, 521) for _ in range(128)] for _ in range(5))
     rows = [{"prompt_token_ids": [*system, *documents[i // 2 % 4], 3 + i]} for i in range(24)]
-    # Long answers, as a replica that is done before the other starts would take its rows.
-    flags = ["--max-new-tokens", 1750, "--ignore-eos", "--no-speculate", "--threads", 1]
-    record = generate(llama, rows, "--block-size-tokens", 16, *flags, ranks=2).record
+    # A replica that is done before the other starts would take its rows.
+    flags = ["--max-new-tokens", 20, "--ignore-eos", "--no-speculate", "--threads", 1]
+    record = in_step(10, llama, rows, "--block-size-tokens", 16, *flags)
     assert record["layout"]["rows_by_replica"] == [12, 12]
     assert record["cached_prompt_tokens"] == (24 - 2) * 128 + (24 - 4) * 128
 
 
 def test_rows_that_have_not_started_move_to_an_idle_replica(llama):
     # Rows are dealt in turn, so the second replica gets both long ones, and has one seat.
-    rows = [{"prompt": "Hi", "sampling": {"max_new_tokens": count}} for count in [1, 5000] * 2]
-    flags = ["--max-batch-size", 1, "--ignore-eos", "--threads", 1]
-    flags += ["--no-speculate", "--config-overrides", '{"max_position_embeddings": 8192}']
-    job = generate(llama, rows, *flags, ranks=2)
-    assert job.record["layout"]["rows_by_replica"] == [3, 1]
-    assert job.data == generate(llama, rows, *flags).data
+    rows = [{"prompt": "Hi", "sampling": {"max_new_tokens": count}} for count in [1, 20] * 2]
+    flags = ["--max-batch-size", 1, "--ignore-eos", "--threads", 1, "--no-speculate"]
+    assert in_step(10, llama, rows, *flags)["layout"]["rows_by_replica"] == [3, 1]
+    assert Path("out.jsonl").read_bytes() == generate(llama, rows, *flags).data
 
 
 @pytest.mark.parametrize("ranks", [None, 3])

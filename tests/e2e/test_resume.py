@@ -21,7 +21,7 @@ from support.jobs import (
     running,
     status,
     stop_after_rows,
-    stop_midway,
+    stop_after_steps,
     wait_until,
 )
 from support.models import copy_model, edit_json, edit_weights, random_model
@@ -58,24 +58,28 @@ LONG = [
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks", "layout"),
+    ("name", "ranks", "replicas", "layout"),
     [
-        ("llama", None, []),
-        ("granite_hybrid", 2, ["--pp", 2, "--engine", "static"]),
-        ("qwen3_5_moe", 3, []),
-        ("deepseek_v3", 2, ["--ep", 2]),
+        ("llama", None, 1, []),
+        ("granite_hybrid", 2, 1, ["--pp", 2, "--engine", "static"]),
+        ("qwen3_5_moe", 3, 3, []),
+        ("deepseek_v3", 2, 2, ["--ep", 2]),
     ],
 )
-def test_partial_rows_go_on_to_the_same_bytes(tiny, name, ranks, layout):
-    # Rows of uneven length, so that some are under way at any moment.
+def test_partial_rows_go_on_to_the_same_bytes(tiny, name, ranks, replicas, layout):
+    # Rows of uneven length, so that some are finished at the stop and others under way.
     rows = [
-        prompt | {"sampling": LONG[i % 3] | {"max_new_tokens": 90 + 7 * i}}
+        prompt | {"sampling": LONG[i % 3] | {"max_new_tokens": 20 + 2 * i}}
         for i, prompt in enumerate(token_rows([1, 40, 7] * 6, prefix=35))
     ]
     flags = [*SAMPLED, "--ignore-eos", "--top-n-logprobs", 2, "--max-batch-size", 4]
     job = ["generate", write_rows(rows), OUT, "--model", tiny / name, *flags, "--threads", 1]
     expected = undisturbed(*job)
-    stderr = stop_midway([*job, *layout], has_partial_rows, signal.SIGUSR1, ranks)
+    # In a pipeline a row is in only every other step.
+    steps = 130 if "--pp" in layout else 60
+    stop = {"stop": signal.SIGUSR1, "ranks": ranks, "replicas": replicas}
+    stderr = stop_after_steps(steps, [*job, *layout, "--no-speculate"], **stop)
+    assert has_partial_rows() and finished_places()
     assert "stopped   by SIGUSR1" in stderr and not errors_in(stderr)
     assert not OUT.exists() and "partial   " in status(code=75)
     finished = len(finished_places())
@@ -93,7 +97,8 @@ def test_partial_rows_on_the_emulated_gpu(tiny):
     job = ["generate", write_rows(rows), OUT, "--model", tiny / "granite_hybrid", *flags]
     job += ["--return-log-probs", "--deterministic"]
     expected = undisturbed(*job, *CUDA, **gpu)
-    stop_midway([*job, *CUDA], has_partial_rows, **gpu)
+    stop_after_steps(5, [*job, *CUDA], **gpu)
+    assert has_partial_rows() and finished_places() == [0]
     journal = JOURNAL.read_bytes()
     chorus(*job, *CUDA, **gpu)
     assert OUT.read_bytes() == expected and run_record()["resumed_tokens"] > 0
@@ -103,21 +108,16 @@ def test_partial_rows_on_the_emulated_gpu(tiny):
 
 
 def test_a_stop_word_that_spans_the_stop(llama):
-    # The first row sets the two seats apart, or both would be between rows at the same moment.
-    rows = [{"prompt": "One", "sampling": {"max_new_tokens": 375}}, *["Two"] * 15]
-    flags = ["--max-new-tokens", 250, "--ignore-eos", "--threads", 1, "--max-batch-size", 2]
-    flags += ["--no-speculate"]
-    word = generate(llama, rows[:2], *flags).responses[1][2:-5]
+    rows = ["Two"] * 15
+    flags = ["--max-new-tokens", 50, "--ignore-eos", "--max-batch-size", 2, "--no-speculate"]
+    word = generate(llama, rows[:1], *flags).responses[0][2:-5]
     job = ["generate", write_rows(rows), OUT, "--model", llama, *flags, f"--stop-words={word}"]
     expected = undisturbed(*job, "--overwrite")
 
-    def within_the_word():
-        return any(
-            row["response_meta"]["finish_reason"] == "interrupted" and word[:4] in row["response"]
-            for row in export()[1:]
-        )
-
-    stop_midway(job, within_the_word)
+    stop_after_steps(25, job)
+    first = export()[0]
+    assert first["response_meta"]["finish_reason"] == "interrupted"
+    assert word[:4] in first["response"]
     chorus(*job)
     assert OUT.read_bytes() == expected and run_record()["resumed_tokens"] > 0
     assert run_record()["finish_reasons"]["stop"] == 15

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.cli import NO_GPU, chorus, command, read_rows, run_job, token_rows, write_rows
 from support.emulator import CUDA, emulated
-from support.jobs import export, finished_places, run_record, running, stop_midway, wait_until
+from support.jobs import export, finished_places, run_record, running, stop_after_steps, wait_until
 from support.machine import ROOT, hub_model
 from support.models import SMOLLM
 from support.scoring import JOBS, QUESTIONS, Reference
@@ -117,7 +117,8 @@ def test_a_job_is_stopped_exported_and_resumed(llama, name):
 def test_an_export_has_unfinished_rows(llama):
     rows = [row | {"choices": ["a b", "c"]} for row in token_rows([1500] * 60)]
     job = ["score", write_rows(rows), "out.jsonl", "--model", llama, "--threads", 1]
-    stop_midway(job, lambda: 59 not in finished_places())
+    stop_after_steps(10, job)
+    assert finished_places() and 59 not in finished_places()
     exported = export()
     assert [row["score_meta"]["index"] for row in exported] == list(range(60))
     assert exported[-1]["score_meta"]["finish_reason"] == "interrupted"

@@ -2,23 +2,24 @@
 
 import json
 import os
-import re
 import shutil
-import time
 from pathlib import Path
 
 import pytest
 from support.cli import CHORUS, chorus, token_rows, write_rows
+from support.jobs import ROW, RUN, Hold, frames
 from support.machine import ROOT
 from support.slurm import two_nodes
 
 TWO_RANKS = ["--nodes", 2, "--ntasks-per-node", 1]
 LAUNCHERS = ["mpirun", "srun"]
-# Enough for some seconds, so that a job is still running when a busy machine gets to pause it.
-ROWS = token_rows([6] * 2400)
+ROWS = token_rows([6] * 60)
 FLAGS = ["--max-new-tokens", 8, "--temperature", 1, "--return-token-ids", "--threads", 1]
-# Two stages and few rows at a time: when either rank is paused, the whole job is.
-SLOWLY = ["--pp", 2, "--max-batch-size", 2]
+# One replica on two nodes. In the steps before its hold it finishes a few rows, and never all.
+STAGES = ["--pp", 2, "--max-batch-size", 2]
+STEPS = 24
+
+pytestmark = pytest.mark.slow("slurm")
 
 
 @pytest.fixture(scope="module")
@@ -43,26 +44,20 @@ def submit(cluster, llama):
     return submit
 
 
-def saved_rows(cluster):
-    shown = cluster.run(CHORUS, "status", "out.jsonl", check=False).stdout
-    found = re.search(r"rows +(\d+)", shown)
-    return int(found[1]) if found else 0
+@pytest.fixture
+def hold():
+    return Hold(STEPS)
 
 
-def pause_midway(job, after=0):
-    """Lets the job inch on until it has saved more rows than `after`. Rank 1 is left paused."""
-    runs = int(job.facts()["Restarts"]) + 1
-    rank = job.wait_until(lambda: job.ranks().get(1))
+def wait_for_hold(job, hold, run=1):
+    """Waits until the test's `run`-th held run has paused and saved a row. Gives its rank 1."""
 
-    def inch_on():
-        rank.resume()
-        time.sleep(0.01)
-        rank.suspend()
-        return saved_rows(job.cluster) > after
+    def has_saved_a_row():
+        kinds = [frame.kind for frame in frames() if frame.kind in (RUN, ROW)]
+        return kinds.count(RUN) == run and kinds[-1] == ROW
 
-    job.wait_until(lambda: job.log.count("layout  ") == runs)
-    job.wait_until(inch_on)
-    return rank
+    job.wait_until(lambda: len(hold.held()) == run and has_saved_a_row())
+    return job.ranks()[1]
 
 
 def assert_resumed_to(expected):
@@ -81,45 +76,46 @@ def test_four_ranks_from_a_folder_with_a_space(submit, undisturbed, launcher):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_signal_and_then_a_killed_rank(cluster, submit, undisturbed, launcher):
-    job = submit(launcher, *SLOWLY, "--overwrite")
-    rank = pause_midway(job)
+def test_a_signal_and_then_a_killed_rank(cluster, submit, hold, undisturbed, launcher):
+    job = submit(launcher, *STAGES, "--overwrite", env=hold.env)
+    wait_for_hold(job, hold)
     cluster.run("scancel", "--batch", "--signal=USR1", job.id)
     job.wait_until(lambda: "got SIGUSR1" in job.log)
-    time.sleep(0.5)  # for the launcher to pass it on
-    rank.resume()
 
     job.wait_for_run(1)
-    pause_midway(job, after=saved_rows(cluster)).kill()
+    rank = wait_for_hold(job, hold, run=2)
+    hold.disarm()
+    rank.kill()
     assert job.wait() == ("COMPLETED", 0, 2), job.log
     assert_resumed_to(undisturbed)
 
 
-def test_the_time_limit_draws_near(cluster, submit, undisturbed):
-    job = submit("srun", *SLOWLY, sbatch=[*TWO_RANKS, "--time", 60])
-    rank = pause_midway(job)
+def test_the_time_limit_draws_near(cluster, submit, hold, undisturbed):
+    job = submit("srun", *STAGES, sbatch=[*TWO_RANKS, "--time", 60], env=hold.env)
+    wait_for_hold(job, hold)
+    hold.disarm()
     # Slurm looks at the limits every 30 s, and then sends the signal that the script asked for.
     cluster.run("scontrol", "update", f"JobId={job.id}", "TimeLimit=2")
     job.wait_until(lambda: "got SIGUSR1" in job.log)
     cluster.run("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
-    time.sleep(0.5)
-    rank.resume()
     assert job.wait() == ("COMPLETED", 0, 1), job.log
     assert_resumed_to(undisturbed)
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_frozen_rank(submit, undisturbed, launcher):
-    job = submit(launcher, *SLOWLY, "--heartbeat-timeout", 5)
-    pause_midway(job)
+def test_a_frozen_rank(submit, hold, undisturbed, launcher):
+    job = submit(launcher, *STAGES, "--heartbeat-timeout", 5, env=hold.env)
+    wait_for_hold(job, hold).suspend()
+    hold.disarm()
     assert job.wait() == ("COMPLETED", 0, 1), job.log
     assert "rank 1" in job.log and not job.ranks()
     assert_resumed_to(undisturbed)
 
 
-def test_a_node_goes_down(cluster, submit, undisturbed):
-    job = submit("mpirun", *SLOWLY)
-    pause_midway(job)
+def test_a_node_goes_down(cluster, submit, hold, undisturbed):
+    job = submit("mpirun", *STAGES, env=hold.env)
+    wait_for_hold(job, hold)
+    hold.disarm()
     cluster.run("scontrol", "update", "NodeName=second", "State=down", "Reason=test")
     job.wait_until(lambda: not job.ranks())
     cluster.run("scontrol", "update", "NodeName=second", "State=resume")
@@ -128,16 +124,16 @@ def test_a_node_goes_down(cluster, submit, undisturbed):
     assert_resumed_to(undisturbed)
 
 
-def test_requeues_are_bounded_and_a_cancelled_job_stays_so(cluster, submit, undisturbed):
-    job = submit("srun", *SLOWLY, env={"CHORUS_MAX_REQUEUES": "1"})
-    pause_midway(job).kill()
+def test_requeues_are_bounded_and_a_cancelled_job_stays_so(cluster, submit, hold, undisturbed):
+    job = submit("srun", *STAGES, env=hold.env | {"CHORUS_MAX_REQUEUES": "1"})
+    wait_for_hold(job, hold).kill()
     job.wait_for_run(1)
-    pause_midway(job, after=saved_rows(cluster)).kill()
+    wait_for_hold(job, hold, run=2).kill()
     assert job.wait() == ("FAILED", 75, 1), job.log
     assert "CHORUS_MAX_REQUEUES is 1; submit the same command" in job.log
 
-    job = submit("mpirun", *SLOWLY)
-    pause_midway(job, after=saved_rows(cluster))
+    job = submit("mpirun", *STAGES, env=hold.env)
+    wait_for_hold(job, hold, run=3)
     cluster.run("scancel", job.id)
     assert job.wait()[::2] == ("CANCELLED", 0), job.log
     assert "requeueing" not in job.log
@@ -188,9 +184,9 @@ def test_overwrite_holds_until_a_run_has_replaced_the_older_job(submit, llama, u
     assert Path("out.jsonl").read_text() == undisturbed and not list(Path().glob("*.slurm-*"))
 
 
-def test_a_launcher_is_not_believed_that_a_job_is_finished(cluster, submit, undisturbed):
-    job = submit("mpirun", *SLOWLY)
-    pause_midway(job)
+def test_a_launcher_is_not_believed_that_a_job_is_finished(cluster, submit, hold, undisturbed):
+    job = submit("mpirun", *STAGES, env=hold.env)
+    wait_for_hold(job, hold)
     cluster.run("scancel", job.id)
     job.wait()
     job.wait_until(lambda: not job.ranks())

@@ -16,6 +16,7 @@ from support.jobs import (
     export,
     finished_places,
     frames,
+    held,
     run_record,
     running,
     status,
@@ -40,7 +41,8 @@ def reasons(rows):
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_signals(llama, stop, ranks):
     rows = write_rows([SHORT, "Long", "Long", "Long", "Long"])
-    with running("generate", rows, "out.jsonl", "--model", llama, *ENDLESS, ranks=ranks) as job:
+    arguments = ["generate", rows, "out.jsonl", "--model", llama, *ENDLESS]
+    with held(5, *arguments, ranks=ranks, replicas=ranks or 1) as (job, _):
         wait_until(job, finished_places)
         assert "state     running, as process" in status(code=75)
         children = psutil.Process(job.pid).children(True)
@@ -57,10 +59,18 @@ def test_signals(llama, stop, ranks):
 
 def test_the_time_limit_without_an_output(llama):
     job = ["generate", write_rows(["Long", SHORT, "Long", "Unstarted"]), "--model", llama, *ENDLESS]
-    with running(*job, "--output", "-", "--return-token-ids", "--time-limit", "6s") as piped:
-        banner = chorus(*job, "--time-limit", "0:06", code=75).stdout
-        rows = [json.loads(line) for line in piped.communicate(timeout=60)[0].split("\n")[:-1]]
-    assert piped.returncode == 75 and reasons(rows) == ["interrupted", "eos", "interrupted"]
+
+    def output_at_the_limit(*flags):
+        with held(30, *job, *flags) as (run, hold):
+            hold.disarm()
+            stdout = run.communicate(timeout=60)[0]
+        assert run.returncode == 75
+        return stdout
+
+    banner = output_at_the_limit("--time-limit", "0:01")
+    piped = output_at_the_limit("--output", "-", "--return-token-ids", "--time-limit", "1s")
+    rows = [json.loads(line) for line in piped.split("\n")[:-1]]
+    assert reasons(rows) == ["interrupted", "eos", "interrupted"]
     ids = rows[0]["response_meta"]["generated_token_ids"][:20]
     whole = generate(llama, ["Long"], *ENDLESS, "--max-new-tokens", 20, "--return-token-ids")
     assert [ids] == whole.meta("generated_token_ids")

@@ -18,7 +18,7 @@ import pytest
 from support.cases import SAMPLED
 from support.cli import chorus, generate, read_rows, write_rows
 from support.emulator import CUDA, emulated
-from support.jobs import finished_places, run_record, stop_midway
+from support.jobs import finished_places, run_record, stop_after_steps
 
 SHORT = ["--max-new-tokens", 4, *SAMPLED]
 PROMPTS = ["One, two", 'Say "é"\nnow', "=1+1", "Four; five"]
@@ -264,10 +264,9 @@ def test_a_table_is_resumed_exported_and_retried(llama):
     expected = Path("out.parquet").read_bytes()
 
     small_cache = ["--kv-cache-buffer-size-gb", 80 * 2560 / 2**30]
-    stop_midway(
-        [*job, "--max-batch-size", 1, *small_cache],
-        lambda: len(table) - 1 not in finished_places(Path("out.parquet.journal")),
-    )
+    stop_after_steps(200, [*job, "--max-batch-size", 1, *small_cache])
+    finished = finished_places(Path("out.parquet.journal"))
+    assert finished and len(table) - 1 not in finished
     chorus("status", "out.parquet", "--export", "early.parquet", code=75)
     early = pq.read_table("early.parquet")
     assert early.select(table.column_names).equals(pq.read_table("in.parquet"))

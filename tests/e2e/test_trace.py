@@ -21,7 +21,7 @@ from support.cli import (
     write_rows,
 )
 from support.emulator import CUDA, emulated
-from support.jobs import finished_places, ranks_of, running, stop_after_rows, wait_until
+from support.jobs import Hold, finished_places, ranks_of, running, stop_after_rows, wait_until
 from support.machine import BUILD, cannot_run
 from support.scoring import QUESTIONS
 
@@ -181,11 +181,14 @@ def test_a_stopped_job_has_a_trace_and_resumes_with_or_without(llama):
 @pytest.mark.parametrize(("sent", "ranks_left"), [(signal.SIGUSR1, 2), (signal.SIGSTOP, 1)])
 def test_a_stop_keeps_all_ranks_and_a_lost_rank_leaves_rank_0(llama, sent, ranks_left):
     flags = ["--model", llama, *FLAGS, *TRACE, "--tp", 2, "--heartbeat-timeout", 3]
-    with running("generate", "-", "out.jsonl", *flags, ranks=2) as job:
+    hold = Hold(steps=10**9)  # which only keeps the heartbeats from expiring
+    with running("generate", "-", "out.jsonl", *flags, ranks=2, env=hold.env) as job:
         job.stdin.write(json.dumps(ROWS[0]) + "\n")
         job.stdin.flush()
         wait_until(job, finished_places)
         ranks_of(job)[1].send_signal(sent)
+        if sent == signal.SIGSTOP:
+            hold.disarm()
         job.wait(timeout=60)
         assert ("only rank 0" in job.stderr.read()) == (ranks_left == 1)
     timeline = Timeline()

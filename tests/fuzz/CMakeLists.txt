@@ -9,6 +9,7 @@ set(parsers
   launch/console.cc
   launch/digest.cc
   launch/stop_watcher.cc
+  launch/test_hooks.cc
   launch/input/chat_messages.cc
   launch/input/input_row.cc
   launch/input/openai_request.cc

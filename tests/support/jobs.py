@@ -17,7 +17,8 @@ JOURNAL = Path("out.jsonl.journal")
 LOCK = Path("out.jsonl.journal.lock")
 FIRST_LINE = b"chorus journal 1\n"
 FRAME_HEADER = struct.Struct("<4sIII")
-ROW, PROGRESS = 3, 4  # fields of journal.proto's Record
+PATIENCE_SECONDS = 300  # only so that a job that hangs fails its test
+RUN, ROW, PROGRESS = 2, 3, 4  # fields of journal.proto's Record
 
 
 @contextlib.contextmanager
@@ -42,13 +43,11 @@ def ranks_of(job):
     return [ranks[rank] for rank in sorted(ranks)]
 
 
-def wait_until(job, condition, or_until_it_ends=False):
-    deadline = time.monotonic() + 300
+def wait_until(job, condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "the job runs on, and what is awaited never comes"
-        if job.poll() is not None:
-            assert or_until_it_ends, job.stderr.read()
-            return
+        assert job.poll() is None, job.stderr.read()
         time.sleep(0.01)
 
 
@@ -117,25 +116,49 @@ def has_partial_rows():
     return bool(unfinished - set(finished_places()))
 
 
-def stop_midway(arguments, caught, stop=signal.SIGTERM, ranks=None, **options):
-    """Signals the last rank of `COMMAND INPUT OUTPUT ...` after its first row, and gives its log.
+class Hold:
+    """Pauses each replica of a job after `steps` steps, if the job has `env`.
 
-    A small job may outrun the signal, so it starts from nothing again until `caught()` holds."""
-    output = arguments[2]
-    for _ in range(20):
-        for path in Path().glob(f"{output}*"):
-            path.unlink()
-        with running(*arguments, ranks=ranks, **options) as job:
-            wait_until(
-                job, lambda: finished_places(Path(f"{output}.journal")), or_until_it_ends=True
-            )
-            with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-                (ranks_of(job)[-1] if ranks else job).send_signal(stop)
-            stderr = job.communicate(timeout=60)[1]
-        assert job.returncode in (0, 3, 75), stderr
-        if job.returncode == 75 and caught():
-            return stderr
-    raise AssertionError("the job never stopped in the state that the test needs:\n" + stderr)
+    The job's time limit and heartbeat timeout don't expire until `disarm`."""
+
+    def __init__(self, steps):
+        self.path = Path("hold").resolve()
+        self.env = {"CHORUS_TEST_HOLD": str(self.path)}
+        self.release()
+        self.path.write_text(str(steps))
+
+    def held(self):
+        """A file for each replica that has paused, also in earlier runs."""
+        return list(self.path.parent.glob(f"{self.path.name}.*"))
+
+    def wait(self, job, replicas=1):
+        wait_until(job, lambda: len(self.held()) >= replicas)
+
+    def release(self):
+        for marker in self.held():
+            marker.unlink()
+
+    def disarm(self):
+        """Paused replicas stay so, and later runs aren't held."""
+        self.path.unlink()
+
+
+@contextlib.contextmanager
+def held(steps, *arguments, replicas=1, env=None, **options):
+    """A job whose replicas have each run `steps` steps and no more, with its Hold."""
+    hold = Hold(steps)
+    with running(*arguments, env=(env or {}) | hold.env, **options) as job:
+        hold.wait(job, replicas)
+        yield job, hold
+
+
+def stop_after_steps(steps, arguments, stop=signal.SIGTERM, ranks=None, **options):
+    """Signals the last rank of a held job, and gives its log."""
+    with held(steps, *arguments, ranks=ranks, **options) as (job, _):
+        (ranks_of(job)[-1] if ranks else job).send_signal(stop)
+        stderr = job.communicate(timeout=PATIENCE_SECONDS)[1]
+    assert job.returncode == 75, stderr
+    return stderr
 
 
 def stop_after_rows(arguments, count, output_rows=None, env=None):

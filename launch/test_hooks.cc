@@ -1,0 +1,37 @@
+#include "launch/test_hooks.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/util/file.h"
+
+namespace chorus {
+namespace {
+
+const char* HoldFile() { return std::getenv("CHORUS_TEST_HOLD"); }
+
+}  // namespace
+
+TestHold::TestHold() {
+  if (int64_t steps = 0; HoldFile() != nullptr && std::ifstream(HoldFile()) >> steps)
+    steps_ = steps;
+}
+
+bool TestHold::SuspendsDeadlines() { return HoldFile() != nullptr && PathExists(HoldFile()); }
+
+bool TestHold::IsReleased() {
+  if (!marker_.empty()) return !PathExists(marker_);
+  marker_ = absl::StrCat(HoldFile(), ".", getpid());
+  std::ofstream(marker_).close();
+  return false;
+}
+
+std::optional<bool> PretendedFastBf16() {
+  const std::string_view value = absl::NullSafeStringView(std::getenv("CHORUS_TEST_FAST_BF16"));
+  return value.empty() ? std::nullopt : std::optional(value == "1");
+}
+
+}  // namespace chorus
