@@ -26,8 +26,8 @@ namespace {
 // Few tokens: memory is the limit. A thread's panels form long streams that it reads side by side,
 // which keeps more loads in flight than one would. AMX makes its own streams within a panel.
 template <typename T>
-int64_t Streams() {
-  if (std::is_same_v<T, AmxPair>) return 1;
+int64_t Streams(int64_t tokens) {
+  if (UsesTiles<T>(tokens)) return 1;
   return IsIntel() ? kTaskPanels : 2;  // more were slower on Zen 5
 }
 
@@ -36,10 +36,10 @@ template <typename T>
 void StreamPanels(const Product& op, const Tensor& input, Range panels, int64_t stream_length) {
   constexpr int64_t kBytesInFlight = 8192;
   // A panel that takes several passes is read whole by the first, so all of them fetch the next.
-  const bool whole = StripsAtOnce(op.tokens) < kStripsPerPanel || std::is_same_v<T, AmxPair>;
+  const bool whole = StripsAtOnce(op.tokens) < kStripsPerPanel || UsesTiles<T>(op.tokens);
   const int64_t depth = PanelDepth<T>(*op.weight);
   const int64_t column_bytes = kPanelRows * sizeof(T);
-  const int64_t ahead = whole ? depth * column_bytes : kBytesInFlight / Streams<T>();
+  const int64_t ahead = whole ? depth * column_bytes : kBytesInFlight / Streams<T>(op.tokens);
   const int64_t streams = CeilDiv(panels.size(), stream_length);
   const T* weights = PackedPanel<T>(*op.weight, op.part, panels.begin);
   HWY_ALIGN float sums[kDirectTokens * kSumsStride];
@@ -122,7 +122,7 @@ size_t CutFloats(int64_t tokens, int64_t inputs) {
 template <typename T>
 void StreamWeights(const Product& op, LinearScratch& scratch, ThreadPool& pool) {
   const int64_t panel_count = PanelCount(*op.weight);
-  const int64_t stream_length = CeilDiv(panel_count, pool.size() * Streams<T>());
+  const int64_t stream_length = CeilDiv(panel_count, pool.size() * Streams<T>(op.tokens));
   const size_t thread_floats = CutFloats(op.tokens, op.weight->columns);
   pool.Run(pool.size() * stream_length, [&](int64_t task, int thread) HWY_ATTR {
     const Range share = Share(panel_count, task / stream_length, pool.size());
@@ -215,7 +215,7 @@ void MultiplyGathered(const Product& op, int64_t task, int64_t tasks, OwnInputs 
     return MultiplyBlock<T>(op, own.values, {0, op.tokens}, Share(panel_count, task, tasks));
   }
   const Tensor rows = GatherRows<T>(op, own);
-  const int64_t stream_length = CeilDiv(panel_count, Streams<T>());
+  const int64_t stream_length = CeilDiv(panel_count, Streams<T>(op.tokens));
   const Range firsts = Share(stream_length, task, tasks);
   for (int64_t first = firsts.begin; first < firsts.end; ++first) {
     StreamPanels<T>(op, rows, {first, panel_count}, stream_length);

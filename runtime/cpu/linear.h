@@ -30,7 +30,7 @@ struct LinearScratch {
 // same name: only "auto" takes AMX.
 Bf16Products ChooseBf16Products(std::string_view instruction_set);
 
-// Than the default's products.
+// Than products in fp32.
 bool IsFaster(Bf16Products products);
 
 // All three give a row the same bits. A weight has at least one column.

@@ -28,6 +28,13 @@ inline constexpr int kTileTokens = kTileSums / 2;
 // Up to this many tokens are read where they lie; more would run out of address registers.
 inline constexpr int kDirectTokens = 6;
 
+// Whether a product runs on AMX's tile registers. One token waits for memory, not for arithmetic,
+// and vector loads from several panels at once stream weights faster than tile loads do.
+template <typename T>
+constexpr bool UsesTiles(int64_t tokens) {
+  return std::is_same_v<T, AmxPair> && tokens > 1;
+}
+
 // Fused multiply-adds take each column of pairs in two turns.
 template <typename T>
 inline constexpr int kTurns = std::is_same_v<T, BF16Pair> ? 2 : 1;
@@ -165,9 +172,60 @@ void MultiplyPanels(const TileWork<T>& work, int tokens, int panels) {
   });
 }
 
-inline void MultiplyPanels(const TileWork<AmxPair>& work, int tokens, int panels) {
-  MultiplyOnAmx(work, tokens, panels);
+#if HWY_TARGET == HWY_AVX3
+
+// One token by weights in AMX's layout, with fused multiply-adds that give AMX's bits. A pair has
+// one input of each of its group's two runs.
+template <int kPanels>
+HWY_NOINLINE void MultiplyOneToken(const TileWork<AmxPair>& work) {
+  constexpr int kHalves = 2 * kPanels;
+  const int64_t panel_stride = work.panel_stride;
+  const int64_t prefetch_step = work.prefetch_step;
+  const float* input = work.inputs;
+  const AmxPair* column = work.weights;
+  const char* prefetch = work.prefetch;
+  Vec totals[kHalves];
+  CHORUS_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    totals[half] = work.resume ? LoadWide(work.sums + half * kHalfPanel) : hn::Zero(kFloats);
+  }
+  for (const float* end = input + work.depth; input != end;) {
+    Vec runs[kHalves][2];
+    CHORUS_UNROLL
+    for (auto& both : runs) both[0] = both[1] = hn::Zero(kFloats);
+    CHORUS_NO_UNROLL
+    for (const float* group_end = input + kGroupPairs; input != group_end; ++input) {
+      const Vec inputs = Splat(*input);
+      CHORUS_UNROLL
+      for (int half = 0; half < kHalves; ++half) {
+        const int64_t panel = half / 2 * panel_stride;
+        hwy::Prefetch(prefetch + panel * sizeof(AmxPair) + half % 2 * prefetch_step / 2);
+        const Vec weights =
+            LoadWide(reinterpret_cast<const float*>(column + panel) + half % 2 * kHalfPanel);
+        runs[half][0] = hn::MulAdd(FirstOfPairs(inputs), FirstOfPairs(weights), runs[half][0]);
+        runs[half][1] = hn::MulAdd(SecondOfPairs(inputs), SecondOfPairs(weights), runs[half][1]);
+      }
+      column += kPanelRows;
+      prefetch += prefetch_step;
+    }
+    CHORUS_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      totals[half] = hn::Add(totals[half], hn::Add(runs[half][0], runs[half][1]));
+    }
+  }
+  CHORUS_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    hn::StoreU(totals[half], kFloats, work.sums + half * kHalfPanel);
+  }
 }
+
+inline void MultiplyPanels(const TileWork<AmxPair>& work, int tokens, int panels) {
+  if (UsesTiles<AmxPair>(tokens)) return MultiplyOnAmx(work, tokens, panels);
+  const FlushingSubnormals mode{};
+  WithConstant<kTaskPanels>(panels, [&](auto count) HWY_ATTR { MultiplyOneToken<count>(work); });
+}
+
+#endif
 
 }  // namespace chorus::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -7,7 +7,7 @@ add_library(op_suite OBJECT
 target_link_libraries(op_suite PUBLIC chorus_check GTest::gmock)
 chorus_unity(op_suite)
 
-chorus_test(ops_test SOURCES bf16_products_test.cc LIBRARIES op_suite chorus_cuda)
+chorus_test(ops_test SOURCES bf16_products_test.cc LIBRARIES op_suite chorus_cuda hwy::hwy)
 
 if(TARGET chorus_cuda_emulated)
   chorus_test_tool(ops_emulated_test LIBRARIES op_suite chorus_cuda_emulated GTest::gtest_main)

@@ -7,6 +7,9 @@
 #include "runtime/check/grouped_problems.h"
 #include "runtime/check/linear_problem.h"
 #include "runtime/cpu/amx.h"
+#include "runtime/cpu/instruction_set.h"
+#include "runtime/cpu/linear.h"
+#include "runtime/cpu/memory.h"
 #include "tests/unit/runtime/op_fixture.h"
 
 namespace chorus::check {
@@ -52,7 +55,7 @@ void ExpectOnEveryBackend(const Problem& problem, const Values& expected) {
   }
 }
 
-void ExpectTwin(const LinearProblem& problem) {
+Values TwinOf(const LinearProblem& problem) {
   const int64_t inputs = problem.shape.inputs;
   Values expected;
   for (int64_t token = 0; token < problem.shape.tokens; ++token) {
@@ -61,8 +64,10 @@ void ExpectTwin(const LinearProblem& problem) {
           SumOfPairs(&problem.input[token * inputs], &problem.weights[row * inputs], inputs));
     }
   }
-  ExpectOnEveryBackend(problem, expected);
+  return expected;
 }
+
+void ExpectTwin(const LinearProblem& problem) { ExpectOnEveryBackend(problem, TwinOf(problem)); }
 
 TEST(Bf16Products, HaveTheInstructionsBitsOnAwkwardShapes) {
   for (const int tokens : {1, 2, 3, 5, 6, 7, 13, 16, 17, 32, 45, 150, 301}) {
@@ -70,6 +75,37 @@ TEST(Bf16Products, HaveTheInstructionsBitsOnAwkwardShapes) {
       LinearProblem problem({tokens, inputs, outputs}, kUnroundedInputs);
       problem.layout = kLayouts[tokens % std::size(kLayouts)];
       ExpectTwin(problem);
+    }
+  }
+}
+
+// It takes no AMX instruction, so any processor with AVX-512 can check it.
+TEST(Bf16Products, HaveTheSameBitsForOneTokenInAmxsLayout) {
+  if (!cpu::UseInstructionSet("avx512").ok()) GTEST_SKIP() << "needs AVX-512";
+  for (const auto [outputs, inputs] : {std::pair{1, 1}, {17, 33}, {161, 70}, {600, 3101}}) {
+    for (const auto [threads, scale] : {std::pair{1, 1.0F}, {3, 1.0F}, {2, 0x1p-62F}}) {
+      LinearProblem problem({1, inputs, outputs}, kUnroundedInputs);
+      for (float& value : problem.input) value *= scale;
+      for (float& value : problem.weights) value *= scale;
+      std::vector<cpu::BF16> rows;
+      for (const float value : problem.weights) rows.push_back(hwy::BF16FromF32(value));
+      const auto view = [](auto& values, DType dtype, int64_t columns) {
+        return Tensor{reinterpret_cast<std::byte*>(values.data()), dtype,
+                      std::ssize(values) / columns, columns};
+      };
+
+      cpu::ThreadPool pool(threads);
+      Matrix matrix{{outputs, inputs, DType::kBF16}};
+      matrix.memory = cpu::MapPages(cpu::PackedBytes(matrix)).value();
+      cpu::PackRows(view(rows, DType::kBF16, inputs), 0, matrix, cpu::Bf16Products::kByAmx, pool);
+      auto scratch = cpu::LinearScratch::For({.tokens = 1, .linear_inputs = inputs}, threads);
+      scratch->bf16_products = cpu::Bf16Products::kByAmx;
+      Values actual(outputs);
+      cpu::Linear({.input = view(problem.input, DType::kF32, inputs),
+                   .weight = &matrix,
+                   .output = view(actual, DType::kF32, outputs)},
+                  *scratch, pool);
+      EXPECT_OK(Compare(actual, TwinOf(problem), 0)) << problem.Describe();
     }
   }
 }
