@@ -12,7 +12,7 @@ install(TARGETS chorus_mpi chorus_arrow LIBRARY DESTINATION ${module_folder})
 
 # As in the checkout, so that the links between them hold.
 set(data_folder ${CMAKE_INSTALL_DATADIR}/chorus)
-install(FILES README.md LICENSE DESTINATION ${data_folder})
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${data_folder})
 install(DIRECTORY configs docs slurm DESTINATION ${data_folder} USE_SOURCE_PERMISSIONS)
 
 function(install_completion shell folder name)

@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "launch/exit_code.h"
+#include "launch/test_hooks.h"
 #include "runtime/cpu/cores.h"
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/cpu/system_files.h"
@@ -22,7 +23,24 @@ void NoteIdleSlurmTasks(const World& world, Console& console) {
   }
 }
 
-absl::Status StartCpu(const EngineOptions& engine, World& world, Console& console, Device& device) {
+// The choice changes results, so rank 0 makes it for all.
+absl::StatusOr<bool> ChooseBf16Products(const Options& options, World& world, Console& console) {
+  const EngineOptions& engine = options.engine;
+  if (options.model.dtype != DType::kBF16) return engine.bf16_products.value_or(false);
+  const bool faster = PretendedFastBf16().value_or(HasFastBf16Products(engine.instruction_set));
+  bool chosen = engine.bf16_products.value_or(faster);
+  RETURN_IF_ERROR(world.all().Broadcast(BytesOfValue(chosen), 0));
+  if (chosen && !faster) {
+    console.Notice(
+        "--bf16-products is slower than the default here. It needs AMD's AVX512-BF16, or Intel's "
+        "AMX with Linux 5.16 and --instruction-set auto");
+  }
+  return chosen;
+}
+
+absl::Status StartCpu(const Options& options, World& world, Console& console, Device& device) {
+  const EngineOptions& engine = options.engine;
+  ASSIGN_OR_RETURN(device.bf16_products, ChooseBf16Products(options, world, console));
   ASSIGN_OR_RETURN(const cpu::CoreShare cores, cpu::ShareCores(world.node()));
   if (world.uses_mpi() && cores.bound_to_one_core) {
     const bool by_srun = std::getenv("SLURM_STEP_ID") && !std::getenv("OMPI_COMM_WORLD_RANK");
@@ -31,14 +49,12 @@ absl::Status StartCpu(const EngineOptions& engine, World& world, Console& consol
   }
   if (engine.cuda_graphs) console.Notice("--[no-]cuda-graphs has no effect on the CPU");
   device.deterministic = engine.deterministic.value_or(true);
-  ASSIGN_OR_RETURN(
-      device.backend,
-      MakeCpuBackend({.threads = engine.threads.value_or(cores.threads),
-                      .ranks_on_node = world.node().size(),
-                      .instruction_set = engine.instruction_set,
-                      .plain_attention = engine.plain_attention,
-                      .bf16_products = engine.bf16_products,
-                      .on_notice = [&console](std::string_view text) { console.Notice(text); }}));
+  ASSIGN_OR_RETURN(device.backend,
+                   MakeCpuBackend({.threads = engine.threads.value_or(cores.threads),
+                                   .ranks_on_node = world.node().size(),
+                                   .instruction_set = engine.instruction_set,
+                                   .plain_attention = engine.plain_attention,
+                                   .bf16_products = device.bf16_products}));
   return absl::OkStatus();
 }
 
@@ -49,7 +65,8 @@ absl::Status StartGpu(const Options& options, const std::vector<cuda::Gpu>& gpus
   if (engine.threads || engine.instruction_set != EngineOptions().instruction_set) {
     console.Notice("--threads and --instruction-set have no effect on a GPU; see --device cpu");
   }
-  if (engine.bf16_products) console.Notice("--bf16-products changes nothing on a GPU");
+  if (engine.bf16_products) console.Notice("--[no-]bf16-products changes nothing on a GPU");
+  device.bf16_products = engine.bf16_products.value_or(false);
   // MPI may not be called from this thread. The launcher ends the other ranks.
   const auto on_stuck = [rank = world.all().rank()](std::string_view problem) {
     Console(/*speaks=*/true).Error(absl::StrCat("rank ", rank, ": ", problem));
@@ -90,7 +107,7 @@ absl::StatusOr<Device> OpenDevice(const Options& options, World& world, Console&
     status = StartGpu(options, *gpus, world, console, device);
   } else {
     if (kind == DeviceKind::kAuto) device.why_no_gpu = gpus.status().message();
-    status = StartCpu(options.engine, world, console, device);
+    status = StartCpu(options, world, console, device);
   }
   RETURN_IF_ERROR(AgreeOnStatus(world.all(), status));
   return device;

@@ -15,11 +15,16 @@ struct Device {
   std::unique_ptr<Backend> backend;
   bool is_gpu = false;
   bool deterministic = true;
-  std::string why_no_gpu;  // if `--device auto` found none
+  bool bf16_products = false;  // the job's setting, which a GPU only passes on to a later run
+  std::string why_no_gpu;      // if `--device auto` found none
 };
 
-// Collective. All ranks get the same kind of device, or the same error.
+// Collective. All ranks get the same kind of device and the same arithmetic, or the same error.
 absl::StatusOr<Device> OpenDevice(const Options& options, World& world, Console& console);
+
+inline const char* Bf16ProductsFlag(bool enabled) {
+  return enabled ? "--bf16-products" : "--no-bf16-products";
+}
 
 // What the system reports: all that is in use on the GPU, or the most that this process has had
 // resident.

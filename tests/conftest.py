@@ -7,10 +7,13 @@ import subprocess
 import sys
 
 import pytest
-from support.machine import ROOT
+from support.machine import FAST_BF16, ROOT
 
 # pyarrow's wheel would load the system's C++ library first, which may be too old for torch.
 ctypes.CDLL(f"{sys.prefix}/lib/libstdc++.so.6")
+
+# So that a test has the same default arithmetic on every processor. Tests of the other say so.
+os.environ.setdefault(FAST_BF16, "0")
 
 
 @pytest.fixture(scope="session")

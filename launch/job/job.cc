@@ -100,6 +100,7 @@ class Job {
     constexpr auto kStages = std::to_array<Stage>({
         {&Job::JoinNetwork, kExitUsage},
         {&Job::OpenFiles, kExitUsage},
+        {&Job::KeepArithmetic, kExitFailed},
         {&Job::FindModelOnRoot, kExitFailed},
         {&Job::ReadModel, kExitFailed},
         {&Job::CheckFlags, kExitUsage},
@@ -185,6 +186,20 @@ class Job {
   // Null on other ranks, and for a new job.
   const journal::JobIdentity* earlier_job() const {
     return files_ && files_->resumable() != nullptr ? files_->resumable()->earlier() : nullptr;
+  }
+
+  // Unless a flag says otherwise, a job goes on as it began, whatever is fastest on this machine.
+  absl::Status KeepArithmetic() {
+    if (options_.engine.bf16_products) return absl::OkStatus();
+    const bool by_default = replica_.device().bf16_products;
+    const journal::JobIdentity* earlier = earlier_job();
+    ASSIGN_OR_RETURN(const bool kept,
+                     FromRoot(earlier != nullptr ? earlier->has_bf16_products() : by_default));
+    if (kept != by_default && !replica_.device().is_gpu) {
+      console_.Notice(absl::StrCat("the job keeps ", Bf16ProductsFlag(kept),
+                                   ", with which it began, so that all its rows are alike"));
+    }
+    return replica_.SetBf16Products(kept);
   }
 
   absl::Status FindModelOnRoot() {

@@ -26,6 +26,16 @@ absl::Status Replica::Start() {
   return cohort_hosts_->Broadcast(BytesOfValue(defaults_), 0);
 }
 
+absl::Status Replica::SetBf16Products(bool enabled) {
+  if (device_.is_gpu) device_.bf16_products = enabled;
+  if (device_.bf16_products == enabled) return absl::OkStatus();
+  Options options = options_;
+  options.engine.bf16_products = enabled;
+  device_ = {};  // ends its threads
+  ASSIGN_OR_RETURN(device_, OpenDevice(options, world_, console_));
+  return absl::OkStatus();
+}
+
 absl::Status Replica::FormGroups() {
   Communicator& all = world_.all();
   const auto split = [&](Axis axis) { return all.Split(mesh().Group(axis, all.rank())[0]); };

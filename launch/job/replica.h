@@ -25,6 +25,8 @@ class Replica {
 
   // Forms the groups and starts the device.
   absl::Status Start();
+  // Takes this setting in place of the default that Start chose. It is the same on all ranks.
+  absl::Status SetBf16Products(bool enabled);
   // Lets the devices of a group reach each other, and checks that a GPU computes correctly.
   absl::Status Connect(const ModelConfig& config);
   // Chooses the sizes that depend on the model's config.

@@ -32,7 +32,7 @@ Json SettingsRecord(const JobFacts& job) {
     return SettingsToJson(*SettleRow(options.sampling, chat, options, job.config));
   };
   Json settings = {{"dtype", NameOf(options.model.dtype)},
-                   {"bf16_products", options.engine.bf16_products},
+                   {"bf16_products", job.replica.device().bf16_products},
                    {"tokenizer", options.model.tokenizer},
                    {"config_overrides", options.model.config_overrides},
                    {"deterministic", job.replica.device().deterministic},
@@ -90,7 +90,7 @@ Json SourceRecord(const Options& options, const InputFiles& input, const std::st
   return source;
 }
 
-// With the commits that the job used.
+// With the commits and the arithmetic that the job used.
 std::string CommandThatRepeats(const JobFacts& job, const InputFiles& input) {
   const Options& options = job.options;
   const std::string path =
@@ -100,6 +100,9 @@ std::string CommandThatRepeats(const JobFacts& job, const InputFiles& input) {
                                      QuotePath(options.output.path));
   for (const std::string& word : options.result_flags)
     absl::StrAppend(&command, " ", QuoteForShell(word));
+  const Device& device = job.replica.device();
+  if (!options.engine.bf16_products && options.model.dtype == DType::kBF16 && !device.is_gpu)
+    absl::StrAppend(&command, " ", Bf16ProductsFlag(device.bf16_products));
   if (!job.folder.commit.empty()) absl::StrAppend(&command, " --revision ", job.folder.commit);
   return command;
 }

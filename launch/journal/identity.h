@@ -35,6 +35,9 @@ struct JobIdentity {
   bool is_openai_batch() const {
     return FindMember(fingerprint["settings"], "openai_batch") != nullptr;
   }
+  bool has_bf16_products() const {
+    return FindMember(fingerprint["settings"], "bf16_products") != nullptr;
+  }
 
   // Hashes by the name of what they cover, and "settings" by the names of their flags. A missing
   // key equals null, so a setting that a later release adds must be null by default.

@@ -347,7 +347,7 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   if (options.command == Command::kScore) RETURN_IF_ERROR(SettleScore(options));
   if (options.command == Command::kDecide) RETURN_IF_ERROR(SettleDecide(options));
   RETURN_IF_ERROR(SettleInput(options));
-  if (options.engine.bf16_products && options.model.dtype != DType::kBF16)
+  if (options.engine.bf16_products == true && options.model.dtype != DType::kBF16)
     return Invalid("--bf16-products needs --dtype bf16");
   if (options.output.private_repo && options.output.push_to_hub.empty())
     options.notices.emplace_back("--private has no effect without --push-to-hub");

@@ -65,8 +65,8 @@ void DeclareModel(FlagGroup group, Options& options) {
                 {"fp32", DType::kF32},
                 {"float32", DType::kF32}},
                "Of the weights and the cache: bf16 (default), fp16 or fp32");
-  group.Bool("--bf16-products", options.engine.bf16_products,
-             "With --dtype bf16, round the inputs of products to it; faster on Xeons with AMX");
+  group.Bool("--bf16-products,!--no-bf16-products", options.engine.bf16_products,
+             "With --dtype bf16, round the inputs of products to it; on where that is faster");
   DeclareDevice(group, options.engine);
   group.Name("--instruction-set", "NAME", options.engine.instruction_set,
              "auto (default), avx512, avx2, sse2 or neon");

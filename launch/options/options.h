@@ -154,7 +154,7 @@ struct EngineOptions {
   bool speculate = true;
   std::optional<bool> cache_latents;
   bool plain_attention = false;
-  bool bf16_products = false;
+  std::optional<bool> bf16_products;  // by default, as the job began or as is faster
 };
 
 struct CoordinatorOptions {

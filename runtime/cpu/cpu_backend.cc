@@ -257,17 +257,17 @@ Footprint CpuFootprint(int threads) {
           }};
 }
 
+bool HasFastBf16Products(std::string_view instruction_set) {
+  return cpu::UseInstructionSet(instruction_set).ok() &&
+         cpu::IsFaster(cpu::ChooseBf16Products(instruction_set));
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
   CpuOptions chosen = options;
   ASSIGN_OR_RETURN(chosen.instruction_set, cpu::UseInstructionSet(options.instruction_set));
   const cpu::Bf16Products products = options.bf16_products
                                          ? cpu::ChooseBf16Products(options.instruction_set)
                                          : cpu::Bf16Products::kOff;
-  if (options.bf16_products && !cpu::IsFaster(products)) {
-    options.on_notice(
-        "--bf16-products is slower than the default here. It needs AMD's AVX512-BF16, or Intel's "
-        "AMX with Linux 5.16 and --instruction-set auto");
-  }
   try {
     return std::make_unique<cpu::CpuBackend>(std::move(chosen), products);
   } catch (const std::system_error& error) {

@@ -1,7 +1,6 @@
 // The back end for the host's own cores. Activations are fp32, and every call is done on return.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,8 +17,11 @@ struct CpuOptions {
   std::string instruction_set = "auto";
   bool plain_attention = false;
   bool bf16_products = false;  // a product with bf16 weights or cache rounds its inputs to bf16
-  std::function<void(std::string_view)> on_notice = [](std::string_view) {};
 };
+
+// Whether this processor, kept to `instruction_set`, does them faster than products in fp32. It
+// makes that the process's instruction set, as MakeCpuBackend does.
+bool HasFastBf16Products(std::string_view instruction_set);
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options);
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 from support.cli import LOCAL_MPI, MPIRUN, NO_GPU, chorus, generate, token_rows
-from support.machine import BUILD, ROOT, cannot_run
+from support.machine import BUILD, FAST_BF16, ROOT, cannot_run
 
 ROWS = token_rows([4, 9, 6])
 FLAGS = ["--temperature", "1", "--return-log-probs"]
@@ -47,7 +47,8 @@ def without_checkout(*words):
     if subprocess.run([*unshare, "true"]).returncode != 0:
         cannot_run("hiding the checkout needs the right to make namespaces")
     hidden = ":".join(str(path.resolve()) for path in (ROOT / ".conda", BUILD, ROOT))
-    env = {"PATH": "/usr/bin:/bin", "HOME": os.getcwd()} | NO_GPU
+    env = {"PATH": "/usr/bin:/bin", "HOME": os.getcwd(), FAST_BF16: os.environ[FAST_BF16]}
+    env |= NO_GPU
     return output_of(*unshare, "sh", "-c", HIDE, hidden, *words, env=env)
 
 

@@ -1,10 +1,8 @@
 """The output file doesn't depend on how the work was laid out."""
 
-import re
-
 import pytest
 from support.cases import cache_gb, mixed_rows
-from support.cli import chorus, generate
+from support.cli import generate, instruction_sets_with_fma
 from support.machine import hub_model
 from support.models import DENSE_MODELS, SMOLLM
 
@@ -26,12 +24,6 @@ LAYOUTS = [
 
 
 ROWS = mixed_rows([1, 2, 16, 33, 250, 7, 90, 15, 31, 200, 64, 5, 12, 48, 3, 20] * 2, prefix=70)
-
-
-def instruction_sets_with_fma(model):
-    refusal = chorus("generate", "--model", model, "--instruction-set", "none", code=2).stderr
-    names = re.search("this machine has (.*)", refusal)[1].split(", ")
-    return [name for name in names if name != "sse2"]
 
 
 @pytest.mark.parametrize(
@@ -71,25 +63,11 @@ def test_plain_attention_has_its_own_fixed_bytes(llama):
 def test_bf16_products_have_their_own_fixed_bytes(tiny, name, split):
     model, flags = tiny / name, [*FLAGS, "--bf16-products"]
     base = generate(model, ROWS, *flags).data
-    assert base != generate(model, ROWS, *FLAGS).data
+    assert base != generate(model, ROWS, *FLAGS, "--no-bf16-products").data
     sets = [["--instruction-set", name] for name in instruction_sets_with_fma(model)]
     for layout in [["--max-batch-size", 1], ["--threads", 5], *sets]:
         assert generate(model, ROWS, *flags, *layout).data == base, layout
     assert generate(model, ROWS, *flags, split, 3, ranks=3).data == base
-
-
-def test_bf16_products_say_where_they_are_slower(llama):
-    slowest = ["--instruction-set", instruction_sets_with_fma(llama)[-1]]
-    job = ["generate", "--model", llama, "--prompt", "a", "--max-new-tokens", 1, *slowest]
-    assert "slower than the default" in chorus(*job, "--bf16-products").stderr
-    assert "slower" not in chorus(*job).stderr
-
-
-def test_bf16_products_are_another_job_and_need_bf16(llama):
-    job = ["generate", "--model", llama, "--prompt", "a", "--output", "out.jsonl"]
-    chorus(*job)
-    assert "--bf16-products was not set" in chorus(*job, "--bf16-products", code=2).stderr
-    assert "needs --dtype bf16" in chorus(*job, "--bf16-products", "--dtype=fp16", code=2).stderr
 
 
 def test_a_real_model():

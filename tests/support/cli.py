@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +80,12 @@ def run_job(name, model, rows, *flags, **options):
 
 def generate(model, rows, *flags, **options):
     return run_job("generate", model, rows, *flags, **options)
+
+
+def instruction_sets_with_fma(model):
+    refusal = chorus("generate", "--model", model, "--instruction-set", "none", code=2).stderr
+    names = re.search("this machine has (.*)", refusal)[1].split(", ")
+    return [name for name in names if name != "sse2"]
 
 
 def token_rows(lengths, seed=0, prefix=0):

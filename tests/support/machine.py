@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CHORUS_BUILD_DIR", ROOT / "build" / "release"))
 
+FAST_BF16 = "CHORUS_TEST_FAST_BF16"
 TEXT_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.jinja"]
 
 
