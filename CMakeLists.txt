@@ -4,6 +4,7 @@ project(chorus VERSION 0.1.0 LANGUAGES CXX)
 
 option(CHORUS_BUILD_TESTS "Build the tests" ON)
 option(CHORUS_WERROR "Treat compiler warnings as errors" OFF)
+option(CHORUS_UNITY "Compile the sources of a folder as one file" ON)
 option(CHORUS_SANITIZE "Build with ASan and UBSan" OFF)
 option(CHORUS_FUZZ "Build for libFuzzer, with clang; see scripts/fuzz" OFF)
 set(CHORUS_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is an nvcc")

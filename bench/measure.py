@@ -63,19 +63,6 @@ def run_contestant(
     return output
 
 
-def real_model(name: str) -> Path:
-    """The folder of a model, which is downloaded if `name` is a Hub id."""
-    if Path(name).is_dir():
-        return Path(name)
-    from huggingface_hub import hf_hub_download, list_repo_files
-
-    # snapshot_download lists files by commit, which not every mirror can.
-    for file in list_repo_files(name):
-        if re.fullmatch(r"[^/]*\.(json|jinja)|model[^/]*\.safetensors", file):
-            hf_hub_download(name, file)
-    return Path(hf_hub_download(name, "config.json")).parent
-
-
 @dataclass(frozen=True)
 class Roofline:
     summary: str

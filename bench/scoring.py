@@ -13,7 +13,8 @@ from pathlib import Path
 import measure
 import torch
 import transformers
-from measure import Attempt, interleave, real_model
+from measure import Attempt, interleave
+from real_models import real_model
 from scaling import CHORUS, FOLDER
 from shape import Shape, write_model
 from tables import format_ratio, format_seconds, print_table

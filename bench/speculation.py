@@ -14,6 +14,7 @@ from pathlib import Path
 
 import measure
 from measure import BUILD
+from real_models import real_model
 from speculation_tasks import Row, fixing_typos, open_writing
 from tables import format_seconds, print_table
 from workloads import as_row, mixed
@@ -91,7 +92,7 @@ def main() -> None:
     args.chorus = args.chorus.resolve()
     args.folder.mkdir(parents=True, exist_ok=True)
     measure.unwind_on_signals()
-    model = measure.real_model(args.model)
+    model = real_model(args.model)
     header = ["Task", "Tokens", "Drafts accepted", "`--no-speculate`", "`--speculate`", "Result"]
     try:
         rows = [compare(args, model, name, known[name]) for name in args.tasks]

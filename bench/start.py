@@ -4,13 +4,14 @@ import statistics
 from pathlib import Path
 
 import measure
+from real_models import real_model
 from tables import format_seconds, print_table
 
 PROMPT = "The capital of France is"
 
 
 def report_start(chorus: Path, name: str, repeats: int) -> None:
-    model = measure.real_model(name)
+    model = real_model(name)
     weights = sum(path.stat().st_size for path in model.glob("model*.safetensors"))
 
     command: list[str | Path] = [chorus, "generate", "--model", model, "--prompt", PROMPT]

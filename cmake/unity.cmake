@@ -1,6 +1,7 @@
 # chorus_unity(TARGET [EXCEPT REGEX]): compiles the target's sources of each folder as one file.
 # Most of a source's time goes into the templates of its headers, so this is several times as fast.
 # Names in unnamed namespaces must then differ within a folder.
+# With CHORUS_UNITY off, those headers are precompiled instead, and an edit recompiles one source.
 function(chorus_unity target)
   cmake_parse_arguments(ARG "" "EXCEPT" "" ${ARGN})
   get_target_property(sources ${target} SOURCES)
@@ -8,6 +9,14 @@ function(chorus_unity target)
     return()
   elseif(ARG_EXCEPT)
     list(FILTER sources EXCLUDE REGEX "${ARG_EXCEPT}")
+  endif()
+  if(NOT CHORUS_UNITY)
+    list(LENGTH sources count)
+    if(count GREATER 4)
+      target_precompile_headers(${target} PRIVATE <filesystem> <functional> <ranges>
+        <absl/status/statusor.h> <absl/strings/str_format.h> <nlohmann/json.hpp>)
+    endif()
+    return()
   endif()
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)

@@ -44,6 +44,12 @@ target_link_libraries(chorus_runtime
 
 # Highway includes each kernel's file again for every instruction set.
 chorus_unity(chorus_runtime EXCEPT ^cpu/)
+if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+  # Its vectors are only fast once they are inlined.
+  get_target_property(kernels chorus_runtime SOURCES)
+  list(FILTER kernels INCLUDE REGEX ^cpu/)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 add_subdirectory(check)
 add_subdirectory(cuda)

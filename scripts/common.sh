@@ -147,7 +147,7 @@ configure_preset() {
   use_toolchain
   stamp=$(echo "$ROOT" && cat "$BUILD_ENV/.chorus-stamp" CMakePresets.json && toolkit_stamp)
   for name in CHORUS_WERROR CHORUS_CUDA; do
-    [[ -n ${!name:-} ]] || continue
+    [[ -n ${!name:-} && "$preset $name" != "dev CHORUS_CUDA" ]] || continue
     options+=("-D$name=${!name}")
     grep -qsx "$name:[A-Z]*=${!name}" "$folder/CMakeCache.txt" || changed=true
   done

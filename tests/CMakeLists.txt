@@ -7,6 +7,7 @@ function(chorus_test name)
                    LIBRARIES ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   chorus_unity(${name})
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS ${name})
 endfunction()
 
 # A program that the Python tests drive.
@@ -15,6 +16,19 @@ function(chorus_test_tool name)
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  chorus_runs_tests_of(${name} ${name})
+endfunction()
+
+# chorus_runs_tests_of(PROGRAM TARGET): tells `scripts/test FILE` to build PROGRAM for a source of
+# TARGET. It then runs the ctest entries that have PROGRAM as a label.
+set(programs_by_source ${CMAKE_CURRENT_BINARY_DIR}/programs_by_source.tsv)
+file(WRITE ${programs_by_source} "")
+function(chorus_runs_tests_of program target)
+  get_property(sources TARGET ${target} PROPERTY SOURCES)
+  foreach(source IN LISTS sources)
+    file(REAL_PATH ${source} path)
+    file(APPEND ${programs_by_source} "${path}\t${program}\n")
+  endforeach()
 endfunction()
 
 if(CHORUS_HAS_CUDA)

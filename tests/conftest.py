@@ -2,9 +2,12 @@
 
 import ctypes
 import fcntl
+import hashlib
 import os
 import subprocess
 import sys
+import tempfile
+import tomllib
 
 import pytest
 from support.machine import FAST_BF16, ROOT
@@ -16,20 +19,36 @@ ctypes.CDLL(f"{sys.prefix}/lib/libstdc++.so.6")
 os.environ.setdefault(FAST_BF16, "0")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--groups", help="quick and slow groups, with commas; by default all")
+
+
+def pytest_collection_modifyitems(config, items):
+    known = tomllib.loads((ROOT / "tests/slow_groups.toml").read_text())
+    chosen = config.getoption("--groups")
+    kept, left_out = [], []
+    for item in items:
+        slow = item.get_closest_marker("slow")
+        assert not slow or slow.args[0] in known, f"{item.nodeid} names no slow group"
+        group = slow.args[0] if slow else "quick"
+        (kept if chosen is None or group in chosen.split(",") else left_out).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    """The folder that holds one tiny random model for each family."""
-    shared = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        shared = shared.parent
-    folder = shared / "tiny"
-    with open(shared / "tiny.lock", "w") as lock:
+def tiny():
+    """The folder that holds one tiny random model for each family. Tests must not change it."""
+    script = ROOT / "tests/reference/tiny_models.py"
+    recipe = script.read_bytes() + (ROOT / "tests/environment.yml").read_bytes()
+    folder = ROOT / "build/tiny-models" / hashlib.sha256(recipe).hexdigest()[:12]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
-            draft = tmp_path_factory.mktemp("draft")
-            script = ROOT / "tests" / "reference" / "tiny_models.py"
+            draft = tempfile.mkdtemp(dir=folder.parent)
             subprocess.run([sys.executable, script, draft], check=True)
-            draft.rename(folder)
+            os.rename(draft, folder)
     return folder
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import tokenizers
 import transformers
-from support.machine import BUILD, ROOT, hub_model
+from support.machine import ROOT, built, hub_model
 from transformers.utils import chat_template_utils
 
 EPOCH = 1_709_600_523
@@ -33,7 +33,7 @@ def fixed_time(monkeypatch):
 
 def run_chorus(jobs):
     done = subprocess.run(
-        [BUILD / "tests" / "render_chat"],
+        [built("render_chat")],
         input="".join(json.dumps(job) + "\n" for job in jobs).encode(),
         stdout=subprocess.PIPE,
         env=os.environ | {"SOURCE_DATE_EPOCH": str(EPOCH)},

@@ -23,9 +23,8 @@ def test_every_example_has_a_test():
 def test_the_laptop_example_answers():
     hub_model(SMOLLM, weights=True)
     flags = ["--config", CONFIGS / "laptop.yaml", "--max-new-tokens", 12]
-    assert (
-        "Paris" in chorus("generate", *flags, "--prompt", "What is the capital of France?").stdout
-    )
+    flags += ["--prompt", "What is the capital of France?"]
+    assert "Paris" in chorus("generate", *flags, env={"HF_HUB_OFFLINE": "1"}).stdout
 
 
 def test_synthetic_data_has_the_recipes_defaults(llama):

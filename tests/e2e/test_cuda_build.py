@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.cli import CHORUS, chorus, generate, token_rows
-from support.machine import BUILD, ROOT, cannot_run
+from support.machine import BUILD, ROOT, build_setting, need_cuda_build
 
 CHIPS = ["sm_80", "sm_90"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -23,15 +23,9 @@ def output_of(*command, **env):
     return done.stdout
 
 
-def cache_value(build, name):
-    found = re.search(rf"^{name}:\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
-    return found and found[1]
-
-
 @functools.cache
 def cuobjdump(*flags):
-    if not cache_value(BUILD, "CMAKE_CUDA_COMPILER") or cache_value(BUILD, "CHORUS_CUDA") == "OFF":
-        cannot_run("this build has no CUDA back end")
+    need_cuda_build()
     tools = Path(sys.executable).parent  # nvdisasm too
     return output_of(tools / "cuobjdump", *flags, CHORUS, PATH=str(tools))
 
@@ -115,6 +109,7 @@ def test_without_a_gpu_the_cpu_runs_and_says_why(llama):
 
 
 @pytest.mark.skipif(BUILD.name == "sanitizers", reason="ccache would have none of the objects")
+@pytest.mark.slow("no-cuda")
 def test_the_project_builds_without_the_toolkit(llama):
     # Beside the main build and with its flags, so that ccache has nearly every object.
     build, toolchain = ROOT / "build/without-cuda", ROOT / ".conda"
@@ -124,9 +119,9 @@ def test_the_project_builds_without_the_toolkit(llama):
         # CMake also looks in the system's folders, unless it is told where.
         "CUDACXX": "/nonexistent/nvcc",
         "CMAKE_PREFIX_PATH": str(toolchain.resolve()),
-        "CXX": cache_value(BUILD, "CMAKE_CXX_COMPILER"),
+        "CXX": build_setting("CMAKE_CXX_COMPILER"),
     }
-    werror = f"-DCHORUS_WERROR={cache_value(BUILD, 'CHORUS_WERROR')}"
+    werror = f"-DCHORUS_WERROR={build_setting('CHORUS_WERROR')}"
     flags = ["--preset", "release", "--fresh", "-S", ROOT, "-B", build, werror]
     assert "building for the CPU only" in output_of("cmake", *flags, **env)
     jobs = str(len(os.sched_getaffinity(0)))

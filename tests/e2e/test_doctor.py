@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.cli import CHORUS, EMULATED, LOCAL_MPI, MPIRUN, chorus, token_rows, write_rows
-from support.machine import cannot_run
+from support.cli import CHORUS, LOCAL_MPI, MPIRUN, chorus, token_rows, write_rows
+from support.emulator import emulated_program
 
 DTYPES = ["bf16", "fp16", "fp32"]
 MODES = [dtype + mode for dtype in DTYPES for mode in ("", ", deterministic")]
@@ -18,9 +18,7 @@ WRONG_VALUE = r"\d+ of \d+ values are wrong; value \d+ is \S+ instead of \S+, an
 
 @pytest.fixture
 def emulated():
-    if not EMULATED.exists():
-        cannot_run("chorus-emulated needs the CUDA toolkit")
-    return EMULATED
+    return emulated_program()
 
 
 def small_gpus(count):

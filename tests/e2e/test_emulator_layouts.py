@@ -1,15 +1,13 @@
 """The fragment layouts of the emulator's mma and ldmatrix, compared with CuTe's."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.machine import BUILD, ROOT, cannot_run
+from support.machine import ROOT, build_setting, built, cannot_run, need_cuda_build
 
-RUN_TWIN = BUILD / "tests" / "run_twin"
 CUTLASS = Path(sys.prefix) / "include"
 
 
@@ -17,15 +15,10 @@ def output_of(*command, text=None):
     return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def build_setting(name):
-    return re.search(rf"^{name}:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
-
-
 @pytest.fixture(scope="module")
 def layouts(tmp_path_factory):
     """By name, the element that each value of each lane is. Matrices are column-major."""
-    if not RUN_TWIN.exists():
-        cannot_run("the build has no emulator, as it found no CUDA toolkit")
+    need_cuda_build()
     if not (CUTLASS / "cute" / "tensor.hpp").exists():
         cannot_run(f"CUTLASS's headers are not in {CUTLASS}")
     program = tmp_path_factory.mktemp("cute") / "cute_layouts"
@@ -44,7 +37,7 @@ def layouts(tmp_path_factory):
 
 def run_twin(name, *fragments):
     numbers = " ".join(map(str, np.concatenate(fragments)))
-    return np.array(output_of(RUN_TWIN, name, text=numbers).split(), dtype=float)
+    return np.array(output_of(built("run_twin"), name, text=numbers).split(), dtype=float)
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])

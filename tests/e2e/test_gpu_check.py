@@ -11,7 +11,10 @@ from pathlib import Path
 import pytest
 from support.machine import BUILD, ROOT, cannot_run
 
-pytestmark = pytest.mark.skipif(BUILD.name == "sanitizers", reason="only releases are bundled")
+pytestmark = [
+    pytest.mark.slow("gpu-check"),
+    pytest.mark.skipif(BUILD.name == "sanitizers", reason="only releases are bundled"),
+]
 
 
 def gpu_check(*arguments, code, checkout=ROOT, env=None):

@@ -13,7 +13,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 from support.fake_hub import REPO, FakeHub, etag
-from support.machine import BUILD, cannot_run, hub_model
+from support.machine import built, cannot_run, hub_model
 
 TOKEN = "hf_notARealToken"
 SMALL = {
@@ -74,7 +74,7 @@ class User:
         self.env = {"HOME": home, "HF_ENDPOINT": hub.url, "CHORUS_HUB_CHECK_TIMEOUT": "60"}
 
     def start(self, *args, **env):
-        command = [*self.launcher, BUILD / "tests/hub_fetch", REPO, *args]
+        command = [*self.launcher, built("hub_fetch"), REPO, *args]
         return subprocess.Popen(command, env=self.env | env, stdout=subprocess.PIPE, text=True)
 
     def fetch(self, *args, **env):
@@ -466,12 +466,13 @@ def test_a_branch_that_moves_is_not_taken_for_its_commit(hub, user):
     assert contents(user.fetch().snapshot) == MODEL
 
 
+@pytest.mark.slow("hub")
 def test_transformers_reads_a_real_download_offline(tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     reference = hub_model(name)
     env = {k: v for k, v in os.environ.items() if not k.endswith("HUB_CACHE")}
     env["HF_HOME"] = str(tmp_path)
-    command = [BUILD / "tests/hub_fetch", name, "--no-weights"]
+    command = [built("hub_fetch"), name, "--no-weights"]
     files = contents(
         finish(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)).snapshot
     )

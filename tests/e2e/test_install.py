@@ -17,7 +17,10 @@ FLAGS = ["--temperature", "1", "--return-log-probs"]
 # Covers the first argument's folders with empty ones, and runs the rest.
 HIDE = 'IFS=:; for folder in $0; do mount -t tmpfs none "$folder" || exit; done; exec "$@"'
 
-pytestmark = pytest.mark.skipif(BUILD.name == "sanitizers", reason="that build is not for shipping")
+pytestmark = [
+    pytest.mark.slow("packaging"),
+    pytest.mark.skipif(BUILD.name == "sanitizers", reason="that build is not for shipping"),
+]
 
 
 def output_of(*words, **options):

@@ -6,7 +6,7 @@ import random
 import subprocess
 
 import pytest
-from support.machine import BUILD, hub_model
+from support.machine import built, hub_model
 from support.tokenizer_samples import seeded_strings
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -182,7 +182,7 @@ def trained(family):
 
 def run_driver(path, requests):
     return subprocess.run(
-        [BUILD / "tests" / "tokenizer_driver", path],
+        [built("tokenizer_driver"), path],
         input="".join(json.dumps(request) + "\n" for request in requests).encode(),
         capture_output=True,
         timeout=300,

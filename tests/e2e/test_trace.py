@@ -22,7 +22,7 @@ from support.cli import (
 )
 from support.emulator import CUDA, emulated
 from support.jobs import Hold, finished_places, ranks_of, running, stop_after_rows, wait_until
-from support.machine import BUILD, cannot_run
+from support.machine import built, cannot_run, need_cuda_build
 from support.scoring import QUESTIONS
 
 LAYERS = 5
@@ -261,7 +261,9 @@ def test_without_graphs_the_emulated_gpus_time_every_op_and_collective(tiny):
 
 
 def test_a_profiler_sees_nvtx_ranges_without_any_flag(llama):
-    profiler = {"NVTX_INJECTION64_PATH": str(BUILD / "tests" / "libchorus_nvtx_logger.so")}
+    need_cuda_build()
+    logger = built("chorus_nvtx_logger").with_name("libchorus_nvtx_logger.so")
+    profiler = {"NVTX_INJECTION64_PATH": str(logger)}
     job = ["generate", write_rows(ROWS), "out.jsonl", "--model", llama, *CUDA, *FLAGS]
     lines = chorus(*job, **emulated(env=profiler)).stdout.splitlines()
     assert lines.count("pop") == len(lines) / 2

@@ -11,7 +11,6 @@ from pathlib import Path
 from support.machine import BUILD
 
 CHORUS = BUILD / "chorus"
-EMULATED = BUILD / "tests" / "chorus-emulated"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 if BUILD.name == "sanitizers":
     # Open MPI and UCX patch the memory functions that ASan has replaced, and don't free everything.

@@ -2,19 +2,21 @@
 
 from pathlib import Path
 
-from support.cli import EMULATED
-from support.machine import cannot_run
+from support.machine import built, need_cuda_build
 
 CUDA = ["--device", "cuda"]
 
 
+def emulated_program():
+    need_cuda_build()
+    return built("chorus-emulated")
+
+
 def emulated(env=None, **settings):
     """Options for `chorus` and `generate`. `memory_mb=64` sets CHORUS_EMULATOR_MEMORY_MB."""
-    if not EMULATED.exists():
-        cannot_run("the build has no CUDA toolkit, whose headers the emulator needs")
     settings = {"memory_mb": 96} | settings
     variables = {f"CHORUS_EMULATOR_{name.upper()}": str(value) for name, value in settings.items()}
-    return {"program": EMULATED, "env": variables | (env or {})}
+    return {"program": emulated_program(), "env": variables | (env or {})}
 
 
 def read_steps(trace):

@@ -6,3 +6,4 @@ chorus_emulated_kernels(emulator_test_kernels
 target_link_libraries(emulator_test_kernels PRIVATE GTest::gmock)
 chorus_test(emulator_test SOURCES settings_test.cc
   LIBRARIES fragment_probes $<LINK_LIBRARY:WHOLE_ARCHIVE,emulator_test_kernels>)
+chorus_runs_tests_of(emulator_test emulator_test_kernels)

@@ -19,7 +19,7 @@ endif()
 function(nccl_ranks_test name filter)
   add_test(NAME ${name}
            COMMAND ${mpirun} $<TARGET_FILE:nccl_stand_in_ranks_test> --gtest_filter=${filter})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS nccl_stand_in_ranks_test)
   if(ARGN)
     set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "emulator: ${ARGN}")
   endif()
