@@ -11,7 +11,7 @@ LEFT = 120  # of the bars
 FULL = 400  # the length of the axis
 BAR = 16
 # There is no background, and each colour stands out from both white and near-black.
-OURS, ROUNDED, THEIRS, INK = "#2f81f7", "#2a9d6f", "#c9691a", "#737b85"
+OURS, OTHER, THEIRS, INK = "#2f81f7", "#2a9d6f", "#c9691a", "#737b85"
 
 
 def text(x: float, y: float, words: str, colour: str = INK, attributes: str = "") -> str:
@@ -28,8 +28,9 @@ Bar = tuple[str, float | None, str]  # label, share of the roofline, colour
 def bars_of(result: Result) -> list[Bar]:
     winner = fastest(result.trials)
     bars = [("chorus", result.share, OURS)]
-    if rounded := result.with_bf16_products:
-        bars.append(("chorus --bf16-products", rounded.share, ROUNDED))
+    other = "--no-bf16-products" if result.bf16_by_default else "--bf16-products"
+    if other in result.by_arithmetic:
+        bars.append((f"chorus {other}", result.share_of(result.by_arithmetic[other]), OTHER))
     return [*bars, (winner.engine if winner else "peer", result.peer_share, THEIRS)]
 
 

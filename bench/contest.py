@@ -9,9 +9,9 @@ from pathlib import Path
 
 import measure
 from measure import Attempt, NoFigure
-from peer_settings import Setting, has_bf16_products, settings_for
+from peer_settings import Setting, settings_for
 from peers import Peer
-from results import TARGET_SHAPES, TARGETS, Result, Trial, fastest
+from results import ARITHMETIC_FLAGS, TARGET_SHAPES, TARGETS, Result, Trial, fastest
 from shape import SHAPES, work_needed, write_model
 from tables import Seconds, format_seconds
 from workloads import WORKLOADS, write_requests
@@ -36,6 +36,7 @@ class Contest:
         self.work = work_needed(SHAPES[shape], self.requests)
         self.rooflines: list[measure.Roofline] = []
         self.computed_prompt_tokens = 0
+        self.bf16_by_default = False
         self.best_peer: Peer | None = None
         write_model(SHAPES[shape], self.model)
 
@@ -105,6 +106,8 @@ class Contest:
             run = measure.time_chorus(command, job, self.tokens, self.args.timeout)
             computed = max(self.computed_prompt_tokens, run.computed_prompt_tokens)
             self.computed_prompt_tokens = computed
+            if not flags:
+                self.bf16_by_default = run.bf16_products
             return run.seconds
 
         return attempt
@@ -121,8 +124,8 @@ class Contest:
         }
         if self.args.device == "cuda":
             contestants["deterministic"] = (repeats, self.chorus_attempt("--deterministic"))
-        elif has_bf16_products():
-            contestants["bf16 products"] = (repeats, self.chorus_attempt("--bf16-products"))
+        elif self.args.compare_products:
+            contestants |= {flag: (repeats, self.chorus_attempt(flag)) for flag in ARITHMETIC_FLAGS}
         if self.args.peer_repeats == 0:
             self.drop_best_peer()
         if self.best_peer:
@@ -165,7 +168,8 @@ class Contest:
             roofline=least,
             chorus=times["chorus"],
             deterministic=times.get("deterministic"),
-            bf16_products=times.get("bf16 products"),
+            bf16_by_default=self.bf16_by_default,
+            by_arithmetic={flag: times[flag] for flag in ARITHMETIC_FLAGS if flag in times},
             computed_prompt_tokens=self.computed_prompt_tokens,
             trials=trials,
             peer=times.get("peer", once),

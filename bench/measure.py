@@ -83,6 +83,7 @@ def measure_roofline(command: list[str | Path]) -> Roofline:
 class ChorusRun:
     seconds: float  # as for the peers, loading the model is not counted
     computed_prompt_tokens: int
+    bf16_products: bool
 
 
 def run_job(
@@ -101,7 +102,9 @@ def time_chorus(
     if (generated := record["generated_tokens"]) != expected_tokens:
         raise NoFigure(f"generated {generated} tokens, not {expected_tokens}")
     return ChorusRun(
-        record["run_seconds"], record["prompt_tokens"] - record["cached_prompt_tokens"]
+        record["run_seconds"],
+        record["prompt_tokens"] - record["cached_prompt_tokens"],
+        record["settings"]["bf16_products"],
     )
 
 

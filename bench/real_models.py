@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.utils import filter_repo_objects
 
 WHOLE_MODEL = ["*.json", "*.jinja", "model*.safetensors"]
 
@@ -31,9 +32,7 @@ def real_model(name: str, patterns: Sequence[str] = WHOLE_MODEL) -> Path:
     if Path(name).is_dir():
         return Path(name)
     # snapshot_download lists files by commit, which not every mirror can.
-    wanted = list(
-        huggingface_hub.utils.filter_repo_objects(list_files(name), allow_patterns=patterns)
-    )
+    wanted = list(filter_repo_objects(list_files(name), allow_patterns=patterns))
     folders = {fetch(name, file).parent for file in wanted}
     if len(folders) > 1:  # a download has moved the cache on to a newer commit
         folders = {fetch(name, file).parent for file in wanted}

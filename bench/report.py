@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from results import Result, fastest
+from results import ARITHMETIC_FLAGS, DEFAULT_TARGET, Result, fastest
 from tables import format_ratio, format_seconds, format_table
 
 BEGIN = "<!-- scripts/bench --write-docs replaces what follows. -->"
@@ -15,7 +15,12 @@ def standing(result: Result) -> tuple[str, str]:
     """The share of the roofline and the lead over the fastest peer, beside their targets."""
     share = format_ratio(result.roofline, result.chorus, "{:.1%}")
     lead = format_ratio(result.peer, result.chorus)
-    if target := result.target:
+    target = result.target
+    if target and result.bf16_by_default:
+        # The fp32 roofline doesn't bound bf16 products, so no share of it meets a target.
+        if result.lead:
+            lead += f" ({verdict(result.lead >= target.lead)} {target.lead:g}×)"
+    elif target:
         reached = result.share or 0
         share += f" ({verdict(reached >= target.share)} {target.share:.0%})"
         if (result.lead or 0) >= target.lead:
@@ -27,24 +32,27 @@ def standing(result: Result) -> tuple[str, str]:
     return share, lead
 
 
-def lead_alone(result: Result) -> str:
-    """For bf16 products, which the fp32 roofline doesn't bound: no share of it meets a target."""
-    lead = format_ratio(result.peer, result.chorus)
-    if result.target and result.lead:
-        lead += f" ({verdict(result.lead >= result.target.lead)} {result.target.lead:g}×)"
-    return lead
+def arithmetic_rows(result: Result) -> dict[str, str]:
+    rows = {f"chorus `{flag}`": format_seconds(s) for flag, s in result.by_arithmetic.items()}
+    timed = [s for s in result.by_arithmetic.values() if not isinstance(s, str)]
+    if len(timed) == len(ARITHMETIC_FLAGS) and not isinstance(result.chorus, str):
+        ratio = result.chorus / min(timed)
+        judged = f"{ratio:.2f}× ({verdict(ratio <= DEFAULT_TARGET)} {DEFAULT_TARGET:g}×)"
+        rows["Default / the faster of those"] = judged
+    return rows
 
 
 def as_column(result: Result) -> dict[str, str]:
     """One column of the table, by the label of the row."""
     share, lead = standing(result)
     winner = fastest(result.trials)
+    precision = "bf16 weights and products" if result.bf16_by_default else "bf16"
     column = {
         "Arithmetic needed": f"{result.work.flops / 1e12:.2f} TFLOP",
         "Weights read, at least": f"{result.work.weight_bytes / 1e9:.0f} GB",
         "Peak rates": result.peak_rates,
         "Roofline": format_seconds(result.roofline),
-        "**chorus**, bf16": f"**{format_seconds(result.chorus)}**",
+        f"**chorus**, {precision}": f"**{format_seconds(result.chorus)}**",
         "Fastest peer": format_seconds(result.peer) + (f", {winner.engine}" if winner else ""),
         "**Share of the roofline**": share,
         "**Fastest peer / chorus**": lead,
@@ -53,9 +61,7 @@ def as_column(result: Result) -> dict[str, str]:
             f"{result.computed_prompt_tokens:,} of {result.work.prompt_tokens:,}"
         ),
     }
-    if rounded := result.with_bf16_products:
-        column["**chorus `--bf16-products`**"] = f"**{format_seconds(rounded.chorus)}**"
-        column["**Fastest peer / that**"] = lead_alone(rounded)
+    column |= arithmetic_rows(result)
     if result.deterministic is not None:
         column["chorus `--deterministic`"] = format_seconds(result.deterministic)
         column["`--deterministic` / default"] = format_ratio(result.deterministic, result.chorus)

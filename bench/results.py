@@ -1,7 +1,7 @@
 """The figures of one shape on one workload, their targets, and the JSON file that keeps them."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shape import Work
@@ -22,6 +22,9 @@ TARGETS = {
     "mixed": Target(0.70, 2, 0.85),
     "shared-prefix": Target(0.70, 2, 0.85),
 }
+
+ARITHMETIC_FLAGS = ["--bf16-products", "--no-bf16-products"]
+DEFAULT_TARGET = 1.05  # the default's time over that of the faster of those
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Result:
     roofline: float
     chorus: Seconds
     deterministic: Seconds | None  # the CPU is always deterministic
-    bf16_products: Seconds | None  # on a CPU that has the instruction
+    bf16_by_default: bool
+    by_arithmetic: dict[str, Seconds]  # for each of ARITHMETIC_FLAGS that was timed
     computed_prompt_tokens: int
     trials: list[Trial]
     peer: Seconds  # of the fastest in the trials
@@ -65,10 +69,6 @@ class Result:
     @property
     def lead(self) -> float | None:
         return self.share / self.peer_share if self.share and self.peer_share else None
-
-    @property
-    def with_bf16_products(self) -> "Result | None":
-        return None if self.bf16_products is None else replace(self, chorus=self.bf16_products)
 
 
 def fastest(trials: list[Trial]) -> Trial | None:

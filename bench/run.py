@@ -47,6 +47,7 @@ def parse_args() -> argparse.Namespace:
     add("--load-timeout", type=float, default=900, help="for it to convert and load a model (900)")
     add("--timeout", type=float, default=600, help="seconds for a run of chorus (600)")
     add("--scale", type=int, help="multiplies a workload's size; default: 1, or 4 on a GPU")
+    add("--compare-products", action="store_true", help="also time --[no-]bf16-products")
     add("--resume", action="store_true", help="skip what --json has figures for")
     add("--keep-trials", action="store_true", help="take the fastest peer from --json")
     add("--write-docs", action="store_true", help="put the results into docs/performance.md")
@@ -64,6 +65,8 @@ def parse_args() -> argparse.Namespace:
     timeouts = (args.peer_timeout, args.load_timeout, args.timeout)
     if min(args.repeats, args.scale, *timeouts) <= 0 or args.peer_repeats < 0:
         parser.error("repeats, timeouts and --scale must be positive")
+    if args.compare_products and args.device == "cuda":
+        parser.error("--compare-products is for the CPU")
     args.chorus, args.roofline = args.chorus.resolve(), args.roofline.resolve()
     args.json = args.json or args.folder / "results.json"
     return args
@@ -109,7 +112,7 @@ def main() -> None:
     if figures := run_contests(args):
         publish(args, figures)
     asked = [result for result in figures if result.workload in args.workloads]
-    ours = [seconds for r in asked for seconds in (r.chorus, r.deterministic, r.bf16_products)]
+    ours = [s for r in asked for s in (r.chorus, r.deterministic, *r.by_arithmetic.values())]
     if any(isinstance(seconds, str) for seconds in ours):
         raise SystemExit("chorus did not finish every run")
     if args.device == "cpu" and not args.no_start:

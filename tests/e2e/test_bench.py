@@ -9,10 +9,11 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from support.machine import BUILD, ROOT
+from support.machine import BUILD, FAST_BF16, ROOT
 
 pytestmark = [
     pytest.mark.slow("bench"),
+    pytest.mark.xdist_group("bench"),
     pytest.mark.skipif(BUILD.name == "sanitizers", reason="it tests only Python"),
 ]
 
@@ -135,3 +136,16 @@ def test_runs_resume_and_share_a_table(bench, folder):
     assert again["trials"] == single["trials"]
     assert (again["repeats"], mixed["workload"]) == (3, "mixed")
     assert "| `tiny` | `single` | `mixed` |" in (folder / "throughput.md").read_text()
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_the_default_is_timed_beside_both_kinds_of_product(bench, folder, fast):
+    flags = ["--compare-products", "--repeats", "1", "--peers"]
+    (result,) = bench(*flags, **{FAST_BF16: str(int(fast))})
+    assert result["bf16_by_default"] == fast
+    both = result["by_arithmetic"]
+    ratio = result["chorus"] / min(both["--bf16-products"], both["--no-bf16-products"])
+    assert (
+        f"| Default / the faster of those | {ratio:.2f}× ("
+        in (folder / "throughput.md").read_text()
+    )

@@ -13,6 +13,7 @@ from support.machine import BUILD, ROOT, cannot_run
 
 pytestmark = [
     pytest.mark.slow("gpu-check"),
+    pytest.mark.xdist_group("gpu-check"),
     pytest.mark.skipif(BUILD.name == "sanitizers", reason="only releases are bundled"),
 ]
 

@@ -19,6 +19,7 @@ HIDE = 'IFS=:; for folder in $0; do mount -t tmpfs none "$folder" || exit; done;
 
 pytestmark = [
     pytest.mark.slow("packaging"),
+    pytest.mark.xdist_group("packaging"),
     pytest.mark.skipif(BUILD.name == "sanitizers", reason="that build is not for shipping"),
 ]
 

@@ -19,7 +19,7 @@ FLAGS = ["--max-new-tokens", 8, "--temperature", 1, "--return-token-ids", "--thr
 STAGES = ["--pp", 2, "--max-batch-size", 2]
 STEPS = 24
 
-pytestmark = pytest.mark.slow("slurm")
+pytestmark = [pytest.mark.slow("slurm"), pytest.mark.xdist_group("slurm")]
 
 
 @pytest.fixture(scope="module")
