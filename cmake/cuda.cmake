@@ -39,7 +39,9 @@ endif()
 set(CHORUS_HAS_CUDA ON)
 
 # As with -ffp-contract=off: two kernels that must agree to the bit cannot leave fusing to nvcc.
-add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
+set(CHORUS_NVCC_FLAGS --fmad=false --expt-relaxed-constexpr)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${CHORUS_NVCC_FLAGS}>")
 if(CHORUS_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
+include(${CMAKE_CURRENT_LIST_DIR}/kernel_library.cmake)

@@ -14,6 +14,7 @@
 #include "runtime/draft_costs.h"
 #include "runtime/expert_ops.h"
 #include "runtime/ops.h"
+#include "runtime/random_field.h"
 #include "runtime/recurrence_op.h"
 
 namespace chorus {
@@ -69,6 +70,8 @@ class Backend {
   // `rows` is in host memory and in the matrix's dtype. Done with it on return. `first_row` counts
   // through the parts, and one call stays within a part.
   virtual void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) = 0;
+  // The same with random values, of which `rows` get the first. By default the host makes them.
+  virtual void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix);
   virtual size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const = 0;
   // Replaces any earlier limits, and forgets what ReplayDecode has recorded.
   virtual absl::Status Reserve(const WorkLimits& limits) = 0;
@@ -88,6 +91,7 @@ class Backend {
   virtual void Download(std::span<const std::byte> device, std::byte* host) = 0;
   virtual void Copy(std::span<const std::byte> from, std::byte* to) = 0;
   virtual void Zero(std::span<std::byte> bytes) = 0;
+  virtual void FillRandom(const RandomField& field, const Tensor& tensor);
   virtual Fence RecordFence() = 0;
   virtual absl::Status Wait(Fence fence) = 0;
   // Looks for errors without waiting, for a host that is waiting for something else.
@@ -100,7 +104,8 @@ class Backend {
   // replayed.
   virtual std::optional<int64_t> DecodeBucket(int64_t /*tokens*/) const { return std::nullopt; }
   // Queues the operations of the decode plan that has just begun. `queue` must make the same calls
-  // for every such plan of as many tokens, so that they may be replayed without it.
+  // for every such plan of as many tokens, so that they may be replayed without it. Any other plan
+  // can be replayed too, if no further one begins before the next Reserve.
   virtual absl::Status ReplayDecode(absl::FunctionRef<absl::Status()> queue) { return queue(); }
 
   virtual void Embed(const Batch& batch, const EmbedOp& op) = 0;

@@ -46,6 +46,7 @@ class Examination {
     const bool all_gpus = std::ranges::count(has_gpu, 0) == 0;
 
     DescribeMachine();
+    if (kind != DeviceKind::kCpu) DescribeKernels();
     if (any_gpu && !gpus_.ok()) {
       findings_.Result("GPU",
                        absl::UnavailableError("other ranks have one, and this one has none"));
@@ -77,6 +78,13 @@ class Examination {
     for (const cuda::Gpu& gpu : *gpus_) {
       findings_.Fact(absl::StrCat("GPU ", gpu.index), DescribeGpu(gpu));
     }
+  }
+
+  // Also without a GPU, so that an installation can be checked where it is made.
+  void DescribeKernels() {
+    const absl::StatusOr<std::string> path = cuda::DescribeKernels();
+    if (!path.ok()) return findings_.Result("Kernels", path.status());
+    if (!path->empty()) findings_.Fact("Kernels", *path);
   }
 
   absl::Status CheckOwnDevices() {

@@ -12,6 +12,7 @@ add_library(chorus_cuda_host OBJECT
   gpus.cc
   graph_cache.cc
   handles.cc
+  kernel_library.cc
   linear.cc
   shared_library.cc
   staged_communicator.cc
@@ -36,25 +37,20 @@ endif()
 
 chorus_unity(chorus_cuda_host)
 
-add_library(chorus_cuda_kernels OBJECT
-  kernels/flash_attention.cu
-  kernels/float_product.cu
-  kernels/grouped_product.cu
-  kernels/plain_attention.cu
-  kernels/prepare_attention.cu
-  kernels/recurrence.cu
-  kernels/routing.cu
-  kernels/rowwise.cu
-  kernels/sample.cu
-  kernels/step.cu
-  kernels/tensor_core_product.cu)
+add_library(chorus_kernels MODULE ${CHORUS_KERNEL_SOURCES})
+set_target_properties(chorus_kernels PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CUDA_RUNTIME_LIBRARY Static)
 
 # The runtime is static and finds the driver by itself. The other libraries are loaded on demand:
 # by name, else from where they were at build time.
 add_library(chorus_cuda STATIC library_paths.cc)
 target_link_libraries(chorus_cuda
   PUBLIC chorus_runtime
-  PRIVATE chorus_cuda_host chorus_cuda_kernels CUDA::cudart_static)
+  PRIVATE chorus_cuda_host CUDA::cudart_static)
+separate_arguments(release_flags UNIX_COMMAND "${CMAKE_CUDA_FLAGS_RELEASE}")
+chorus_kernel_library(chorus_kernels cuda chorus_cuda
+  -std=c++${CMAKE_CUDA_STANDARD} ${release_flags} ${CHORUS_NVCC_FLAGS} -I.
+  -Xcompiler=-fPIC,-fvisibility=hidden)
 set(cublaslt libcublasLt.so.${CUDAToolkit_VERSION_MAJOR})
 set(nccl_paths libnccl.so.2)
 if(NCCL_INCLUDE_DIR)

@@ -14,6 +14,8 @@ absl::StatusOr<std::vector<cuda::Gpu>> cuda::FindGpus() { return Absent(); }
 
 std::string cuda::DescribeLibraries() { return std::string(Absent().message()); }
 
+absl::StatusOr<std::string> cuda::DescribeKernels() { return ""; }
+
 int64_t cuda::UsedBytes() { return 0; }
 
 absl::StatusOr<cuda::GpuShare> cuda::ChooseGpu(const std::vector<Gpu>&, Communicator&) {

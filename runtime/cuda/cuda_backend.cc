@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "runtime/cuda/event_clock.h"
 #include "runtime/cuda/graph_cache.h"
+#include "runtime/cuda/kernel_library.h"
 #include "runtime/cuda/linear.h"
 #include "runtime/cuda/nccl_communicator.h"
 #include "runtime/cuda/sizes.h"
@@ -67,6 +68,12 @@ class CudaBackend final : public Backend {
 
   void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) override {
     uploader_.UploadRows(rows, ViewOf(matrix).Rows(Range{0, rows.rows} + first_row));
+  }
+
+  void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix) override {
+    const Tensor target = ViewOf(matrix).Rows(rows);
+    if (target.stride > target.columns) Zero(target.bytes());  // products read the padding too
+    FillRandom(field, target);
   }
 
   size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
@@ -150,6 +157,10 @@ class CudaBackend final : public Backend {
                 [&] { return cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream_.handle()); });
   }
 
+  void FillRandom(const RandomField& field, const Tensor& tensor) override {
+    stream_.Run("make random values", [&] { return Kernels().FillRandom(queue_, field, tensor); });
+  }
+
   Fence RecordFence() override {
     const Fence fence = stream_.Record();
     queueing_step_.reset();
@@ -183,7 +194,7 @@ class CudaBackend final : public Backend {
   }
 
   void Embed(const Batch& batch, const EmbedOp& op) override {
-    stream_.Run("launch an embedding", [&] { return cuda::Embed(queue_, batch, op); });
+    stream_.Run("launch an embedding", [&] { return Kernels().Embed(queue_, batch, op); });
   }
 
   void Linear(const LinearOp& op) override { linear_->Run(op); }
@@ -191,62 +202,63 @@ class CudaBackend final : public Backend {
   void ExpertLinear(const ExpertLinearOp& op) override { linear_->Run(op); }
 
   void ChooseRoutes(const RouteOp& op) override {
-    stream_.Run("launch a router", [&] { return cuda::ChooseRoutes(queue_, op); });
+    stream_.Run("launch a router", [&] { return Kernels().ChooseRoutes(queue_, op); });
   }
 
   void SortRoutes(const SortRoutesOp& op) override {
-    stream_.Run("launch a sort", [&] { return cuda::SortRoutes(queue_, op); });
+    stream_.Run("launch a sort", [&] { return Kernels().SortRoutes(queue_, op); });
   }
 
   void CombineExperts(const CombineExpertsOp& op) override {
-    stream_.Run("launch a sum of experts", [&] { return cuda::CombineExperts(queue_, op); });
+    stream_.Run("launch a sum of experts", [&] { return Kernels().CombineExperts(queue_, op); });
   }
 
   void AddNorm(const AddNormOp& op) override {
-    stream_.Run("launch a norm", [&] { return cuda::AddNorm(queue_, op); });
+    stream_.Run("launch a norm", [&] { return Kernels().AddNorm(queue_, op); });
   }
 
   void RopeTable(const Batch& batch, const RopeTableOp& op) override {
-    stream_.Run("launch rope", [&] { return cuda::RopeTable(queue_, batch, op); });
+    stream_.Run("launch rope", [&] { return Kernels().RopeTable(queue_, batch, op); });
   }
 
   void Attention(const Batch& batch, const AttentionOp& op) override {
     ExpectReserved(op.heads <= limits_.heads && op.cache.head_dim <= limits_.head_dim);
-    stream_.Run("launch a cache write", [&] { return PrepareAttention(queue_, batch, op); });
+    stream_.Run("launch a cache write",
+                [&] { return Kernels().PrepareAttention(queue_, batch, op); });
     stream_.Run("launch attention", [&] {
       return !options_.plain_attention && FitsFlashAttention(op.cache)
-                 ? FlashAttention(queue_, batch, op, inputs_->attention_work())
-                 : PlainAttention(queue_, batch, op);
+                 ? Kernels().FlashAttention(queue_, batch, op, inputs_->attention_work())
+                 : Kernels().PlainAttention(queue_, batch, op);
     });
   }
 
   void CopyHeads(const CopyHeadsOp& op) override {
-    stream_.Run("launch a copy", [&] { return cuda::CopyHeads(queue_, op); });
+    stream_.Run("launch a copy", [&] { return Kernels().CopyHeads(queue_, op); });
   }
 
   void GatedNorm(const GatedNormOp& op) override {
-    stream_.Run("launch a norm", [&] { return cuda::GatedNorm(queue_, op); });
+    stream_.Run("launch a norm", [&] { return Kernels().GatedNorm(queue_, op); });
   }
 
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
     stream_.Run("launch a recurrence",
-                [&] { return cuda::Recur(queue_, batch, op, inputs_->run_starts()); });
+                [&] { return Kernels().Recur(queue_, batch, op, inputs_->run_starts()); });
   }
 
   void JoinShares(const JoinSharesOp& op) override {
-    stream_.Run("launch a copy", [&] { return cuda::JoinShares(queue_, op); });
+    stream_.Run("launch a copy", [&] { return Kernels().JoinShares(queue_, op); });
   }
 
   void GatherRows(const Tensor& from, std::span<const LogitsRequest> requests,
                   const Tensor& to) override {
-    stream_.Run("launch a copy", [&] { return cuda::GatherRows(queue_, from, requests, to); });
+    stream_.Run("launch a copy", [&] { return Kernels().GatherRows(queue_, from, requests, to); });
   }
 
   void Sample(const Batch& batch, const SampleOp& op) override {
     ExpectReserved(op.logits.rows * op.logits.columns <= limits_.logits_rows * limits_.vocab_size);
     const SamplerScratch scratch{penalized_logits_.as<float>().data(),
                                  sampler_integers_.as<int32_t>().data()};
-    stream_.Run("launch the sampler", [&] { return cuda::Sample(queue_, batch, op, scratch); });
+    stream_.Run("launch the sampler", [&] { return Kernels().Sample(queue_, batch, op, scratch); });
   }
 
  private:
@@ -299,6 +311,8 @@ namespace chorus {
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& options) {
   const int index = options.share.gpu.index;
   RETURN_IF_ERROR(cuda::StatusOf(cudaSetDevice(index), absl::StrCat("open GPU ", index)));
+  RETURN_IF_ERROR(cuda::LoadKernels());
+  RETURN_IF_ERROR(cuda::StatusOf(cuda::Kernels().UseGpu(index), "start the kernels' library"));
   auto backend = std::make_unique<cuda::CudaBackend>(options);
   RETURN_IF_ERROR(backend->Start());
   return backend;

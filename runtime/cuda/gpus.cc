@@ -56,7 +56,8 @@ absl::StatusOr<std::vector<Gpu>> FindGpus() {
             .name = properties.name,
             .capability = 10 * properties.major + properties.minor,
             .multiprocessors = properties.multiProcessorCount,
-            .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem)};
+            .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
+            .l2_bytes = properties.l2CacheSize};
     if (gpu.capability >= kLeastCapability) {
       gpus.push_back(std::move(gpu));
     } else {

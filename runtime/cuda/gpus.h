@@ -20,6 +20,7 @@ struct Gpu {
   int capability = 0;  // 80 for sm_80
   int multiprocessors = 0;
   int64_t memory_bytes = 0;
+  int64_t l2_bytes = 0;
 };
 
 // The GPUs that this process sees and can use. If there is none, one line that says why.
@@ -27,6 +28,10 @@ absl::StatusOr<std::vector<Gpu>> FindGpus();
 
 // "driver 13.0, runtime 13.0, cuBLASLt 13.1.0, NCCL 2.28.9", once FindGpus has succeeded.
 std::string DescribeLibraries();
+
+// Loads our kernels' shared library, which needs no GPU, and gives its path. The path is empty in a
+// build without CUDA.
+absl::StatusOr<std::string> DescribeKernels();
 
 // What the driver says is in use on the current GPU, by any process.
 int64_t UsedBytes();

@@ -5,5 +5,7 @@ namespace chorus::cuda {
 
 const char* const kCublasLtPaths = CHORUS_CUBLASLT_PATHS;
 const char* const kNcclPaths = CHORUS_NCCL_PATHS;
+const char* const kBuiltKernelLibrary = CHORUS_KERNEL_LIBRARY;
+const char* const kKernelInterface = CHORUS_KERNEL_INTERFACE;
 
 }  // namespace chorus::cuda

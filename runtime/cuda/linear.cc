@@ -1,5 +1,6 @@
 #include "runtime/cuda/linear.h"
 
+#include "runtime/cuda/kernel_library.h"
 #include "runtime/util/status.h"
 
 namespace chorus::cuda {
@@ -61,7 +62,8 @@ void LinearRunner::Run(const ExpertLinearOp& op) {
 
 void LinearRunner::RunGrouped(const LinearOp& op, const Grouping& grouping) {
   if (grouping.parts == 0) return;
-  const auto product = op.weight->dtype == DType::kF32 ? FloatProduct : GroupedProduct;
+  const auto product =
+      op.weight->dtype == DType::kF32 ? Kernels().FloatProduct : Kernels().GroupedProduct;
   stream_.Run("launch a product", [&] { return product(queue_, op, grouping); });
 }
 
@@ -75,7 +77,8 @@ absl::StatusOr<bool> LinearRunner::RunBlas(const LinearOp& op) {
   ASSIGN_OR_RETURN(
       const bool queued,
       blas_->Multiply(stream_.handle(), {.input = op.input, .weight = weight, .output = products}));
-  if (queued) stream_.Run("launch an activation", [&] { return Activate(queue_, products, op); });
+  if (queued)
+    stream_.Run("launch an activation", [&] { return Kernels().Activate(queue_, products, op); });
   return queued;
 }
 
@@ -87,9 +90,9 @@ void LinearRunner::RunOwnKernel(LinearOp op) {
     const Tensor from = op.input;
     op.input = Scratch(from.rows, from.columns, from.dtype);
     const JoinSharesOp copy{from, {from.columns}, /*ranks=*/1, op.input};
-    stream_.Run("launch a copy", [&] { return JoinShares(queue_, copy); });
+    stream_.Run("launch a copy", [&] { return Kernels().JoinShares(queue_, copy); });
   }
-  stream_.Run("launch a product", [&] { return TensorCoreProduct(queue_, op); });
+  stream_.Run("launch a product", [&] { return Kernels().TensorCoreProduct(queue_, op); });
 }
 
 }  // namespace chorus::cuda

@@ -10,6 +10,9 @@ namespace chorus::cuda {
 // Where to look, in order, with ':' between the places. The build defines them.
 extern const char* const kCublasLtPaths;
 extern const char* const kNcclPaths;
+// Our kernels' library in the build folder, and what its ChorusKernelInterface must return.
+extern const char* const kBuiltKernelLibrary;
+extern const char* const kKernelInterface;
 
 // It stays loaded until the process ends.
 class SharedLibrary {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/cuda/kernel_library.h"
 #include "runtime/util/status.h"
 
 namespace chorus::cuda {
@@ -47,7 +48,8 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
     Packer packer(staging_.Acquire(), on_device_.data());
     const auto placed = packer.Put(updates.first(kUpdatesAtOnce));
     Transfer(packer);
-    stream_.Run("update the block tables", [&] { return ApplyPlan(queue_, seats, {}, placed); });
+    stream_.Run("update the block tables",
+                [&] { return Kernels().ApplyPlan(queue_, seats, {}, placed); });
   }
 
   Packer packer(staging_.Acquire(), on_device_.data());
@@ -57,7 +59,7 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
   PackRuns(plan, packer);
   const auto placed = packer.Put(updates);
   Transfer(packer);
-  stream_.Run("begin a step", [&] { return ApplyPlan(queue_, seats, tokens, placed); });
+  stream_.Run("begin a step", [&] { return Kernels().ApplyPlan(queue_, seats, tokens, placed); });
   return {seats, tokens, requests};
 }
 

@@ -46,6 +46,9 @@ class ObservedBackend final : public Backend {
   void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) override {
     backend_->WriteMatrixRows(rows, first_row, matrix);
   }
+  void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix) override {
+    backend_->RandomizeMatrixRows(field, rows, matrix);
+  }
   size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
     return backend_->KvCacheBytes(layer, slots);
   }
@@ -73,6 +76,10 @@ class ObservedBackend final : public Backend {
   void Zero(std::span<std::byte> bytes) override {
     const Scope scope = Op("Zero", {"bytes", std::ssize(bytes)});
     backend_->Zero(bytes);
+  }
+  void FillRandom(const RandomField& field, const Tensor& tensor) override {
+    const Scope scope = Op("FillRandom", tensor);
+    backend_->FillRandom(field, tensor);
   }
 
   Fence RecordFence() override {

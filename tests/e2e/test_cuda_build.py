@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 from support.cli import CHORUS, chorus, generate, token_rows
+from support.emulator import emulated
 from support.machine import BUILD, ROOT, build_setting, need_cuda_build
 
 CHIPS = ["sm_80", "sm_90"]
+KERNELS = BUILD / "libchorus_kernels.so"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 NVIDIA_LIBRARY = re.compile(r"lib(cuda|cublas|nccl|nv)")
 
@@ -23,11 +25,15 @@ def output_of(*command, **env):
     return done.stdout
 
 
+def kernel_library():
+    need_cuda_build()
+    return KERNELS
+
+
 @functools.cache
 def cuobjdump(*flags):
-    need_cuda_build()
     tools = Path(sys.executable).parent  # nvdisasm too
-    return output_of(tools / "cuobjdump", *flags, CHORUS, PATH=str(tools))
+    return output_of(tools / "cuobjdump", *flags, kernel_library(), PATH=str(tools))
 
 
 def by_function(listing):
@@ -84,6 +90,48 @@ def test_the_program_links_no_nvidia_library():
     libraries = [line.split()[0] for line in output_of("ldd", CHORUS).splitlines()]
     assert "libc.so.6" in libraries
     assert list(filter(NVIDIA_LIBRARY.match, libraries)) == []
+
+
+def test_the_kernels_need_only_the_c_and_cpp_libraries():
+    needed = re.findall(r"\(NEEDED\).*\[(.+?)\.so", output_of("readelf", "-d", kernel_library()))
+    assert "libc" in needed
+    system = r"ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|asan|ubsan)"
+    assert [name for name in needed if not re.fullmatch(system, name)] == []
+
+
+def test_the_two_cuda_runtimes_cannot_call_each_other():
+    for file in (CHORUS, kernel_library()):
+        symbols = [line.split()[-1] for line in output_of("nm", "-D", file).splitlines()]
+        assert [name for name in symbols if re.match(r"_*cuda", name)] == []
+    assert "ChorusKernelTable" in symbols
+
+
+def test_the_doctor_loads_the_kernels_without_a_gpu():
+    assert f"Kernels: {kernel_library().resolve()}\n" in chorus("doctor").stdout
+
+
+def test_kernels_that_are_missing_or_of_another_build_are_refused(llama):
+    job = [
+        "generate",
+        "--model",
+        llama,
+        "--prompt",
+        "a",
+    ]  # with no --device, it must not take the CPU
+    for library, message in [
+        (Path("missing.so"), "cannot load the GPU kernels: .*missing.so"),
+        (BUILD / "tests/libchorus_emulator.so", "cannot load the GPU kernels: .*ChorusKernel"),
+        (kernel_library(), r"built for another chorus \(interface cuda-\w+, not emulated-\w+\)"),
+    ]:
+        options = emulated({"CHORUS_KERNELS": str(library)})
+        assert re.search(message, chorus(*job, code=2, **options).stderr)
+
+    # As if a header had changed since it was built.
+    built = KERNELS.read_bytes()
+    (interface,) = set(re.findall(rb"cuda-[0-9a-f]{16}", built))
+    Path("stale.so").write_bytes(built.replace(interface, b"cuda-" + b"0" * 16))
+    report = chorus("doctor", code=1, env={"CHORUS_KERNELS": "stale.so"}).stdout
+    assert re.search("Kernels: FAILED: .*stale.so were built for another chorus", report)
 
 
 def refusal_of_cuda(model):

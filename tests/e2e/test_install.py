@@ -85,6 +85,8 @@ def test_no_library_of_the_package_looks_outside_it(package):
     assert {name.split(".")[0] for name in outside} <= {
         f"lib{name}" for name in ["c", "m", "dl", "rt", "util", "pthread", "resolv"]
     }
+    if (BUILD / "libchorus_kernels.so").exists():
+        assert f"Kernels: {package}/" in without_checkout(package / "bin/chorus", "doctor").stdout
     for name in ["libexec/chorus", "lib/chorus/libchorus_mpi.so", "lib/chorus/libchorus_arrow.so"]:
         assert str(ROOT / ".conda") not in output_of("ldd", package / name).stdout
 
@@ -107,6 +109,8 @@ def test_an_installation_finds_its_modules_after_a_move(llama):
     prefix = Path("first").rename("second place").resolve()
     program = prefix / "bin/chorus"
     assert f"{prefix}/" in chorus("doctor", "--device", "cpu", program=program).stdout
+    if (BUILD / "libchorus_kernels.so").exists():
+        assert f"Kernels: {prefix}/" in chorus("doctor", program=program, env=NO_GPU).stdout
     job = generate(llama, ROWS, *FLAGS, "--tp", 2, ranks=2, program=program, env=NO_GPU | LOCAL_MPI)
     assert job.data == generate(llama, ROWS, *FLAGS).data
 

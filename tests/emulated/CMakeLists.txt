@@ -1,16 +1,20 @@
 # The CUDA back end and the program again, on the emulator in place of a GPU.
 set(cuda ${PROJECT_SOURCE_DIR}/runtime/cuda)
-get_target_property(kernels chorus_cuda_kernels SOURCES)
-list(TRANSFORM kernels PREPEND ${cuda}/)
-chorus_emulated_kernels(chorus_cuda_emulated_kernels ${kernels})
+chorus_emulated_kernels(chorus_emulated_kernels MODULE ${CHORUS_KERNEL_SOURCES})
+set_target_properties(chorus_emulated_kernels PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_library(chorus_cuda_emulated STATIC ${cuda}/library_paths.cc)
 target_link_libraries(chorus_cuda_emulated
   PUBLIC chorus_runtime
-  PRIVATE chorus_cuda_host chorus_cuda_emulated_kernels)
+  PRIVATE chorus_cuda_host chorus_emulator)
+chorus_kernel_library(chorus_emulated_kernels emulated chorus_cuda_emulated
+  -x c++ -std=c++${CMAKE_CXX_STANDARD} -O2 -DNDEBUG -ffp-contract=off -fno-strict-aliasing -fPIC
+  -fvisibility=hidden -Itests/emulator/shadow -I. -include tests/emulator/device/language.h)
+# By name first, as a bundle has its own copies.
 target_compile_definitions(chorus_cuda_emulated PRIVATE
-  CHORUS_CUBLASLT_PATHS="$<TARGET_FILE:chorus_cublaslt_stand_in>"
-  CHORUS_NCCL_PATHS="${PROJECT_BINARY_DIR}/tests/libchorus_nccl_stand_in.so")
+  CHORUS_CUBLASLT_PATHS="libchorus_cublaslt_stand_in.so:$<TARGET_FILE:chorus_cublaslt_stand_in>"
+  CHORUS_NCCL_PATHS="libchorus_nccl_stand_in.so:${PROJECT_BINARY_DIR}/tests/libchorus_nccl_stand_in.so")
 add_dependencies(chorus_cuda_emulated chorus_cublaslt_stand_in)
 if(TARGET chorus_nccl_stand_in)
   add_dependencies(chorus_cuda_emulated chorus_nccl_stand_in)

@@ -32,11 +32,11 @@ set_source_files_properties(
   device/fiber.cc device/grid.cc device/shared_memory.cc device/warp_operations.cc guards.cc
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all;-fno-strict-aliasing")
 
-# chorus_emulated_kernels(TARGET SOURCES...): a static library of .cu files, compiled as C++. Call it
-# in another directory than the one that gives the same files to nvcc.
-function(chorus_emulated_kernels target)
+# chorus_emulated_kernels(TARGET STATIC|MODULE SOURCES...): a library of .cu files, compiled as C++.
+# Call it in another directory than the one that gives the same files to nvcc.
+function(chorus_emulated_kernels target type)
   set(emulator ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  add_library(${target} STATIC ${ARGN})
+  add_library(${target} ${type} ${ARGN})
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
   target_include_directories(${target} BEFORE PRIVATE ${emulator}/shadow)

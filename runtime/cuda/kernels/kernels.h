@@ -1,4 +1,5 @@
-// Launches the kernels. Each call queues its work, and returns the launch's own result.
+// Launches the kernels. Each call queues its work, and returns the launch's own result. Host code
+// reaches them through table.h, as they are in a shared library.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -8,6 +9,7 @@
 #include "runtime/cuda/kernels/attention_work.h"
 #include "runtime/expert_ops.h"
 #include "runtime/ops.h"
+#include "runtime/random_field.h"
 #include "runtime/recurrence_op.h"
 
 namespace chorus::cuda {
@@ -29,6 +31,12 @@ inline bool HasAlignedRows(const Tensor& tensor) {
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);
   return (address | tensor.stride * SizeOf(tensor.dtype)) % kRowAlignment == 0;
 }
+
+// Starts the library's copy of the CUDA runtime on this GPU, for the calling thread.
+cudaError_t UseGpu(int index);
+
+// random.cu
+cudaError_t FillRandom(Queue queue, const RandomField& field, const Tensor& tensor);
 
 // step.cu
 cudaError_t ApplyPlan(Queue queue, const SeatState& seats, std::span<PlannedToken> tokens,

@@ -28,6 +28,7 @@ cudaDeviceProp Properties(int device) {
   properties.minor = settings.capability % 10;
   properties.multiProcessorCount = settings.multiprocessors;
   properties.totalGlobalMem = settings.memory_bytes;
+  properties.l2CacheSize = 16 << 10;  // tiny, as benchmarks size their data by it
   properties.sharedMemPerBlock = kDefaultSharedBytes;
   properties.sharedMemPerBlockOptin = kMostSharedBytes;
   properties.reservedSharedMemPerBlock = 1024;

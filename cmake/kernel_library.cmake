@@ -1,0 +1,60 @@
+# The GPU kernels' shared library, and the recipe by which gpu_check/rebuild.py builds it again on a
+# machine that has only a compiler. See docs/gpu-check.md.
+
+# Sets `result` to `file` and all of the project's headers that it includes, directly or not.
+function(chorus_included_files file result)
+  set(waiting ${file})
+  set(found)
+  while(waiting)
+    list(POP_FRONT waiting next)
+    if(NOT next IN_LIST found)
+      list(APPEND found ${next})
+      file(STRINGS ${PROJECT_SOURCE_DIR}/${next} lines REGEX "^#include \"")
+      list(TRANSFORM lines REPLACE "^#include \"([^\"]*)\".*" "\\1")
+      list(APPEND waiting ${lines})
+    endif()
+  endwhile()
+  list(SORT found)
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+# A digest of the headers that the program and the library share. gpu_check/kernel_sources.py
+# computes the same.
+block(PROPAGATE CHORUS_KERNEL_DIGEST)
+  chorus_included_files(runtime/cuda/kernels/table.h headers)
+  list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+  set(digests "")
+  foreach(header IN LISTS headers)
+    file(SHA256 ${header} digest)
+    string(APPEND digests ${digest})
+  endforeach()
+  string(SHA256 digest "${digests}")
+  string(SUBSTRING ${digest} 0 16 CHORUS_KERNEL_DIGEST)
+endblock()
+
+file(GLOB CHORUS_KERNEL_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/*.cu)
+
+# chorus_kernel_library(TARGET KIND LOADER FLAGS...): makes the module TARGET, which has the sources
+# above, the kernels of all programs that link LOADER. KIND is cuda or emulated. FLAGS are those
+# that a rebuild gives the compiler in the checkout's root, less the GPU's architecture.
+function(chorus_kernel_library target kind loader)
+  set(interface CHORUS_KERNEL_INTERFACE="${kind}-${CHORUS_KERNEL_DIGEST}")
+  set_property(SOURCE ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/table.cu
+    APPEND PROPERTY COMPILE_DEFINITIONS ${interface})
+  set_target_properties(${target} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${loader} PRIVATE
+    ${interface} CHORUS_KERNEL_LIBRARY="$<TARGET_FILE:${target}>")
+  add_dependencies(${loader} ${target})
+
+  list(JOIN ARGN "\", \"" flags)
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/generated/kernels-${kind}.json CONTENT "{
+  \"library\": \"$<TARGET_FILE:${target}>\",
+  \"objects\": [\"$<JOIN:$<TARGET_OBJECTS:${target}>,\"$<COMMA> \">\"],
+  \"interface\": \"${CHORUS_KERNEL_DIGEST}\",
+  \"cuda_version\": \"${CUDAToolkit_VERSION}\",
+  \"flags\": [\"${flags}\"]
+}
+")
+endfunction()
