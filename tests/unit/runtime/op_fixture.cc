@@ -1,6 +1,7 @@
 #include "tests/unit/runtime/op_fixture.h"
 
 #include <cmath>
+#include <cstdlib>
 
 #include "runtime/cpu/instruction_set.h"
 
@@ -36,6 +37,10 @@ void OpTest::SetUp() {
   const absl::StatusOr<std::vector<cuda::Gpu>> gpus = cuda::FindGpus();
   if (!gpus.ok()) GTEST_SKIP() << "needs a GPU: " << gpus.status().message();
   gpu_ = gpus->front();
+}
+
+bool OpTest::HasRealSizes() const {
+  return gpu_.memory_bytes >= int64_t{20} << 30 || std::getenv("CHORUS_TEST_REAL_SIZES") != nullptr;
 }
 
 void OpTest::Use(Kernels kernels) {

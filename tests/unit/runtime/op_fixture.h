@@ -69,6 +69,13 @@ class OpTest : public ::testing::TestWithParam<Target> {
   int multiprocessors() const { return gpu_.multiprocessors; }
   Formats formats() const { return {GetParam().dtype, on_cuda() ? GetParam().dtype : DType::kF32}; }
 
+  // A size for a test with RealSize in its name: `real` on a GPU of 24 GB or more, and anywhere
+  // with CHORUS_TEST_REAL_SIZES set. Elsewhere the same test runs at the `small` size.
+  template <typename T>
+  T RealOr(T real, T small) const {
+    return HasRealSizes() ? real : small;
+  }
+
   void Use(Kernels kernels);
   // The GPU, or the CPU at its best.
   Backend& backend();
@@ -79,6 +86,7 @@ class OpTest : public ::testing::TestWithParam<Target> {
   void CheckEverywhere(const Problem& problem, const Expected& expected, double tolerance);
 
  private:
+  bool HasRealSizes() const;
   std::unique_ptr<Backend> NewCpu(int threads, const std::string& instruction_set) const;
 
   cuda::Gpu gpu_;

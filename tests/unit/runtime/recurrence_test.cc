@@ -117,6 +117,18 @@ TEST_P(WideRecurrenceTest, MatchesItsScalarTwinInPublishedShapes) {
   for (const RecurrentShape& shape : shapes) Check({shape, {{13, 11, 1}, {3, 1}}, formats()});
 }
 
+// Few heads, as the twin must follow every token.
+TEST_P(WideRecurrenceTest, RealSizePromptOfAFullStep) {
+  const int tokens = RealOr(8192, 5);
+  const int dim = RealOr(128, 8);
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    const RecurrenceProblem problem({rule, 2, 1, dim, dim, 4}, {{tokens + 2, tokens, 1}},
+                                    formats());
+    ExpectNear(Solve(problem, backend()), ScalarTwin(problem, formats().activations),
+               kRecurrenceTolerance);
+  }
+}
+
 TEST_P(WideRecurrenceTest, MatchesItsScalarTwinInOddShapes) {
   for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
     const RecurrentShape shapes[] = {

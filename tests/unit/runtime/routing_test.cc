@@ -182,6 +182,14 @@ TEST_P(RoutingTest, SortsAsItsScalarTwinDoes) {
   }
 }
 
+TEST_P(RoutingTest, RealSizeChoosesAndSortsAFullStep) {
+  const int tokens = RealOr(8192, 5);
+  const ChooseRoutesProblem choice({tokens, 128, {.top_k = 8}});
+  ExpectNear(Solve(choice, backend()), ScalarTwin(choice), kRoutingTolerance);
+  const SortRoutesProblem sort({tokens, 8, 256});
+  ExpectNear(Solve(sort, backend()), ScalarTwin(sort), 0);
+}
+
 TEST_P(RoutingTest, CopiesAndZeroesExactlyTheBytesGiven) {
   Workbench bench(backend());
   const Tensor tensor = bench.NewTensor(4, 2, DType::kF32).value();
@@ -195,6 +203,13 @@ TEST_P(RoutingTest, CopiesAndZeroesExactlyTheBytesGiven) {
 
 using CombineExpertsTest = OpTest;
 INSTANTIATE_OP_TEST_IN_ALL_DTYPES(CombineExpertsTest);
+
+TEST_P(CombineExpertsTest, RealSizeCombinesAFullStep) {
+  const CombineExpertsProblem problem({RealOr(8192, 3), 8, 128}, RealOr(1024, 16),
+                                      SharedExpert::kGated, formats());
+  ExpectNear(Solve(problem, backend()), ScalarTwin(problem, formats().activations),
+             kRoutingTolerance);
+}
 
 TEST_P(CombineExpertsTest, MatchesItsScalarTwin) {
   int count = 0;

@@ -122,6 +122,30 @@ TEST_P(RowOpsTest, AddNormMatchesItsScalarTwin) {
   }
 }
 
+TEST_P(RowOpsTest, RealSizeAddNormOfAFullStep) {
+  const AddNormProblem problem({RealOr(8192, 4), RealOr(2560, 40)}, formats());
+  ExpectNear(Solve(problem, backend()), ScalarTwin(problem, formats().activations), 1e-5);
+}
+
+// The bits are those of SplitMix64, whose first outputs for the seed 0 are published.
+TEST_P(RowOpsTest, FillRandomMakesItsFieldAndLeavesTheGaps) {
+  const RandomField field{.spread = 2, .center = 1, .row_step = 5000};
+  EXPECT_EQ(field.At(0, 0), 1 + 2 * (0xE220A8 * 0x1p-23F - 1));
+  EXPECT_EQ(field.At(0, 1), 1 + 2 * (0x6E789E * 0x1p-23F - 1));
+  for (const Layout layout : kLayouts) {
+    Workbench bench(backend());
+    const Tensor tensor = bench.NewTensor(3, 1501, GetParam().dtype, layout).value();
+    backend().FillRandom(field.From(2, 7), tensor);
+    Expected expected;
+    for (int i = 0; i < 3 * 1501; ++i) {
+      const double value = field.At(2 + i / 1501, 7 + i % 1501);
+      expected.Add(value, NarrowingError(tensor.dtype) * std::abs(value));
+    }
+    ExpectNear(bench.Read(tensor).value(), expected, 1e-7);
+    EXPECT_OK(bench.CheckGaps());
+  }
+}
+
 TEST_P(RowOpsTest, AddNormShiftsItsWeights) {
   for (const int size : {41, 576}) {
     AddNormProblem problem({.tokens = 3, .columns = size, .weight_shift = 1}, formats());

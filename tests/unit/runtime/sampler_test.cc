@@ -144,6 +144,17 @@ class SamplerTest : public OpTest {
     });
   }
 
+  void CheckVocabulary(int size) {
+    std::vector<SampleRow> rows(6);
+    for (SampleRow& row : rows) row = RandomRow(size);
+    rows[0].request = {};
+    rows[1].request.logprobs_mode = LogprobsMode::kRaw;
+    rows[2].request.sampling = {.temperature = 1};
+    rows[3].request.sampling = {.temperature = 0.8F, .top_p = 0.9F};
+    rows[4].request.sampling = {.repetition_penalty = 2, .temperature = 1, .top_k = 30000};
+    Check(rows);
+  }
+
   SampleOutcome SampleOne(Values logits, const LogitsRequest& request) {
     return Sample(SampleProblem({{std::move(logits), request}}), backend())[0];
   }
@@ -181,16 +192,9 @@ TEST_P(SamplerTest, ReportsInEachModeForSamplesGreedyChoicesAndTargets) {
   }
 }
 
-TEST_P(SamplerTest, HandlesARealVocabulary) {
-  std::vector<SampleRow> rows(6);
-  for (SampleRow& row : rows) row = RandomRow(50257);
-  rows[0].request = {};
-  rows[1].request.logprobs_mode = LogprobsMode::kRaw;
-  rows[2].request.sampling = {.temperature = 1};
-  rows[3].request.sampling = {.temperature = 0.8F, .top_p = 0.9F};
-  rows[4].request.sampling = {.repetition_penalty = 2, .temperature = 1, .top_k = 30000};
-  Check(rows);
-}
+TEST_P(SamplerTest, HandlesARealVocabulary) { CheckVocabulary(50257); }
+
+TEST_P(SamplerTest, RealSizeVocabularyOf262144) { CheckVocabulary(RealOr(262144, 512)); }
 
 TEST_P(SamplerTest, PenalizesAHistoryOfAnyLength) {
   std::vector<SampleRow> rows = {RandomRow(700, 7), RandomRow(700, 2500), RandomRow(700, 300)};
