@@ -77,13 +77,14 @@ absl::StatusOr<ModelFolder> FindModel(const ModelOptions& options, bool with_wei
   }
   const std::string name = options.name.empty() ? std::string(kDefaultModel) : options.name;
   if (options.name.empty()) {
-    console.Notice(absl::StrCat("no --model was given, so this uses ", name,
-                                ", whose weights are a download of 8 GB"));
+    console.Notice(
+        absl::StrCat("no --model was given, so this uses ", name,
+                     options.random_weights ? "" : ", whose weights are a download of 8 GB"));
   }
   HubRequest request{.repo_id = name,
                      .revision = options.revision,
                      .token = options.token,
-                     .weights = with_weights,
+                     .weights = with_weights && !options.random_weights,
                      .before_weights = [&](const std::filesystem::path& snapshot) {
                        return ReadModelConfig(snapshot, options.config_overrides).status();
                      }};

@@ -6,6 +6,7 @@ add_library(chorus_models STATIC
   checkpoint/canonical_names.cc
   checkpoint/fp8.cc
   checkpoint/hf_weights.cc
+  checkpoint/random_weights.cc
   checkpoint/safetensors.cc
   checkpoint/weight_loader.cc
   checkpoint/weight_spec.cc

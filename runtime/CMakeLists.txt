@@ -37,7 +37,8 @@ add_library(chorus_runtime STATIC
   engine/scheduler.cc
   engine/scheduler_admission.cc
   engine/scheduler_drafts.cc
-  engine/snapshot_pool.cc)
+  engine/snapshot_pool.cc
+  engine/warm_up.cc)
 target_link_libraries(chorus_runtime
   PUBLIC chorus_parallel chorus_util chorus_tokenizer chorus_chat absl::node_hash_map Threads::Threads
   PRIVATE hwy::hwy)

@@ -229,7 +229,7 @@ class Job {
                        FindModel(Pinned(pinned_.model, pin), /*with_weights=*/true, console_));
     }
     ASSIGN_OR_RETURN(config_, ReadConfig(folder_, options_.model));
-    if (is_root() && options_.model.refuses_decision_head)
+    if (is_root() && options_.model.refuses_decision_head && !options_.model.random_weights)
       RETURN_IF_ERROR(CheckNoDecisionHead(folder_, config_));
     if (!replica_.leads()) return absl::OkStatus();
 
@@ -261,10 +261,11 @@ class Job {
     const bool journaled = is_root() && files_->resumable() != nullptr;
     const journal::JobIdentity* earlier = earlier_job();
     std::string& stamp = identity_.weights_stamp;
-    if (journaled) stamp = journal::StampWeights(folder_);
+    const bool has_weights = !options_.model.random_weights;
+    if (journaled && has_weights) stamp = journal::StampWeights(folder_);
     const bool untouched = earlier != nullptr && !stamp.empty() && stamp == earlier->weights_stamp;
-    ASSIGN_OR_RETURN(const bool reads_weights, FromRoot(journaled && !untouched));
-    Json weights = untouched ? earlier->fingerprint["weights"] : Json();
+    ASSIGN_OR_RETURN(const bool reads_weights, FromRoot(journaled && has_weights && !untouched));
+    Json weights = untouched ? earlier->fingerprint["weights"] : Json("random");
     if (reads_weights) {
       ASSIGN_OR_RETURN(weights, journal::DigestWeights(folder_, config_, world_));
     }
@@ -317,6 +318,7 @@ class Job {
       return kExitComplete;
     }
     leads_rows_ = true;
+    if (options_.engine.warm_up) AbortOnError(replica_.WarmUp());
     if (is_root()) StartCoordinator();
     const absl::Status status = RowLoop(options_, config_, text_, replica_, network_).Run();
     if (!status.ok()) {

@@ -3,8 +3,10 @@
 #include "launch/doctor/collectives.h"
 #include "launch/doctor/self_check.h"
 #include "launch/job/cache_size.h"
+#include "models/checkpoint/random_weights.h"
 #include "models/decoder/layout.h"
 #include "runtime/cuda/nvtx_ranges.h"
+#include "runtime/engine/warm_up.h"
 #include "runtime/trace/observed_backend.h"
 #include "runtime/trace/observed_group.h"
 #include "runtime/util/status.h"
@@ -133,7 +135,10 @@ absl::Status Replica::Fit(const ModelConfig& config) {
 }
 
 absl::Status Replica::LoadWeights(const ModelConfig& config, const ModelFolder& folder) {
-  ASSIGN_OR_RETURN(const auto checkpoint, OpenWeights(folder, config));
+  std::unique_ptr<Checkpoint> checkpoint = std::make_unique<RandomWeights>();
+  if (!options_.model.random_weights) {
+    ASSIGN_OR_RETURN(checkpoint, OpenWeights(folder, config));
+  }
   DecoderOptions decoder = sizes_.decoder;
   decoder.deterministic = device_.deterministic;
   decoder.stage = pipeline_.hosts->rank();
@@ -169,6 +174,10 @@ absl::Status Replica::AllocateCache() {
 absl::Status Replica::MeasureMemory() {
   ASSIGN_OR_RETURN(loaded_bytes_, AllGatherValue(world_.all(), MeasureUsedBytes(device_)));
   return absl::OkStatus();
+}
+
+absl::Status Replica::WarmUp() {
+  return chorus::WarmUp(*executor_, sizes_.executor, *device_.backend);
 }
 
 }  // namespace chorus

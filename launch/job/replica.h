@@ -35,6 +35,8 @@ class Replica {
   absl::Status AllocateCache();
   // Tells every rank how much memory each has in use by now, as loaded_bytes.
   absl::Status MeasureMemory();
+  // Only on the lead, while the other ranks follow.
+  absl::Status WarmUp();
 
   // These hold once Start has succeeded. A replica's lead submits plans, and its other ranks
   // follow.

@@ -66,6 +66,7 @@ Json SettingsRecord(const JobFacts& job) {
                    {"trim", options.output.trim},
                    {"split_reasoning", options.output.split_reasoning},
                    {"max_errors", options.output.max_errors}};
+  if (options.model.random_weights) settings["random_weights"] = true;
   if (!IsScoring(options.command)) return settings;
   for (const char* key : {"openai_batch", "n", "plain_sampling", "chat_sampling",
                           "return_log_probs", "skip_prompt_log_probs", "trim", "split_reasoning"}) {

@@ -65,7 +65,7 @@ constexpr auto kFlagsOfOneRun = std::to_array<std::string_view>(
     {"--config", "--html", "--revision", "--threads", "--overwrite", "--retry-errors",
      "--time-limit", "--push-to-hub", "--private", "--sequence-parallel", "--use-coordinator",
      "--coordinator-host", "--coordinator-port", "--heartbeat-timeout",
-     "--inference-moe-token-dispatcher-type", "--trace", "--trace-limit"});
+     "--inference-moe-token-dispatcher-type", "--trace", "--trace-limit", "--warm-up"});
 
 // Negative numbers, "-" and rules such as "---" are values.
 bool LooksLikeFlag(std::string_view word) {
@@ -351,6 +351,8 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
     return Invalid("--bf16-products needs --dtype bf16");
   if (options.output.private_repo && options.output.push_to_hub.empty())
     options.notices.emplace_back("--private has no effect without --push-to-hub");
+  if (options.model.random_weights)
+    options.notices.emplace_back("with --random-weights, the results mean nothing");
   if (options.trace.limit && options.trace.path.empty())
     options.notices.emplace_back("--trace-limit has no effect without --trace");
   if (options.prompt.system && !options.prompt.chat) options.prompt.chat = true;

@@ -71,6 +71,8 @@ void DeclareModel(FlagGroup group, Options& options) {
   group.Name("--instruction-set", "NAME", options.engine.instruction_set,
              "auto (default), avx512, avx2, sse2 or neon");
   group.Offer("--instruction-set", std::array{"auto", "avx512", "avx2", "sse2", "neon"});
+  group.Bool("--random-weights", model.random_weights,
+             "Make up the weights on the device and read none, to time a model's shape");
 }
 
 void DeclareParallel(FlagGroup group, Options& options) {
@@ -241,6 +243,8 @@ void DeclareEngine(FlagGroup group, EngineOptions& engine) {
              "Latent attention caches its latents (default), not whole keys and values");
   group.Bool("--cuda-graphs,!--no-cuda-graphs", engine.cuda_graphs,
              "Replay decode steps as CUDA graphs (default)");
+  group.Bool("--warm-up", engine.warm_up,
+             "Run a step of each size while loading, so that the rows' time is that of a long job");
   group.Choice("--attention-backend,--attn-implementation", engine.plain_attention,
                {{"auto", false},
                 {"flash", false},

@@ -77,6 +77,7 @@ struct ModelOptions {
   std::string tokenizer_revision;  // no flag: a resumed job pins it
   Json config_overrides = Json::object();
   DType dtype = DType::kBF16;
+  bool random_weights = false;
   bool refuses_decision_head = false;  // no flag: the command says
 };
 
@@ -152,6 +153,7 @@ struct EngineOptions {
   bool chunked_prefill = true;
   bool prefix_cache = true;
   bool speculate = true;
+  bool warm_up = false;
   std::optional<bool> cache_latents;
   bool plain_attention = false;
   std::optional<bool> bf16_products;  // by default, as the job began or as is faster

@@ -26,6 +26,8 @@ class Checkpoint {
 
   // Without them, weights get their memory and nothing is checked or read.
   virtual bool has_values() const { return true; }
+  // It has no values, and weights get random ones.
+  virtual bool is_random() const { return false; }
   virtual std::vector<std::string> Names() const = 0;
   virtual bool Has(std::string_view name) const = 0;
   // An error names the tensor, if it is missing or of a type that we cannot read.

@@ -5,7 +5,7 @@
 
 namespace chorus {
 
-class NoWeights final : public Checkpoint {
+class NoWeights : public Checkpoint {
  public:
   bool has_values() const override { return false; }
   std::vector<std::string> Names() const override { return {}; }

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "models/checkpoint/random_weights.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -91,6 +92,16 @@ absl::Status WeightLoader::VisitRows(const WeightSpec& spec, RowsVisitor visit) 
   return absl::OkStatus();
 }
 
+void WeightLoader::VisitRandomRows(
+    const WeightSpec& spec, absl::FunctionRef<void(const RandomField&, Range rows)> visit) const {
+  if (!checkpoint_.is_random()) return;
+  Range rows;
+  for (const Segment& segment : spec.segments) {
+    rows = Range{0, segment.share.size()} + rows.end;
+    visit(RandomShareOf(spec, segment), rows);
+  }
+}
+
 absl::StatusOr<bool> WeightLoader::AreEqual(const WeightSpec& first, const WeightSpec& second) {
   ASSIGN_OR_RETURN(const Source other, Locate(second, 0));
   bool equal = true;
@@ -117,6 +128,9 @@ absl::Status WeightLoader::LoadMatrix(std::span<const WeightSpec> parts, Matrix&
       backend_.WriteMatrixRows(rows, part * matrix.rows + first_row, matrix);
       return absl::OkStatus();
     }));
+    VisitRandomRows(parts[part], [&](const RandomField& field, Range rows) {
+      backend_.RandomizeMatrixRows(field, rows + part * matrix.rows, matrix);
+    });
   }
   return absl::OkStatus();
 }
@@ -131,6 +145,16 @@ absl::Status WeightLoader::LoadTable(const WeightSpec& spec, OwnedTensor& table)
     return absl::OkStatus();
   }));
   std::vector<float> turned(stored.size());
+  VisitRandomRows(spec, [&](const RandomField& field, Range rows) {
+    const int64_t count = rows.size() * width;
+    float* values = stored.data() + rows.begin * width;
+    for (int64_t i = 0; i < count; ++i) values[i] = field.At(i / width, i % width);
+    // Rounded as stored values are, also where the back end keeps them in fp32.
+    spare_.resize(count * SizeOf(DTypeOf(spec)));
+    if (count == 0) return;
+    ConvertValues(values, DType::kF32, spare_.data(), DTypeOf(spec), count);
+    ConvertValues(spare_.data(), DTypeOf(spec), values, DType::kF32, count);
+  });
   Transpose<float>(std::as_bytes(std::span(stored)).data(), length, width,
                    std::as_writable_bytes(std::span(turned)).data());
   ASSIGN_OR_RETURN(

@@ -67,6 +67,9 @@ class WeightLoader {
   // The result is in DTypeOf(spec), and lasts until the next call.
   absl::StatusOr<Tensor> ReadRows(const WeightSpec& spec, const Source& source, Range rows);
   absl::Status VisitRows(const WeightSpec& spec, RowsVisitor visit);
+  // Visits no rows unless the checkpoint is random. `rows` count through the segments' shares.
+  void VisitRandomRows(const WeightSpec& spec,
+                       absl::FunctionRef<void(const RandomField&, Range rows)> visit) const;
   absl::Status LoadMatrix(std::span<const WeightSpec> parts, Matrix& matrix);
   absl::Status LoadTable(const WeightSpec& spec, OwnedTensor& table);
   absl::Status CheckRequests() const;
