@@ -12,6 +12,12 @@ add_library(chorus_launch STATIC
   text_tools.cc
   tokenize.cc
   totals.cc
+  bench/any_op.cc
+  bench/bench.cc
+  bench/cases.cc
+  bench/operands.cc
+  bench/recording.cc
+  bench/timing.cc
   doctor/checks.cc
   doctor/collectives.cc
   doctor/devices.cc
@@ -118,6 +124,18 @@ target_compile_definitions(chorus_launch PRIVATE CHORUS_VERSION="${PROJECT_VERSI
   CHORUS_ARROW_MODULE="$<TARGET_FILE_NAME:chorus_arrow>")
 set_source_files_properties(doctor/machine.cc PROPERTIES
   COMPILE_DEFINITIONS CHORUS_MPI_MODULE="$<TARGET_FILE_NAME:chorus_mpi>")
+
+# The configs of the models that chorus doctor --bench knows, as entries of a C++ map.
+block()
+  file(GLOB configs CONFIGURE_DEPENDS bench/models/*.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${configs})
+  foreach(config IN LISTS configs)
+    cmake_path(GET config STEM LAST_ONLY name)
+    file(READ ${config} text)
+    string(APPEND entries "{\"${name}\", R\"(${text})\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/bench_models.inc CONTENT "@entries@" @ONLY)
+endblock()
 
 add_library(chorus_arrow MODULE
   tables/arrow/entry.cc

@@ -26,4 +26,7 @@ ExitCode Plan(const Options& options, World& world, Console& console);
 // Describes the machines, and checks their devices and the ranks' collectives.
 ExitCode Doctor(const Options& options, World& world, Console& console);
 
+// chorus doctor --bench: times each op alone. It takes one process.
+ExitCode BenchOps(const Options& options, World& world, Console& console);
+
 }  // namespace chorus

@@ -75,7 +75,7 @@ ExitCode Run(const std::vector<std::string>& arguments) {
       case Command::kPlan:
         return Plan(*options, **world, console);
       case Command::kDoctor:
-        return Doctor(*options, **world, console);
+        return (options->bench.enabled ? BenchOps : Doctor)(*options, **world, console);
       case Command::kNone:
         break;
     }

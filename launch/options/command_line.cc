@@ -54,7 +54,8 @@ constexpr const char* kAboutPlan =
     "generate too, and prints the command to run. --tp, --pp, --ep and --etp fix a size.";
 constexpr const char* kAboutDoctor =
     "Describes this machine, and checks each GPU's results against the CPU's.\n"
-    "Under mpirun, each rank checks its own GPU, and then the collectives.";
+    "Under mpirun, each rank checks its own GPU, and then the collectives.\n"
+    "With --bench, it times each op instead.";
 
 // A plan writes paths and sizes by itself, and no secret.
 constexpr auto kFlagsNotPassedOn = std::to_array<std::string_view>(
@@ -335,6 +336,14 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   if (options.command == Command::kStatus) return SettleStatus(sorted.paths, options);
   if (!takes_paths && !sorted.paths.empty()) {
     return Invalid(app.get_name(), " takes no paths, and got ", Abbreviate(sorted.paths[0], 80));
+  }
+  if (options.command == Command::kDoctor && !options.bench.enabled) {
+    for (const CLI::Option* flag : app.get_options()) {
+      if (sorted.given.contains(flag) && flag->get_group() == kBenchGroup &&
+          flag->get_name() != "--bench") {
+        return Invalid(flag->get_name(), " needs --bench");
+      }
+    }
   }
   RETURN_IF_ERROR(AssignPaths(sorted.paths, options));
   std::vector<std::string> all_flags;

@@ -18,6 +18,17 @@ void DeclareDevice(FlagGroup group, EngineOptions& engine) {
       "auto (default): a GPU if there is one; cpu or cuda");
 }
 
+void DeclareDtype(FlagGroup group, ModelOptions& model) {
+  group.Choice("--dtype", model.dtype,
+               {{"bf16", DType::kBF16},
+                {"bfloat16", DType::kBF16},
+                {"fp16", DType::kF16},
+                {"float16", DType::kF16},
+                {"fp32", DType::kF32},
+                {"float32", DType::kF32}},
+               "Of the weights and the cache: bf16 (default), fp16 or fp32");
+}
+
 void DeclareTimeout(FlagGroup group, EngineOptions& engine) {
   group.Positive("--distributed-timeout-minutes", engine.timeout_minutes,
                  "The longest wait for another rank; 60 by default");
@@ -57,14 +68,7 @@ void DeclareModel(FlagGroup group, Options& options) {
   group.Object("--config-overrides", model.config_overrides, "Changes to config.json");
   if (options.command == Command::kConvert) return;
 
-  group.Choice("--dtype", model.dtype,
-               {{"bf16", DType::kBF16},
-                {"bfloat16", DType::kBF16},
-                {"fp16", DType::kF16},
-                {"float16", DType::kF16},
-                {"fp32", DType::kF32},
-                {"float32", DType::kF32}},
-               "Of the weights and the cache: bf16 (default), fp16 or fp32");
+  DeclareDtype(group, model);
   group.Bool("--bf16-products,!--no-bf16-products", options.engine.bf16_products,
              "With --dtype bf16, round the inputs of products to it; on where that is faster");
   DeclareDevice(group, options.engine);
@@ -329,6 +333,31 @@ void DeclarePlan(FlagGroup group, PlanOptions& plan) {
   group.Bool("--json", plan.json, "Write them all as JSON");
 }
 
+void DeclareBench(FlagGroup group, Options& options) {
+  BenchOptions& bench = options.bench;
+  const auto list = [&](const std::string& flag, std::string_view type,
+                        std::vector<std::string>& words, std::string_view help) {
+    group.Value(flag, absl::StrCat(type, kListMark), help, [&words](const std::string& word) {
+      words.push_back(word);
+      return word.empty() ? "the value is empty" : "";
+    });
+  };
+  group.Bool("--bench", bench.enabled, "Time each op alone at real shapes, and check nothing");
+  list("--models", "NAME", bench.models, "Built-in shapes or model folders; else all built in");
+  list("--steps", "STEP", bench.steps, "Such as 256x1@1024: rows x new tokens @ cached tokens");
+  list("--ops", "NAME", bench.ops, "Such as Attention or Linear; else all");
+  group.Count("--tp", bench.tensor_ranks, 1, kMaxRanks, "Take one rank's share of this many");
+  group.Count("--ep", bench.expert_ranks, 1, kMaxRanks, "Likewise for the experts");
+  DeclareDtype(group, options.model);
+  group.Bool("--deterministic", options.engine.deterministic, "On a GPU, time our own products");
+  group.Count("--threads", options.engine.threads, 1, 1024, "On the CPU; else all cores");
+  group.Positive("--seconds-per-op", bench.seconds_per_op,
+                 "How long to time each; 0.05 by default");
+  group.Positive("--peak-tflops", bench.peak_tflops, "The roofline's arithmetic; else measured");
+  group.Positive("--peak-gbps", bench.peak_gbps, "Its memory bandwidth in GB/s; else measured");
+  group.Bool("--json", bench.json, "Write a line of JSON for the device, and one for each op");
+}
+
 }  // namespace
 
 void DeclareFlags(CLI::App& app, Options& options, Json& sampling) {
@@ -336,6 +365,7 @@ void DeclareFlags(CLI::App& app, Options& options, Json& sampling) {
   if (options.command == Command::kDoctor) {
     DeclareDevice({app, "Checks"}, options.engine);
     DeclareTimeout({app, "Checks"}, options.engine);
+    DeclareBench({app, kBenchGroup}, options);
     return;
   }
   DeclareConfig({app, app.get_help_ptr()->get_group()}, options.config);

@@ -16,6 +16,8 @@ inline constexpr char kValueGuard = '=';
 
 // The heading of the flags that plan has and generate lacks.
 inline constexpr const char* kPlanGroup = "Plan";
+// The heading of doctor's flags that need --bench.
+inline constexpr const char* kBenchGroup = "Benchmark";
 
 // Parsing fills `options`, except that the sampling flags collect in `sampling` by their keys.
 void DeclareFlags(CLI::App& app, Options& options, Json& sampling);

@@ -189,6 +189,20 @@ struct PlanOptions {
   std::vector<std::string> job_flags;  // of the command line; without paths, sizes and secrets
 };
 
+// Of chorus doctor --bench. An empty list stands for its default.
+struct BenchOptions {
+  bool enabled = false;
+  std::vector<std::string> models;
+  std::vector<std::string> steps;
+  std::vector<std::string> ops;
+  std::optional<int> tensor_ranks;  // else each model's own
+  std::optional<int> expert_ranks;
+  double seconds_per_op = 0.05;
+  std::optional<double> peak_tflops;  // else measured
+  std::optional<double> peak_gbps;
+  bool json = false;
+};
+
 struct OutputOptions {
   std::string path;
   std::string column = "response";
@@ -233,6 +247,7 @@ struct Options {
   CoordinatorOptions coordinator;
   ConvertOptions convert;
   PlanOptions plan;
+  BenchOptions bench;
   OutputOptions output;
   TraceOptions trace;
   StatusOptions status;
