@@ -14,6 +14,7 @@ from support.cases import (
 )
 from support.cli import DETAILS, generate, token_rows
 from support.emulator import CUDA, emulated
+from support.matrix import FULL_MATRIX, with_quick
 from support.models import (
     DENSE_MODELS,
     HYBRID_MODELS,
@@ -29,17 +30,19 @@ SHORT_ROWS = [*ROWS[:4], *token_rows([70])]
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
 @pytest.mark.parametrize("name", DENSE_MODELS)
+@FULL_MATRIX
 def test_tiny_models(tiny, name, dtype):
     check_greedy_and_sampled(tiny / name, ROWS, dtype, *CUDA, **emulated())
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp32"])
 @pytest.mark.parametrize("name", MOE_MODELS + HYBRID_MODELS)
+@FULL_MATRIX
 def test_tiny_models_of_experts_and_hybrids(tiny, name, dtype):
     check_greedy_and_sampled(tiny / name, SHORT_ROWS, dtype, *CUDA, **emulated())
 
 
-@pytest.mark.parametrize("name", DENSE_MODELS)
+@pytest.mark.parametrize("name", with_quick(DENSE_MODELS, "qwen2"))
 def test_two_ranks_over_nccl(tiny, name):
     check_greedy_and_sampled(tiny / name, ROWS, "bf16", *CUDA, "--tp", 2, ranks=2, **emulated())
 
@@ -62,6 +65,7 @@ def test_other_paths(tiny, name, dtype, flags, ranks):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
+@FULL_MATRIX
 def test_other_settings(llama, name):
     model = variant_model(name, llama)
     check_greedy_and_sampled(model, SHORT_ROWS, "fp32", *CUDA, **emulated())
@@ -123,6 +127,7 @@ def test_preemption_changes_no_byte(llama):
 @pytest.mark.parametrize(
     ("name", "dtype"), [(name, "bf16") for name in DENSE_MODELS] + [("qwen2", "fp32")]
 )
+@FULL_MATRIX
 def test_the_same_bytes_for_each_family(tiny, name, dtype):
     model, flags = tiny / name, [*FLAGS, "--dtype", dtype]
     rows = MIXED if dtype == "bf16" else MIXED[:4]

@@ -6,6 +6,7 @@ import pytest
 from support.cases import ROWS, cache_gb, mixed_rows
 from support.cli import DETAILS, chorus, generate, token_rows
 from support.emulator import CUDA, emulated
+from support.matrix import FULL_MATRIX, with_quick
 from support.models import MOE_MODELS, assert_matches_transformers
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 10]
@@ -23,7 +24,9 @@ def spread(model, rows, ranks, *flags):
     return generate(model, rows, *FLAGS, "--threads", 1, "--max-batch-size", 3, *flags, ranks=ranks)
 
 
-@pytest.mark.parametrize("name", [*MOE_MODELS, "granite_hybrid", "qwen3_5_moe"])
+@pytest.mark.parametrize(
+    "name", with_quick([*MOE_MODELS, "granite_hybrid", "qwen3_5_moe"], "mixtral")
+)
 def test_the_same_bytes_with_both_engines_and_dispatchers(tiny, name):
     base = generate(tiny / name, MIXED, *FLAGS).data
     for ranks, layout in LAYOUTS:
@@ -118,6 +121,7 @@ ON_GPU = [*CUDA, *FLAGS, "--deterministic"]
 
 
 @pytest.mark.parametrize("name", ["deepseek_v3", "granite_hybrid"])
+@FULL_MATRIX
 def test_the_same_bytes_on_emulated_gpus(tiny, name):
     base = generate(tiny / name, SHORT, *ON_GPU, **emulated()).data
     # Between them, the two models try each layout with both dispatchers and both engines.

@@ -5,6 +5,7 @@ import tiny_models
 from support.cases import ROWS, cache_gb, mixed_rows
 from support.cli import DETAILS, chorus, generate, token_rows
 from support.emulator import CUDA, emulated
+from support.matrix import with_quick
 from support.models import (
     DENSE_MODELS,
     assert_matches_transformers,
@@ -24,7 +25,7 @@ LAYOUTS = [
 ]
 
 
-@pytest.mark.parametrize("name", DENSE_MODELS)
+@pytest.mark.parametrize("name", with_quick(DENSE_MODELS, "llama"))
 def test_the_same_bytes_with_both_engines(tiny, name):
     flags = [*FLAGS, "--max-batch-size", 5, "--threads", 1]
     base = generate(tiny / name, MIXED, *FLAGS).data
@@ -34,7 +35,7 @@ def test_the_same_bytes_with_both_engines(tiny, name):
             assert job.data == base, (layout, engine)
 
 
-@pytest.mark.parametrize("name", DENSE_MODELS)
+@pytest.mark.parametrize("name", with_quick(DENSE_MODELS, "qwen3"))
 def test_without_determinism(tiny, name):
     flags = [*DETAILS, "--no-deterministic", "--dtype", "fp32", "--max-new-tokens", 8]
     for ranks, layout in LAYOUTS:

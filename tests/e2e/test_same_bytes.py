@@ -4,6 +4,7 @@ import pytest
 from support.cases import cache_gb, mixed_rows
 from support.cli import generate, instruction_sets_with_fma
 from support.machine import hub_model
+from support.matrix import with_quick
 from support.models import DENSE_MODELS, SMOLLM
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 24]
@@ -28,7 +29,10 @@ ROWS = mixed_rows([1, 2, 16, 33, 250, 7, 90, 15, 31, 200, 64, 5, 12, 48, 3, 20] 
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [(name, "bf16") for name in DENSE_MODELS] + [("llama", "fp16"), ("mistral", "fp32")],
+    with_quick(
+        [(name, "bf16") for name in DENSE_MODELS] + [("llama", "fp16"), ("mistral", "fp32")],
+        ("mistral", "bf16"),
+    ),
 )
 def test_every_layout_of_a_tiny_model(tiny, name, dtype):
     model, flags = tiny / name, [*FLAGS, "--dtype", dtype]

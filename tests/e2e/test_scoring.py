@@ -1,5 +1,6 @@
 """What score, lookahead and decide share: right figures, the same bytes, tables and resuming."""
 
+import itertools
 import json
 import os
 import pty
@@ -14,6 +15,7 @@ from support.cli import NO_GPU, chorus, command, read_rows, run_job, token_rows,
 from support.emulator import CUDA, emulated
 from support.jobs import export, finished_places, run_record, running, stop_after_steps, wait_until
 from support.machine import ROOT, hub_model
+from support.matrix import with_quick
 from support.models import SMOLLM
 from support.scoring import JOBS, QUESTIONS, Reference
 
@@ -63,8 +65,10 @@ def test_the_emulated_gpu(llama, name):
     reference.assert_within("fp32")
 
 
-@pytest.mark.parametrize("name", JOBS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "name"),
+    with_quick([*itertools.product(FAMILIES, JOBS)], *zip(FAMILIES, JOBS, strict=True)),
+)
 def test_the_same_bytes_alone_in_a_batch_and_on_every_layout(tiny, family, name):
     rows, flags = JOBS[name]
     base = run_job(name, tiny / family, rows, *flags)

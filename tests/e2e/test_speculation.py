@@ -4,6 +4,7 @@ import pytest
 from support.cli import chat, generate, token_rows
 from support.emulator import CUDA, emulated
 from support.machine import hub_model
+from support.matrix import with_quick
 from support.models import SMOLLM
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--ignore-eos"]
@@ -24,7 +25,12 @@ def check_drafts(job):
     assert 0 < job.record["accepted_tokens"] < job.record["drafted_tokens"]
 
 
-@pytest.mark.parametrize("name", ["llama", "mistral", "deepseek_v3", "granite_hybrid", "qwen3_5"])
+@pytest.mark.parametrize(
+    "name",
+    with_quick(
+        ["llama", "mistral", "deepseek_v3", "granite_hybrid", "qwen3_5"], "llama", "qwen3_5"
+    ),
+)
 def test_the_same_bytes_on_every_layout(tiny, name):
     model, rows = tiny / name, repeating_rows(200)
     plain = generate(model, rows, *FLAGS, "--no-speculate")
@@ -44,7 +50,9 @@ def test_the_same_bytes_on_every_layout(tiny, name):
 
 
 # On a GPU, a hybrid drafts only for a large gain, so its rows must repeat themselves more.
-@pytest.mark.parametrize(("name", "penalty"), [("llama", 0.2), ("qwen3_5", 0.01)])
+@pytest.mark.parametrize(
+    ("name", "penalty"), with_quick([("llama", 0.2), ("qwen3_5", 0.01)], ("llama", 0.2))
+)
 def test_the_same_bytes_on_the_emulated_gpu(tiny, name, penalty):
     model, rows = tiny / name, repeating_rows(60)[:2]
     for row in rows:
