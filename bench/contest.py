@@ -99,6 +99,7 @@ class Contest:
         # Random weights repeat themselves, which would flatter speculation.
         command = [self.args.chorus, "generate", "--model", self.model, "--no-speculate"]
         command += ["--device", self.args.device, *flags]
+        command += ["--warm-up"] if self.args.device == "cuda" and not self.args.emulated else []
         turns = itertools.count(1)
 
         def attempt() -> float:

@@ -42,7 +42,28 @@ def single(rng: random.Random, scale: int) -> Iterator[Request]:
     yield tokens(rng, 32), 256 * scale
 
 
-WORKLOADS = {"mixed": mixed, "shared-prefix": shared_prefix, "single": single}
+def long_prompts(rng: random.Random, scale: int) -> Iterator[Request]:
+    """Summaries of long documents: bound by attention over the prompt."""
+    for _ in range(2 * scale):
+        yield tokens(rng, rng.randint(4000, 8000)), 64
+
+
+# Sample it at temperature 1.
+def rollouts(rng: random.Random, scale: int) -> Iterator[Request]:
+    """Eight samples of each problem, a few of them very long: reasoning and RL."""
+    for _ in range(2 * scale):
+        problem = tokens(rng, 128)
+        for _ in range(8):
+            yield problem, min(int(rng.lognormvariate(6, 0.8)), 2000)
+
+
+WORKLOADS = {
+    "mixed": mixed,
+    "shared-prefix": shared_prefix,
+    "single": single,
+    "long-prompts": long_prompts,
+    "rollouts": rollouts,
+}
 
 
 def as_row(request: Request) -> dict[str, object]:

@@ -1,25 +1,46 @@
 """Packs the built programs and their libraries so that they run on another machine.
 
 A bundle is a folder with one archive, which keeps modes and links on any route. Unpacked, it has
-bin/, lib/, and the share/ and etc/ of Open MPI.
+bin/, lib/, Open MPI's share/, the objects of the kernels' library in kernels/, and contents.json.
 """
 
+import json
 import re
 import shutil
 import subprocess
 import tarfile
 import tempfile
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gpu_check import ROOT
+from gpu_check import ROOT, kernel_sources
 
 ARCHIVE = "programs.tar.gz"
-LARGEST_BYTES = 50 << 20
+LARGEST_BYTES = 64 << 20  # together with the checkout, as both travel to the GPU machine
 TOOLCHAIN = (ROOT / ".conda").resolve()
 MPI_MODULE = "libchorus_mpi.so"
 # mpirun starts prterun, which starts prted. All three read their messages from share/.
 MPI_PROGRAMS = ["mpirun", "prterun", "prted"]
 MPI_FOLDERS = ["share/openmpi", "share/pmix", "share/prte"]
+EMULATOR = "libchorus_emulator.so"
+STAND_INS = ["libchorus_cublaslt_stand_in.so", "libchorus_nccl_stand_in.so"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the kernels' library was built."""
+
+    library: str  # the file's name
+    flags: list[str]
+    cuda_version: str
+    interface: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    commit: str
+    emulated: bool
+    kernels: Recipe
 
 
 def output_of(*command: str | Path) -> str:
@@ -58,26 +79,53 @@ def describe_checkout() -> str:
     return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "unknown"
 
 
+def checkout_bytes() -> int:
+    """Of the files that git tracks or would track."""
+    kinds = ["--cached", "--others", "--exclude-standard"]
+    names = output_of("git", "-C", ROOT, "ls-files", "-z", *kinds).split("\0")
+    return sum((ROOT / name).stat().st_size for name in set(names) if (ROOT / name).is_file())
+
+
+def copy_kernel_objects(built: list[str], flags: list[str], folder: Path) -> None:
+    """Under the names by which a rebuild knows that it need not compile them."""
+    folder.mkdir(parents=True)
+    objects = {Path(path).stem: Path(path) for path in built}
+    for source, name in kernel_sources.object_names(flags).items():
+        edited = max(file.stat().st_mtime for file in kernel_sources.included_files(source, flags))
+        if source.name not in objects or objects[source.name].stat().st_mtime < edited:
+            raise SystemExit(f"{source} or one of its headers is newer than the build")
+        shutil.copy(objects[source.name], folder / name)
+
+
 def lay_out(build: Path, emulated: bool, tree: Path) -> None:
+    description = build / f"generated/kernels-{'emulated' if emulated else 'cuda'}.json"
+    if not description.exists():
+        raise SystemExit(f"{build} has no CUDA back end; is the CUDA toolkit installed?")
+    kernels = json.loads(description.read_text())
+    library = Path(kernels["library"])
     ours = {
-        "chorus": build / ("tests/chorus-emulated" if emulated else "chorus"),
-        "ops_test": build / "tests" / ("ops_emulated_test" if emulated else "ops_test"),
-        MPI_MODULE: build / MPI_MODULE,
+        "bin/chorus": build / ("tests/chorus-emulated" if emulated else "chorus"),
+        "bin/ops_test": build / "tests" / ("ops_emulated_test" if emulated else "ops_test"),
+        f"bin/{MPI_MODULE}": build / MPI_MODULE,
+        f"bin/{library.name}": library,
     }
-    programs = ours | {name: TOOLCHAIN / "bin" / name for name in MPI_PROGRAMS}
-    libraries: dict[str, Path] = {}
-    for name, source in programs.items():
+    if emulated:
+        ours |= {f"lib/{name}": build / "tests" / name for name in [EMULATOR, *STAND_INS]}
+    files = ours | {f"bin/{name}": TOOLCHAIN / "bin" / name for name in MPI_PROGRAMS}
+    for source in list(files.values()):
         if not source.exists():
-            raise SystemExit(f"{source} has not been built; is the CUDA toolkit installed?")
-        copy_stripped(source, tree / "bin" / name)
-        libraries |= own_libraries(source, build)
+            raise SystemExit(f"{source} has not been built")
+        files |= {f"lib/{name}": path for name, path in own_libraries(source, build).items()}
+    for name, source in files.items():
+        copy_stripped(source, tree / name)
     for name in ours:
-        point_at_own_libraries(tree / "bin" / name)
-    for name, source in libraries.items():
-        copy_stripped(source, tree / "lib" / name)
+        point_at_own_libraries(tree / name)
     for folder in MPI_FOLDERS:
         shutil.copytree(TOOLCHAIN / folder, tree / folder)
-    (tree / "commit").write_text(describe_checkout())
+    copy_kernel_objects(kernels["objects"], kernels["flags"], tree / "kernels")
+    recipe = Recipe(library.name, kernels["flags"], kernels["cuda_version"], kernels["interface"])
+    contents = Contents(describe_checkout(), emulated, recipe)
+    (tree / "contents.json").write_text(json.dumps(asdict(contents)))
 
 
 def pack(build: Path, emulated: bool, bundle: Path) -> None:
@@ -86,16 +134,21 @@ def pack(build: Path, emulated: bool, bundle: Path) -> None:
         lay_out(build.resolve(), emulated, tree)
         with tarfile.open(archive, "w:gz", compresslevel=1 if emulated else 6) as file:
             file.add(tree, ".")
-        size = archive.stat().st_size
-        if size > LARGEST_BYTES and not emulated:
-            raise SystemExit(f"the bundle has {size >> 20} MiB; at most {LARGEST_BYTES >> 20} fit")
+        size, checkout = archive.stat().st_size, checkout_bytes()
+        sizes = f"{size / 2**20:.1f} MiB, and {(size + checkout) / 2**20:.1f} MiB with the checkout"
+        if size + checkout >= LARGEST_BYTES and not emulated:
+            raise SystemExit(f"the bundle has {sizes}; both must fit in {LARGEST_BYTES >> 20} MiB")
         bundle.mkdir(parents=True, exist_ok=True)
         shutil.move(archive, bundle / ARCHIVE)
-    print(f"{bundle}: {size / 2**20:.1f} MiB", flush=True)
+    print(f"{bundle}: {sizes}", flush=True)
 
 
-def unpack(bundle: Path, tree: Path) -> None:
+def unpack(bundle: Path, tree: Path) -> Contents:
     if not (bundle / ARCHIVE).exists():
         raise SystemExit(f"{bundle} holds no bundle; make one with scripts/gpu-check --bundle")
     with tarfile.open(bundle / ARCHIVE) as file:
         file.extractall(tree, filter="data")
+    if not (tree / "contents.json").exists():
+        raise SystemExit(f"{bundle} is not of this checkout; run scripts/gpu-check --bundle again")
+    fields = json.loads((tree / "contents.json").read_text())
+    return Contents(**fields | {"kernels": Recipe(**fields["kernels"])})

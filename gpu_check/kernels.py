@@ -1,4 +1,4 @@
-"""The steps that run the op tests on the GPU: plainly, and under compute-sanitizer."""
+"""The steps that run the op tests on the GPU: plainly, at real sizes, and under a sanitizer."""
 
 import re
 import shutil
@@ -9,6 +9,7 @@ from gpu_check.report import Outcome, Status
 from gpu_check.session import Session, toolkit_folders
 
 ERRORS_EXIT_CODE = 99
+REAL_SIZES = "*RealSize*"
 # cuBLASLt's barriers are NVIDIA's concern, and the pointers that we give it are ours.
 OUR_KERNELS = ["--kernel-name", "kns=chorus"]
 TOOLS = {
@@ -19,20 +20,30 @@ TOOLS = {
     "initcheck": [],
 }
 # fp16 shares its code with bf16. The tests left out are larger than the others, and no different.
-SANITIZED_TESTS = "{suite}.*/bf16:{suite}.*/fp32-*RealVocabulary*:*LargerThanAnUploadBuffer*"
+SANITIZED_TESTS = (
+    "{suite}.*/bf16:{suite}.*/fp32-*RealVocabulary*:*LargerThanAnUploadBuffer*:" + REAL_SIZES
+)
 
 
 def ops_test(session: Session, pattern: str) -> list[object]:
     return [session.programs / "bin/ops_test", f"--gtest_filter={pattern}"]
 
 
-def list_suites(session: Session) -> list[str]:
-    """Each gets a process, because a fault in one kernel spoils CUDA for the rest of a process."""
-    run = session.run("list", [*ops_test(session, "Cuda/*"), "--gtest_list_tests"], 10)
-    suites = re.findall(r"^(Cuda/\w+)\.", run.output, re.MULTILINE)
+def list_tests(session: Session, pattern: str) -> dict[str, list[str]]:
+    """By suite, and without their dtypes."""
+    run = session.run("list", [*ops_test(session, pattern), "--gtest_list_tests"], 10)
+    suites = re.findall(r"^(Cuda/\w+)\.\n((?:  .*\n)+)", run.output, re.MULTILINE)
     if not suites:
         session.add(Outcome("ops_test", Status.FAILED, f"lists no test; {run.ending}", run.log))
-    return suites
+    return {
+        suite: list(dict.fromkeys(re.findall(r"^  (\w+)/", tests, re.MULTILINE)))
+        for suite, tests in suites
+    }
+
+
+def list_suites(session: Session) -> list[str]:
+    """Each gets a process, because a fault in one kernel spoils CUDA for the rest of a process."""
+    return list(list_tests(session, f"Cuda/*-{REAL_SIZES}"))
 
 
 def judge_tests(check: str, run: Run) -> Outcome:
@@ -60,9 +71,25 @@ def test_ops(session: Session) -> None:
     def test(suite: str) -> None:
         # The emulator has run them all in the test suite; here it only tries the harness.
         pattern = f"{suite}.*/bf16" if session.emulated else f"{suite}.*"
-        session.add(judge_tests(suite, session.run(suite, ops_test(session, pattern), 120)))
+        command = ops_test(session, f"{pattern}-{REAL_SIZES}")
+        session.add(judge_tests(suite, session.run(suite, command, 120)))
 
     session.each(test, list_suites(session))
+
+
+def test_real_sizes(session: Session) -> None:
+    # Asked for by name, as a GPU with little memory would otherwise pass at the small sizes.
+    env = {} if session.emulated else {"CHORUS_TEST_REAL_SIZES": "1"}
+
+    def test(name: str) -> None:
+        run = session.run(name, ops_test(session, f"{name}/*"), 120, env=env)
+        session.add(judge_tests(name, run))
+
+    suites = list_tests(session, f"Cuda/{REAL_SIZES}")
+    names = [f"{suite}.{name}" for suite, tests in suites.items() for name in tests]
+    session.each(test, names, most=3)  # each takes up to 7 GB of the GPU
+    if session.emulated:
+        session.skip("the real sizes", "needs a GPU; these were the same tests at small sizes")
 
 
 def find_sanitizer() -> str | None:

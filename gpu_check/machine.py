@@ -7,7 +7,7 @@ from importlib import metadata
 from gpu_check.process import Run
 from gpu_check.session import CORES, EMULATED_GPUS, Session, nvidia_libraries
 
-GPU_FACTS = "name,driver_version,memory.total,memory.used,compute_mode"
+GPU_FACTS = "index,uuid,name,compute_cap,driver_version,memory.total,memory.used,compute_mode"
 NO_GPU_EXIT_CODE = 2
 
 
@@ -30,8 +30,11 @@ def list_gpus(session: Session) -> None:
         return
     gpus = run.output.strip().splitlines()
     session.gpus = len(gpus)
+    facts = [gpu.split(", ") for gpu in gpus]
     if visible := session.env.get("CUDA_VISIBLE_DEVICES"):
         session.gpus = min(session.gpus, len(visible.split(",")))
+        facts.sort(key=lambda gpu: visible.split(",")[0] not in gpu[:2])  # the one that is timed
+    session.gpu_name, session.capability = facts[0][2], int(facts[0][3].replace(".", ""))
     session.gpu_is_exclusive = "Exclusive" in run.output
     session.add(run.outcome("GPUs", "; ".join(gpus)))
 
@@ -67,7 +70,7 @@ def run_doctor(session: Session, check: str, ranks: int, env: dict[str, str]) ->
 
 def doctor(session: Session) -> None:
     if run_doctor(session, "one rank", 1, {}).code == NO_GPU_EXIT_CODE:
-        session.why_no_gpu = "chorus doctor finds no GPU"
+        session.why_stopped = "chorus doctor finds no GPU"
         return
 
     shared, apart = "two ranks that share a GPU", "a rank on each GPU, with NCCL"

@@ -28,6 +28,7 @@ SAMPLING: list[dict[str, object]] = [
 ]
 
 
+BATCHINGS = [("--max-batch-size", "1"), ("--max-batch-tokens", "16"), ("--no-cuda-graphs",)]
 TWO_WAY = ("--tp", "2")
 EXPERT_LAYOUTS = [("--ep", "2"), ("--ep", "2", "--inference-moe-token-dispatcher-type", "nvls")]
 
@@ -52,24 +53,40 @@ class Job:
         )
 
 
-def plan_jobs(models: list[str], several_ranks: bool, gpus: int) -> list[Job]:
+def plan_model(model: str, number: int, several_ranks: bool, every_way: bool) -> list[Job]:
+    """Unless it is to run in every way, a model takes one way of each kind, chosen by `number`."""
+
+    def choose(ways: list[Job], turn: int = number) -> list[Job]:
+        return ways if every_way else [ways[turn % len(ways)]]
+
+    dtype = DTYPES[number % len(DTYPES)]
+    jobs = [Job(model, "bf16"), Job(model, dtype, DETERMINISTIC)]
+    if every_way:
+        jobs = [Job(model, each, flags) for each in DTYPES for flags in ((), DETERMINISTIC)]
+    batchings = [Job(model, dtype, DETERMINISTIC + flags) for flags in BATCHINGS]
+    jobs += choose(batchings, number // len(DTYPES))  # so that each meets each dtype
+    if not several_ranks:
+        return jobs
+    split = [Job(model, dtype, flags, 2, TWO_WAY) for flags in (DETERMINISTIC, ())]
+    if model not in WITH_EXPERTS:
+        return jobs + choose(split)
+    experts = [Job(model, dtype, DETERMINISTIC, 2, layout) for layout in EXPERT_LAYOUTS]
+    experts += [Job(model, dtype, (), 2, EXPERT_LAYOUTS[0])]
+    return jobs + choose(experts + split)
+
+
+def plan_jobs(models: list[str], several_ranks: bool, gpus: int, every_way: bool) -> list[Job]:
     """Model by model, so that a run which is cut off has tried everything on the first."""
-    layouts = [("--max-batch-size", "1"), ("--max-batch-tokens", "16"), ("--no-cuda-graphs",)]
-    jobs = []
-    for number, model in enumerate(models):
-        jobs += [Job(model, dtype, flags) for dtype in DTYPES for flags in ((), DETERMINISTIC)]
-        dtype = DTYPES[number % len(DTYPES)]
-        jobs += [Job(model, dtype, DETERMINISTIC + layout) for layout in layouts]
-        if several_ranks:
-            jobs += [Job(model, dtype, flags, 2, TWO_WAY) for flags in ((), DETERMINISTIC)]
-        if several_ranks and model in WITH_EXPERTS:
-            jobs += [Job(model, dtype, DETERMINISTIC, 2, layout) for layout in EXPERT_LAYOUTS]
-            jobs += [Job(model, dtype, (), 2, EXPERT_LAYOUTS[0])]
-        if several_ranks and number == 0:
-            others = [(2, ("--pp", "2")), (2, (*TWO_WAY, "--sequence-parallel")), (2, ())]
-            others += [(4, (*TWO_WAY, "--pp", "2"))] if gpus >= 4 else []
-            jobs += [Job(model, dtype, DETERMINISTIC, ranks, layout) for ranks, layout in others]
-    return [*jobs, Job(models[0], "bf16", ("--attention-backend", "unfused"))]
+    first = models[0]
+    jobs = plan_model(first, 0, several_ranks, every_way=True)
+    jobs.append(Job(first, "bf16", ("--attention-backend", "unfused")))
+    if several_ranks:
+        others = [(2, ("--pp", "2")), (2, (*TWO_WAY, "--sequence-parallel")), (2, ())]
+        others += [(4, (*TWO_WAY, "--pp", "2"))] if gpus >= 4 else []
+        jobs += [Job(first, DTYPES[0], DETERMINISTIC, ranks, layout) for ranks, layout in others]
+    for number, model in enumerate(models[1:], start=1):
+        jobs += plan_model(model, number, several_ranks, every_way)
+    return jobs
 
 
 def write_rows(session: Session) -> Path:
@@ -87,9 +104,9 @@ def write_rows(session: Session) -> Path:
     return path
 
 
-def write_models(session: Session) -> bool:
+def write_models(session: Session, models: list[str]) -> bool:
     script = ROOT / "tests/reference/tiny_models.py"
-    command = [sys.executable, script, session.scratch, *session.models]
+    command = [sys.executable, script, session.scratch, *models]
     run = session.run("tiny models", command, 90, env=TORCH_ON_CPU)
     if run.code != 0:
         session.add(run.outcome("writing the tiny models"))
@@ -157,12 +174,14 @@ def compare_bytes(session: Session, job: Job, runs: dict[Job, Run]) -> None:
 
 
 def check_models(session: Session) -> None:
-    if not write_models(session):
+    named = session.choices.models
+    models = named or MODELS[: 1 if session.emulated else None]
+    if not write_models(session, models):
         return
     if reason := session.why_not_several_ranks(sharing=session.gpus == 1):
         session.skip("jobs of several ranks", reason)
     rows = write_rows(session)
-    jobs = plan_jobs(session.models, several_ranks=not reason, gpus=session.gpus)
+    jobs = plan_jobs(models, several_ranks=not reason, gpus=session.gpus, every_way=bool(named))
     # Jobs that hang must leave time to check those that finished.
     reserve = session.seconds_left / 3
 
@@ -178,5 +197,5 @@ def check_models(session: Session) -> None:
     for job in finished:
         if job != job.base:
             compare_bytes(session, job, runs)
-    groups = ([j for j in finished if j == j.base and j.model == name] for name in session.models)
+    groups = ([j for j in finished if j == j.base and j.model == name] for name in models)
     session.each(lambda group: compare_with_transformers(session, group), filter(None, groups))

@@ -55,7 +55,7 @@ def stop(process: subprocess.Popen[bytes]) -> None:
             process.wait(GRACE_SECONDS)
 
 
-def run(command: Command, log: Path, seconds: float, env: dict[str, str]) -> Run:
+def run(command: Command, log: Path, seconds: float, env: dict[str, str], cwd: Path | None) -> Run:
     words = [str(word) for word in command]
     heading = f"$ {shlex.join(words)}\n".encode()
     log.write_bytes(heading)
@@ -70,6 +70,7 @@ def run(command: Command, log: Path, seconds: float, env: dict[str, str]) -> Run
                 stdout=file,
                 stderr=file,
                 env=env,
+                cwd=cwd,
                 start_new_session=True,
             )
         except OSError as error:

@@ -83,6 +83,9 @@ class Report:
     def failed(self) -> bool:
         return any(o.status.is_failure for step in self._outcomes.values() for o in step)
 
+    def tally_of(self, step: str) -> str:
+        return tally(self._outcomes.get(step, []))
+
     def summary(self) -> str:
         lines = ["| Step | Checks | Seconds |", "| --- | --- | --- |"]
         for step, outcomes in self._outcomes.items():

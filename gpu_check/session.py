@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-from gpu_check import process
+from gpu_check import process, results
+from gpu_check.bundle import Contents
 from gpu_check.process import Command, Run
 from gpu_check.report import Outcome, Report, Status
 
@@ -46,7 +48,8 @@ def nvidia_libraries(chorus: Path) -> dict[str, Path | None]:
 
 def programs_environment(programs: Path, emulated: bool) -> dict[str, str]:
     # Under a launcher or a scheduler, each of our jobs would take itself for one of its ranks.
-    foreign = re.compile(r"(OMPI|OPAL|PRTE|PMIX?|SLURM|GTEST)_|WORLD_SIZE$")
+    # Nor may other kernels pass for the checkout's.
+    foreign = re.compile(r"(OMPI|OPAL|PRTE|PMIX?|SLURM|GTEST)_|WORLD_SIZE$|CHORUS_KERNELS$")
     env = {name: value for name, value in os.environ.items() if not foreign.match(name)}
     if emulated:
         env["CHORUS_EMULATOR_DEVICES"] = str(EMULATED_GPUS)
@@ -68,25 +71,44 @@ def programs_environment(programs: Path, emulated: bool) -> dict[str, str]:
     }
 
 
+@dataclass(frozen=True)
+class Choices:
+    """What the flags narrow the steps to. An empty list stands for the default."""
+
+    models: list[str]
+    shapes: list[str]
+    ops: list[str]
+    op_steps: list[str]
+    workloads: list[str]
+    kernel_flags: str
+
+
 @dataclass
 class Session:
     programs: Path
+    bundle: Contents
     scratch: Path
     logs: Path
     report: Report
-    emulated: bool
-    models: list[str]
+    choices: Choices
     step: str = ""
     deadline: float = 0  # of the step, on time.monotonic()
     # The first steps find these out.
     gpus: int = 1
+    gpu_name: str | None = None
+    capability: int = 90  # for which kernels are rebuilt
+    kernels_digest: str = ""
     gpu_is_exclusive: bool = False  # it takes one process at a time
-    why_no_gpu: str = ""
+    why_stopped: str = ""  # the steps that are left are skipped
     why_no_mpi: str = ""
     env: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.env = programs_environment(self.programs, self.emulated)
+
+    @property
+    def emulated(self) -> bool:
+        return self.bundle.emulated
 
     @property
     def chorus(self) -> Path:
@@ -116,21 +138,38 @@ class Session:
         seconds: float,
         reserve: float = 0,
         env: dict[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> Run:
         """Stops the command after `seconds`, or when the step has only `reserve` left."""
         if self.emulated:
             seconds = self.seconds_left  # the commands' own limits are set for a GPU
         limit = min(seconds, self.seconds_left - reserve)
-        return process.run(command, self.path_for(name, ".log"), limit, self.env | (env or {}))
+        log = self.path_for(name, ".log")
+        return process.run(command, log, limit, self.env | (env or {}), cwd)
 
-    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each(
+        self, work: Callable[[Item], Result], items: Iterable[Item], most: int = 8
+    ) -> list[Result]:
         """Works on several at once: a small job spends its time in starting CUDA."""
-        workers = 1 if self.gpu_is_exclusive else min(max(CORES // 2, 2), 8)
+        workers = 1 if self.gpu_is_exclusive else min(max(CORES // 2, 2), most)
         with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(work, items))
 
     def add(self, outcome: Outcome) -> None:
         self.report.add(self.step, outcome)
+
+    def record(self, kind: str, records: list[results.Record]) -> None:
+        """Adds them to the results file at once, so that a run which is killed leaves them."""
+        origin = {
+            "kind": kind,
+            "gpu": self.gpu_name,
+            "emulated": self.emulated,
+            "commit": self.bundle.commit + " with edited kernels" * ("CHORUS_KERNELS" in self.env),
+            "kernels": self.kernels_digest,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        }
+        path = self.report.path.with_name(results.NAME)
+        results.add([origin | record for record in records], path)
 
     def skip(self, check: str, reason: str) -> None:
         self.add(Outcome(check, Status.SKIPPED, reason))
