@@ -83,6 +83,8 @@ class Runner:
 
     def pytest(self, *arguments: str, build_on_demand: bool = False) -> None:
         env = {"CHORUS_BUILD_DIR": str(self.folder)}
+        if "--numprocesses" in arguments:
+            env["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin on the other workers' cores
         if build_on_demand:
             env["CHORUS_BUILD_PRESET"] = self.preset
         self.failed |= self.run(sys.executable, "-m", "pytest", *arguments, env=env) != 0

@@ -49,15 +49,19 @@ def test_two_ranks_over_nccl(tiny, name):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "flags", "ranks"),
-    [
-        ("gpt2", "bf16", ["--deterministic"], None),
-        ("qwen2", "fp16", ["--deterministic"], None),
-        ("granite_dense", "fp32", ["--deterministic"], None),
+    with_quick(
+        [
+            ("gpt2", "bf16", ["--deterministic"], None),
+            ("qwen2", "fp16", ["--deterministic"], None),
+            ("granite_dense", "fp32", ["--deterministic"], None),
+            ("qwen3", "bf16", ["--attention-backend", "unfused"], None),
+            ("llama", "bf16", ["--no-cuda-graphs"], None),
+            ("deepseek_v3", "fp16", ["--no-cache-mla-latents"], None),
+            ("qwen2", "fp32", ["--tp", 3], 3),
+        ],
         ("qwen3", "bf16", ["--attention-backend", "unfused"], None),
         ("llama", "bf16", ["--no-cuda-graphs"], None),
-        ("deepseek_v3", "fp16", ["--no-cache-mla-latents"], None),
-        ("qwen2", "fp32", ["--tp", 3], 3),
-    ],
+    ),
 )
 def test_other_paths(tiny, name, dtype, flags, ranks):
     options = emulated(seed=2) | {"ranks": ranks}
@@ -71,6 +75,7 @@ def test_other_settings(llama, name):
     check_greedy_and_sampled(model, SHORT_ROWS, "fp32", *CUDA, **emulated())
 
 
+@FULL_MATRIX
 def test_heads_of_256_with_a_window_in_some_layers(llama):
     settings = dict(tiny_models.DENSE, num_hidden_layers=2, head_dim=256, intermediate_size=100)
     settings |= dict(use_sliding_window=True, sliding_window=40, max_window_layers=1)

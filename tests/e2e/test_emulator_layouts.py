@@ -10,6 +10,8 @@ from support.machine import ROOT, build_setting, built, cannot_run, need_cuda_bu
 
 CUTLASS = Path(sys.prefix) / "include"
 
+pytestmark = pytest.mark.xdist_group("cute")  # so that its program is compiled once
+
 
 def output_of(*command, text=None):
     return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
