@@ -33,7 +33,21 @@ block(PROPAGATE CHORUS_KERNEL_DIGEST)
   string(SUBSTRING ${digest} 0 16 CHORUS_KERNEL_DIGEST)
 endblock()
 
-file(GLOB CHORUS_KERNEL_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/*.cu)
+set(CHORUS_KERNEL_SOURCES
+  flash_attention.cu
+  float_product.cu
+  grouped_product.cu
+  plain_attention.cu
+  prepare_attention.cu
+  random.cu
+  recurrence.cu
+  routing.cu
+  rowwise.cu
+  sample.cu
+  step.cu
+  table.cu
+  tensor_core_product.cu)
+list(TRANSFORM CHORUS_KERNEL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/)
 
 # chorus_kernel_library(TARGET KIND LOADER FLAGS...): makes the module TARGET, which has the sources
 # above, the kernels of all programs that link LOADER. KIND is cuda or emulated. FLAGS are those

@@ -92,7 +92,9 @@ def copy_kernel_objects(built: list[str], flags: list[str], folder: Path) -> Non
     objects = {Path(path).stem: Path(path) for path in built}
     for source, name in kernel_sources.object_names(flags).items():
         edited = max(file.stat().st_mtime for file in kernel_sources.included_files(source, flags))
-        if source.name not in objects or objects[source.name].stat().st_mtime < edited:
+        if source.name not in objects:
+            raise SystemExit(f"{source} is not in the build; list it in cmake/kernel_library.cmake")
+        if objects[source.name].stat().st_mtime < edited:
             raise SystemExit(f"{source} or one of its headers is newer than the build")
         shutil.copy(objects[source.name], folder / name)
 

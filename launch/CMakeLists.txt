@@ -127,10 +127,9 @@ set_source_files_properties(doctor/machine.cc PROPERTIES
 
 # The configs of the models that chorus doctor --bench knows, as entries of a C++ map.
 block()
-  file(GLOB configs CONFIGURE_DEPENDS bench/models/*.json)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${configs})
-  foreach(config IN LISTS configs)
-    cmake_path(GET config STEM LAST_ONLY name)
+  foreach(name deepseek-v3 llama-70b qwen3-30b-a3b qwen3-4b qwen3.5-9b)
+    set(config ${CMAKE_CURRENT_SOURCE_DIR}/bench/models/${name}.json)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${config})
     file(READ ${config} text)
     string(APPEND entries "{\"${name}\", R\"(${text})\"},\n")
   endforeach()

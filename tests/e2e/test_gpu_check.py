@@ -16,7 +16,7 @@ from support.machine import BUILD, ROOT, cannot_run
 from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
 
 sys.path.append(str(ROOT))
-from gpu_check import models, torch_ops  # noqa: E402
+from gpu_check import bundle, models, torch_ops  # noqa: E402
 
 pytestmark = [
     pytest.mark.slow("gpu-check"),
@@ -25,6 +25,8 @@ pytestmark = [
 ]
 
 LATER_STEPS = ["ops", "sizes", "models", "op-times", "jobs", "bench", "sanitizer"]
+# The doctor's largest products grow with the multiprocessors.
+SMALL_GPUS = {"CHORUS_EMULATOR_MULTIPROCESSORS": "2"}
 STEP_KERNELS = "runtime/cuda/kernels/step.cu"
 
 
@@ -49,7 +51,7 @@ def bundles(tmp_path_factory):
 class Elsewhere:
     """A GPU machine: a copy of the checkout without its environments or its build, and a bundle."""
 
-    def __init__(self, bundle=None):
+    def __init__(self, packed=None):
         self.checkout = Path("elsewhere").resolve()
         kinds = ["--cached", "--others", "--exclude-standard"]
         listing = subprocess.check_output(["git", "ls-files", *kinds], cwd=ROOT, text=True)
@@ -57,8 +59,8 @@ class Elsewhere:
             if (ROOT / name).is_file():
                 (self.checkout / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(ROOT / name, self.checkout / name)
-        if bundle:
-            shutil.copytree(bundle, self.checkout / "build/gpu-bundle")
+        if packed:
+            shutil.copytree(packed, self.checkout / "build/gpu-bundle")
 
     def run(self, *arguments, code, **variables):
         """The environment has only the way to Python, to the toolkit and to the system's tools."""
@@ -126,7 +128,7 @@ def test_the_bundle_runs_elsewhere_with_an_empty_environment_and_nvcc_rebuilds_i
 
 def test_three_calls_under_the_emulator_make_one_results_file(bundles):
     machine = Elsewhere(bundles / "emulated")
-    machine.run("--steps", "doctor", "sizes", "models", "--output", "out", code=0)
+    machine.run("--steps", "doctor", "sizes", "models", "--output", "out", code=0, **SMALL_GPUS)
     report = read_report()
     assert report["kernels"] == {"the bundle has the checkout's kernels": ["passed", ""]}
     assert report["doctor"]["a rank on each GPU, with NCCL"][0] == "passed"
@@ -192,7 +194,7 @@ def test_an_edited_kernel_is_what_the_later_steps_run(bundles):
 
 def test_a_wrong_kernel_fails_its_steps_and_the_run_goes_on(bundles):
     steps = ["--steps", "doctor", "ops", "--output", "out"]
-    Elsewhere(bundles / "emulated").run(*steps, code=1, CHORUS_EMULATOR_BREAK="mma")
+    Elsewhere(bundles / "emulated").run(*steps, code=1, CHORUS_EMULATOR_BREAK="mma", **SMALL_GPUS)
     report = read_report()
     assert report["doctor"]["one rank"][0] == "FAILED"
     assert report["ops"]["Cuda/AttentionTest"][0] == "FAILED"
@@ -207,8 +209,6 @@ def test_a_run_that_is_out_of_time_still_reports():
 
 
 def test_a_bundle_that_would_not_fit_with_the_checkout_is_refused(monkeypatch):
-    from gpu_check import bundle
-
     monkeypatch.setattr(bundle, "lay_out", lambda build, emulated, tree: tree.mkdir())
     monkeypatch.setattr(bundle, "checkout_bytes", lambda: (64 << 20) - 1)
     with pytest.raises(SystemExit, match="must fit in 64 MiB"):
