@@ -127,6 +127,9 @@ bool AttentionPlanner::AssignGroup(const Group& group, std::span<const PlannedTo
   }));
   const int32_t pieces = cut.PiecesIn(spans);
   if (partials_ + int64_t{count} * pieces > room) return false;
+  // One long piece can take longer than it would for every token to read the spans by itself.
+  const int64_t share_if_apart = grouped_tokens_ * group.spans / concurrent_tasks_;
+  if (splits_shared && cut.first_length > std::max<int64_t>(share_if_apart, 1)) return false;
 
   const int32_t shared_pieces = cut.PiecesIn(group.spans);
   for (int32_t piece = 0; piece < shared_pieces; ++piece) {

@@ -57,7 +57,7 @@ class AttentionPlanner {
   };
 
   void FindGroups(std::span<const PlannedToken> tokens);
-  // Returns false if there is no room for its partial results.
+  // Returns false if there is no room for its partial results, or its tokens are faster apart.
   bool AssignGroup(const Group& group, std::span<const PlannedToken> tokens);
   // The spans that a block would get if all had the same.
   double FairShare(std::span<const Run> runs) const;

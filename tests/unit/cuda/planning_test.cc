@@ -189,7 +189,8 @@ TEST_P(EitherPlanner, SplitsALongDocumentThatFewRowsShare) {
     tokens.back().shared_spans = row > 0 ? 500 : 0;
   }
   planner.Plan(tokens);
-  EXPECT_GE(planner.shared().size(), planner.concurrent_tasks());
+  // A deterministic cut would need too many shared tasks, so there each row reads the document.
+  EXPECT_EQ(planner.shared().empty(), GetParam());
   EXPECT_LE(LongestPiece(PiecesByToken(planner, tokens)[0]), 500 / planner.concurrent_tasks());
 }
 
