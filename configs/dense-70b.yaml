@@ -19,6 +19,8 @@ tp: 4
 
 # Prompt and response together. Longer prompts are skipped.
 max-seq-length: 16384
+# Half of the default. A step's buffers shrink with it, which leaves more memory to the cache.
+max-batch-tokens: 4096
 
 # The same bytes on every layout and after every resume, at some cost in speed.
 # deterministic: true

@@ -47,10 +47,13 @@ def groups_that_cover(changed: list[str]) -> list[str]:
     """A group also covers the files that hold its tests."""
     paths = [ROOT / name for name in changed if fnmatch.fnmatch(name, "tests/e2e/*.py")]
     tests = "".join(path.read_text() for path in paths if path.exists())
+    marked = re.findall(r'(?:slow\(|others=)"([\w-]+)"', tests)
+    if "support.matrix" in tests:
+        marked.append("matrix")
     return [
         group
         for group, patterns in SLOW_GROUPS.items()
-        if f'slow("{group}")' in tests or any(fnmatch.filter(changed, p) for p in patterns)
+        if group in marked or any(fnmatch.filter(changed, p) for p in patterns)
     ]
 
 

@@ -16,6 +16,7 @@ from support.machine import BUILD, ROOT, build_setting, need_cuda_build
 CHIPS = ["sm_80", "sm_90"]
 KERNELS = BUILD / "libchorus_kernels.so"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+MACHINE_CODE = pytest.mark.slow("machine-code")
 SAME_WORKER = pytest.mark.xdist_group("sass")  # which then disassembles it only once
 NVIDIA_LIBRARY = re.compile(r"lib(cuda|cublas|nccl|nv)")
 
@@ -56,12 +57,14 @@ def kernels_in_the_sources():
 
 
 @pytest.mark.parametrize("chip", CHIPS)
+@MACHINE_CODE
 @SAME_WORKER
 def test_every_kernel_has_machine_code(chip):
     built = machine_code(chip)
     assert [name for name in kernels_in_the_sources() if not any(name in f for f in built)] == []
 
 
+@MACHINE_CODE
 @SAME_WORKER
 def test_every_kernel_has_ptx_for_later_chips():
     ptx = cuobjdump("-ptx")
@@ -70,6 +73,7 @@ def test_every_kernel_has_ptx_for_later_chips():
 
 
 @pytest.mark.parametrize("chip", CHIPS)
+@MACHINE_CODE
 @SAME_WORKER
 def test_no_kernel_spills_or_uses_local_memory(chip):
     usage = by_function(cuobjdump("-res-usage", "-arch", chip))
@@ -82,6 +86,7 @@ def test_no_kernel_spills_or_uses_local_memory(chip):
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("family", ["FlashAttention", "TensorCoreProduct", "GroupedProduct"])
+@MACHINE_CODE
 @SAME_WORKER
 def test_hot_kernels_use_tensor_cores_and_wide_copies(chip, family):
     kernels = {name: code for name, code in machine_code(chip).items() if family in name}

@@ -100,6 +100,7 @@ MIXED = [
 BASE = ["--kv-cache-buffer-size-gb", 0.01]
 
 
+@FULL_MATRIX
 def test_the_same_bytes_on_every_layout(llama):
     base = generate(llama, MIXED, *FLAGS, *BASE, **emulated())
     assert base.record["cached_prompt_tokens"] > 0
@@ -120,6 +121,14 @@ def test_the_same_bytes_on_every_layout(llama):
         assert generate(llama, MIXED, *FLAGS, "--tp", ranks, **options).data == base.data, ranks
 
 
+def test_the_same_bytes_in_other_batches_on_a_smaller_gpu(llama):
+    rows = MIXED[:4]
+    other = ["--max-batch-size", 2, "--max-batch-tokens", 13, "--block-size-tokens", 1]
+    job = generate(llama, rows, *FLAGS, *other, "--no-cuda-graphs", **emulated(multiprocessors=1))
+    assert job.data == generate(llama, rows, *FLAGS, **emulated()).data
+
+
+@FULL_MATRIX
 def test_preemption_changes_no_byte(llama):
     rows, flags = token_rows([20, 25, 30, 35]), [*FLAGS, "--max-new-tokens", 40, "--ignore-eos"]
     base = generate(llama, rows, *flags, *BASE, **emulated())

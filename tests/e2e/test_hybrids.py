@@ -6,7 +6,7 @@ import pytest
 from support.cases import cache_gb, mixed_rows
 from support.cli import generate, token_rows
 from support.emulator import CUDA, emulated
-from support.matrix import with_quick
+from support.matrix import FULL_MATRIX, with_quick
 from support.models import HYBRID_MODELS
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 16]
@@ -69,7 +69,8 @@ def test_samples_share_their_prompt(tiny):
     assert len(set(job.responses)) == 4
 
 
-@pytest.mark.parametrize("name", with_quick(["granite_hybrid", "qwen3_5"], "qwen3_5"))
+@pytest.mark.parametrize("name", ["granite_hybrid", "qwen3_5"])
+@FULL_MATRIX
 def test_emulated_gpus(tiny, name):
     model, rows = tiny / name, questions(1, each=3, length=17) + token_rows([1, 12])
     flags = [*CUDA, "--deterministic", "--return-log-probs", "--skip-prompt-log-probs"]

@@ -105,14 +105,17 @@ SHORT = [
 
 @pytest.mark.parametrize(
     ("ranks", "devices", "layout"),
-    [
-        (8, 8, ["--tp", 2, "--pp", 2]),
-        (3, 3, ["--pp", 3, "--max-batch-tokens", 16]),
-        (6, 6, ["--tp", 3, "--pp", 2, "--sequence-parallel"]),
-        (4, 1, ["--tp", 2, "--pp", 2, "--sequence-parallel"]),
-        # The stages share GPUs, and the ranks of each stage have NCCL.
+    with_quick(
+        [
+            (8, 8, ["--tp", 2, "--pp", 2]),
+            (3, 3, ["--pp", 3, "--max-batch-tokens", 16]),
+            (6, 6, ["--tp", 3, "--pp", 2, "--sequence-parallel"]),
+            (4, 1, ["--tp", 2, "--pp", 2, "--sequence-parallel"]),
+            # The stages share GPUs, and the ranks of each stage have NCCL.
+            (4, 2, ["--tp", 2, "--pp", 2]),
+        ],
         (4, 2, ["--tp", 2, "--pp", 2]),
-    ],
+    ),
 )
 def test_emulated_gpus(tiny, ranks, devices, layout):
     model, flags = tiny / "gpt2", [*CUDA, *FLAGS, "--deterministic"]

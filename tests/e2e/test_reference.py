@@ -6,6 +6,7 @@ import pytest
 from support.cases import ROWS, TEXT_ROWS, VARIANTS, check_greedy_and_sampled, variant_model
 from support.cli import chat
 from support.machine import hub_model
+from support.matrix import with_quick
 from support.models import ALL_MODELS, REAL_MODELS, SMOLLM
 
 
@@ -20,11 +21,12 @@ def test_bf16_products(tiny, name):
     check_greedy_and_sampled(tiny / name, ROWS, "bf16", "--bf16-products")
 
 
+@pytest.mark.slow("real-models")
 def test_bf16_products_on_a_real_model():
     check_greedy_and_sampled(hub_model(SMOLLM, weights=True), TEXT_ROWS, "bf16", "--bf16-products")
 
 
-@pytest.mark.parametrize("name", REAL_MODELS)
+@pytest.mark.parametrize("name", with_quick(REAL_MODELS, SMOLLM, others="real-models"))
 def test_real_models(name):
     chats = [] if "gpt2" in name else [chat("Name three rivers.")]
     rows = [*TEXT_ROWS, {"prompt": "It was a dark and stormy night. " * 35}, *chats]

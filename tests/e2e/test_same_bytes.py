@@ -63,7 +63,9 @@ def test_plain_attention_has_its_own_fixed_bytes(llama):
     assert plain != generate(llama, ROWS[:8], *FLAGS).data
 
 
-@pytest.mark.parametrize(("name", "split"), [("llama", "--tp"), ("deepseek_v3", "--ep")])
+@pytest.mark.parametrize(
+    ("name", "split"), with_quick([("llama", "--tp"), ("deepseek_v3", "--ep")], ("llama", "--tp"))
+)
 def test_bf16_products_have_their_own_fixed_bytes(tiny, name, split):
     model, flags = tiny / name, [*FLAGS, "--bf16-products"]
     base = generate(model, ROWS, *flags).data
@@ -74,6 +76,7 @@ def test_bf16_products_have_their_own_fixed_bytes(tiny, name, split):
     assert generate(model, ROWS, *flags, split, 3, ranks=3).data == base
 
 
+@pytest.mark.slow("real-models")
 def test_a_real_model():
     model, rows = hub_model(SMOLLM, weights=True), mixed_rows([5, 30, 260, 12], prefix=40)
     base = generate(model, rows, *FLAGS).data

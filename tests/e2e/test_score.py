@@ -49,6 +49,7 @@ def assert_close(scores, expected):
     assert check_output.within(errors, check_output.TOLERANCE["fp32"]), max(errors)
 
 
+@pytest.mark.slow("real-models")
 def test_pairs_agree_with_the_harness(gpt2, harness):
     rng = random.Random(0)
 

@@ -43,6 +43,7 @@ def test_every_figure_agrees_with_transformers(tiny, family):
     check_figures(tiny / family, JOBS, "fp32")
 
 
+@pytest.mark.slow("real-models")
 def test_a_real_model_agrees_with_transformers():
     check_figures(hub_model(SMOLLM, weights=True), JOBS, "fp32")
 

@@ -262,6 +262,7 @@ def test_a_table_is_resumed_exported_and_retried(llama):
     job = ["generate", "in.parquet", "out.parquet", "--model", llama, *SAMPLED, "--ignore-eos"]
     chorus(*job)
     expected = Path("out.parquet").read_bytes()
+    Path("out.parquet").unlink()
 
     small_cache = ["--kv-cache-buffer-size-gb", 80 * 2560 / 2**30]
     stop_after_steps(200, [*job, "--max-batch-size", 1, *small_cache])

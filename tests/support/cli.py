@@ -71,6 +71,9 @@ class Job:
 def run_job(name, model, rows, *flags, **options):
     """Runs a command from in.jsonl to out.jsonl."""
     arguments = [name, write_rows(rows), "out.jsonl", "--model", model, "--overwrite"]
+    # Tests run side by side, where a job's idle threads would spin on the other tests' cores.
+    if not {"--threads", "--config"} & set(map(str, flags)) and "program" not in options:
+        arguments += ["--threads", 1]
     done = chorus(*arguments, *flags, **options)
     record = json.loads(Path("out.jsonl.run.json").read_text())
     column = {"generate": "response", "decide": "answers"}.get(name, name)

@@ -13,12 +13,15 @@ chorus_runs_tests_of(ops_test op_suite)
 if(TARGET chorus_cuda_emulated)
   chorus_test_tool(ops_emulated_test LIBRARIES op_suite chorus_cuda_emulated GTest::gtest_main)
   chorus_runs_tests_of(ops_emulated_test op_suite)
-  # The seed shuffles the emulator's threads.
-  foreach(seed 1 2)
-    add_test(NAME ops_emulated_test_${seed}
-             COMMAND sh -c [[GTEST_FILTER="${GTEST_FILTER:-*}-Cpu*" exec "$0"]] $<TARGET_FILE:ops_emulated_test>)
-    set_tests_properties(ops_emulated_test_${seed} PROPERTIES LABELS ops_emulated_test
-      ENVIRONMENT CHORUS_EMULATOR_SEED=${seed} FAIL_REGULAR_EXPRESSION "SKIPPED")
-  endforeach()
-  set_property(TEST ops_emulated_test_2 APPEND PROPERTY LABELS slow:matrix)
+  # emulated_ops(NAME SEED LEFT_OUT LABELS...): the seed shuffles the emulator's threads. A shell adds
+  # the filter to that of `scripts/test FILE`, which a flag would replace.
+  function(emulated_ops name seed left_out)
+    add_test(NAME ${name} COMMAND sh -c [[GTEST_FILTER="${GTEST_FILTER:-*}-$1" exec "$0"]]
+                                  $<TARGET_FILE:ops_emulated_test> ${left_out})
+    set_tests_properties(${name} PROPERTIES LABELS "ops_emulated_test;${ARGN}"
+      ENVIRONMENT CHORUS_EMULATOR_SEED=${seed} FAIL_REGULAR_EXPRESSION "SKIPPED" COST 100)
+  endfunction()
+  # fp16 takes the same code as bf16.
+  emulated_ops(ops_emulated_test_1 1 Cpu*:*/fp16)
+  emulated_ops(ops_emulated_test_2 2 Cpu* slow:matrix)
 endif()
