@@ -31,15 +31,24 @@ int64_t Streams(int64_t tokens) {
   return IsIntel() ? kTaskPanels : 2;  // more were slower on Zen 5
 }
 
+// How many bytes ahead of its loads each stream prefetches.
+template <typename T>
+int64_t PrefetchDistance(int64_t tokens) {
+  // With dot products, an AMD core's own prefetcher keeps up, and asking ahead gets in its way. On
+  // Zen 4 that cost one token 15%, and six tokens 35%.
+  if (std::is_same_v<T, DotPair> && !IsIntel()) return 0;
+  constexpr int64_t kBytesInFlight = 8192;
+  return kBytesInFlight / Streams<T>(tokens);
+}
+
 // Takes every `stream_length`-th of `panels`: one from each stream.
 template <typename T>
 void StreamPanels(const Product& op, const Tensor& input, Range panels, int64_t stream_length) {
-  constexpr int64_t kBytesInFlight = 8192;
   // A panel that takes several passes is read whole by the first, so all of them fetch the next.
   const bool whole = StripsAtOnce(op.tokens) < kStripsPerPanel || UsesTiles<T>(op.tokens);
   const int64_t depth = PanelDepth<T>(*op.weight);
   const int64_t column_bytes = kPanelRows * sizeof(T);
-  const int64_t ahead = whole ? depth * column_bytes : kBytesInFlight / Streams<T>(op.tokens);
+  const int64_t ahead = whole ? depth * column_bytes : PrefetchDistance<T>(op.tokens);
   const int64_t streams = CeilDiv(panels.size(), stream_length);
   const T* weights = PackedPanel<T>(*op.weight, op.part, panels.begin);
   HWY_ALIGN float sums[kDirectTokens * kSumsStride];
