@@ -52,7 +52,6 @@ void AttentionPlanner::Plan(std::span<const PlannedToken> tokens) {
   tiled_runs_.runs.clear();
   FindGroups(tokens);
   auto group = groups_.begin();
-  int32_t most_spans = 1;
   for (int32_t first = 0, end = 1; first < std::ssize(tokens); first = end++) {
     if (group != groups_.end() && group->tokens.begin == first) {
       const Group& mine = *group++;
@@ -66,21 +65,15 @@ void AttentionPlanner::Plan(std::span<const PlannedToken> tokens) {
       ++end;
     }
     const int32_t spans = SpansUpTo(tokens[end - 1].position);
-    most_spans = std::max(most_spans, spans);
     (end - first == 1 ? single_runs_ : tiled_runs_).runs.push_back({first, end - first, spans});
   }
 
   // One token's partial result is tiny beside its span of keys, and a tile's is not.
   single_runs_.longest_whole = std::max(static_cast<int32_t>(FairShare(single_runs_.runs) / 2), 1);
   tiled_runs_.longest_whole = std::max(static_cast<int32_t>(FairShare(tiled_runs_.runs) * 2), 4);
-  // Where room is short, every context gets longer pieces. To leave a few whole instead would make
-  // the step wait for those.
-  const int32_t least_spans = LeastLength(most_spans, [this](int32_t spans) {
-    return partials_ + CountPartials(single_runs_, spans) + CountPartials(tiled_runs_, spans) <=
-           partial_capacity_;
-  });
-  Assign(single_runs_, least_spans, single_);
-  Assign(tiled_runs_, least_spans, tiled_);
+  // Single tokens need little room and gain the most from it, so they go first.
+  Assign(single_runs_, single_);
+  Assign(tiled_runs_, tiled_);
 }
 
 // Longer runs fill their tiles by themselves, and gain nothing.
@@ -167,8 +160,14 @@ int64_t AttentionPlanner::CountPartials(const Runs& runs, int32_t least_spans) c
   return partials;
 }
 
-void AttentionPlanner::Assign(Runs& runs, int32_t least_spans, std::vector<AttentionTask>& tasks) {
+void AttentionPlanner::Assign(Runs& runs, std::vector<AttentionTask>& tasks) {
+  if (runs.runs.empty()) return;
   std::ranges::sort(runs.runs, std::greater(), &Run::spans);
+  // Where room is short, every context gets longer pieces. To leave a few whole instead would make
+  // the step wait for those.
+  const int32_t least_spans = LeastLength(runs.runs.front().spans, [&](int32_t spans) {
+    return partials_ + CountPartials(runs, spans) <= partial_capacity_;
+  });
   for (const Run& run : runs.runs) {
     const SpanCut cut = CutOf(run, runs.longest_whole, least_spans);
     const int32_t pieces = cut.PiecesIn(run.spans);

@@ -64,7 +64,7 @@ class AttentionPlanner {
   // The finest cut of `run` that has a piece of at least `least_spans`.
   SpanCut CutOf(const Run& run, int32_t longest_whole, int32_t least_spans) const;
   int64_t CountPartials(const Runs& runs, int32_t least_spans) const;
-  void Assign(Runs& runs, int32_t least_spans, std::vector<AttentionTask>& tasks);
+  void Assign(Runs& runs, std::vector<AttentionTask>& tasks);
 
   bool deterministic_;
   int64_t heads_per_kv_;

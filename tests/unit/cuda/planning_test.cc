@@ -181,6 +181,18 @@ TEST_P(EitherPlanner, SplitsEveryContextAlikeWhenRoomIsShort) {
   for (const auto& theirs : pieces) EXPECT_EQ(LongestPiece(theirs), LongestPiece(pieces[0]));
 }
 
+TEST_P(EitherPlanner, AChunkOfAPromptTakesNoRoomFromDecodingRows) {
+  AttentionPlanner planner(kQwen3, kH100, GetParam());
+  std::vector<PlannedToken> tokens;
+  for (int i = 0; i < 2; ++i) Append(tokens, (128 << 10) - 1, 1);
+  Append(tokens, (128 << 10) - 128, 128);
+  planner.Plan(tokens);
+  const std::vector<std::vector<Range>> pieces = PiecesByToken(planner, tokens);
+  for (const int row : {0, 1}) {
+    EXPECT_LE(LongestPiece(pieces[row]), 2 * 512 / planner.concurrent_tasks());
+  }
+}
+
 TEST_P(EitherPlanner, SplitsALongDocumentThatFewRowsShare) {
   AttentionPlanner planner(kQwen3, kH100, GetParam());
   std::vector<PlannedToken> tokens;

@@ -256,6 +256,15 @@ TEST_P(AttentionTest, SharingSpansChangesNoBit) {
   }
 }
 
+// Unless it is deterministic, the emulator's GPU cuts these five shared spans into pieces of one,
+// two and two. The window begins in the last.
+TEST_P(AttentionTest, MergesSharedPiecesOfSeveralSpans) {
+  const int window = GetParam().dtype == DType::kF16 ? 400 : 0;
+  const AttentionShape shape{.heads = 8, .heads_per_kv = 1, .head_dim = 64, .window = window};
+  if (!on_cuda() || !HasSpans(shape)) return;
+  Check(AttentionProblem(shape, {{1283, 1281, 1}, {1284, 1282, 1, 5}}, formats()));
+}
+
 // The plan claims that two sequences share a span, though their values differ.
 TEST_P(AttentionTest, ASharedSpanIsReadFromTheFirstSequenceAlone) {
   const AttentionShape shape{.heads = 2, .heads_per_kv = 2, .head_dim = 64};
