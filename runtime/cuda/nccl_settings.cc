@@ -1,5 +1,8 @@
 #include "runtime/cuda/nccl_settings.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 #include <string>
@@ -15,7 +18,10 @@ std::string_view Variable(const char* name) { return absl::NullSafeStringView(st
 // NCCL lets the environment win over its files, so a default put there would hide the user's line.
 bool IsInAnNcclFile(std::string_view name) {
   std::string own_file(Variable("NCCL_CONF_FILE"));
-  if (own_file.empty()) own_file = absl::StrCat(Variable("HOME"), "/.nccl.conf");
+  // NCCL asks the user database for the home folder, and ignores HOME.
+  if (const passwd* user = own_file.empty() ? getpwuid(getuid()) : nullptr) {
+    own_file = absl::StrCat(user->pw_dir, "/.nccl.conf");
+  }
   for (const char* path : {own_file.c_str(), "/etc/nccl.conf"}) {
     std::ifstream file(path);
     for (std::string line; std::getline(file, line);) {

@@ -214,14 +214,14 @@ def test_notices_of_other_ranks_reach_the_user(llama):
     [
         ({}, {"NCCL_GRAPH_REGISTER": "0", "NCCL_RUNTIME_CONNECT": "0"}),
         ({"NCCL_GRAPH_REGISTER": "1"}, {"NCCL_GRAPH_REGISTER": "1", "NCCL_RUNTIME_CONNECT": "0"}),
-        # The environment would overrule what NCCL itself reads from these files.
-        ({"HOME": "."}, {"NCCL_GRAPH_REGISTER": "0"}),
-        ({"HOME": ".", "NCCL_CONF_FILE": "other.conf"}, {"NCCL_RUNTIME_CONNECT": "0"}),
+        # The environment would overrule what NCCL itself reads from this file.
+        ({"NCCL_CONF_FILE": ".nccl.conf"}, {"NCCL_GRAPH_REGISTER": "0"}),
+        # NCCL looks in the account's home folder, whatever HOME says.
+        ({"HOME": "."}, {"NCCL_GRAPH_REGISTER": "0", "NCCL_RUNTIME_CONNECT": "0"}),
     ],
 )
 def test_nccl_gets_our_settings_unless_the_user_has_made_them(llama, env, expected):
     Path(".nccl.conf").write_text("#NCCL_GRAPH_REGISTER=1\nNCCL_RUNTIME_CONNECT=1\n")
-    Path("other.conf").write_text("NCCL_GRAPH_REGISTER=1\n")
     options = emulated(env | {"NCCL_DEBUG": "INFO"}) | {"ranks": 2}
     job = generate(llama, token_rows([2]), *CUDA, "--tp", 2, "--max-new-tokens", 1, **options)
     assert dict(re.findall(r"(NCCL_\w+) set by environment to (\d)", job.stderr)) == expected
