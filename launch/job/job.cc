@@ -190,7 +190,8 @@ class Job {
 
   // Unless a flag says otherwise, a job goes on as it began, whatever is fastest on this machine.
   absl::Status KeepArithmetic() {
-    if (options_.engine.bf16_products) return absl::OkStatus();
+    if (options_.engine.bf16_products || options_.model.dtype != DType::kBF16)
+      return absl::OkStatus();
     const bool by_default = replica_.device().bf16_products;
     const journal::JobIdentity* earlier = earlier_job();
     ASSIGN_OR_RETURN(const bool kept,

@@ -29,7 +29,11 @@ std::vector<std::string> ChangedKeys(const Json& earlier, const Json& now) {
   return keys;
 }
 
-std::string Shown(const Json& value) { return value.is_null() ? "not set" : PreviewJson(value); }
+// A fingerprint leaves out a switch that is off.
+std::string Shown(const Json& value, const Json& other) {
+  if (!value.is_null()) return PreviewJson(value);
+  return other == true ? "false" : "not set";
+}
 
 // A setting that is in several groups is named once.
 void AddChangedSettings(const Json& earlier, const Json& now, std::vector<std::string>& phrases) {
@@ -43,7 +47,8 @@ void AddChangedSettings(const Json& earlier, const Json& now, std::vector<std::s
     const std::string start = absl::StrCat("--", absl::StrReplaceAll(key, {{"_", "-"}}), " was ");
     if (std::ranges::none_of(phrases,
                              [&](const std::string& said) { return said.starts_with(start); })) {
-      phrases.push_back(absl::StrCat(start, Shown(before), " and is now ", Shown(after)));
+      phrases.push_back(
+          absl::StrCat(start, Shown(before, after), " and is now ", Shown(after, before)));
     }
   }
 }

@@ -18,8 +18,8 @@ void DeclareDevice(FlagGroup group, EngineOptions& engine) {
       "auto (default): a GPU if there is one; cpu or cuda");
 }
 
-void DeclareDtype(FlagGroup group, ModelOptions& model) {
-  group.Choice("--dtype", model.dtype,
+void DeclareArithmetic(FlagGroup group, Options& options) {
+  group.Choice("--dtype", options.model.dtype,
                {{"bf16", DType::kBF16},
                 {"bfloat16", DType::kBF16},
                 {"fp16", DType::kF16},
@@ -27,6 +27,8 @@ void DeclareDtype(FlagGroup group, ModelOptions& model) {
                 {"fp32", DType::kF32},
                 {"float32", DType::kF32}},
                "Of the weights and the cache: bf16 (default), fp16 or fp32");
+  group.Bool("--bf16-products,!--no-bf16-products", options.engine.bf16_products,
+             "With --dtype bf16, round the inputs of products to it; on where that is faster");
 }
 
 void DeclareTimeout(FlagGroup group, EngineOptions& engine) {
@@ -68,9 +70,7 @@ void DeclareModel(FlagGroup group, Options& options) {
   group.Object("--config-overrides", model.config_overrides, "Changes to config.json");
   if (options.command == Command::kConvert) return;
 
-  DeclareDtype(group, model);
-  group.Bool("--bf16-products,!--no-bf16-products", options.engine.bf16_products,
-             "With --dtype bf16, round the inputs of products to it; on where that is faster");
+  DeclareArithmetic(group, options);
   DeclareDevice(group, options.engine);
   group.Name("--instruction-set", "NAME", options.engine.instruction_set,
              "auto (default), avx512, avx2, sse2 or neon");
@@ -348,7 +348,7 @@ void DeclareBench(FlagGroup group, Options& options) {
   list("--ops", "NAME", bench.ops, "Such as Attention or Linear; else all");
   group.Count("--tp", bench.tensor_ranks, 1, kMaxRanks, "Take one rank's share of this many");
   group.Count("--ep", bench.expert_ranks, 1, kMaxRanks, "Likewise for the experts");
-  DeclareDtype(group, options.model);
+  DeclareArithmetic(group, options);
   group.Bool("--deterministic", options.engine.deterministic, "On a GPU, time our own products");
   group.Count("--threads", options.engine.threads, 1, 1024, "On the CPU; else all cores");
   group.Positive("--seconds-per-op", bench.seconds_per_op,

@@ -61,13 +61,21 @@ def test_bf16_products_say_where_they_are_slower(llama):
     assert "slower" not in by_default and "bf16 products" not in by_default
 
 
+@pytest.mark.parametrize(("flag", "env"), [("--bf16-products", SLOW), ("--no-bf16-products", FAST)])
+def test_the_doctor_times_either_kind(llama, flag, env):
+    small = ["--steps", "1x1", "--ops", "Linear", "--peak-tflops", 1, "--peak-gbps", 1]
+    done = chorus("doctor", "--bench", "--device", "cpu", "--models", llama, *small, flag, env=env)
+    assert ("bf16 products" in done.stdout) == (flag == "--bf16-products")
+
+
 def test_bf16_products_are_another_job_and_need_bf16(llama):
     job = ["generate", "--model", llama, "--prompt", "a", "--output", OUT]
     chorus(*job, env=SLOW)
-    assert "--bf16-products was not set" in chorus(*job, "--bf16-products", code=2).stderr
+    assert "--bf16-products was false" in chorus(*job, "--bf16-products", code=2).stderr
     assert "needs --dtype bf16" in chorus(*job, "--bf16-products", "--dtype=fp16", code=2).stderr
     chorus(*job, "--overwrite", env=FAST)
-    assert "--bf16-products was true" in chorus(*job, "--no-bf16-products", code=2).stderr
+    assert "was true and is now false" in chorus(*job, "--no-bf16-products", code=2).stderr
+    assert "keeps" not in chorus(*job, "--dtype=fp32", code=2).stderr
     chorus(*job, "--overwrite", "--no-bf16-products", "--dtype=fp16")
 
 

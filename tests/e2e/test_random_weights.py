@@ -73,7 +73,7 @@ def test_neither_the_layout_nor_a_warm_up_changes_a_byte(tiny, family, layout):
 def test_a_job_does_not_go_on_with_other_weights(llama):
     again = ["generate", "in.jsonl", "out.jsonl", "--model", llama]
     generate(llama, ROWS)
-    assert "--random-weights was not set" in chorus(*again, "--random-weights", code=2).stderr
+    assert "--random-weights was false" in chorus(*again, "--random-weights", code=2).stderr
     generate(llama, ROWS, "--random-weights")
     assert "the weights changed" in chorus(*again, code=2).stderr
     assert "finished  already" in chorus(*again, "--random-weights", "--warm-up").stderr
