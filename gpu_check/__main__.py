@@ -1,4 +1,4 @@
-"""Checks and times chorus on this machine's GPUs. Writes report.md, results.json and logs.tar.gz.
+"""Checks and times chorus on this machine's GPUs. Writes a report, its logs and results.json.
 
 Exits with 1 if a check failed or was cut off. See docs/gpu-check.md.
 """
@@ -111,15 +111,22 @@ def run_step(session: Session) -> None:
         session.add(Outcome("the step itself", Status.FAILED, repr(error), log))
 
 
+def is_narrowed(step: str, choices: Choices) -> bool:
+    return any(getattr(choices, flag) and step in steps for flag, steps in NARROWING.items())
+
+
 def run_steps(session: Session, names: list[str], end: float) -> None:
     for number, name in enumerate(names):
         start, seconds = time.monotonic(), STEPS[name].seconds
         # A step with no part of its own may take all, as the others depend on it.
         share = seconds / sum(STEPS[later].seconds for later in names[number:]) if seconds else 1
         session.step, session.deadline = name, start + share * (end - start)
+        # The tally of a part must not replace that of the whole step.
+        runs_whole = not session.why_stopped and not is_narrowed(name, session.choices)
         run_step(session)
         session.report.end_step(name, time.monotonic() - start)
-        session.record("checks", [{"step": name, "tally": session.report.tally_of(name)}])
+        if runs_whole:
+            session.record("checks", [{"step": name, "tally": session.report.tally_of(name)}])
 
 
 def check(args: argparse.Namespace, build: Path, scratch: Path) -> Report:

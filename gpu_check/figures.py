@@ -114,7 +114,8 @@ def publish(paths: list[Path]) -> None:
     start, found, _ = PAGE.read_text("utf-8").partition(MARK)
     if not found:
         raise SystemExit(f"{PAGE} needs the line {MARK}")
-    if records:
+    # A variant by --kernel-flags is an experiment, and not what users run.
+    if records := [record for record in records if not record["kernel_flags"]]:
         results.add(records, PUBLISHED)
     records = list(filter(is_from_a_gpu, results.load(PUBLISHED))) if PUBLISHED.exists() else []
     gpus = sorted({record["gpu"] for record in records})

@@ -67,6 +67,9 @@ def add_pytorch(session: Session, ops: list[Record]) -> None:
 def time_ops(session: Session) -> None:
     if ops := time_in_chorus(session):
         add_pytorch(session, ops)
-        session.note(ops_table(ops))
-        session.note(losses := losses_table(ops))
-        print(losses, flush=True)
+        tables = [ops_table(ops)]
+        if not session.choices.ops:  # an op's share of its step needs the times of all
+            tables.append(losses_table(ops))
+        for table in tables:
+            session.note(table)
+        print(tables[-1], flush=True)

@@ -1,7 +1,8 @@
-"""Gathers the checks' outcomes into report.md, and their logs into logs.tar.gz."""
+"""Gathers the checks' outcomes into report-N.md, and their logs into logs-N.tar.gz."""
 
 import enum
 import io
+import itertools
 import tarfile
 import threading
 from collections import Counter
@@ -56,7 +57,10 @@ class Report:
 
     def __init__(self, folder: Path, title: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.path = folder / "report.md"
+        # Earlier runs keep theirs: a GPU may not be there to repeat them.
+        number = next(n for n in itertools.count(1) if not (folder / f"report-{n}.md").exists())
+        self.path = folder / f"report-{number}.md"
+        self._archive = folder / f"logs-{number}.tar.gz"
         self._title = title
         self._outcomes: dict[str, list[Outcome]] = {}
         self._notes: dict[str, list[str]] = {}
@@ -94,7 +98,7 @@ class Report:
         return "\n".join(lines)
 
     def archive_logs(self, logs: Path) -> None:
-        with tarfile.open(self.path.with_name("logs.tar.gz"), "w:gz") as archive:
+        with tarfile.open(self._archive, "w:gz") as archive:
             for path in sorted(logs.iterdir()):
                 data = read_log(path).encode()
                 entry = tarfile.TarInfo(f"logs/{path.name}")

@@ -8,8 +8,9 @@ from typing import Any
 Record = dict[str, Any]
 
 NAME = "results.json"
-ORIGIN = ["kind", "gpu", "emulated", "commit", "kernels", "time"]
-# What each kind of record is about. On one kind of GPU, a later one replaces an earlier one.
+ORIGIN = ["kind", "gpu", "emulated", "commit", "kernels", "kernel_flags", "time"]
+# What each kind of record is about. With the same kind of GPU and --kernel-flags, a later one
+# replaces an earlier one.
 SUBJECTS = {
     "checks": ["step"],
     "op": ["model", "step", "op", "shape"],
@@ -18,7 +19,7 @@ SUBJECTS = {
 
 
 def subject_of(record: Record) -> str:
-    keys = ["kind", "gpu", "emulated", *SUBJECTS[record["kind"]]]
+    keys = ["kind", "gpu", "emulated", "kernel_flags", *SUBJECTS[record["kind"]]]
     return json.dumps([record[key] for key in keys])
 
 

@@ -166,6 +166,7 @@ class Session:
             "emulated": self.emulated,
             "commit": self.bundle.commit + " with edited kernels" * ("CHORUS_KERNELS" in self.env),
             "kernels": self.kernels_digest,
+            "kernel_flags": self.choices.kernel_flags,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         }
         path = self.report.path.with_name(results.NAME)

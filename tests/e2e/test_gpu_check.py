@@ -80,9 +80,12 @@ class Elsewhere:
 
 
 def read_report(folder="out"):
-    """Each check's result and detail, by step."""
-    assert sorted(os.listdir(folder)) == ["logs.tar.gz", "report.md", "results.json"]
-    _, *sections = re.split("^## ", Path(folder, "report.md").read_text(), flags=re.MULTILINE)
+    """Each check's result and detail in the latest run, by step."""
+    runs = range(1, len(os.listdir(folder)) // 2 + 1)
+    names = {name for run in runs for name in (f"logs-{run}.tar.gz", f"report-{run}.md")}
+    assert set(os.listdir(folder)) == {*names, "results.json"}
+    text = Path(folder, f"report-{runs[-1]}.md").read_text()
+    _, *sections = re.split("^## ", text, flags=re.MULTILINE)
     row = re.compile(r"^\| (.+?) \| (passed|FAILED|CUT OFF|skipped) \| (.*) \|$", re.MULTILINE)
     return {s.split()[0]: {check: rest for check, *rest in row.findall(s)} for s in sections}
 
@@ -139,8 +142,6 @@ def test_three_calls_under_the_emulator_make_one_results_file(bundles):
         assert f"qwen3 {dtype} matches transformers" in report["models"]
     assert "qwen3 bf16 --deterministic --tp 2 gives the same bytes" in report["models"]
     assert "qwen3 bf16 --deterministic --pp 2 gives the same bytes" in report["models"]
-    with tarfile.open("out/logs.tar.gz") as logs:
-        assert b"--device cuda" in logs.extractfile("logs/models-qwen3-fp16.log").read()
 
     machine.run("--call", "2", "--output", "out", code=0)
     report = read_report()
@@ -158,6 +159,14 @@ def test_three_calls_under_the_emulator_make_one_results_file(bundles):
         assert report[step][check] == ["skipped", "needs a GPU"]
     assert {"models", "jobs", "bench"} <= {step["step"] for step in records("checks")}
     assert records("op") == ops
+    with tarfile.open("out/logs-1.tar.gz") as logs:
+        assert b"--device cuda" in logs.extractfile("logs/models-qwen3-fp16.log").read()
+
+    [whole] = [step for step in records("checks") if step["step"] == "op-times"]
+    part = ["--steps", "op-times", "--shapes", "qwen3-4b", "--ops", "Embed", "--output", "out"]
+    printed = machine.run(*part, code=0)
+    assert "| Embed |" in printed and "Part of the step lost" not in printed
+    assert whole in records("checks")
 
     # Nor does it help to relabel them: the program has said where each figure was taken.
     relabelled = [op | {"gpu": "NVIDIA H100", "emulated": False} for op in ops]
@@ -175,6 +184,7 @@ def test_an_edited_kernel_is_what_the_later_steps_run(bundles):
     report = read_report()
     assert report["kernels"]["step.cu compiles"][0] == "FAILED"
     assert report["sizes"] == {"all": ["skipped", "the checkout's kernels did not build"]}
+    assert [step["step"] for step in records("checks")] == ["machine", "kernels"]
 
     machine.edit(STEP_KERNELS, "GAIN", "2")
     machine.run("--steps", "sizes", "--output", "out", code=1)
@@ -223,13 +233,16 @@ def test_the_docs_are_made_from_the_merged_results():
     assert page.read_text() == (ROOT / "docs/gpu-results.md").read_text()
 
     origin = {"gpu": "Made-up GPU", "emulated": False, "commit": "abc", "kernels": "0"}
+    origin["kernel_flags"] = ""
     job = origin | {"kind": "job", "model": "m", "workload": "mixed", "scale": 2}
     job |= {"prompt_tokens": 3000, "generated_tokens": 9000}
     op = origin | {"kind": "op", "time": "2030-01-01", "model": "m", "tp": 8, "ep": 1}
     op |= {"step": "1x1", "op": "Linear", "shape": {"tokens": 1, "gated": True, "bias": False}}
     op |= {"calls": 3, "seconds": 20e-6, "roofline_seconds": 15e-6, "torch_seconds": 30e-6}
     op |= {"peak_flops": 7e14, "peak_bytes": 3e12}
-    Path("new.json").write_text(json.dumps([job | {"time": "2030-01-02", "run_seconds": 4}]))
+    variant = job | {"time": "2030-01-03", "run_seconds": 3, "kernel_flags": "-DTILE=64"}
+    newer = job | {"time": "2030-01-02", "run_seconds": 4}
+    Path("new.json").write_text(json.dumps([newer, variant]))
     Path("old.json").write_text(json.dumps([job | {"time": "2030-01-01", "run_seconds": 5}, op]))
     machine.run("--publish", "new.json", code=0)
     machine.run("--publish", "old.json", code=0)
