@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 QUICK = "quick"
+CPP = (".cc", ".cu")
 SLOW_GROUPS: dict[str, list[str]] = tomllib.loads((ROOT / "tests/slow_groups.toml").read_text())
 CORES = len(os.sched_getaffinity(0))
 
@@ -107,7 +108,7 @@ class Runner:
         self.ctest("--no-tests=error", "--label-regex", labels, env={"GTEST_FILTER": names})
 
     def run_files(self, files: list[str], pytest_flags: list[str]) -> None:
-        cpp = [name for name in files if name.endswith((".cc", ".cu"))]
+        cpp = [name for name in files if name.endswith(CPP)]
         for name in cpp:
             self.run_cpp_file(Path(name).resolve())
         # pytest runs in the checkout's root.
@@ -141,21 +142,35 @@ def kernels_pass_the_sanitizers() -> bool:
     return not runner.failed
 
 
+def split_arguments(words: list[str]) -> tuple[list[str], list[str]]:
+    """The files, where a folder of C++ tests stands for its sources, and the flags for pytest."""
+    files: list[str] = []
+    flags: list[str] = []
+    for before, word in zip(["", *words], words, strict=False):
+        path = Path(word.partition("::")[0])
+        in_tests = path.resolve().is_relative_to(ROOT / "tests")
+        # After a flag, a word may be that flag's value.
+        looks_like_path = path.suffix in (".py", *CPP) or (in_tests and path.is_dir())
+        is_path = looks_like_path or not before.startswith("-")
+        if not is_path or word.startswith("-") or before in ("-k", "-m", "--deselect", "--ignore"):
+            flags.append(word)
+        elif not (in_tests and path.exists()):
+            raise SystemExit(f"scripts/test: there is no {path} among the tests")
+        else:
+            files += [str(source) for source in sorted(path.rglob("*_test.c[cu]"))]
+            files += [word] if path.is_file() or any(path.rglob("test_*.py")) else []
+    return files, flags
+
+
 def main() -> None:
     args, rest = parse_args()
-    # The value of a flag such as -k may happen to name a folder.
-    files = [
-        word
-        for before, word in zip(["", *rest], rest, strict=False)
-        if before not in ("-k", "-m", "--deselect", "--ignore")
-        and Path(word.partition("::")[0]).resolve().is_relative_to(ROOT / "tests")
-        and not word.startswith("-")
-    ]
-    pytest_flags = [word for word in rest if word not in files]
+    files, pytest_flags = split_arguments(rest)
+    if rest and not files and not pytest_flags:
+        raise SystemExit(f"scripts/test: {rest[0]} has no tests")
+    if pytest_flags and files and all(name.endswith(CPP) for name in files):
+        raise SystemExit(f"scripts/test: {pytest_flags[0]} is for pytest, and these are C++ tests")
     if files and (args.all or args.since or args.only):
         raise SystemExit("scripts/test: give either files or --all, --since or --only")
-    if missing := [name for name in files if not Path(name.partition("::")[0]).exists()]:
-        raise SystemExit(f"scripts/test: there is no {missing[0]}")
 
     start = time.monotonic()
     runner = Runner(args.preset)
