@@ -63,7 +63,7 @@ def test_bf16_products_say_where_they_are_slower(llama):
 
 @pytest.mark.parametrize(("flag", "env"), [("--bf16-products", SLOW), ("--no-bf16-products", FAST)])
 def test_the_doctor_times_either_kind(llama, flag, env):
-    small = ["--steps", "1x1", "--ops", "Linear", "--peak-tflops", 1, "--peak-gbps", 1]
+    small = ["--steps", "1x1", "--ops", "Embed", "--peak-tflops", 1, "--peak-gbps", 1]
     done = chorus("doctor", "--bench", "--device", "cpu", "--models", llama, *small, flag, env=env)
     assert ("bf16 products" in done.stdout) == (flag == "--bf16-products")
 

@@ -59,7 +59,8 @@ def without_checkout(*words):
 def test_the_package_gives_the_same_bytes_alone_and_under_its_mpirun(package, llama):
     expected = generate(llama, ROWS, *FLAGS)
     Path("link").symlink_to(package / "bin/chorus")
-    job = ["generate", "in.jsonl", "--model", llama, *FLAGS, "--output"]
+    model = shutil.copytree(llama, "model")  # the original is in the checkout
+    job = ["generate", "in.jsonl", "--model", model, *FLAGS, "--output"]
     without_checkout("./link", *job, "alone.jsonl")
     assert Path("alone.jsonl").read_bytes() == expected.data
 
