@@ -35,6 +35,14 @@ absl::Status RefuseIndependentCopies() {
         "WORLD_SIZE is ", size, ", as under torchrun, whose copies cannot reach each other; ",
         "start chorus with mpirun -n ", size, ", or unset WORLD_SIZE"));
   }
+  // MPI takes a rank that cannot reach its launcher for a job of its own, and says nothing.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const int size = EnvironmentNumber(name, 1); size > 1) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          name, " is ", size, ", and MPI finds no other rank: the launcher has ended, or belongs ",
+          "to another MPI; use the mpirun that matches chorus, or unset ", name));
+    }
+  }
   return absl::OkStatus();
 }
 

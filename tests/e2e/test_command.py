@@ -184,6 +184,13 @@ def test_launchers_that_start_independent_copies(llama, variable, advice):
     assert advice in chorus("generate", "--model", llama, code=2, env={variable: "4"}).stderr
 
 
+@pytest.mark.parametrize("prefix", ["OMPI_COMM_WORLD", "PMI"])
+def test_a_rank_that_cannot_reach_its_launcher_does_not_run_the_job_alone(llama, prefix):
+    env = {f"{prefix}_RANK": "0", f"{prefix}_SIZE": "2"}
+    done = chorus("generate", "--model", llama, "--prompt", "a", code=2, env=env)
+    assert "MPI finds no other rank" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("ranks", "flags", "message"),
     [
