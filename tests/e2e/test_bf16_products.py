@@ -74,7 +74,8 @@ def test_bf16_products_are_another_job_and_need_bf16(llama):
     assert "--bf16-products was false" in chorus(*job, "--bf16-products", code=2).stderr
     assert "needs --dtype bf16" in chorus(*job, "--bf16-products", "--dtype=fp16", code=2).stderr
     chorus(*job, "--overwrite", env=FAST)
-    assert "was true and is now false" in chorus(*job, "--no-bf16-products", code=2).stderr
+    refusal = chorus(*job, "--no-bf16-products", code=2).stderr
+    assert "--bf16-products was true and is now false" in refusal
     assert "keeps" not in chorus(*job, "--dtype=fp32", code=2).stderr
     chorus(*job, "--overwrite", "--no-bf16-products", "--dtype=fp16")
 
