@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the release build")
-project(chorus VERSION 0.1.0 LANGUAGES CXX)
+project(chorus VERSION 0.2.0 LANGUAGES CXX)
 
 option(CHORUS_BUILD_TESTS "Build the tests" ON)
 option(CHORUS_WERROR "Treat compiler warnings as errors" OFF)

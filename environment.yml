@@ -24,6 +24,9 @@ dependencies:
   - libarrow=24.0.0
   - libparquet=24.0.0
   - zlib=1.3.2
+  # The other build links LZO, which is under the GPL.
+  - libarchive=3.8.7=lgpl*
+  - libiconv=1.18
   - zstd=1.5.7
   - libsentencepiece=0.2.1
   - gtest=1.17.0

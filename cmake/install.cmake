@@ -16,6 +16,9 @@ install(TARGETS ${modules} LIBRARY DESTINATION ${module_folder})
 
 # As in the checkout, so that the links between them hold.
 set(data_folder ${CMAKE_INSTALL_DATADIR}/chorus)
+file(RELATIVE_PATH data_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/chorus)
+set_source_files_properties(launch/plan/batch_script.cc TARGET_DIRECTORY chorus_launch PROPERTIES
+  COMPILE_DEFINITIONS CHORUS_DATA_FROM_PROGRAM="${data_from_program}")
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${data_folder})
 install(DIRECTORY configs docs slurm DESTINATION ${data_folder} USE_SOURCE_PERMISSIONS)
 

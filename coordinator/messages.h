@@ -25,6 +25,7 @@ struct Row {
   uint32_t kind = 0;
   bool first_among_json = false;
   uint64_t digest = 0;  // of the input up to here
+  std::vector<std::string> json_columns;
 };
 
 // One sample of a row, which becomes one output row.
@@ -100,11 +101,14 @@ struct StopRequest {
   std::string reason;
 };
 
+// Some rank is getting on with work that the others wait for, such as a download.
+struct Advance {};
+
 // Asks whether an address leads to rank 0, which answers in kind.
 struct Probe {};
 struct Heartbeat {};
 
-using Body = std::variant<Probe, Heartbeat, Order, Report, Ending, StopRequest>;
+using Body = std::variant<Probe, Heartbeat, Order, Report, Ending, StopRequest, Advance>;
 
 struct Message {
   int32_t rank = 0;  // the sender's

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
@@ -111,7 +112,21 @@ void Network::Receive(Message message) {
     End(std::move(*ending));
   } else if (auto* stop = std::get_if<StopRequest>(&message.body); stop != nullptr && rank_ == 0) {
     options_.on_stop_request(stop->reason);
+  } else if (std::holds_alternative<Advance>(message.body)) {
+    rank_ == 0 ? ReportAdvance() : world_.RenewWaits();
   }
+}
+
+void Network::ReportAdvance() {
+  const auto now = std::chrono::steady_clock::now();
+  if (ranks_ == 1 || now < next_advance_.load()) return;
+  const std::chrono::duration<double> pause(std::min(options_.wait_timeout_seconds / 8, 5.0));
+  next_advance_ = now + std::chrono::duration_cast<std::chrono::nanoseconds>(pause);
+  world_.RenewWaits();
+  const std::lock_guard lock(ending_mutex_);
+  if (ended_) return;
+  if (rank_ > 0) return spoke_->Send(0, Advance{});
+  for (int rank = 1; rank < ranks_; ++rank) hub_->Send(rank, Advance{});
 }
 
 void Network::ExpectClose() {

@@ -23,6 +23,7 @@ struct NetworkOptions {
   std::string host;
   int port = 0;
   double heartbeat_timeout_seconds = 0;
+  double wait_timeout_seconds = 0;                               // of the world's collectives
   std::function<bool()> excuses_silence = [] { return false; };  // as in LinkOptions
   std::function<void(std::string_view)> on_notice;
   // On rank 0, and on any thread, for each RequestStop of any rank. It must not block.
@@ -50,7 +51,10 @@ class Network {
   Mailbox<RankReport>& reports() { return reports_; }
   void SendOrder(int rank, Order order);
 
-  // Any thread may call these two, after Join.
+  // Any thread may call these three, after Join.
+  // Keeps every rank from giving up its wait for this one. It is cheap enough for each row or
+  // packet.
+  void ReportAdvance();
   void RequestStop(const std::string& reason);
   // Ends every rank wherever it is, for a stop that cannot wait.
   void ForceStop() { End({.cause = Ending::Cause::kStop}); }
@@ -72,6 +76,7 @@ class Network {
   std::vector<std::string> hosts_;  // of each rank
   Mailbox<Order> orders_;
   Mailbox<RankReport> reports_;
+  std::atomic<std::chrono::steady_clock::time_point> next_advance_;
 
   std::mutex ending_mutex_;  // guards the thread, and the links against it
   std::atomic<bool> ended_ = false;

@@ -10,6 +10,7 @@ namespace {
 
 void Pack(Probe, proto::Envelope& envelope) { envelope.set_probe(true); }
 void Pack(Heartbeat, proto::Envelope& envelope) { envelope.set_heartbeat(true); }
+void Pack(Advance, proto::Envelope& envelope) { envelope.set_advance(true); }
 
 void Pack(const Ending& ending, proto::Envelope& envelope) {
   envelope.mutable_ending()->set_cause(static_cast<uint32_t>(ending.cause));
@@ -41,6 +42,7 @@ void Pack(const Order& order, proto::Envelope& envelope) {
     row.set_kind(task.row->kind);
     row.set_first_among_json(task.row->first_among_json);
     row.set_digest(task.row->digest);
+    row.mutable_json_columns()->Add(task.row->json_columns.begin(), task.row->json_columns.end());
   }
 }
 
@@ -88,13 +90,15 @@ std::optional<Body> Unpack(proto::Order& packed) {
   for (proto::Task& task : *packed.mutable_tasks()) {
     if (task.has_row()) {
       proto::Row& in = *task.mutable_row();
-      row = std::make_shared<const Row>(Row{.index = in.index(),
-                                            .origin = in.origin(),
-                                            .text = std::move(*in.mutable_text()),
-                                            .error = in.error(),
-                                            .kind = in.kind(),
-                                            .first_among_json = in.first_among_json(),
-                                            .digest = in.digest()});
+      row = std::make_shared<const Row>(
+          Row{.index = in.index(),
+              .origin = in.origin(),
+              .text = std::move(*in.mutable_text()),
+              .error = in.error(),
+              .kind = in.kind(),
+              .first_among_json = in.first_among_json(),
+              .digest = in.digest(),
+              .json_columns = {in.json_columns().begin(), in.json_columns().end()}});
     }
     if (row == nullptr || task.place() < 0 || task.sample() < 0) return std::nullopt;
     order.tasks.push_back({task.place(), task.sample(), row, task.progress()});
@@ -148,6 +152,8 @@ std::optional<Body> Unpack(proto::Envelope& envelope) {
                     envelope.ending().message()};
     case proto::Envelope::kStopRequest:
       return StopRequest{envelope.stop_request()};
+    case proto::Envelope::kAdvance:
+      return Advance{};
     case proto::Envelope::BODY_NOT_SET:
       break;
   }

@@ -7,6 +7,7 @@ add_library(chorus_launch STATIC
   digest.cc
   megatron_model.cc
   model_files.cc
+  rank_watch.cc
   stop_watcher.cc
   test_hooks.cc
   text_tools.cc
@@ -34,14 +35,20 @@ add_library(chorus_launch STATIC
   generate/row_preparer.cc
   generate/row_settings.cc
   input/chat_messages.cc
+  input/chat_renderer.cc
   input/dataset_layout.cc
+  input/earlier_job.cc
   input/input_files.cc
   input/input_row.cc
   input/openai_request.cc
+  input/partitions.cc
   input/path_pattern.cc
   input/prompt_builder.cc
   input/prompt_template.cc
+  input/recorded_rows.cc
   input/row_reader.cc
+  input/text/archive_rows.cc
+  input/text/byte_source.cc
   input/text/csv_header.cc
   input/text/csv_record.cc
   input/text/csv_rows.cc
@@ -51,22 +58,26 @@ add_library(chorus_launch STATIC
   input/text/text_rows.cc
   input/text/text_stream.cc
   job/cache_size.cc
+  job/column_stash.cc
   job/job.cc
   job/job_files.cc
   job/job_rows.cc
   job/job_sizes.cc
   job/job_trace.cc
+  job/kept_defaults.cc
   job/notices.cc
   job/replica.cc
   job/report.cc
   job/row_loop.cc
   job/row_transfer.cc
+  journal/carrier.cc
   journal/contents.cc
   journal/fingerprints.cc
   journal/frames.cc
   journal/generation.cc
   journal/identity.cc
   journal/lock.cc
+  journal/read_back.cc
   journal/reader.cc
   journal/records.cc
   journal/resumable_output.cc
@@ -83,16 +94,23 @@ add_library(chorus_launch STATIC
   options/flags.cc
   options/sampling_settings.cc
   options/suggestion.cc
+  output/card_metadata.cc
   output/columns.cc
   output/csv_writer.cc
   output/dataset_card.cc
+  output/dataset_folder.cc
+  output/hf_command.cc
   output/hub_upload.cc
   output/json_row.cc
   output/openai_batch.cc
   output/output_files.cc
+  output/public_record.cc
+  output/repo_card.cc
   output/row_writer.cc
   output/side_file.cc
   output/table_output.cc
+  output/text_sink.cc
+  plan/batch_script.cc
   plan/counting_backend.cc
   plan/counting_group.cc
   plan/forecast.cc
@@ -115,11 +133,12 @@ add_library(chorus_launch STATIC
   scoring/settings.cc
   scoring/terminal_view.cc
   status/export.cc
+  status/job_state.cc
   status/status.cc
   tables/column_shapes.cc
   tables/tables.cc)
 target_link_libraries(chorus_launch PUBLIC chorus_coordinator chorus_models chorus_megatron chorus_trace PRIVATE chorus_check chorus_convert CLI11::CLI11 yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
-target_link_libraries(chorus_launch PRIVATE chorus_journal_proto absl::cleanup absl::time PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
+target_link_libraries(chorus_launch PRIVATE chorus_journal_proto absl::cleanup absl::time PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD LibArchive::LibArchive)
 target_compile_definitions(chorus_launch PRIVATE CHORUS_VERSION="${PROJECT_VERSION}"
   CHORUS_ARROW_MODULE="$<TARGET_FILE_NAME:chorus_arrow>")
 set_source_files_properties(doctor/machine.cc PROPERTIES
@@ -137,10 +156,13 @@ block()
 endblock()
 
 add_library(chorus_arrow MODULE
+  tables/arrow/categories.cc
   tables/arrow/entry.cc
   tables/arrow/from_json.cc
+  tables/arrow/int96.cc
   tables/arrow/output_schema.cc
   tables/arrow/parquet_writer.cc
+  tables/arrow/table_metadata.cc
   tables/arrow/table_rows.cc
   tables/arrow/times.cc
   tables/arrow/to_json.cc)

@@ -8,8 +8,10 @@
 
 namespace chorus {
 
-// generate, score, lookahead and decide.
-ExitCode RunJob(const Options& options, World& world, Console& console);
+class RankWatch;
+
+// generate, score, lookahead and decide. `watch` is paused once heartbeats have begun.
+ExitCode RunJob(const Options& options, World& world, Console& console, RankWatch& watch);
 
 // Rank 0 does all the work.
 ExitCode Tokenize(const Options& options, World& world, Console& console);

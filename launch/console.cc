@@ -79,6 +79,7 @@ void Console::RowProblem(std::string_view text) {
 
 void Console::Progress(double fraction, absl::FunctionRef<std::string()> describe) {
   const std::lock_guard lock(mutex_);
+  if (progress_listener_) progress_listener_();
   if (!speaks_ || Clock::now() < next_progress_) return;
   next_progress_ = Clock::now() + (terminal_ ? kBarInterval : kLogInterval);
   std::string text = Printable(describe());
@@ -100,6 +101,18 @@ void Console::ClearProgress() {
   const std::lock_guard lock(mutex_);
   if (bar_shown_) Print(kEraseLine);
   bar_shown_ = false;
+}
+
+void Console::ListenToProgress(std::function<void()> listener) {
+  const std::lock_guard lock(mutex_);
+  progress_listener_ = std::move(listener);
+}
+
+std::string PrintableLines(std::string_view text) {
+  std::string shown;
+  for (size_t end = 0; (end = text.find_first_of("\n\t")) != text.npos; text.remove_prefix(end + 1))
+    absl::StrAppend(&shown, Printable(text.substr(0, end)), text.substr(end, 1));
+  return shown + Printable(text);
 }
 
 std::string FormatDuration(double seconds) {

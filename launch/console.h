@@ -32,10 +32,13 @@ class Console {
   // `describe` is called only when something is shown.
   void Progress(double fraction, absl::FunctionRef<std::string()> describe);
   void ClearProgress();
+  // `listener` hears of each call of Progress, also on a rank that doesn't speak. It may be null.
+  void ListenToProgress(std::function<void()> listener);
 
  private:
   std::recursive_mutex mutex_;
   std::function<void(std::string_view)> forward_;
+  std::function<void()> progress_listener_;
   bool speaks_;
   bool terminal_;
   bool bar_shown_ = false;
@@ -46,6 +49,8 @@ class Console {
 
 // With control characters as escapes.
 std::string Printable(std::string_view text);
+// Likewise, but line breaks and tabs stay.
+std::string PrintableLines(std::string_view text);
 
 // "0.4 s", "3 min 05 s", "2 h 10 min".
 std::string FormatDuration(double seconds);

@@ -4,9 +4,11 @@
 #include "launch/commands.h"
 #include "launch/megatron_model.h"
 #include "launch/text_tools.h"
-#include "models/checkpoint/safetensors.h"
+#include "models/checkpoint/hf_weights.h"
+#include "models/checkpoint/unused_tensors.h"
 #include "models/convert/megatron_writer.h"
 #include "models/convert/output_folder.h"
+#include "models/convert/run_config.h"
 #include "models/convert/safetensors_writer.h"
 #include "models/convert/side_files.h"
 #include "runtime/util/status.h"
@@ -97,7 +99,7 @@ class ConvertJob {
 
   // OpenWeights shows neither how the experts are stored, nor what it leaves out.
   absl::Status InspectStoredNames() {
-    ASSIGN_OR_RETURN(const auto files, OpenSafetensors(folder_.path));
+    ASSIGN_OR_RETURN(const auto files, OpenTensorFiles(folder_.path));
     const ExpertNames& experts = config_.decoder.names.experts;
     const std::string first_expert = experts.experts + "0.";
     bool predicts_ahead = false;
@@ -149,6 +151,7 @@ class ConvertJob {
       RETURN_IF_ERROR(convert::CopyFile(generation, to / generation.filename()));
     }
     if (!from.empty() && !untied && !multimodal() && !config_.fp8 &&
+        !original_config_.contains("transformers_weights") &&
         options_.model.config_overrides.empty()) {
       return convert::CopyFile(from / "config.json", to / "config.json");
     }
@@ -157,6 +160,7 @@ class ConvertJob {
     if (multimodal()) NameTextArchitecture(original_config_, config);
     config.erase("quantization_config");
     config.erase("compression_config");
+    config.erase("transformers_weights");
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (widens_fp8() && config.contains(key)) config[key] = TorchName(widened_dtype());
     }
@@ -164,7 +168,7 @@ class ConvertJob {
     return WriteFileAtomically(to / "config.json", DumpJson(config, 2) + "\n");
   }
 
-  void Announce(const convert::SourceModel& model, bool untied) {
+  void Announce(bool untied) {
     const ParallelSizes& sizes = options_.engine.parallel;
     console_.Line(absl::StrCat("model     ", folder_.name, " (", config_.model_type, ")"));
     const std::string expert_sizes =
@@ -181,10 +185,41 @@ class ConvertJob {
     if (untied) {
       console_.Notice("the stored head differs from the embedding, so the output's are not tied");
     }
-    if (const std::vector<std::string> unused = model.Unused(); !unused.empty()) {
-      console_.Notice(absl::StrCat("the output leaves out ", Counted(std::ssize(unused), "tensor"),
-                                   " that the config has no use for, such as ", unused[0]));
+    NoteEpsilons();
+  }
+
+  // A Megatron save's own are in use, and no config.json can state them.
+  void NoteEpsilons() {
+    const DecoderConfig& decoder = config_.decoder;
+    const auto note = [&](const char* norms, float saved, float stated) {
+      if (saved == stated) return;
+      console_.Notice(absl::StrCat("Megatron gave ", norms, " an epsilon of ", saved,
+                                   "; under the output's config.json it is ", stated));
+    };
+    if (decoder.latent) note("the latents' norms", decoder.latent->norm_epsilon, kLatentEpsilon);
+    if (decoder.recurrent) {
+      note("Mamba's norm", decoder.recurrent->norm_epsilon.value_or(decoder.norm_epsilon),
+           decoder.norm_epsilon);
     }
+  }
+
+  // Without the file, Bridge refuses the checkpoint, and so never builds another model from it.
+  absl::Status WriteRunConfig(const convert::SourceModel& model, const fs::path& to) {
+    const DecoderConfig& decoder = model.config();
+    const DType dtype =
+        model.tensors().at(decoder.names.base + decoder.names.embedding + ".weight").dtype;
+    convert::HubOrigin origin;
+    if (!folder_.megatron && !folder_.commit.empty()) origin = {folder_.name, folder_.commit};
+    const absl::StatusOr<convert::RunConfig> run = convert::BuildRunConfig(decoder, dtype, origin);
+    if (!run.ok()) {
+      console_.Notice(absl::StrCat(run.status().message(), ", so the output has no ",
+                                   convert::kRunConfigFile, "; chorus runs it, and Bridge cannot"));
+      return absl::OkStatus();
+    }
+    for (const std::string& difference : run->differences) {
+      console_.Notice("unlike transformers, Megatron " + difference);
+    }
+    return WriteFileAtomically(to / convert::kIterationFolder / convert::kRunConfigFile, run->yaml);
   }
 
   absl::Status WriteMegatron(convert::SourceModel& model, const fs::path& to) {
@@ -196,7 +231,8 @@ class ConvertJob {
     }
     layout_.dtypes = model.MegatronWidens();
     RETURN_IF_ERROR(convert::WriteRecord(layout_, to));
-    return convert::WriteMegatron(model, options_.engine.parallel, to);
+    RETURN_IF_ERROR(convert::WriteMegatron(model, options_.engine.parallel, to));
+    return WriteRunConfig(model, to);
   }
 
   // Returns the size of the weights.
@@ -209,9 +245,10 @@ class ConvertJob {
     ASSIGN_OR_RETURN(const auto checkpoint, OpenWeights(folder_, config_));
     ASSIGN_OR_RETURN(auto model, convert::SourceModel::Open(*checkpoint, config_.decoder, progress,
                                                             widened_dtype()));
+    RETURN_IF_ERROR(RefuseUnusedTensors(*checkpoint, config_.decoder, model.Unused()));
     RETURN_IF_ERROR(model.RestoreDTypes(layout_.dtypes));
     const bool untied = config_.decoder.tied_embeddings && !model.config().tied_embeddings;
-    Announce(model, untied);
+    Announce(untied);
     if (!folder_.megatron) {
       layout_.names = model.aliases();
       RETURN_IF_ERROR(InspectStoredNames());

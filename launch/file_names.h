@@ -17,9 +17,25 @@ inline std::string Extension(const std::filesystem::path& path) {
   return absl::AsciiStrToLower(path.extension().string());
 }
 
-inline bool HasCompressedName(const std::filesystem::path& path) {
+enum class Compression { kNone, kGzip, kZstd, kXz, kBzip2, kZip };
+
+inline Compression CompressionByName(const std::filesystem::path& path) {
   const std::string extension = Extension(path);
-  return extension == ".gz" || extension == ".zst" || extension == ".zstd";
+  if (extension == ".gz") return Compression::kGzip;
+  if (extension == ".zst" || extension == ".zstd") return Compression::kZstd;
+  if (extension == ".xz") return Compression::kXz;
+  if (extension == ".bz2") return Compression::kBzip2;
+  return extension == ".zip" ? Compression::kZip : Compression::kNone;
+}
+
+inline bool HasCompressedName(const std::filesystem::path& path) {
+  return CompressionByName(path) != Compression::kNone;
+}
+
+// A path without the folders above it, which are nobody else's business. A slash at its end stays.
+inline std::string BaseName(const std::string& path) {
+  const size_t last = path.find_last_not_of('/');
+  return last == std::string::npos ? path : path.substr(path.rfind('/', last) + 1);
 }
 
 // Of what is inside, if the file is compressed.

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <string>
 #include <vector>
@@ -9,7 +10,9 @@
 #include "launch/commands.h"
 #include "launch/options/command_line.h"
 #include "launch/output/output_files.h"
+#include "launch/rank_watch.h"
 #include "launch/stop_watcher.h"
+#include "launch/ticker.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -34,6 +37,47 @@ absl::Status AgreeOnOptions(const absl::StatusOr<Options>& options, Communicator
                                             "use a file that all ranks share"));
 }
 
+// For a command that rank 0 does alone, however long that takes. If the others went on, Slurm would
+// end the step: by srun --wait once one has exited, or after 300 s in the fence of MPI_Finalize.
+ExitCode WaitForRankZero(ExitCode code, World& world) {
+  if (world.all().size() == 1) return code;
+  const std::jthread patience =
+      StartTicker(std::chrono::milliseconds(100), [&] { world.RenewWaits(); });
+  // Unlike a broadcast, it also keeps rank 0 until all are here.
+  if (!AllGatherValue(world.all(), code).ok()) world.Abort(kExitFailed);
+  return code;
+}
+
+ExitCode RunCommand(const Options& options, World& world, Console& console, RankWatch& watch) {
+  for (const std::string& notice : options.notices) console.Notice(notice);
+  if (!RunsRows(options.command)) watch.Pause();
+  try {
+    switch (options.command) {
+      case Command::kGenerate:
+      case Command::kScore:
+      case Command::kLookahead:
+      case Command::kDecide:
+        return RunJob(options, world, console, watch);
+      case Command::kTokenize:
+        return WaitForRankZero(Tokenize(options, world, console), world);
+      case Command::kStatus:
+        return WaitForRankZero(ShowStatus(options, world, console), world);
+      case Command::kConvert:
+        return WaitForRankZero(Convert(options, world, console), world);
+      case Command::kPlan:
+        return WaitForRankZero(Plan(options, world, console), world);
+      case Command::kDoctor:
+        return (options.bench.enabled ? BenchOps : Doctor)(options, world, console);
+      case Command::kNone:
+        break;
+    }
+  } catch (const std::exception& error) {  // from the standard library: out of memory or threads
+    Console(/*speaks=*/true).Error(error.what());
+    world.Abort(kExitFailed);
+  }
+  return kExitFailed;
+}
+
 ExitCode Run(const std::vector<std::string>& arguments) {
   OccupyClosedStreams();
   const bool speaks = LauncherRank() == 0;
@@ -44,46 +88,26 @@ ExitCode Run(const std::vector<std::string>& arguments) {
     if (speaks) std::fputs(options->help.c_str(), stdout);
     return kExitComplete;
   }
-  if (options.ok() && (options->command == Command::kGenerate || IsScoring(options->command))) {
+  if (options.ok() && RunsRows(options->command)) {
     // Ctrl-C also ends a `tee` that keeps the log, and the rows must still be saved.
     StopWatcher::HoldSignals(/*outlive_closed_pipes=*/IsFileOutput(options->output.path));
   }
   // Also after a bad flag: a launcher that saw another rank exit first would kill rank 0 before it
   // has spoken.
-  const auto world = World::Join(60 * (options.ok() ? options->engine.timeout_minutes : 1));
+  const Options limits = options.value_or(Options{.engine = {.timeout_minutes = 1}});
+  RankWatch watch(limits);  // before the world, so that it outlasts MPI
+  const auto world = World::Join(60 * limits.engine.timeout_minutes);
+  watch.Renew();
   absl::Status status = world.ok() ? AgreeOnOptions(options, (*world)->all()) : options.status();
   status.Update(world.status());
-  if (!status.ok()) {
-    console.Error(status.message());
-    return kExitUsage;
+  if (absl::IsAborted(status)) {  // a rank is lost, and MPI cannot finish without it
+    Console(/*speaks=*/true).Error(status.message());
+    std::_Exit(kExitStopped);
   }
-  for (const std::string& notice : options->notices) console.Notice(notice);
-
-  try {
-    switch (options->command) {
-      case Command::kGenerate:
-      case Command::kScore:
-      case Command::kLookahead:
-      case Command::kDecide:
-        return RunJob(*options, **world, console);
-      case Command::kTokenize:
-        return Tokenize(*options, **world, console);
-      case Command::kStatus:
-        return ShowStatus(*options, **world, console);
-      case Command::kConvert:
-        return Convert(*options, **world, console);
-      case Command::kPlan:
-        return Plan(*options, **world, console);
-      case Command::kDoctor:
-        return (options->bench.enabled ? BenchOps : Doctor)(*options, **world, console);
-      case Command::kNone:
-        break;
-    }
-  } catch (const std::exception& error) {  // from the standard library: out of memory or threads
-    Console(/*speaks=*/true).Error(error.what());
-    (*world)->Abort(kExitFailed);
-  }
-  return kExitFailed;
+  if (!status.ok()) console.Error(status.message());
+  const ExitCode code = status.ok() ? RunCommand(*options, **world, console, watch) : kExitUsage;
+  watch.WatchExit(code);
+  return code;
 }
 
 }  // namespace

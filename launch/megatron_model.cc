@@ -1,7 +1,9 @@
 #include "launch/megatron_model.h"
 
 #include "launch/text_tools.h"
+#include "models/convert/run_config.h"
 #include "models/convert/side_files.h"
+#include "models/convert/written_files.h"
 #include "models/hub/hub.h"
 #include "runtime/util/file.h"
 #include "runtime/util/status.h"
@@ -58,6 +60,9 @@ absl::StatusOr<ModelFolder> FindMegatronModel(const ModelOptions& options, bool 
     model.config_folder = twin.path;
   } else if (PathExists(model.save.root / "config.json")) {
     model.config_folder = model.save.root;
+    const fs::path save_name = (model.save.folder / "").parent_path().filename();
+    model.settings.converted = convert::AreAsWritten(
+        model.save.root, {"config.json", save_name / convert::kRunConfigFile});
   }
   fs::path text_folder;
   for (const fs::path& folder : {twin.path, model.save.root, model.save.folder / "tokenizer"}) {

@@ -3,11 +3,13 @@
 #include "absl/strings/str_split.h"
 #include "launch/hub_progress.h"
 #include "launch/megatron_model.h"
+#include "launch/text_tools.h"
+#include "models/add_ons.h"
 #include "models/checkpoint/hf_weights.h"
-#include "models/decision_head.h"
 #include "models/hub/hub.h"
 #include "models/megatron/checkpoint.h"
 #include "models/megatron/hf_config.h"
+#include "models/megatron/reconcile.h"
 #include "models/megatron/saved_maths.h"
 #include "runtime/util/file.h"
 #include "runtime/util/status.h"
@@ -15,19 +17,16 @@
 namespace chorus {
 namespace {
 
-absl::Status RefuseDecisionHead(std::string_view model, std::string_view head) {
-  return Unsupported(model, " has a trained decision head (", head,
-                     "), which chorus decide cannot run; give an ordinary chat model");
-}
-
-absl::Status CheckNoHeadFile(const std::filesystem::path& folder) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string file = entry->path().filename();
-    if (IsDecisionHeadFile(file)) return RefuseDecisionHead(folder.native(), file);
-  }
-  return absl::OkStatus();
+// Whatever would end the job later, and can be known without the weights.
+absl::Status CheckBeforeDownload(const ModelOptions& options, const std::string& name,
+                                 const std::filesystem::path& snapshot, Console& console) {
+  RETURN_IF_ERROR(ReadModelConfig(snapshot, options.config_overrides).status());
+  if (!options.needs_tokenizer) return absl::OkStatus();
+  const absl::StatusOr<TokenizerSource> source = ChooseTokenizer(options, snapshot, console);
+  if (options.tokenizer.empty() && absl::IsNotFound(source.status()))
+    return Invalid(name, " has no tokenizer that chorus reads; give one with --tokenizer");
+  RETURN_IF_ERROR(source.status());
+  return Tokenizer::Load(source->file).status();
 }
 
 absl::StatusOr<ConfigSource> ReadConfigSource(const ModelFolder& folder) {
@@ -72,7 +71,6 @@ absl::StatusOr<ModelFolder> FindModel(const ModelOptions& options, bool with_wei
   if (!options.megatron_path.empty()) return FindMegatronModel(options, with_weights, console);
   if (IsDirectory(options.name)) {
     if (!options.revision.empty()) console.Notice("--revision has no effect on a model folder");
-    if (options.refuses_decision_head) RETURN_IF_ERROR(CheckNoHeadFile(options.name));
     return ModelFolder{options.name, options.name};
   }
   const std::string name = options.name.empty() ? std::string(kDefaultModel) : options.name;
@@ -86,12 +84,10 @@ absl::StatusOr<ModelFolder> FindModel(const ModelOptions& options, bool with_wei
                      .token = options.token,
                      .weights = with_weights && !options.random_weights,
                      .before_weights = [&](const std::filesystem::path& snapshot) {
-                       return ReadModelConfig(snapshot, options.config_overrides).status();
+                       return CheckBeforeDownload(options, name, snapshot, console);
                      }};
-  if (options.refuses_decision_head) {
-    request.check_file = [&](std::string_view file) {
-      return IsDecisionHeadFile(file) ? RefuseDecisionHead(name, file) : absl::OkStatus();
-    };
+  if (request.weights) {
+    request.check_file = [&](std::string_view file) { return RefuseAddOnFile(name, file); };
   }
   ShowHubProgress(request, console);
   ASSIGN_OR_RETURN(const std::filesystem::path snapshot, FetchModel(request));
@@ -108,6 +104,7 @@ ModelOptions Pinned(ModelOptions options, const std::string& pin) {
   options.revision = parts.first;
   options.megatron_path = parts.second;
   options.iteration.reset();
+  options.needs_tokenizer = false;  // the rank that made the pin has checked it
   return options;
 }
 
@@ -121,9 +118,7 @@ absl::StatusOr<ModelConfig> ReadConfig(const ModelFolder& folder, const ModelOpt
   ASSIGN_OR_RETURN(ModelConfig config,
                    ParseModelConfig(std::move(source), options.config_overrides));
   if (!folder.megatron) return config;
-  ASSIGN_OR_RETURN(const std::vector<std::string> notices,
-                   CompareWithSettings(config.decoder, folder.megatron->settings));
-  config.notices.insert(config.notices.end(), notices.begin(), notices.end());
+  RETURN_IF_ERROR(ReconcileWithSave(folder.megatron->settings, options.config_overrides, config));
   return config;
 }
 
@@ -131,14 +126,6 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWeights(const ModelFolder& folde
                                                         const ModelConfig& config) {
   if (!folder.megatron) return OpenHfWeights(folder.path, config);
   return OpenMegatron(folder.megatron->save.folder, folder.megatron->settings, config.decoder);
-}
-
-absl::Status CheckNoDecisionHead(const ModelFolder& folder, const ModelConfig& config) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> weights, OpenWeights(folder, config));
-  for (const std::string& name : weights->Names()) {
-    if (IsDecisionHeadTensor(name)) return RefuseDecisionHead(folder.name, name);
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace chorus

@@ -39,7 +39,4 @@ absl::StatusOr<ModelConfig> ReadConfig(const ModelFolder& folder, const ModelOpt
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenWeights(const ModelFolder& folder,
                                                         const ModelConfig& config);
 
-// Refuses a model whose answers come from a head that we would leave out.
-absl::Status CheckNoDecisionHead(const ModelFolder& folder, const ModelConfig& config);
-
 }  // namespace chorus

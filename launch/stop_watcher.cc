@@ -19,6 +19,7 @@ constexpr double kGraceSeconds = 5;
 constexpr double kSecondsWithoutLauncher = 3;
 
 const pid_t kFirstParent = getppid();
+const Stopwatch kSinceStart;
 
 constexpr auto kStopSignals = std::to_array<std::pair<int, const char*>>(
     {{SIGINT, "SIGINT"}, {SIGTERM, "SIGTERM"}, {SIGUSR1, "SIGUSR1"}});
@@ -43,10 +44,10 @@ const char* StopWatcher::PendingSignal() {
   return nullptr;
 }
 
-StopWatcher::StopWatcher(std::optional<double> seconds_left, bool has_launcher,
+StopWatcher::StopWatcher(std::optional<double> time_limit, bool has_launcher,
                          std::function<void(const std::string&)> on_stop,
                          std::function<void()> on_overdue)
-    : seconds_left_(seconds_left),
+    : time_limit_(time_limit),
       has_launcher_(has_launcher),
       on_stop_(std::move(on_stop)),
       on_overdue_(std::move(on_overdue)),
@@ -65,7 +66,7 @@ void StopWatcher::Look() {
 
 const char* StopWatcher::FindCause() {
   if (const char* signal = PendingSignal()) return signal;
-  if (seconds_left_ && since_start_.seconds() >= *seconds_left_ && !TestHold::SuspendsDeadlines())
+  if (time_limit_ && kSinceStart.seconds() >= *time_limit_ && !TestHold::SuspendsDeadlines())
     return "--time-limit";
   if (!has_launcher_ || getppid() == kFirstParent) since_launcher_seen_ = {};
   return since_launcher_seen_.seconds() > kSecondsWithoutLauncher ? "the launcher's end" : nullptr;

@@ -18,20 +18,20 @@ class StopWatcher {
   // The name of a held signal that has come, or null. It stays pending, so any thread can ask.
   static const char* PendingSignal();
 
+  // `time_limit` is in seconds from the start of the process.
   // `on_stop` is called once, with the cause. If the watcher is still there a few seconds later,
   // `on_overdue` is.
-  StopWatcher(std::optional<double> seconds_left, bool has_launcher,
+  StopWatcher(std::optional<double> time_limit, bool has_launcher,
               std::function<void(const std::string&)> on_stop, std::function<void()> on_overdue);
 
  private:
   void Look();
   const char* FindCause();
 
-  const std::optional<double> seconds_left_;
+  const std::optional<double> time_limit_;
   const bool has_launcher_;
   const std::function<void(const std::string&)> on_stop_;
   std::function<void()> on_overdue_;
-  Stopwatch since_start_;
   Stopwatch since_launcher_seen_;
   std::optional<Stopwatch> since_stop_;
   std::jthread thread_;

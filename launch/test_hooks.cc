@@ -11,20 +11,20 @@
 namespace chorus {
 namespace {
 
-const char* HoldFile() { return std::getenv("CHORUS_TEST_HOLD"); }
+// Read before any thread starts, as MPI changes the environment while a watcher may ask.
+const char* const kHoldFile = std::getenv("CHORUS_TEST_HOLD");
 
 }  // namespace
 
 TestHold::TestHold() {
-  if (int64_t steps = 0; HoldFile() != nullptr && std::ifstream(HoldFile()) >> steps)
-    steps_ = steps;
+  if (int64_t steps = 0; kHoldFile != nullptr && std::ifstream(kHoldFile) >> steps) steps_ = steps;
 }
 
-bool TestHold::SuspendsDeadlines() { return HoldFile() != nullptr && PathExists(HoldFile()); }
+bool TestHold::SuspendsDeadlines() { return kHoldFile != nullptr && PathExists(kHoldFile); }
 
 bool TestHold::IsReleased() {
   if (!marker_.empty()) return !PathExists(marker_);
-  marker_ = absl::StrCat(HoldFile(), ".", getpid());
+  marker_ = absl::StrCat(kHoldFile, ".", getpid());
   std::ofstream(marker_).close();
   return false;
 }

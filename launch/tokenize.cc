@@ -3,11 +3,13 @@
 #include "launch/commands.h"
 #include "launch/input/openai_request.h"
 #include "launch/input/prompt_builder.h"
+#include "launch/input/row_failure.h"
 #include "launch/input/row_reader.h"
 #include "launch/megatron_model.h"
 #include "launch/model_files.h"
 #include "launch/output/json_row.h"
 #include "launch/output/row_writer.h"
+#include "launch/output/side_file.h"
 #include "runtime/cpu/cores.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/util/status.h"
@@ -30,7 +32,7 @@ class TokenizeJob {
   ExitCode Run() {
     if (Fails(OpenFiles())) return kExitUsage;
     if (Fails(LoadTokenizer())) return kExitFailed;
-    const PromptBuilder prompts(options_, text_, vocab_size_, console_);
+    const PromptBuilder prompts(options_, text_, vocab_size_, /*context=*/std::nullopt, console_);
     if (Fails(prompts.CheckFlags(reader_->preview()))) return kExitUsage;
     if (Fails(WriteRows(prompts))) {
       writer_->KeepFinishedRows();
@@ -51,6 +53,7 @@ class TokenizeJob {
     RETURN_IF_ERROR(CheckModelName(options_.model));
     ASSIGN_OR_RETURN(reader_, RowReader::Open(options_.input, console_));
     options_.input.openai_batch = reader_->openai_batch();
+    RETURN_IF_ERROR(CheckOutputIsNoInput(options_.output.path, options_));
     ASSIGN_OR_RETURN(writer_, RowWriter::Open(options_.output, options_.input.path, console_));
     return absl::OkStatus();
   }
@@ -89,7 +92,8 @@ class TokenizeJob {
   // Runs on any thread.
   void Format(Work& work, const PromptBuilder& prompts) const {
     const InputRow row = std::move(work.row);
-    const absl::StatusOr<Prompt> prompt = Annotate(BuildPrompt(row, prompts), row.place);
+    const absl::StatusOr<Prompt> prompt =
+        Annotate(WithinMemory([&] { return BuildPrompt(row, prompts); }), row.place);
     work.error = prompt.status();
     if (prompt.ok()) work.tokens = prompt->ids.size();
     JsonObjectText meta;
@@ -144,7 +148,11 @@ class TokenizeJob {
       const std::optional<double> total = reader_->EstimateRows();
       console_.Progress(total ? rows_ / *total : -1, [&] { return Counted(rows_, "row"); });
     }
-    return writer_->Complete({columns_, reader_->schemas(), !options_.input.prompts.empty()});
+    return writer_->Complete({.own_columns = columns_,
+                              .schemas = reader_->schemas(),
+                              .has_prompt_flags = !options_.input.prompts.empty(),
+                              .part = {options_.input.subset, options_.input.split},
+                              .bare_formula_columns = reader_->BareFormulaColumns()});
   }
 
   const std::vector<std::string> columns_ = {"prompt_text", "prompt_token_ids", "tokenize_meta"};

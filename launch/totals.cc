@@ -1,5 +1,7 @@
 #include "launch/totals.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -27,6 +29,14 @@ std::string DescribeTokens(const Totals& totals) {
         generated ? "generated " : "");
   }
   return text;
+}
+
+double RowsDone(int64_t finished_rows, int64_t unfinished_tokens, int max_new_tokens,
+                double all_rows) {
+  if (max_new_tokens <= 0 || unfinished_tokens <= 0) return finished_rows;
+  // Some rows may have a higher limit than the first ones.
+  return finished_rows + std::min(1.0 * unfinished_tokens / max_new_tokens,
+                                  0.99 * std::max(all_rows - finished_rows, 0.0));
 }
 
 }  // namespace chorus

@@ -59,4 +59,8 @@ struct Totals : Tally {
 std::string DescribeReasons(const Totals& totals);
 std::string DescribeTokens(const Totals& totals);
 
+// How many of `all_rows` are done, where the tokens of unfinished rows count as a part of one.
+double RowsDone(int64_t finished_rows, int64_t unfinished_tokens, int max_new_tokens,
+                double all_rows);
+
 }  // namespace chorus

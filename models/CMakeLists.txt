@@ -1,16 +1,20 @@
 add_subdirectory(hub)
 
 add_library(chorus_models STATIC
-  decision_head.cc
+  add_ons.cc
   model_config.cc
   checkpoint/canonical_names.cc
   checkpoint/fp8.cc
   checkpoint/hf_weights.cc
   checkpoint/random_weights.cc
   checkpoint/safetensors.cc
+  checkpoint/tensor_files.cc
+  checkpoint/torch_weights.cc
+  checkpoint/unused_tensors.cc
   checkpoint/weight_loader.cc
   checkpoint/weight_spec.cc
   config/config_reader.cc
+  config/generation.cc
   config/quantization.cc
   config/rope.cc
   decoder/blocks/attention.cc
@@ -34,8 +38,12 @@ add_library(chorus_models STATIC
   families/mixtral.cc
   families/qwen.cc
   families/qwen3_5.cc
-  families/qwen3_moe.cc)
-target_link_libraries(chorus_models PUBLIC chorus_runtime chorus_hub)
+  families/qwen3_moe.cc
+  torch/pickle.cc
+  torch/strided_read.cc
+  torch/torch_archive.cc
+  torch/zip.cc)
+target_link_libraries(chorus_models PUBLIC chorus_runtime chorus_hub PRIVATE LibArchive::LibArchive)
 
 add_subdirectory(megatron)
 add_subdirectory(convert)

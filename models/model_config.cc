@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "models/add_ons.h"
 #include "models/config/quantization.h"
 #include "models/families/families.h"
+#include "runtime/util/file.h"
 #include "runtime/util/json.h"
 #include "runtime/util/status.h"
 
@@ -46,7 +48,7 @@ absl::Status KeepTextModel(Json& config) {
     return Invalid("text_config is ", PreviewJson(*inner), "; expected an object");
   Json text = *inner;
   text["model_type"] = type + "_text";
-  for (const char* key : {"quantization_config", "compression_config"}) {
+  for (const char* key : {"quantization_config", "compression_config", "transformers_weights"}) {
     if (const Json* value = FindMember(config, key)) text[key] = *value;
   }
   // Either level may ask for the tie, as each of transformers' classes looks at only one.
@@ -115,28 +117,10 @@ void ReadEndTokens(ConfigReader& config, std::vector<TokenId>& ids) {
   }
 }
 
-SuggestedSampling ReadSuggestedSampling(ConfigReader& config) {
-  const auto number = [&](const char* key, double most) -> std::optional<double> {
-    const Json* value = config.Find(key);
-    if (value == nullptr) return std::nullopt;
-    if (value->is_number() && *value >= 0 && *value <= most) return value->get<double>();
-    config.Refuse(key, absl::StrCat("expected a number from 0 to ", most));
-    return std::nullopt;
-  };
-  SuggestedSampling sampling{.sample = config.Flag("do_sample", false),
-                             .temperature = number("temperature", 1000),
-                             .top_p = number("top_p", 1),
-                             .min_p = number("min_p", 1),
-                             .repetition_penalty = number("repetition_penalty", 1000)};
-  // vLLM writes -1 for off.
-  if (config.Has("top_k") && *config.Find("top_k") != -1)
-    sampling.top_k = config.Count("top_k", 0, /*least=*/0);
-  return sampling;
-}
-
 }  // namespace
 
 absl::StatusOr<ConfigSource> ReadConfigFile(const std::filesystem::path& folder) {
+  RETURN_IF_ERROR(RefuseAddOnFiles(folder));
   const std::filesystem::path path = folder / "config.json";
   ASSIGN_OR_RETURN(Json settings, ReadJsonObject(path));
   return ConfigSource{std::move(settings), path, folder};
@@ -160,6 +144,10 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
 absl::StatusOr<ModelConfig> ParseModelConfig(ConfigSource source, const Json& overrides) {
   const std::string where = NameOf(source, overrides);
   Json& settings = source.settings;
+  // Before a multimodal config gives way to its text model's.
+  ConfigReader stated(overrides.contains("architectures") ? overrides : settings);
+  RefuseHeadArchitecture(stated);
+  RETURN_IF_ERROR(Annotate(stated.status(), where));
   Json changes = overrides;
   RETURN_IF_ERROR(Annotate(ApplyOverrides(changes, settings), where));
 
@@ -167,16 +155,24 @@ absl::StatusOr<ModelConfig> ParseModelConfig(ConfigSource source, const Json& ov
   ConfigReader config(settings);
   model.model_type = config.Text("model_type");
   model.decoder = ReadDecoderConfig(config);
+  model.decoder.first_layers_only = changes.contains("num_hidden_layers") ||
+                                    (changes.contains("n_layer") && config.WasRead("n_layer"));
   model.fp8 = ReadQuantization(config);
   ReadEndTokens(config, model.end_tokens);
   RETURN_IF_ERROR(Annotate(config.status(), where));
   const DecoderConfig& decoder = model.decoder;
-  model.context_length =
-      std::max(decoder.max_positions, decoder.rope ? decoder.rope->extended_context : 0);
+  model.context_length = decoder.context_length();
   for (const auto& [key, value] : changes.items()) {
-    if (config.WasRead(key)) continue;
+    if (config.WasRead(key) || key == "architectures") continue;
     model.notices.push_back(absl::StrCat("--config-overrides: ", key, " has no effect on this ",
                                          model.model_type, " model"));
+  }
+
+  const Json rope_changes = changes.value("rope_parameters", Json());
+  for (const auto& [key, value] : rope_changes.items()) {
+    if (!decoder.rope || !decoder.rope->ignored_keys.contains(key)) continue;
+    model.notices.push_back(
+        absl::StrCat("--config-overrides: ", key, " has no effect on this kind of rope"));
   }
 
   const std::string generation_path = source.folder / "generation_config.json";
@@ -184,13 +180,14 @@ absl::StatusOr<ModelConfig> ParseModelConfig(ConfigSource source, const Json& ov
   ConfigReader generation(generation_settings);
   ReadEndTokens(generation, model.end_tokens);
   RETURN_IF_ERROR(Annotate(generation.status(), generation_path));
-  const SuggestedSampling sampling = ReadSuggestedSampling(generation);
-  if (generation.status().ok()) {
-    model.sampling = sampling;
-  } else {
-    model.notices.push_back(absl::StrCat(generation_path, ": ", generation.status().message(),
-                                         ", so none of its sampling settings is used"));
+  if (PathExists(generation_path)) {
+    model.sampling = ReadSuggestedSampling(generation_settings, decoder.vocab_size);
+    return model;
   }
+  // Older models keep these settings in config.json, where transformers also used to write its own
+  // defaults. Nobody chose that length.
+  model.sampling = ReadSuggestedSampling(settings, decoder.vocab_size);
+  if (model.sampling.max_length == 20) model.sampling.max_length.reset();
   return model;
 }
 

@@ -8,21 +8,12 @@
 
 #include "absl/status/statusor.h"
 #include "models/checkpoint/fp8_format.h"
+#include "models/config/generation.h"
 #include "models/decoder/decoder_config.h"
 #include "runtime/token.h"
 #include "runtime/util/json.h"
 
 namespace chorus {
-
-// How the model's makers suggest sampling a chat.
-struct SuggestedSampling {
-  bool sample = false;
-  std::optional<double> temperature;
-  std::optional<int> top_k;
-  std::optional<double> top_p;
-  std::optional<double> min_p;
-  std::optional<double> repetition_penalty;
-};
 
 struct ModelConfig {
   std::string model_type;
@@ -30,6 +21,7 @@ struct ModelConfig {
   std::optional<Fp8Format> fp8;  // of Hugging Face weights
   int context_length = 0;
   std::vector<TokenId> end_tokens;  // of both files
+  std::optional<TokenId> turn_end;  // ends a chat's reply too; the job finds it in the template
   SuggestedSampling sampling;
   std::vector<std::string> notices;  // about settings that are not used
 };

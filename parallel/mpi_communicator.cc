@@ -1,5 +1,6 @@
 #include "parallel/mpi_communicator.h"
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <thread>
@@ -30,8 +31,8 @@ absl::Status MpiStatus(int code) {
 
 }  // namespace
 
-MpiCommunicator::MpiCommunicator(MPI_Comm handle, std::chrono::duration<double> timeout)
-    : handle_(handle), timeout_(timeout) {
+MpiCommunicator::MpiCommunicator(MPI_Comm handle, const WaitLimit& limit)
+    : handle_(handle), limit_(limit) {
   MPI_Comm_set_errhandler(handle_, MPI_ERRORS_RETURN);
   MPI_Comm_rank(handle_, &rank_);
   MPI_Comm_size(handle_, &size_);
@@ -60,10 +61,11 @@ absl::Status MpiCommunicator::Await(MPI_Request& request) const {
     code = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     if (done != 0) break;
     if (absl::Status status = poll_ ? poll_() : absl::OkStatus(); !status.ok()) return status;
-    const auto waited = std::chrono::steady_clock::now() - begin;
-    if (waited > timeout_) {
+    const auto now = std::chrono::steady_clock::now();
+    const auto waited = now - begin;
+    if (now - std::max(begin, limit_.renewed_at.load()) > limit_.timeout) {
       return absl::AbortedError(
-          absl::StrCat("waited ", timeout_.count(),
+          absl::StrCat("waited ", limit_.timeout.count(),
                        " s for another rank, which is the limit of --distributed-timeout-minutes"));
     }
     if (waited > 200ms) {
@@ -140,7 +142,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> MpiCommunicator::Split(int color) 
   MPI_Comm group = MPI_COMM_NULL;
   absl::Status status = MpiStatus(MPI_Comm_split(handle_, color, rank_, &group));
   if (!status.ok()) return status;
-  return std::make_unique<MpiCommunicator>(group, timeout_);
+  return std::make_unique<MpiCommunicator>(group, limit_);
 }
 
 }  // namespace chorus

@@ -3,6 +3,7 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 
@@ -10,10 +11,16 @@
 
 namespace chorus {
 
+// How long the groups of one world wait for another rank.
+struct WaitLimit {
+  std::chrono::duration<double> timeout;
+  std::atomic<std::chrono::steady_clock::time_point> renewed_at;  // no wait counts from earlier
+};
+
 class MpiCommunicator final : public Communicator {
  public:
-  // Takes ownership of `handle`.
-  MpiCommunicator(MPI_Comm handle, std::chrono::duration<double> timeout);
+  // Takes ownership of `handle`. `limit` must outlive it and its splits.
+  MpiCommunicator(MPI_Comm handle, const WaitLimit& limit);
   MpiCommunicator(const MpiCommunicator&) = delete;
   MpiCommunicator& operator=(const MpiCommunicator&) = delete;
   ~MpiCommunicator() override;
@@ -45,7 +52,7 @@ class MpiCommunicator final : public Communicator {
   absl::Status Run(size_t count, Start start) const;
 
   MPI_Comm handle_;
-  std::chrono::duration<double> timeout_;
+  const WaitLimit& limit_;
   int rank_ = 0;
   int size_ = 0;
   std::function<absl::Status()> poll_;

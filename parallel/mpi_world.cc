@@ -11,13 +11,13 @@ namespace {
 
 class MpiWorld final : public World {
  public:
-  explicit MpiWorld(std::chrono::duration<double> timeout) {
+  explicit MpiWorld(std::chrono::duration<double> timeout) : limit_{timeout} {
     MPI_Comm all = MPI_COMM_NULL;
     MPI_Comm node = MPI_COMM_NULL;
     MPI_Comm_dup(MPI_COMM_WORLD, &all);
     MPI_Comm_split_type(all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-    all_.emplace(all, timeout);
-    node_.emplace(node, timeout);
+    all_.emplace(all, limit_);
+    node_.emplace(node, limit_);
   }
 
   ~MpiWorld() override {
@@ -29,6 +29,7 @@ class MpiWorld final : public World {
   Communicator& all() override { return *all_; }
   Communicator& node() override { return *node_; }
   bool uses_mpi() const override { return true; }
+  void RenewWaits() override { limit_.renewed_at = std::chrono::steady_clock::now(); }
 
   void Abort(int exit_code) override {
     MPI_Abort(MPI_COMM_WORLD, exit_code);
@@ -36,6 +37,7 @@ class MpiWorld final : public World {
   }
 
  private:
+  WaitLimit limit_;
   std::optional<MpiCommunicator> all_;
   std::optional<MpiCommunicator> node_;
 };

@@ -79,6 +79,8 @@ absl::StatusOr<std::unique_ptr<World>> JoinThroughMpi(double timeout_seconds) {
 
 }  // namespace
 
+bool HasMpiLauncher() { return MpiLauncherRank() >= 0; }
+
 int LauncherRank() {
   if (const int rank = MpiLauncherRank(); rank >= 0) return rank;
   // Of copies that are about to be refused, one says why.
@@ -88,7 +90,7 @@ int LauncherRank() {
 
 absl::StatusOr<std::unique_ptr<World>> World::Join(double timeout_seconds) {
   absl::StatusOr<std::unique_ptr<World>> world = std::make_unique<SoloWorld>();
-  if (MpiLauncherRank() >= 0) world = JoinThroughMpi(timeout_seconds);
+  if (HasMpiLauncher()) world = JoinThroughMpi(timeout_seconds);
   if (world.ok() && (*world)->all().size() == 1) {
     if (absl::Status status = RefuseIndependentCopies(); !status.ok()) return status;
   }

@@ -19,11 +19,17 @@ class World {
   virtual Communicator& node() = 0;
   virtual bool uses_mpi() const = 0;
 
+  // Some rank is getting on with long work, so this rank's waits start their timeouts again. Any
+  // thread may call it.
+  virtual void RenewWaits() {}
+
   // Ends every rank at once, and does not return. For errors that the other ranks cannot learn of
   // in a collective.
   virtual void Abort(int exit_code) = 0;
 };
 
+// Whether Join will start MPI, which waits for all ranks.
+bool HasMpiLauncher();
 // This process's rank as its launcher tells it, for messages that come before Join.
 int LauncherRank();
 

@@ -21,7 +21,7 @@ add_library(chorus_runtime STATIC
   cpu/prepare_recurrence.cc
   cpu/routing.cc
   cpu/rowwise.cc
-  cpu/sampler.cc
+  cpu/sampler.cc cpu/history.cc
   cpu/scan_recurrence.cc
   cpu/system_files.cc
   cpu/thread_pool.cc

@@ -51,6 +51,16 @@ struct SeatState {
   int32_t blocks_per_seat = 0;
   int32_t block_size = 0;
   int32_t padding_seat = -1;  // of the tokens that only fill a step up
+  int32_t bans_per_seat = 0;
+  std::span<TokenId> ban_table;  // [seats, bans_per_seat]
+
+  constexpr TokenId Ban(int32_t seat, int32_t index) const {
+    return ban_table[int64_t{seat} * bans_per_seat + index];
+  }
+  // The ban table in the place of the block tables, so that the same code updates both.
+  constexpr SeatState BansAsBlocks() const {
+    return {.block_tables = ban_table, .blocks_per_seat = bans_per_seat};
+  }
 
   constexpr int64_t CacheSlot(int32_t seat, int32_t position) const {
     const int64_t block = block_tables[int64_t{seat} * blocks_per_seat + position / block_size];
@@ -141,10 +151,21 @@ struct GatedNormOp {
 
 // output[t] = scale * [cos(position * frequencies), sin(position * frequencies)], in fp32.
 struct RopeTableOp {
-  Tensor frequencies;  // [1, rotated dimensions / 2], fp32
+  // fp32, with a column for each rotated pair. Dynamic rope has a row for each length of a sequence
+  // from `usual_length` on, and any other kind has one row.
+  Tensor frequencies;
   float scale = 1;
   Tensor output;
+  int32_t usual_length = 0;
 };
+
+// Which of those rows a token takes. As in transformers, a prompt counts as read all at once.
+constexpr int32_t FrequencyRow(const PlannedToken& token, int32_t usual_length, int32_t rows) {
+  const int32_t length =
+      token.position < token.prompt_length ? token.prompt_length : token.position + 1;
+  const int32_t excess = length > usual_length ? length - usual_length : 0;
+  return excess < rows ? excess : rows - 1;
+}
 
 // Normalises and rotates queries and keys, writes keys and values to the cache, and attends
 // causally to the cache. Query head h reads key head (h + head_offset) / heads_per_kv.

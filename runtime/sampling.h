@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -17,6 +18,9 @@ inline constexpr std::array<std::string_view, 3> kLogprobsModeNames = {"raw", "t
 // The most tokens that one position may list.
 inline constexpr int kMaxAlternatives = 1024;
 
+// The logit of a token that must not be chosen. It is finite, so that sums with it stay numbers.
+inline constexpr float kBannedLogit = std::numeric_limits<float>::lowest();
+
 // Applied in the order of the fields. The defaults are greedy.
 struct SamplingParams {
   float repetition_penalty = 1;  // on tokens of the prompt and the output
@@ -26,12 +30,16 @@ struct SamplingParams {
   int32_t top_k = 0;  // 0 is off; ties with the k-th logit stay
   float top_p = 1;
   float min_p = 0;
+  // No run of this many tokens occurs twice in the prompt and the output; 0 is off. Unlike the
+  // fields above, it applies with the penalties.
+  int32_t no_repeat_ngram_size = 0;
 
   constexpr bool greedy() const { return temperature == 0 || top_k == 1; }
   constexpr float inverse_temperature() const {
     constexpr float kColdest = 1e-30F;  // keeps the inverse finite
     return temperature == 0 ? 1 : 1 / (temperature < kColdest ? kColdest : temperature);
   }
+  constexpr bool reads_history() const { return penalized() || no_repeat_ngram_size > 0; }
   constexpr bool penalized() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
   }

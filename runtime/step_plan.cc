@@ -25,6 +25,7 @@ void Take(std::string_view& bytes, std::vector<T>& items) {
 void StepPlan::Clear() {
   tokens.clear();
   block_updates.clear();
+  ban_updates.clear();
   logits.clear();
   restores.clear();
   checkpoints.clear();
@@ -45,6 +46,7 @@ void StepPlan::Serialize(std::string& bytes) const {
   bytes.clear();
   Put(tokens, bytes);
   Put(block_updates, bytes);
+  Put(ban_updates, bytes);
   Put(logits, bytes);
   Put(restores, bytes);
   Put(checkpoints, bytes);
@@ -55,6 +57,7 @@ void StepPlan::Serialize(std::string& bytes) const {
 void StepPlan::Deserialize(std::string_view bytes) {
   Take(bytes, tokens);
   Take(bytes, block_updates);
+  Take(bytes, ban_updates);
   Take(bytes, logits);
   Take(bytes, restores);
   Take(bytes, checkpoints);

@@ -31,6 +31,7 @@ struct PlannedToken {
   // For a sequence's first token in the plan: how many of its first spans have the same keys and
   // values as the sequence before it. A back end may read them once for both.
   int32_t shared_spans = 0;
+  int32_t prompt_length = 0;  // of its sequence; see RopeTableOp
 };
 
 // Whether `next` goes on with the sequence of `token`.
@@ -65,6 +66,9 @@ struct LogitsRequest {
   int32_t alternatives = -1;  // how many likeliest tokens to list; -1 for no log-probability at all
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   SamplingParams sampling;
+  int32_t bans = 0;  // how many of the tokens in its seat's row of the ban table are ruled out
+
+  constexpr bool changes_logits() const { return bans > 0 || sampling.reads_history(); }
 };
 
 // Replicas that share experts form a cohort, and agree on this for each step. Any other replica is
@@ -79,6 +83,7 @@ struct CohortStep {
 struct StepPlan {
   std::vector<PlannedToken> tokens;
   std::vector<BlockUpdate> block_updates;
+  std::vector<BlockUpdate> ban_updates;  // of the ban table, with a token as the block
   std::vector<LogitsRequest> logits;
   std::vector<StateCopy> restores;     // before the step
   std::vector<StateCopy> checkpoints;  // saves that follow those

@@ -10,6 +10,7 @@ import tempfile
 import tomllib
 
 import pytest
+from support.families import ALL_MODELS
 from support.machine import FAST_BF16, ROOT
 
 # pyarrow's wheel would load the system's C++ library first, which may be too old for torch.
@@ -41,13 +42,14 @@ def tiny():
     """The folder that holds one tiny random model for each family. Tests must not change it."""
     script = ROOT / "tests/reference/tiny_models.py"
     recipe = script.read_bytes() + (ROOT / "tests/environment.yml").read_bytes()
+    recipe += " ".join(ALL_MODELS).encode()
     folder = ROOT / "build/tiny-models" / hashlib.sha256(recipe).hexdigest()[:12]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             draft = tempfile.mkdtemp(dir=folder.parent)
-            subprocess.run([sys.executable, script, draft], check=True)
+            subprocess.run([sys.executable, script, draft, *ALL_MODELS], check=True)
             os.rename(draft, folder)
     return folder
 

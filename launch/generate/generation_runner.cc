@@ -101,10 +101,11 @@ void GenerationRunner::SaveLongRows() {
 void GenerationRunner::Save(Sample& sample, const Completion& so_far) {
   const size_t first = std::exchange(sample.saved_tokens, so_far.tokens.size());
   if (first == so_far.tokens.size()) return;
-  outbox_.save(
-      {sample.place, static_cast<int32_t>(first), static_cast<int32_t>(so_far.tokens.size()),
-       journal::PackGeneration(so_far, first, sample.row->prompt.ids,
-                               tools_.options.output.token_ids, sample.row->opens_thinking)});
+  outbox_.save({sample.place, static_cast<int32_t>(first),
+                static_cast<int32_t>(so_far.tokens.size()),
+                journal::PackGeneration(
+                    so_far, first, sample.row->prompt.ids, tools_.options.output.token_ids,
+                    {sample.row->opens_thinking, sample.row->settings->stop.continues_text})});
 }
 
 void GenerationRunner::Interrupt(bool save) {

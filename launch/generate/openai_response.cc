@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_format.h"
 #include "launch/model_files.h"
 #include "launch/output/json_row.h"
 #include "launch/output/openai_batch.h"
@@ -21,8 +22,13 @@ std::string ServedModelName(const ModelOptions& model) {
 
 Json LogprobJson(float logprob) { return *ParseJson(FloatText(logprob)); }
 
-std::string TokenText(TokenId id, const Tokenizer& tokenizer) {
-  return tokenizer.Decode({&id, 1}, /*skip_special_tokens=*/false);
+// As the API spells a token that is only a part of a character.
+std::string SpellToken(TokenId id, const Tokenizer& tokenizer) {
+  std::string bytes = tokenizer.TokenBytes(id);
+  if (FindInvalidUtf8(bytes) == std::string::npos) return bytes;
+  std::string spelt = "bytes:";
+  for (const unsigned char byte : bytes) absl::StrAppendFormat(&spelt, "\\x%02x", byte);
+  return spelt;
 }
 
 std::span<const ScoredToken> AlternativesAt(const TokenScores& scores, size_t position) {
@@ -30,38 +36,46 @@ std::span<const ScoredToken> AlternativesAt(const TokenScores& scores, size_t po
   return scores.alternatives[position];
 }
 
-Json ChatLogprobs(const Completion& completion, const Tokenizer& tokenizer) {
-  const auto entry = [&](TokenId id, float logprob) {
-    const std::string text = TokenText(id, tokenizer);
-    const bool whole = text.find(kReplacementCharacter) == std::string::npos;
+// `pieces` are what each token adds to the text.
+Json ChatLogprobs(const Completion& completion, std::span<const std::string> pieces,
+                  const Tokenizer& tokenizer) {
+  const auto entry = [](const std::string& text, std::string_view bytes, float logprob) {
     return Json{{"token", text},
                 {"logprob", LogprobJson(logprob)},
-                {"bytes", whole ? Json(std::vector<uint8_t>(text.begin(), text.end())) : Json()}};
+                {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
   };
   Json content = Json::array();
   for (size_t i = 0; i < completion.scores.logprobs.size(); ++i) {
-    Json token = entry(completion.tokens[i], completion.scores.logprobs[i]);
+    std::string bytes = tokenizer.TokenBytes(completion.tokens[i]);
+    if (i == 0 && bytes == " " + pieces[0]) bytes = pieces[0];  // a reply drops that space
+    Json token = entry(pieces[i], bytes, completion.scores.logprobs[i]);
     Json& top = token["top_logprobs"] = Json::array();
-    for (const ScoredToken& other : AlternativesAt(completion.scores, i))
-      top.push_back(entry(other.id, other.logprob));
+    for (const auto [id, logprob] : AlternativesAt(completion.scores, i)) {
+      top.push_back(id == completion.tokens[i]
+                        ? entry(pieces[i], bytes, logprob)
+                        : entry(SpellToken(id, tokenizer), tokenizer.TokenBytes(id), logprob));
+    }
     content.push_back(std::move(token));
   }
   return {{"content", std::move(content)}, {"refusal", nullptr}};
 }
 
-Json CompletionLogprobs(const Completion& completion, const Tokenizer& tokenizer) {
+Json CompletionLogprobs(const Completion& completion, std::span<const std::string> pieces,
+                        const Tokenizer& tokenizer) {
   Json lists = {{"tokens", Json::array()},
                 {"token_logprobs", Json::array()},
                 {"top_logprobs", Json::array()},
                 {"text_offset", Json::array()}};
   int64_t offset = 0;
   for (size_t i = 0; i < completion.scores.logprobs.size(); ++i) {
-    const std::string text = TokenText(completion.tokens[i], tokenizer);
+    const std::string& text = pieces[i];
     const Json logprob = LogprobJson(completion.scores.logprobs[i]);
     Json top = Json::object();
-    for (const ScoredToken& other : AlternativesAt(completion.scores, i))
-      top.emplace(TokenText(other.id, tokenizer), LogprobJson(other.logprob));
-    top.emplace(text, Json(logprob));  // the API always lists the sampled token
+    for (const ScoredToken& other : AlternativesAt(completion.scores, i)) {
+      top.emplace(other.id == completion.tokens[i] ? text : SpellToken(other.id, tokenizer),
+                  LogprobJson(other.logprob));
+    }
+    top[text] = logprob;  // the API always lists the sampled token
     lists["tokens"].push_back(text);
     lists["token_logprobs"].push_back(logprob);
     lists["top_logprobs"].push_back(std::move(top));
@@ -81,9 +95,13 @@ Json MakeChoice(const PreparedRow& row, int sample, const Completion& completion
     choice["text"] = response.answer;
     if (!response.reasoning.empty()) choice["reasoning_content"] = response.reasoning;
   }
-  choice["logprobs"] = !row.settings->logprobs.generated ? Json()
-                       : row.prompt.chat ? ChatLogprobs(completion, tokenizer)
-                                         : CompletionLogprobs(completion, tokenizer);
+  choice["logprobs"] = nullptr;
+  if (row.settings->logprobs.generated) {
+    const std::vector<std::string> pieces =
+        tokenizer.DecodeEach(completion.tokens, row.settings->stop.continues_text);
+    choice["logprobs"] = row.prompt.chat ? ChatLogprobs(completion, pieces, tokenizer)
+                                         : CompletionLogprobs(completion, pieces, tokenizer);
+  }
   const bool ended =
       completion.reason == FinishReason::kEos || completion.reason == FinishReason::kStop;
   choice["finish_reason"] = ended ? "stop" : "length";
@@ -115,8 +133,8 @@ std::string FormatOpenAiPart(const PreparedRow& row, int sample, const Completio
               {"completion_tokens", generated},
               {"total_tokens", prompt + generated}}}};
   }
-  const Json custom_id = row.input.columns.value("custom_id", Json());
-  return FormatBatchPart(MakeBatchRow(row.input.index, custom_id, std::move(body)), row.samples);
+
+  return FormatBatchPart(MakeBatchRow(row.input, std::move(body)), row.samples);
 }
 
 }  // namespace chorus

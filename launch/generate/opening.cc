@@ -3,6 +3,7 @@
 #include <set>
 
 #include "launch/generate/row_preparer.h"
+#include "launch/input/earlier_job.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -17,16 +18,14 @@ void PrintSampling(const JobFacts& job, const PreparedRow& row, Console& console
     return console.Line(absl::StrCat("sampling  as each request says; for number ", row.input.index,
                                      ": ", DescribeSettings(*row.settings)));
   }
-  console.Line(absl::StrCat(
-      "sampling  ", chat ? "chats: " : "plain prompts: ",
-      DescribeSettings(*SettleRow(flags, chat, job.options, job.config)),
-      flags.n > 1 ? absl::StrCat(", ", *flags.n, " samples a row") : "",
-      FindMember(row.input.columns, "sampling") ? "; rows have their own settings too" : ""));
-  const std::optional<double> penalty = job.config.sampling.repetition_penalty;
-  if (chat && penalty.value_or(1) != 1 && !flags.repetition_penalty) {
-    console.Notice(absl::StrCat("the model suggests --repetition-penalty ", *penalty,
-                                ", which is off unless you give it"));
-  }
+  console.Line(absl::StrCat("sampling  ", chat ? "chats: " : "plain prompts: ",
+                            DescribeSettings(*SettleRow(flags, chat, job.options, job.config)),
+                            flags.n > 1 ? absl::StrCat(", ", *flags.n, " samples a row") : "",
+                            !OwnSampling(row.input, flags).is_null()
+                                ? "; rows have their own settings too"
+                            : FindMember(row.input.columns, "sampling") != nullptr
+                                ? "; not used: sampling (see --sampling-column)"
+                                : ""));
 }
 
 void NoteIdleOutputFlags(const JobFacts& job, Console& console) {
@@ -51,26 +50,48 @@ void NoteIdleOutputFlags(const JobFacts& job, Console& console) {
 
 }  // namespace
 
-absl::StatusOr<std::string> OpenGeneration(const JobFacts& job, const RowTools& tools,
-                                           const std::deque<InputRow>& preview) {
+absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const RowTools& tools,
+                                         const std::deque<InputRow>& preview) {
   const RowPreparer preparer(job.options, job.config, tools.max_sequence_length, tools.prompts);
   RETURN_IF_ERROR(preparer.CheckFlags(preview));
   PrintOpening(job, tools.console);
   // The first good prompt, and the settings of each kind of prompt.
-  std::string column;
+  FirstRows first;
   std::set<bool> kinds_shown;
   for (const InputRow& input : preview) {
     if (!kinds_shown.empty() && input.index >= kRowsExamined) break;
     const absl::StatusOr<PreparedRow> row = preparer.Prepare(input);
     if (!row.ok() || !row->settings) continue;
+    first.max_new_tokens = std::max(first.max_new_tokens, row->settings->max_new_tokens);
     if (kinds_shown.empty()) {
-      column = row->prompt.column;
+      first.column = row->prompt.column;
       PrintPrompt(input, row->prompt, *tools.text.tokenizer, tools.console);
     }
     if (kinds_shown.insert(row->prompt.chat).second) PrintSampling(job, *row, tools.console);
   }
   NoteIdleOutputFlags(job, tools.console);
-  return column;
+  return first;
+}
+
+std::optional<int> LogprobsAskedByRows(const std::deque<InputRow>& preview,
+                                       const SamplingSettings& flags) {
+  std::optional<int> most;
+  for (const InputRow& row : preview) {
+    const Json own = OwnSampling(row, flags);
+    SamplingSettings asked;
+    if (const Json* count = FindMember(own, "logprobs"))
+      ApplyRowSampling({{"logprobs", *count}}, asked).IgnoreError();
+    if (asked.return_log_probs == true) most = std::max(most, asked.top_n_logprobs);
+  }
+  return most;
+}
+
+void AllowLogprobs(int alternatives, SamplingSettings& flags) {
+  if (!flags.return_log_probs) {
+    flags.return_log_probs = true;
+    flags.skip_prompt_log_probs = true;
+  }
+  if (!flags.top_n_logprobs) flags.top_n_logprobs = alternatives;
 }
 
 }  // namespace chorus

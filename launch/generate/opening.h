@@ -8,8 +8,15 @@
 
 namespace chorus {
 
-// Returns the column that the first good row has its prompt in.
-absl::StatusOr<std::string> OpenGeneration(const JobFacts& job, const RowTools& tools,
-                                           const std::deque<InputRow>& preview);
+absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const RowTools& tools,
+                                         const std::deque<InputRow>& preview);
+
+// The most alternatives that any of these rows asks for with vLLM's `logprobs`, if one does. All
+// output rows have the same keys, so the whole job must then have them.
+std::optional<int> LogprobsAskedByRows(const std::deque<InputRow>& preview,
+                                       const SamplingSettings& flags);
+
+// Makes room for that many, where the flags leave it open.
+void AllowLogprobs(int alternatives, SamplingSettings& flags);
 
 }  // namespace chorus

@@ -7,47 +7,101 @@
 namespace chorus {
 namespace {
 
-constexpr std::string_view kThinkingStart = "<think>";
-constexpr std::string_view kThinkingEnd = "</think>";
+struct ThinkingTags {
+  std::string_view start;
+  std::string_view end;
+};
 
-// A tag that is a special token is not in the text. This puts its first use back.
-void RestoreTag(std::string_view tag, std::span<const TokenId> tokens, const Tokenizer& tokenizer,
-                std::string& text) {
-  const std::optional<TokenId> id = tokenizer.FindToken(tag);
-  if (!id || !tokenizer.Decode({&*id, 1}, /*skip_special_tokens=*/true).empty()) return;
-  const auto found = std::ranges::find(tokens, *id);
-  if (found == tokens.end()) return;
-  const size_t at = tokenizer.Decode({tokens.begin(), found}, /*skip_special_tokens=*/true).size();
-  if (at <= text.size()) text.insert(at, tag);
+// Of most models, and then of Mistral's, Seed's, Cohere's and Kimi's.
+constexpr auto kThinkingTags =
+    std::to_array<ThinkingTags>({{"<think>", "</think>"},
+                                 {"[THINK]", "[/THINK]"},
+                                 {"<seed:think>", "</seed:think>"},
+                                 {"<|START_THINKING|>", "<|END_THINKING|>"},
+                                 {"◁think▷", "◁/think▷"}});
+
+// Where a tag is in a response's text. A special token that was left out of it is empty.
+struct TagPlace {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+class TagFinder {
+ public:
+  TagFinder(const Completion& completion, const Tokenizer* tokenizer, const StopRules& decoding)
+      : completion_(completion), tokenizer_(tokenizer), decoding_(decoding) {}
+
+  bool IsToken(std::string_view tag) const {
+    return tokenizer_ != nullptr && tokenizer_->FindToken(tag);
+  }
+
+  std::optional<TagPlace> AsToken(std::string_view tag) const {
+    if (!IsToken(tag)) return std::nullopt;
+    const std::span<const TokenId> tokens = completion_.tokens;
+    const size_t at = std::ranges::find(tokens, *tokenizer_->FindToken(tag)) - tokens.begin();
+    if (at == tokens.size()) return std::nullopt;
+    const TagPlace place{TextSize(tokens.first(at)), TextSize(tokens.first(at + 1))};
+    return place.end <= completion_.text.size() ? std::optional(place) : std::nullopt;
+  }
+
+  std::optional<TagPlace> AsText(std::string_view tag) const {
+    const size_t at = completion_.text.find(tag);
+    return at == std::string::npos ? std::nullopt : std::optional(TagPlace{at, at + tag.size()});
+  }
+
+  bool ComesFirst(const std::optional<TagPlace>& place) const {
+    return place && StripSpace(std::string_view(completion_.text).substr(0, place->begin)).empty();
+  }
+
+ private:
+  size_t TextSize(std::span<const TokenId> tokens) const {
+    return tokenizer_->Decode(tokens, !decoding_.keep_special_tokens, decoding_.continues_text)
+        .size();
+  }
+
+  const Completion& completion_;
+  const Tokenizer* tokenizer_;
+  const StopRules& decoding_;
+};
+
+Response Split(std::string_view text, size_t start, std::optional<TagPlace> end) {
+  if (!end || end->begin < start) return {.reasoning = std::string(StripSpace(text.substr(start)))};
+  const size_t answer = std::min(text.find_first_not_of(" \r\n", end->end), text.size());
+  return {std::string(text.substr(answer)),
+          std::string(StripSpace(text.substr(start, end->begin - start)))};
 }
 
 }  // namespace
 
-bool OpensThinking(std::string_view prompt, bool continued) {
-  if (!continued) return StripSpace(prompt).ends_with(kThinkingStart);
-  const size_t start = prompt.rfind(kThinkingStart);
-  return start != std::string_view::npos && prompt.find(kThinkingEnd, start) == std::string::npos;
+std::string_view OpenThinkingEnd(std::string_view prompt, bool continued) {
+  for (const auto& [start, end] : kThinkingTags) {
+    const size_t at = prompt.rfind(start);
+    const bool open = at != std::string_view::npos && prompt.find(end, at) == std::string::npos;
+    if (open && (continued || StripSpace(prompt).ends_with(start))) return end;
+  }
+  return "";
 }
 
 Response SplitReasoning(const Completion& completion, bool opened, const Tokenizer* tokenizer,
-                        bool keeps_special_tokens) {
-  std::string tagged = completion.text;
-  if (tokenizer != nullptr && !keeps_special_tokens) {
-    for (const std::string_view tag : {kThinkingEnd, kThinkingStart})
-      RestoreTag(tag, completion.tokens, *tokenizer, tagged);
+                        const StopRules& decoding) {
+  const TagFinder find(completion, tokenizer, decoding);
+  // A model that has tokens for its tags may spell one out only to talk about it.
+  const auto end_of = [&](std::string_view tag, bool started_by_token) {
+    const std::optional<TagPlace> token = find.AsToken(tag);
+    return token || (started_by_token && find.IsToken(tag)) ? token : find.AsText(tag);
+  };
+  for (const auto& [start, end] : kThinkingTags) {
+    if (const auto token = find.AsToken(start); find.ComesFirst(token))
+      return Split(completion.text, token->end, end_of(end, /*started_by_token=*/true));
+    if (const auto text = find.AsText(start); find.ComesFirst(text))
+      return Split(completion.text, text->end, end_of(end, /*started_by_token=*/false));
   }
-  std::string_view text = tagged;
-  if (StripSpace(text).starts_with(kThinkingStart)) {
-    text.remove_prefix(text.find(kThinkingStart) + kThinkingStart.size());
-  } else if (!opened) {
-    return {completion.text};
+  if (!opened) return {completion.text};
+  for (const ThinkingTags& tags : kThinkingTags) {
+    if (const auto end = end_of(tags.end, /*started_by_token=*/true))
+      return Split(completion.text, 0, end);
   }
-  const size_t end = text.find(kThinkingEnd);
-  Response response{.reasoning = std::string(StripSpace(text.substr(0, end)))};
-  if (end == std::string_view::npos) return response;
-  text.remove_prefix(end + kThinkingEnd.size());
-  response.answer = text.substr(std::min(text.find_first_not_of(" \r\n"), text.size()));
-  return response;
+  return Split(completion.text, 0, std::nullopt);
 }
 
 }  // namespace chorus

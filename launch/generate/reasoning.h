@@ -1,9 +1,10 @@
-// --split-reasoning: parts what a model thinks, between <think> and </think>, from what it answers.
+// --split-reasoning: parts what a model thinks, between tags such as <think>, from what it answers.
 #pragma once
 
 #include <string>
 
 #include "runtime/engine/completion.h"
+#include "runtime/engine/engine.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 namespace chorus {
@@ -13,12 +14,12 @@ struct Response {
   std::string reasoning;
 };
 
-// Whether a response to this prompt starts inside the thinking. With `continued`, the prompt may
-// hold the start of that.
-bool OpensThinking(std::string_view prompt, bool continued);
+// If a response to this prompt starts inside the thinking, the tag that would end it; else empty.
+// With `continued`, the prompt may hold the start of the thinking.
+std::string_view OpenThinkingEnd(std::string_view prompt, bool continued);
 
 // Thinking that was cut short leaves no answer. The tokenizer may be null if there are no tokens.
 Response SplitReasoning(const Completion& completion, bool opened, const Tokenizer* tokenizer,
-                        bool keeps_special_tokens);
+                        const StopRules& decoding);
 
 }  // namespace chorus

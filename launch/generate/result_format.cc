@@ -37,18 +37,18 @@ std::string_view Trimmed(std::string_view text, const OutputOptions& options) {
 
 std::string AlternativesText(const std::vector<ScoredToken>& tokens, const Tokenizer& tokenizer) {
   return ListText(tokens, [&](const ScoredToken& token) {
-    const std::string text = tokenizer.Decode({&token.id, 1}, /*skip_special_tokens=*/false);
-    return absl::StrCat("{\"id\":", token.id, ",\"token\":", QuoteJson(text),
+    return absl::StrCat("{\"id\":", token.id,
+                        ",\"token\":", QuoteJson(tokenizer.TokenText(token.id)),
                         ",\"logprob\":", FloatText(token.logprob), "}");
   });
 }
 
 std::string FormatJsonRow(const PreparedRow& row, int sample, const Completion& completion,
                           const Options& options, const Tokenizer* tokenizer) {
-  Response response = options.output.split_reasoning
-                          ? SplitReasoning(completion, row.opens_thinking, tokenizer,
-                                           options.output.keep_special_tokens)
-                          : Response{completion.text};
+  Response response =
+      options.output.split_reasoning && row.settings
+          ? SplitReasoning(completion, row.opens_thinking, tokenizer, row.settings->stop)
+          : Response{completion.text};
   response.answer = std::string(Trimmed(response.answer, options.output));
   if (options.input.openai_batch)
     return FormatOpenAiPart(row, sample, completion, response, options, tokenizer);

@@ -17,7 +17,7 @@ struct PreparedRow {
   Prompt prompt;
   int samples = 1;
   bool own_seed = false;
-  bool opens_thinking = false;          // the prompt ends inside <think>
+  bool opens_thinking = false;          // the prompt ends inside the thinking
   std::optional<RowSettings> settings;  // none if it cannot run
   Completion refusal;                   // then each sample's result
 };
@@ -35,6 +35,8 @@ class RowPreparer {
 
  private:
   absl::Status CheckColumnClash(const InputRow& row) const;
+  absl::Status CheckModelSettings(const Prompt& prompt) const;
+  absl::StatusOr<RowSettings> FitToContext(const Prompt& prompt, RowSettings settings) const;
   absl::StatusOr<RowSettings> Settle(PreparedRow& row) const;
   absl::StatusOr<RowSettings> SettleOpenAiRequest(PreparedRow& row) const;
 

@@ -12,22 +12,36 @@
 namespace chorus {
 namespace {
 
-constexpr int kPlainLength = 30;   // as in Megatron
-constexpr int kChatLength = 4096;  // as in the Hugging Face recipe
-
 void SettleSampling(const SamplingSettings& given, const SuggestedSampling& suggested,
                     RowSettings& row) {
   SamplingParams& params = row.sampling;
-  params.repetition_penalty = static_cast<float>(given.repetition_penalty.value_or(1));
+  const auto choose = [&](const char* name, const auto& user, const auto& model,
+                          const auto& neutral) {
+    if (!user && model) row.from_model.emplace_back(name);
+    return static_cast<std::remove_cvref_t<decltype(neutral)>>(
+        user.value_or(model.value_or(neutral)));
+  };
+  row.max_new_tokens =
+      choose("max_new_tokens", given.max_new_tokens, suggested.max_new_tokens, row.max_new_tokens);
+  row.min_new_tokens = choose("min_new_tokens", given.min_new_tokens, suggested.min_new_tokens, 0);
+  if (!given.max_new_tokens && !suggested.max_new_tokens)
+    row.max_length = suggested.max_length.value_or(0);
+  if (!given.min_new_tokens && !suggested.min_new_tokens)
+    row.min_length = suggested.min_length.value_or(0);
+  row.stop.stop_words =
+      choose("stop_words", given.stop_words, suggested.stop_words, std::vector<std::string>());
+  row.suppressed = choose("suppress_tokens", given.suppress_tokens, suggested.suppress_tokens,
+                          std::vector<TokenId>());
+  row.suppressed_first = suggested.begin_suppress_tokens;
+  params.no_repeat_ngram_size =
+      choose("no_repeat_ngram_size", given.no_repeat_ngram_size, suggested.no_repeat_ngram_size, 0);
+  params.repetition_penalty =
+      choose("repetition_penalty", given.repetition_penalty, suggested.repetition_penalty, 1.0F);
   params.presence_penalty = static_cast<float>(given.presence_penalty.value_or(0));
   params.frequency_penalty = static_cast<float>(given.frequency_penalty.value_or(0));
   if (!given.temperature && !given.top_k && !given.top_p && !given.min_p && !suggested.sample)
     return;
 
-  const auto choose = [&](const char* name, const auto& user, const auto& model, auto neutral) {
-    if (!user && model) row.from_model.emplace_back(name);
-    return static_cast<decltype(neutral)>(user.value_or(model.value_or(neutral)));
-  };
   params.temperature = choose("temperature", given.temperature, suggested.temperature, 1.0F);
   params.top_k = choose("top_k", given.top_k, suggested.top_k, 0);
   const double top_p = choose("top_p", given.top_p, suggested.top_p, 1.0);
@@ -54,6 +68,39 @@ absl::Status CheckLogprobLists(const LogprobLists& row, const LogprobLists& job)
   return absl::OkStatus();
 }
 
+absl::Status CheckIds(std::string_view name, const std::optional<std::vector<TokenId>>& ids,
+                      int vocab_size) {
+  for (const TokenId id : ids ? std::span(*ids) : std::span<const TokenId>()) {
+    if (id >= vocab_size)
+      return Invalid(name, " ", id, " is outside the vocabulary of ", vocab_size);
+  }
+  return absl::OkStatus();
+}
+
+void SettleEndTokens(const SamplingSettings& given, bool chat, const ModelConfig& model,
+                     RowSettings& row) {
+  std::vector<TokenId>& ends = row.stop.end_tokens;
+  if (chat && !given.termination_id) row.turn_end = model.turn_end;
+  if (!given.ignore_eos.value_or(false)) {
+    ends = given.termination_id.value_or(model.end_tokens);
+    if (row.turn_end) ends.push_back(*row.turn_end);
+  }
+  if (given.stop_token_ids) std::ranges::copy(*given.stop_token_ids, std::back_inserter(ends));
+  // A tokenizer may name one that the model lacks.
+  std::erase_if(ends, [&](TokenId id) { return id >= model.decoder.vocab_size; });
+}
+
+// Only what is in effect.
+Json LimitsToJson(const RowSettings& row) {
+  Json json = Json::object();
+  if (row.min_new_tokens > 0) json["min_new_tokens"] = row.min_new_tokens;
+  if (row.min_length > 0) json["min_length"] = row.min_length;
+  if (row.max_length > 0) json["max_length"] = row.max_length;
+  if (!row.suppressed.empty()) json["suppress_tokens"] = row.suppressed;
+  if (!row.suppressed_first.empty()) json["begin_suppress_tokens"] = row.suppressed_first;
+  return json;
+}
+
 // So that 0.7 shows as 0.7.
 Json Shortest(float value) { return *ParseJson(FloatText(value)); }
 
@@ -64,6 +111,7 @@ Json SamplingToJson(const SamplingParams& params) {
     json["repetition_penalty"] = Shortest(params.repetition_penalty);
   if (params.presence_penalty != 0) json["presence_penalty"] = Shortest(params.presence_penalty);
   if (params.frequency_penalty != 0) json["frequency_penalty"] = Shortest(params.frequency_penalty);
+  if (params.no_repeat_ngram_size > 0) json["no_repeat_ngram_size"] = params.no_repeat_ngram_size;
   if (params.greedy()) return json;
   json["temperature"] = Shortest(params.temperature);
   if (params.top_k > 0) json["top_k"] = params.top_k;
@@ -80,26 +128,38 @@ LogprobLists LogprobLists::Allowed(const Options& options) {
                                                   options.sampling.top_n_logprobs.value_or(0))});
 }
 
+int MaxBans(const Options& options, const ModelConfig& model) {
+  constexpr size_t kForOneRow = 1024;
+  if (IsScoring(options.command)) return 0;
+  size_t count = kForOneRow + model.sampling.begin_suppress_tokens.size();
+  for (const auto* list : {&options.sampling.suppress_tokens, &model.sampling.suppress_tokens})
+    count += list->has_value() ? (*list)->size() : 0;
+  return static_cast<int>(count);
+}
+
 absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,
                                       const Options& options, const ModelConfig& model) {
-  RowSettings row{
-      .max_new_tokens = given.max_new_tokens.value_or(chat ? kChatLength : kPlainLength),
-      .default_length = !given.max_new_tokens,
-      .seed = given.seed.value_or(0),
-      .logprobs = LogprobLists(given),
-      .logprobs_mode = given.logprobs_mode.value_or(LogprobsMode::kRaw)};
-  SettleSampling(given, chat ? model.sampling : SuggestedSampling(), row);
+  RowSettings row{.max_new_tokens = chat ? kChatLength : kPlainLength,
+                  .default_length = !given.max_new_tokens,
+                  .seed = given.seed.value_or(0),
+                  .logprobs = LogprobLists(given),
+                  .logprobs_mode = given.logprobs_mode.value_or(LogprobsMode::kRaw)};
+  const bool follows_model = chat && !IsScoring(options.command);
+  SettleSampling(given, follows_model ? model.sampling : SuggestedSampling(), row);
   RETURN_IF_ERROR(CheckLogprobLists(row.logprobs, LogprobLists::Allowed(options)));
 
-  for (const TokenId id : given.termination_id.value_or(std::vector<TokenId>())) {
-    if (id >= model.decoder.vocab_size) {
-      return Invalid("termination_id ", id, " is outside the vocabulary of ",
-                     model.decoder.vocab_size);
-    }
+  const int vocab_size = model.decoder.vocab_size;
+  RETURN_IF_ERROR(CheckIds("termination_id", given.termination_id, vocab_size));
+  RETURN_IF_ERROR(CheckIds("stop_token_ids", given.stop_token_ids, vocab_size));
+  RETURN_IF_ERROR(CheckIds("suppress_tokens", given.suppress_tokens, vocab_size));
+  SettleEndTokens(given, chat, model, row);
+  const size_t bans = row.suppressed.size() + row.suppressed_first.size() +
+                      (row.min_new_tokens + row.min_length > 0 ? row.stop.end_tokens.size() : 0);
+  if (const int most = MaxBans(options, model); std::cmp_greater(bans, most)) {
+    return Invalid("the row rules out more than the limit of ", most,
+                   " tokens; give a longer list with --suppress-tokens");
   }
-  if (!given.ignore_eos.value_or(false))
-    row.stop.end_tokens = given.termination_id.value_or(model.end_tokens);
-  row.stop.stop_words = given.stop_words.value_or(std::vector<std::string>());
+  if (given.min_holds_stop_words) row.stop.tokens_before_stop_words = row.min_new_tokens;
   row.stop.keep_stop_word = given.keep_stop_words.value_or(false);
   row.stop.keep_special_tokens = options.output.keep_special_tokens;
   row.stop.timeout_seconds = given.request_timeout.value_or(0);
@@ -109,10 +169,11 @@ absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,
 std::string DescribeSettings(const RowSettings& settings) {
   std::vector<std::string> parts;
   if (settings.sampling.greedy()) parts.emplace_back("greedy");
-  const Json sampling = SamplingToJson(settings.sampling);
+  Json sampling = SamplingToJson(settings.sampling);
+  sampling.update(LimitsToJson(settings));
   for (const auto& [name, value] : sampling.items()) {
     const bool from_model = std::ranges::count(settings.from_model, name) > 0;
-    parts.push_back(absl::StrCat(absl::StrReplaceAll(name, {{"_", "-"}}), " ", DumpJson(value),
+    parts.push_back(absl::StrCat(absl::StrReplaceAll(name, {{"_", "-"}}), " ", PreviewJson(value),
                                  from_model ? " (from the model)" : ""));
   }
   if (!settings.sampling.greedy()) parts.push_back(absl::StrCat("seed ", settings.seed));
@@ -128,6 +189,8 @@ std::string DescribeSettings(const RowSettings& settings) {
 Json SettingsToJson(const RowSettings& settings) {
   Json json = {{"max_new_tokens", settings.max_new_tokens}, {"greedy", settings.sampling.greedy()}};
   json.update(SamplingToJson(settings.sampling));
+  json.update(LimitsToJson(settings));
+  if (settings.turn_end) json["turn_end_id"] = *settings.turn_end;
   json["seed"] = settings.seed;
   json["from_model"] = settings.from_model;
   json["termination_id"] = settings.stop.end_tokens;

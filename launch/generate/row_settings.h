@@ -12,6 +12,9 @@
 
 namespace chorus {
 
+inline constexpr int kPlainLength = 30;   // as in Megatron
+inline constexpr int kChatLength = 4096;  // as in the Hugging Face recipe
+
 // The lists of log-probabilities that a row has.
 struct LogprobLists {
   explicit LogprobLists(const SamplingSettings& settings)
@@ -30,6 +33,12 @@ struct LogprobLists {
 struct RowSettings {
   int max_new_tokens = 0;
   bool default_length = false;
+  int min_new_tokens = 0;
+  int max_length = 0;  // these two are the model's, count the prompt, and are 0 for none
+  int min_length = 0;
+  std::vector<TokenId> suppressed;
+  std::vector<TokenId> suppressed_first;
+  std::optional<TokenId> turn_end;  // if only the template says that it is an end
   SamplingParams sampling;
   std::vector<std::string> from_model;  // the settings that generation_config.json gave
   uint64_t seed = 0;
@@ -37,6 +46,9 @@ struct RowSettings {
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   StopRules stop;
 };
+
+// The most tokens that one row of the job may rule out.
+int MaxBans(const Options& options, const ModelConfig& model);
 
 // `given` is the flags with the row's `sampling` laid over them.
 absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,

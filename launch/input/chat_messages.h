@@ -1,30 +1,39 @@
-// Brings the chats that datasets have into the form that chat templates expect.
+// Brings the chats that datasets have into one form: OpenAI's messages, with tools as functions.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
-#include "runtime/text/chat/chat_template.h"
 #include "runtime/util/json.h"
 
 namespace chorus {
 
+// A message's content is text, or a list of text parts, and a tool's may be any value. The
+// arguments of a call are an object, or the JSON text of one.
+struct Chat {
+  Json messages;
+  Json tools;  // a list that isn't empty, or null
+};
+
+// The columns and flags that go with a list of messages.
+struct ChatExtras {
+  Json tools;
+  const Json* system = nullptr;  // where ShareGPT keeps its system message
+  std::string_view until_role;
+};
+
+// Refuses what a template would print wrongly or drop without a word, such as an image.
+absl::StatusOr<Chat> ReadChat(Json messages, ChatExtras extras);
+
 // The chat that a string holds as JSON. None if it doesn't look like one.
 absl::StatusOr<std::optional<Json>> ParseChatInString(std::string_view text);
 
-// "user" for ShareGPT's "human", and so on. Any other name stays.
-std::string UsualRole(const std::string& role);
+bool IsTextPart(const Json& part);
 
-// Turns ShareGPT's `from` and `value` into `role` and `content`.
-void ConvertShareGpt(Json& message);
-
-// Refuses what a template would print or drop without a word, such as an image.
-absl::Status CheckMessage(const Json& message);
-
-// Whether a content that is a list of text parts comes out as their text.
-bool TakesTextParts(const ChatTemplate& chat_template);
-// For a template that doesn't. The message has been checked.
-void JoinTextParts(Json& message);
+// Numbers the calls from 1, and gives each result the id of its call. The ids are nine letters and
+// digits, which suits every template.
+void NumberToolCalls(Json& messages);
 
 }  // namespace chorus

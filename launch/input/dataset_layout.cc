@@ -25,19 +25,6 @@ constexpr std::string_view kDefaultSplit = "train";
 // YAML's aliases could make a small card name any number of them.
 constexpr size_t kMaxCardPatterns = 100'000;
 
-bool IsDataFile(const std::string& name) {
-  constexpr auto kNotData = std::to_array<std::string_view>(
-      {"config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json",
-       "requirements.txt", "LICENSE.txt", "README.txt"});
-  const std::filesystem::path path = name;
-  const auto is_hidden = [](const std::filesystem::path& part) {
-    return part.native().starts_with('.') || part.native().starts_with("__");
-  };
-  return FormatByName(path) != FileFormat::kUnknown && !name.ends_with(".run.json") &&
-         std::ranges::count(kNotData, path.filename().native()) == 0 &&
-         std::none_of(path.begin(), path.end(), is_hidden);
-}
-
 FileNames Within(const FileNames& names, const std::string& folder) {
   FileNames found;
   for (const std::string& name : names) {
@@ -108,24 +95,72 @@ std::vector<YAML::Node> AsNodes(const YAML::Node& node) {
   return {node.begin(), node.end()};
 }
 
-absl::StatusOr<Splits> SplitsOfSubset(const YAML::Node& config, const FileNames& names) {
+// The settings of `datasets`' readers that change which rows a file has, each with the value that
+// chorus goes by, if there is one.
+absl::Status RefuseReaderSettings(const YAML::Node& config) {
+  constexpr auto kSettings =
+      std::to_array<std::pair<const char*, std::string_view>>({{"field", ""},
+                                                               {"sample_by", "line"},
+                                                               {"keep_linebreaks", "false"},
+                                                               {"column_names", ""},
+                                                               {"names", ""},
+                                                               {"header", "infer"},
+                                                               {"index_col", ""},
+                                                               {"usecols", ""},
+                                                               {"skiprows", ""},
+                                                               {"skipfooter", "0"},
+                                                               {"nrows", ""},
+                                                               {"comment", ""},
+                                                               {"quotechar", "\""},
+                                                               {"quoting", "0"},
+                                                               {"escapechar", ""},
+                                                               {"doublequote", "true"},
+                                                               {"lineterminator", ""},
+                                                               {"columns", ""},
+                                                               {"filters", ""}});
+  for (const auto& [key, usual] : kSettings) {
+    const YAML::Node value = config[key];
+    if (!value || value.IsNull() || (value.IsScalar() && value.Scalar() == usual)) continue;
+    return Unsupported("its README.md sets ", key, ", which chorus cannot follow; load it with ",
+                       "`datasets` and save it as Parquet, or name its files as INPUT");
+  }
+  for (const char* key : {"sep", "delimiter"}) {
+    const auto separator = config[key].as<std::string>(",");
+    if (separator.size() != 1 || !absl::StrContains(",;\t|", separator))
+      return Unsupported("its README.md sets a ", key, " that is no comma, semicolon, tab or bar");
+  }
+  return absl::OkStatus();
+}
+
+// A file that is missing counts only in the split that is wanted, as the others may not have been
+// downloaded.
+absl::StatusOr<Splits> SplitsOfSubset(const YAML::Node& config, const FileNames& names,
+                                      const std::string& wanted) {
+  RETURN_IF_ERROR(RefuseReaderSettings(config));
   const auto folder = config["data_dir"].as<std::string>(".");
   if (!config["data_files"]) return GuessSplits(names, folder);
   Splits splits;
   size_t patterns = 0;
   for (const YAML::Node& entry : AsNodes(config["data_files"])) {
-    FileNames& files =
-        splits[entry.IsMap() ? entry["split"].as<std::string>() : std::string(kDefaultSplit)];
+    const std::string split =
+        entry.IsMap() ? entry["split"].as<std::string>() : std::string(kDefaultSplit);
+    FileNames& files = splits[split];
     for (const YAML::Node& path : AsNodes(entry.IsMap() ? entry["path"] : entry)) {
       if (++patterns > kMaxCardPatterns) return Invalid("its README.md lists too many files");
       const std::string pattern = folder + "/" + path.as<std::string>();
-      if (!HasWildcard(pattern)) {
-        const std::string name = std::filesystem::path(pattern).lexically_normal();
-        if (std::ranges::binary_search(names, name)) files.push_back(name);
-        continue;
+      const std::string name = std::filesystem::path(pattern).lexically_normal();
+      const size_t before = files.size();
+      if (HasWildcard(pattern)) {
+        std::ranges::copy_if(names, std::back_inserter(files), [&](const std::string& file) {
+          return MatchesPattern(pattern, file);
+        });
+      } else if (std::ranges::binary_search(names, name)) {
+        files.push_back(name);
       }
-      std::ranges::copy_if(names, std::back_inserter(files),
-                           [&](const std::string& name) { return MatchesPattern(pattern, name); });
+      if (files.size() == before && split == wanted) {
+        return Invalid("its README.md lists ", name,
+                       ", which is missing or in a format that chorus doesn't read");
+      }
     }
   }
   return splits;
@@ -134,15 +169,16 @@ absl::StatusOr<Splits> SplitsOfSubset(const YAML::Node& config, const FileNames&
 // None if the card doesn't say which files are which.
 absl::StatusOr<std::optional<Splits>> SplitsFromCard(const std::string& card,
                                                      const FileNames& names,
-                                                     const std::string& subset) {
+                                                     const DatasetChoice& choice) {
   try {
     const YAML::Node top = YAML::Load(FrontMatter(card));
     if (!top.IsMap() || !top["configs"] || !top["configs"].IsSequence() ||
         top["configs"].size() == 0 || !top["configs"][0].IsMap()) {
       return std::nullopt;
     }
-    ASSIGN_OR_RETURN(const YAML::Node config, ChooseSubset(top["configs"], subset));
-    return SplitsOfSubset(config, names);
+    ASSIGN_OR_RETURN(const YAML::Node config, ChooseSubset(top["configs"], choice.subset));
+    return SplitsOfSubset(config, names,
+                          choice.split.empty() ? std::string(kDefaultSplit) : choice.split);
   } catch (const YAML::Exception& error) {
     return Invalid("README.md: ", error.what());
   }
@@ -173,7 +209,7 @@ absl::StatusOr<Splits> FindSplits(const FileNames& names, const DatasetChoice& c
   const auto has = [&](const std::string& name) { return std::ranges::binary_search(names, name); };
   if (has("README.md")) {
     ASSIGN_OR_RETURN(const std::string card, read("README.md"));
-    ASSIGN_OR_RETURN(std::optional<Splits> splits, SplitsFromCard(card, data, choice.subset));
+    ASSIGN_OR_RETURN(std::optional<Splits> splits, SplitsFromCard(card, data, choice));
     if (splits) return *std::move(splits);
   }
   const std::string top =
@@ -194,13 +230,30 @@ absl::StatusOr<Splits> FindSplits(const FileNames& names, const DatasetChoice& c
   return splits;
 }
 
-// Other formats beside the shards are usually notes or copies.
+}  // namespace
+
+bool IsDataFile(const std::string& name) {
+  constexpr auto kNotData = std::to_array<std::string_view>(
+      {"config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json",
+       "requirements.txt", "LICENSE.txt", "README.txt"});
+  const std::filesystem::path path = name;
+  const auto is_hidden = [](const std::filesystem::path& part) {
+    return part.native().starts_with('.') || part.native().starts_with("__");
+  };
+  return (FormatByName(path) != FileFormat::kUnknown || Extension(path) == ".zip") &&
+         !name.ends_with(".run.json") &&
+         std::ranges::count(kNotData, path.filename().native()) == 0 &&
+         std::none_of(path.begin(), path.end(), is_hidden);
+}
+
 void KeepCommonestFormat(FileNames& files, Console& console) {
   std::map<FileFormat, size_t> counts;
   for (const std::string& name : files) ++counts[FormatByName(name)];
-  const FileFormat kept = std::ranges::max_element(counts, {}, [](const auto& entry) {
-                            return std::pair(entry.second, entry.first);
-                          })->first;
+  const FileFormat kept =
+      std::ranges::max_element(counts, {}, [](const auto& entry) {
+        // A zip archive beside data files usually holds their images.
+        return std::tuple(entry.first != FileFormat::kUnknown, entry.second, entry.first);
+      })->first;
   const auto others = std::ranges::stable_partition(
       files, [&](const std::string& name) { return FormatByName(name) == kept; });
   if (others.empty()) return;
@@ -208,8 +261,6 @@ void KeepCommonestFormat(FileNames& files, Console& console) {
                               " in another format than ", files[0], ", such as ", others[0]));
   files.erase(others.begin(), others.end());
 }
-
-}  // namespace
 
 absl::StatusOr<FileNames> ChooseDataFiles(const FileNames& names, const DatasetChoice& choice,
                                           ReadDatasetFile read, Console& console) {
@@ -230,7 +281,6 @@ absl::StatusOr<FileNames> ChooseDataFiles(const FileNames& names, const DatasetC
     console.Notice(absl::StrCat("reading the split ", split, " (of ", all, "), which leaves out ",
                                 Counted(others, "file"), "; see --split and --subset"));
   }
-  KeepCommonestFormat(files, console);
   return files;
 }
 

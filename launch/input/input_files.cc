@@ -4,13 +4,17 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "launch/hub_progress.h"
 #include "launch/input/dataset_layout.h"
+#include "launch/input/partitions.h"
 #include "launch/input/path_pattern.h"
+#include "launch/input/text/archive_rows.h"
 #include "launch/input/text/text_rows.h"
+#include "launch/output/output_files.h"
 #include "launch/tables/tables.h"
 #include "models/hub/dataset.h"
 #include "runtime/util/status.h"
@@ -31,21 +35,17 @@ std::pair<std::string, std::string> SplitRevision(const std::string& path) {
 absl::StatusOr<std::vector<std::string>> ListFiles(const fs::path& folder, int depth,
                                                    const std::string& output) {
   std::error_code error;
-  const auto real = [](const fs::path& path) {
-    std::error_code ignored;
-    return fs::weakly_canonical(fs::absolute(path, ignored), ignored).native();
-  };
-  const fs::path own_name =
-      output.empty() ? "" : fs::path(real(output)).lexically_relative(real(folder));
+  std::set<std::string> own_names;
+  for (const fs::path& own : output.empty() ? std::vector<fs::path>() : OutputFiles(output).All())
+    own_names.insert(RealPath(own).lexically_relative(RealPath(folder)));
   std::vector<std::string> names;
   for (fs::recursive_directory_iterator
            entry(folder, fs::directory_options::follow_directory_symlink, error),
        end;
        !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().lexically_relative(folder);
-    const bool is_own = !own_name.empty() &&
-                        (name == own_name.native() || name.starts_with(own_name.native() + "."));
-    const bool left_out = is_own || entry->path().filename().native().starts_with('.');
+    const bool left_out =
+        own_names.contains(name) || entry->path().filename().native().starts_with('.');
     if (left_out || entry.depth() >= depth) entry.disable_recursion_pending();
     // A broken link counts, so that a missing shard is reported.
     if (!left_out && !IsDirectory(entry->path())) names.push_back(name);
@@ -55,13 +55,36 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const fs::path& folder, int d
   return names;
 }
 
-FileFormat FormatByContent(const File& file) {
-  std::array<char, 6> start{};
-  if (!file.ReadAt(0, std::as_writable_bytes(std::span(start))).ok()) return FileFormat::kUnknown;
-  const std::string_view magic(start.data(), start.size());
-  if (magic.starts_with("PAR1\x15")) return FileFormat::kParquet;
-  if (magic == "ARROW1" || magic.starts_with("\xFF\xFF\xFF\xFF")) return FileFormat::kArrow;
+// Empty for a pipe, and for a file that is shorter.
+std::string FirstBytes(const File& file) {
+  std::string start(10, ' ');
+  return file.ReadAt(0, std::as_writable_bytes(std::span(start))).ok() ? start : "";
+}
+
+FileFormat FormatByContent(std::string_view start) {
+  if (start.starts_with("PAR1\x15")) return FileFormat::kParquet;
+  if (start.starts_with("ARROW1") || start.starts_with("\xFF\xFF\xFF\xFF"))
+    return FileFormat::kArrow;
   return FileFormat::kUnknown;
+}
+
+// Its prompts would be answered twice, or in place of the others. `names` start from `folder`.
+absl::Status RefuseEarlierOutput(const std::string& folder, std::span<const std::string> names) {
+  const auto is_output = [&](const std::string& name) {
+    for (fs::path part = name; !part.empty(); part = part.parent_path()) {
+      if (PathExists(OutputFiles(folder + part.native()).record)) return true;
+    }
+    return false;
+  };
+  const auto output = std::ranges::find_if(names, is_output);
+  const auto other = std::ranges::find_if_not(names, is_output);
+  if (output == names.end() || other == names.end()) return absl::OkStatus();
+  return Invalid("the input has both ", folder, *other, " and ", folder, *output,
+                 ", which an earlier job wrote; name the files to read, or move the others away");
+}
+
+std::string FolderOfGlob(const std::string& glob) {
+  return glob.substr(0, glob.rfind('/', glob.find_first_of("*?[")) + 1);
 }
 
 }  // namespace
@@ -70,6 +93,18 @@ bool IsHubDataset(const std::string& path) {
   const std::string id = SplitRevision(path).first;
   return absl::StrContains(id, '/') && LooksLikeHubId(id) && !PathExists(path) &&
          FormatByName(id) == FileFormat::kUnknown;
+}
+
+bool BelongsToInput(const fs::path& path, const std::string& input) {
+  if (input.empty()) return false;
+  if (IsDirectory(input)) return LiesIn(path, input) && IsDataFile(path.filename());
+  if (PathExists(input) || !HasWildcard(input))
+    return IsSameFile(path, input == "-" ? "/dev/stdin" : input);
+  const std::string folder = FolderOfGlob(input);
+  const fs::path start = folder.empty() ? "." : folder;
+  return LiesIn(path, start) &&
+         MatchesPattern(input.substr(folder.size()),
+                        RealPath(path).lexically_relative(RealPath(start)).native());
 }
 
 absl::StatusOr<InputFiles> InputFiles::Find(const InputOptions& options, Console& console) {
@@ -90,7 +125,16 @@ absl::StatusOr<InputFiles> InputFiles::Find(const InputOptions& options, Console
   } else if (!path.empty()) {
     files.AddLocal(path);
   }
+  files.FindPartitions();
   return files;
+}
+
+void InputFiles::FindPartitions() {
+  std::vector<std::string> paths;
+  paths.reserve(shards_.size());
+  for (const Shard& shard : shards_) paths.push_back(shard.name.substr(name_.size()));
+  std::vector<std::vector<PartitionValue>> values = ReadPartitions(paths);
+  for (size_t i = 0; i < shards_.size(); ++i) shards_[i].partitions = std::move(values[i]);
 }
 
 void InputFiles::AddLocal(const std::string& path) {
@@ -119,6 +163,7 @@ absl::Status InputFiles::FindOnHub() {
   ASSIGN_OR_RETURN(
       names,
       Annotate(ChooseDataFiles(names, {options_.subset, options_.split}, read, *console_), id));
+  KeepCommonestFormat(names, *console_);
   for (const std::string& name : names)
     shards_.push_back({absl::StrCat(id, "/", name), dataset->listing().at(name).size});
   download_ = [dataset, skip = id.size() + 1](const Shard& shard) {
@@ -130,32 +175,48 @@ absl::Status InputFiles::FindOnHub() {
 absl::Status InputFiles::FindInFolder() {
   const fs::path folder = options_.path;
   name_ = folder / "";
+  // Their files also hold rows that were deleted or replaced.
+  for (const char* log : {"_delta_log", ".hoodie", "metadata/version-hint.text"}) {
+    if (PathExists(folder / log)) {
+      return Unsupported(options_.path, " is a table whose rows depend on its log, ", log,
+                         "; export it as plain Parquet");
+    }
+  }
   ASSIGN_OR_RETURN(std::vector<std::string> names,
                    ListFiles(folder, kMaxFolderDepth, options_.output_path));
   const auto read = [&](const std::string& name) { return ReadTextFile(folder / name); };
   ASSIGN_OR_RETURN(
       names, Annotate(ChooseDataFiles(names, {options_.subset, options_.split}, read, *console_),
                       options_.path));
+  RETURN_IF_ERROR(RefuseEarlierOutput(name_, names));
+  KeepCommonestFormat(names, *console_);
   for (const std::string& name : names) AddLocal(name_ + name);
   return absl::OkStatus();
 }
 
 absl::Status InputFiles::FindByGlob() {
   const std::string& path = options_.path;
-  name_ = path.substr(0, path.rfind('/', path.find_first_of("*?[")) + 1);
+  name_ = FolderOfGlob(path);
   const std::string pattern = path.substr(name_.size());
   const int depth = absl::StrContains(pattern, "**")
                         ? kMaxFolderDepth
                         : static_cast<int>(std::ranges::count(pattern, '/'));
-  ASSIGN_OR_RETURN(const std::vector<std::string> names,
+  ASSIGN_OR_RETURN(std::vector<std::string> names,
                    ListFiles(name_.empty() ? "." : name_, depth, options_.output_path));
-  for (const std::string& name : names) {
-    if (MatchesPattern(pattern, name) && !name.ends_with(".run.json")) AddLocal(name_ + name);
-  }
+  std::erase_if(names, [&](const std::string& name) {
+    return !MatchesPattern(pattern, name) || IsWorkingFile(name);
+  });
+  RETURN_IF_ERROR(RefuseEarlierOutput(name_, names));
+  for (const std::string& name : names) AddLocal(name_ + name);
   return shards_.empty() ? Invalid("no file matches ", path) : absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<RowSource>> InputFiles::Open(const Shard& shard) const {
+  ASSIGN_OR_RETURN(std::unique_ptr<RowSource> rows, OpenFile(shard));
+  return WithPartitions(std::move(rows), shard.partitions);
+}
+
+absl::StatusOr<std::unique_ptr<RowSource>> InputFiles::OpenFile(const Shard& shard) const {
   fs::path path = shard.name;
   if (download_) {
     ASSIGN_OR_RETURN(path, download_(shard));
@@ -164,7 +225,9 @@ absl::StatusOr<std::unique_ptr<RowSource>> InputFiles::Open(const Shard& shard) 
   const bool standard = options_.path == "-";
   ASSIGN_OR_RETURN(File file,
                    standard ? File::Duplicate(STDIN_FILENO, shard.name) : File::OpenToRead(path));
-  const FileFormat table = standard ? FileFormat::kUnknown : FormatByContent(file);
+  const std::string start = standard ? "" : FirstBytes(file);
+  if (IsArchive(start)) return ReadArchive(path, shard.name, options_, *console_);
+  const FileFormat table = FormatByContent(start);
   const FileFormat named =
       options_.format != FileFormat::kUnknown ? options_.format : FormatByName(path);
   const bool named_table = named == FileFormat::kParquet || named == FileFormat::kArrow;
@@ -173,8 +236,8 @@ absl::StatusOr<std::unique_ptr<RowSource>> InputFiles::Open(const Shard& shard) 
     const bool parquet = (table != FileFormat::kUnknown ? table : named) == FileFormat::kParquet;
     return parquet ? tables->ReadParquet(path, shard.name) : tables->ReadArrow(path, shard.name);
   }
-  return ReadText(TextStream(std::move(file), shard.name, *console_), named,
-                  options_.wanted_columns, *console_);
+  return ReadText(TextStream(ByteSource::Of(std::move(file)), shard.name, options_.encoding), path,
+                  options_, *console_);
 }
 
 }  // namespace chorus

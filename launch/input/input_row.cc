@@ -24,7 +24,7 @@ void SettleCell(const InputRow& row, std::string_view name, Json& columns) {
 }  // namespace
 
 absl::Status InputRow::Parse() {
-  ASSIGN_OR_RETURN(Json parsed, ParseJson(text));
+  ASSIGN_OR_RETURN(Json parsed, ParseJson(text, kMaxRowValues));
   if (!parsed.is_object()) return Invalid("expected an object or a string");
   columns = std::move(parsed);
   if (kind == RowKind::kCells) {
@@ -34,8 +34,10 @@ absl::Status InputRow::Parse() {
   for (const std::string_view name : kStructuredColumns) {
     const auto column = columns.find(name);
     if (column == columns.end() || !column->is_string()) continue;
-    absl::StatusOr<Json> value = ParseJson(column->get_ref<const std::string&>());
-    if (value.ok() && (value->is_structured() || value->is_null())) *column = *std::move(value);
+    absl::StatusOr<Json> value = ParseJson(column->get_ref<const std::string&>(), kMaxRowValues);
+    if (!value.ok() || !(value->is_structured() || value->is_null())) continue;
+    *column = *std::move(value);
+    if (std::ranges::count(json_columns, name) == 0) json_columns.emplace_back(name);
   }
   return absl::OkStatus();
 }
@@ -49,11 +51,25 @@ const Json* InputRow::FindColumn(std::string_view name) const {
   return nullptr;
 }
 
+Json InputRow::Unpadded(const Json& value) const {
+  Json copy = value;
+  const auto is_value = [&](const std::string& name) { return FindColumn(name) == &value; };
+  if (kind == RowKind::kTable && std::ranges::none_of(json_columns, is_value))
+    EraseNullMembers(copy);
+  return copy;
+}
+
 std::string InputRow::ListColumns() const {
   std::string list;
   for (const auto& [name, value] : columns.items())
     absl::StrAppend(&list, list.empty() ? "" : ", ", name);
   return list.empty() ? "it has no columns" : "its columns are " + Abbreviate(list, 1000);
+}
+
+Json Unpacked(const Json& value) {
+  if (!value.is_string()) return value;
+  absl::StatusOr<Json> parsed = ParseJson(value.get_ref<const std::string&>(), kMaxRowValues);
+  return parsed.ok() && parsed->is_structured() ? *std::move(parsed) : Json(value);
 }
 
 }  // namespace chorus

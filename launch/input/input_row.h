@@ -28,6 +28,9 @@ struct InputRow {
   absl::Status Parse();
   // The column of that name, or else of that name in another spelling. Null if there is none.
   const Json* FindColumn(std::string_view name) const;
+  // Arrow gives each object in a column the keys of all the others, as nulls. This takes them out
+  // of a copy of `value`, which is a column.
+  Json Unpadded(const Json& value) const;
   // "its columns are a, b".
   std::string ListColumns() const;
 
@@ -38,9 +41,13 @@ struct InputRow {
   std::string text = "{}";
   // As chorus reads them: the columns that it knows have their usual names and types.
   Json columns = Json::object();
-  bool first_among_json = false;  // the first bare prompt in a file of JSON rows
+  bool first_among_json = false;          // the first bare prompt in a file of JSON rows
+  std::vector<std::string> json_columns;  // as in SourceRow
   absl::Status error;
   uint64_t digest = 0;  // of this row and all before it
 };
+
+// A list or an object, which a table may hold as JSON in a string. Any other value stays as it is.
+Json Unpacked(const Json& value);
 
 }  // namespace chorus

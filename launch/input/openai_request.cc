@@ -17,7 +17,7 @@ Json FieldOf(const Json& object, std::string_view key) {
   return member != nullptr ? *member : Json();
 }
 
-// Our name for each. The last four are vLLM's additions.
+// Our name for each. From top_k on, they are vLLM's additions.
 const std::map<std::string_view, std::string_view>& SamplingFields() {
   static const std::map<std::string_view, std::string_view> kFields = {
       {"max_tokens", "max_new_tokens"},
@@ -32,6 +32,9 @@ const std::map<std::string_view, std::string_view>& SamplingFields() {
       {"top_k", "top_k"},
       {"min_p", "min_p"},
       {"repetition_penalty", "repetition_penalty"},
+      {"min_tokens", "min_tokens"},
+      {"stop_token_ids", "stop_token_ids"},
+      {"include_stop_str_in_output", "keep_stop_words"},
       {"ignore_eos", "ignore_eos"}};
   return kFields;
 }
@@ -51,7 +54,6 @@ bool ChangesNothing(const std::string& name, const Json& value, const Json& body
 }
 
 absl::Status SetSampling(const std::string& field, std::string_view key, Json value, Json& row) {
-  if (field == "top_k" && value == -1) value = 0;
   if (field == "top_p" && value == 0) value = 1e-9;  // for us, 0 is off
   SamplingSettings unused;
   const auto keys = SamplingKeys();
@@ -140,11 +142,6 @@ absl::StatusOr<Json> TranslateOpenAiRequest(const Json& row) {
        {{"return_log_probs", false}, {"top_n_logprobs", 0}, {"skip_prompt_log_probs", true}}}};
   for (const auto& [name, value] : body->items())
     RETURN_IF_ERROR(TranslateField(name, value, *body, chat, result));
-  if (chat && result["messages"].is_array()) {
-    for (Json& message : result["messages"]) {
-      if (FieldOf(message, "role") == "developer") message["role"] = "system";
-    }
-  }
   return result;
 }
 

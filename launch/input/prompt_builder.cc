@@ -4,8 +4,11 @@
 #include <array>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "launch/input/chat_messages.h"
 #include "launch/input/column_names.h"
+#include "launch/input/earlier_job.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -14,13 +17,30 @@ namespace {
 constexpr auto kLikelyColumns = std::to_array<std::string_view>(
     {"instruction", "question", "query", "problem", "context", "conversation", "conversations",
      "system", "system_prompt", "content", "inputs", "prompts"});
-constexpr auto kUsualRoles =
-    std::to_array<std::string_view>({"system", "user", "assistant", "tool"});
 constexpr std::string_view kNoTemplate =
     "the model has no chat template; give one with --chat-template";
 
 Json UserTurn(const std::string& text) {
   return Json::array({{{"role", "user"}, {"content", text}}});
+}
+
+bool OnlyInputIsLeft(const InputRow& row) {
+  return row.columns.contains("input") &&
+         std::ranges::all_of(kPromptColumns, [&](std::string_view name) {
+           return name == "input" || FindMember(row.columns, name) == nullptr;
+         });
+}
+
+// In Alpaca's rows, and others like them, `input` is only a part of the prompt.
+absl::Status RefusePartOfPrompt(const InputRow& row) {
+  for (const char* name : {"instruction", "question", "context"}) {
+    if (row.FindColumn(name) == nullptr) continue;
+    return Invalid(
+        "it has both ", name, " and input, so the prompt is ambiguous; give --prompt-template '{{ ",
+        name,
+        R"( }}{% if input %}{{ "\n\n" ~ input }}{% endif %}', or name one with --prompt-column)");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
@@ -41,14 +61,14 @@ absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
 }  // namespace
 
 PromptBuilder::PromptBuilder(const Options& options, const TextTools& tools, int vocab_size,
-                             Console& console)
+                             std::optional<int> context, Console& console)
     : options_(options.prompt),
       tools_(tools),
       vocab_size_(vocab_size),
+      context_(options.command == Command::kScore ? std::nullopt : context),  // it has windows
       console_(console),
-      openai_batch_(options.input.openai_batch),
-      takes_text_parts_(tools.chat_template.ok() && has_template() &&
-                        TakesTextParts(**tools.chat_template)) {
+      openai_batch_(options.input.openai_batch) {
+  if (tools.chat_template.ok() && has_template()) renderer_.emplace(**tools.chat_template);
   // The command line has compiled it once already.
   if (!options_.prompt_template.empty()) prompt_template_ = *PromptTemplate::Compile(options_);
 }
@@ -78,6 +98,8 @@ absl::Status PromptBuilder::CheckColumns(const std::deque<InputRow>& preview) co
                  return row.columns.contains(name);
                })) {
       status = ChooseColumn(row).status();
+    } else if (OnlyInputIsLeft(row) && !options_.as_first_release) {
+      status = RefusePartOfPrompt(row);
     }
     if (status.ok()) return status;
     first.Update(Annotate(status, row.place));
@@ -92,6 +114,7 @@ absl::StatusOr<std::string> PromptBuilder::ChooseColumn(const InputRow& row) con
     return Invalid("the column ", named_column(), " is missing or ",
                    row.kind == RowKind::kCells ? "empty" : "null");
   }
+  if (OnlyInputIsLeft(row) && !options_.as_first_release) RETURN_IF_ERROR(RefusePartOfPrompt(row));
   for (const std::string_view column : kPromptColumns) {
     if (FindMember(row.columns, column)) return std::string(column);
   }
@@ -118,8 +141,9 @@ const Json* PromptBuilder::FindSource(const InputRow& row) const {
   return nullptr;
 }
 
-absl::StatusOr<Prompt> PromptBuilder::Build(const InputRow& row, bool text_only) const {
+absl::StatusOr<Prompt> PromptBuilder::Build(const InputRow& row, PromptUse use) const {
   RETURN_IF_ERROR(row.error);
+  RETURN_IF_ERROR(CheckEarlierResults(row));
   // It may be a comment or a Markdown fence.
   if (row.first_among_json)
     console_.Notice(row.place +
@@ -127,17 +151,17 @@ absl::StatusOr<Prompt> PromptBuilder::Build(const InputRow& row, bool text_only)
   Prompt prompt;
   if (prompt_template_) {
     ASSIGN_OR_RETURN(const std::string text, prompt_template_->Render(row));
-    RETURN_IF_ERROR(FromText(row, text, prompt));
+    RETURN_IF_ERROR(FromText(row, text, use, prompt));
   } else {
-    RETURN_IF_ERROR(FromColumn(row, prompt));
+    RETURN_IF_ERROR(FromColumn(row, use, prompt));
   }
   // An empty prompt stays empty: neither a template nor BOS makes it a question.
-  if (!text_only && !prompt.chat && prompt.text && !prompt.text->empty()) {
-    if (!openai_batch_) NoteMissingBos();  // the API's completions have it
-    ASSIGN_OR_RETURN(prompt.ids, tools_.tokenizer->Encode(
-                                     *prompt.text, openai_batch_ || options_.add_special_tokens));
+  if (use == PromptUse::kAnswered && !prompt.chat && prompt.text && !prompt.text->empty()) {
+    const bool adds = options_.add_special_tokens.value_or(true) && !StartsWithBos(*prompt.text);
+    ASSIGN_OR_RETURN(prompt.ids, Encode(*prompt.text, adds));
   }
   RETURN_IF_ERROR(CheckIds(prompt.ids));
+  prompt.starts_reply |= options_.as_first_release;
   return prompt;
 }
 
@@ -147,20 +171,41 @@ absl::StatusOr<Prompt> PromptBuilder::Ask(const InputRow& row, const std::string
   return prompt;
 }
 
-absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodeStart(std::string_view text) const {
-  NoteMissingBos();
-  ASSIGN_OR_RETURN(std::vector<TokenId> ids,
-                   tools_.tokenizer->Encode(text, /*add_special_tokens=*/false));
-  const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
-  if (options_.add_special_tokens) ids.insert(ids.begin(), bos.begin(), bos.end());
-  return ids;
+absl::Status PromptBuilder::CheckEarlierResults(const InputRow& row) const {
+  if (!prompt_template_) return CheckEarlierResult(row, named_column());
+  const std::vector<std::string>& names = prompt_template_->names();
+  const auto uses = [&](const std::string& column) {
+    return std::ranges::count(names, LooseName(column), LooseName) > 0 ||
+           (std::ranges::count(names, "row") > 0 &&
+            absl::StrContains(options_.prompt_template_text, column));
+  };
+  for (const auto& [column, value] : row.columns.get_ref<const Json::object_t&>()) {
+    // A template that reads the metadata sees to failed rows by itself.
+    if (uses(column) && !uses(column + "_meta")) RETURN_IF_ERROR(CheckEarlierResult(row, column));
+  }
+  return absl::OkStatus();
 }
 
-void PromptBuilder::NoteMissingBos() const {
-  if (options_.add_special_tokens || tools_.tokenizer->special_prefix().empty()) return;
-  console_.Notice(
-      "the tokenizer would start a plain prompt with BOS; chorus adds it only with "
-      "--add-special-tokens");
+absl::StatusOr<std::vector<TokenId>> PromptBuilder::Encode(std::string_view text,
+                                                           bool add_special_tokens) const {
+  if (context_ && tools_.tokenizer->IsFarLongerThan(text, *context_)) {
+    return absl::OutOfRangeError(absl::StrCat("the prompt has ", text.size(),
+                                              " bytes, which is far beyond the context of ",
+                                              *context_, " tokens (--max-seq-length)"));
+  }
+  return tools_.tokenizer->Encode(text, add_special_tokens);
+}
+
+// As a text does that a template has made already. A second BOS would harm the model.
+bool PromptBuilder::StartsWithBos(std::string_view text) const {
+  const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
+  return !bos.empty() &&
+         text.starts_with(tools_.tokenizer->Decode(bos, /*skip_special_tokens=*/false));
+}
+
+std::span<const TokenId> PromptBuilder::StartOf(std::string_view text) const {
+  if (!options_.add_special_tokens.value_or(true) || StartsWithBos(text)) return {};
+  return tools_.tokenizer->special_prefix();
 }
 
 absl::Status PromptBuilder::CheckIds(std::span<const TokenId> ids) const {
@@ -171,11 +216,11 @@ absl::Status PromptBuilder::CheckIds(std::span<const TokenId> ids) const {
   return absl::OkStatus();
 }
 
-absl::Status PromptBuilder::FromColumn(const InputRow& row, Prompt& prompt) const {
+absl::Status PromptBuilder::FromColumn(const InputRow& row, PromptUse use, Prompt& prompt) const {
   ASSIGN_OR_RETURN(prompt.column, ChooseColumn(row));
   const Json& value = *row.FindColumn(prompt.column);
   if (value.is_array() && !value.empty() && value[0].is_object())
-    return FromChat(row, value, prompt);
+    return FromChat(row, row.Unpadded(value), prompt);
   if (prompt.column == "prompt_token_ids") {
     ASSIGN_OR_RETURN(prompt.ids, ReadIds(value));
     return absl::OkStatus();
@@ -189,17 +234,19 @@ absl::Status PromptBuilder::FromColumn(const InputRow& row, Prompt& prompt) cons
       ASSIGN_OR_RETURN(std::optional<Json> chat, Annotate(ParseChatInString(text), prompt.column));
       if (chat) return FromChat(row, *std::move(chat), prompt);
     }
-    if (!wants_chat || prompt.column == options_.prompt_column) return FromText(row, text, prompt);
+    if (!wants_chat || prompt.column == options_.prompt_column)
+      return FromText(row, text, use, prompt);
   }
   return Invalid(prompt.column, " is ", PreviewJson(value), "; expected ",
                  wants_chat ? "" : "text or ", "a list of messages");
 }
 
-absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& text,
+absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& text, PromptUse use,
                                      Prompt& prompt) const {
   prompt.text = text;
   if (text.empty() || openai_batch_) return absl::OkStatus();
-  const bool wraps = !options_.prompt_column.empty() || prompt_template_;
+  const bool alone = use == PromptUse::kScoredAlone && !options_.as_first_release;
+  const bool wraps = (!options_.prompt_column.empty() || prompt_template_) && !alone;
   if (options_.chat.value_or(wraps && has_template())) {
     return FromChat(row, UserTurn(text), prompt);
   }
@@ -209,7 +256,7 @@ absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& tex
         "the flags for chats and their template have no effect on plain prompts, unless --chat "
         "wraps them");
   }
-  if (has_template() && !options_.chat) {
+  if (has_template() && !options_.chat && !alone) {
     console_.Notice(
         "this is a chat model, and plain prompts reach it without its template; --chat "
         "wraps them as a user message, and --no-chat hides this notice");
@@ -217,64 +264,47 @@ absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& tex
   return absl::OkStatus();
 }
 
-absl::Status PromptBuilder::ShapeChat(Json& messages) const {
-  for (Json& message : messages) ConvertShareGpt(message);
-  if (!options_.until_role.empty()) {
-    while (!messages.empty() && (FindMember(messages.back(), "role") == nullptr ||
-                                 (messages.back()["role"] != options_.until_role &&
-                                  messages.back()["role"] != UsualRole(options_.until_role)))) {
-      messages.erase(messages.size() - 1);
-    }
-    if (messages.empty())
-      return Invalid("the chat has no message of the role ", options_.until_role);
-  }
-  for (size_t i = 0; i < messages.size(); ++i) {
-    if (const absl::Status status = CheckMessage(messages[i]); !status.ok()) {
-      return Annotate(status, absl::StrCat("message ", i + 1));
-    }
-    if (!takes_text_parts_) JoinTextParts(messages[i]);
-    if (std::ranges::count(kUsualRoles, messages[i]["role"].get<std::string>()) == 0) {
-      console_.Notice(
-          "a message's role is none of system, user, assistant and tool; the template gets it as "
-          "it is");
-    }
-  }
+absl::StatusOr<Chat> PromptBuilder::ShapeChat(const InputRow& row, Json given) const {
+  const Json* tools = FindMember(row.columns, "tools");
+  ASSIGN_OR_RETURN(Chat chat,
+                   ReadChat(std::move(given), {tools != nullptr ? row.Unpadded(*tools) : Json(),
+                                               row.FindColumn("system"), options_.until_role}));
+  Json& messages = chat.messages;
   if (messages.back()["role"] == "assistant" && options_.until_role.empty() &&
       !options_.continue_final_message && !openai_batch_) {
     return Invalid(
         "the chat ends with an assistant turn; give --messages-until-role user to answer "
         "anew, or --continue-final-message to go on with it");
   }
-  if (options_.system && messages[0]["role"] != "system") {
+  if (options_.system && messages[0]["role"] != "system" && messages[0]["role"] != "developer") {
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *options_.system}});
   }
-  return absl::OkStatus();
+  return chat;
 }
 
 absl::Status PromptBuilder::FromChat(const InputRow& row, Json messages, Prompt& prompt) const {
-  RETURN_IF_ERROR(tools_.chat_template.status());
+  if (!tools_.chat_template.ok()) {
+    return Invalid(absl::StrReplaceAll(tools_.chat_template.status().message(),
+                                       {{(tools_.settings_folder / "").native(), ""}}));
+  }
   if (!has_template()) return Invalid(kNoTemplate);
-  RETURN_IF_ERROR(ShapeChat(messages));
-
-  const Json* tools = FindMember(row.columns, "tools");
-  if (tools != nullptr && !tools->is_array())
-    return Invalid("tools is ", PreviewJson(*tools), "; expected a list");
+  ASSIGN_OR_RETURN(Chat chat, ShapeChat(row, std::move(messages)));
   Json arguments = options_.template_arguments;
   if (const Json* own = FindMember(row.columns, "chat_template_kwargs")) {
     if (!own->is_object())
       return Invalid("chat_template_kwargs is ", PreviewJson(*own), "; expected an object");
-    arguments.update(*own);
+    arguments.update(row.Unpadded(*own));
   }
   prompt.chat = true;
+  prompt.starts_reply =
+      !options_.continue_final_message || chat.messages.back().value("content", Json()) == Json("");
   ASSIGN_OR_RETURN(prompt.text,
-                   (*tools_.chat_template)
-                       ->Render({&messages, tools, &arguments, options_.continue_final_message}));
-  ASSIGN_OR_RETURN(prompt.ids,
-                   tools_.tokenizer->Encode(*prompt.text, /*add_special_tokens=*/false));
+                   renderer_->Render(std::move(chat), arguments, options_.continue_final_message));
+  ASSIGN_OR_RETURN(prompt.ids, Encode(*prompt.text, /*add_special_tokens=*/false));
 
   const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
   const bool has_bos = std::ranges::mismatch(bos, prompt.ids).in1 == bos.end();
-  if (options_.add_special_tokens && !has_bos)
+  if (options_.add_special_tokens == true && !has_bos)
     prompt.ids.insert(prompt.ids.begin(), bos.begin(), bos.end());
   return absl::OkStatus();
 }

@@ -1,6 +1,9 @@
 #include "launch/input/prompt_template.h"
 
+#include "absl/strings/match.h"
+#include "runtime/util/file.h"
 #include "runtime/util/status.h"
+#include "runtime/util/utf8.h"
 
 namespace chorus {
 
@@ -30,6 +33,11 @@ absl::StatusOr<std::string> PromptTemplate::Render(const InputRow& row, const Js
   absl::StatusOr<std::string> text = template_.Render(variable, /*strict=*/true);
   if (text.ok() || !text.status().message().ends_with("undefined")) return text;
   return Invalid(text.status().message(), "; ", row.ListColumns());
+}
+
+bool IsTemplateText(const std::string& given) {
+  const bool is_jinja = absl::StrContains(given, "{{") || absl::StrContains(given, "{%");
+  return is_jinja && !PathExists(given) && FindInvalidUtf8(given) == std::string::npos;
 }
 
 }  // namespace chorus

@@ -7,6 +7,9 @@
 
 namespace chorus {
 
+// Whether the flag's value is the template itself, and not its file.
+bool IsTemplateText(const std::string& given);
+
 class PromptTemplate {
  public:
   static absl::StatusOr<PromptTemplate> Compile(const PromptOptions& options);

@@ -5,6 +5,7 @@
 
 #include "launch/digest.h"
 #include "launch/input/openai_request.h"
+#include "launch/output/output_files.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"
 
@@ -14,16 +15,16 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr std::string_view kBuiltInPrompt = "Once upon a time";
+constexpr std::string_view kPlainLineAdvice =
+    "; if plain lines among JSON rows are prompts, give --input-format text";
 constexpr size_t kPreviewRows = 1000;
 constexpr size_t kPreviewBytes = size_t{1} << 20;
 
 bool Always(std::string_view) { return true; }
 
-void MakePlain(std::string_view prompt, InputRow& row) {
-  if (const size_t at = std::min(FindInvalidUtf8(prompt), prompt.find('\0'));
-      at != std::string::npos) {
-    row.error =
-        Invalid("not UTF-8 text at byte ", at + 1, "; save it as UTF-8: ", Abbreviate(prompt, 120));
+void MakePlain(std::string_view prompt, const std::string& encoding, InputRow& row) {
+  if (std::min(FindInvalidUtf8(prompt), prompt.find('\0')) != std::string::npos) {
+    row.error = Invalid(NotText(encoding).message(), ": ", Abbreviate(prompt, 120));
     return;
   }
   row.kind = RowKind::kPlain;
@@ -31,34 +32,100 @@ void MakePlain(std::string_view prompt, InputRow& row) {
   row.text = DumpJson(row.columns);
 }
 
-void Interpret(SourceRow read, InputRow& row) {
+void Interpret(SourceRow read, const std::string& encoding, InputRow& row) {
   row.error = std::move(read.error);
   row.first_among_json = read.first_among_json;
-  if (read.kind == RowKind::kPlain) return MakePlain(read.text, row);
+  if (read.kind == RowKind::kPlain) return MakePlain(read.text, encoding, row);
   if (read.text.empty()) return;
   row.kind = read.kind;
-  row.text = StripSpace(read.text);
-  const absl::Status parsed = row.Parse();
+  row.json_columns = std::move(read.json_columns);
+  row.text = StripSpace(std::exchange(read.text, {}));
+  absl::Status parsed = row.Parse();
+  if (!parsed.ok() && FindInvalidUtf8(row.text) != std::string::npos) {
+    row.text = RepairUtf8(row.text);  // so that the error row keeps its other columns
+    row.error = NotText(encoding);
+    if (row.Parse().ok()) return;
+    parsed = row.error;
+  }
   if (parsed.ok()) return;
-  const bool utf8 = FindInvalidUtf8(row.text) == std::string::npos;
-  row.error = Invalid(utf8 ? parsed.message() : "not UTF-8 text; save it as UTF-8", ": ",
-                      Abbreviate(row.text, 120));
+  row.error = Invalid(parsed.message(), ": ", Abbreviate(row.text, 120),
+                      row.text.starts_with('{') ? "" : kPlainLineAdvice);
   row.text = "{}";
 }
 
 }  // namespace
 
+RowReader::RowReader(InputFiles files, const InputOptions& options)
+    : files_(std::move(files)),
+      prompts_(options.prompts),
+      max_rows_(options.max_rows.value_or(INT64_MAX)) {
+  if (prompts_.empty() && options.path.empty()) prompts_.emplace_back(kBuiltInPrompt);
+}
+
+void RowReader::AddPrompts() {
+  for (const std::string& prompt : prompts_) {
+    if (rows_ == max_rows_) break;
+    Add(
+        {.kind = RowKind::kPlain, .text = prompt},
+        [&] { return absl::StrCat("--prompt number ", rows_); }, Always);
+  }
+}
+
+void RowReader::Rewind(bool again) {
+  ready_.clear();
+  rows_ = 0;
+  digest_ = 0;
+  rewinds_ = again;
+  AddPrompts();
+  if (pipe_ != nullptr) return pipe_->Rewind();
+  if (source_ != nullptr) facts_.Add(*source_);
+  source_.reset();
+  shards_opened_ = 0;
+}
+
+void RowReader::ColumnFacts::Add(const RowSource& source) {
+  if (std::string schema = source.schema(); schema_digests.insert(Digest(schema)).second)
+    schemas.push_back(std::move(schema));
+  if (source.formula_columns() == nullptr) formulas.reset();
+  if (!formulas) return;
+  for (const auto& [name, kind] : *source.formula_columns()) {
+    Formulas& known = formulas->try_emplace(name, kind).first->second;
+    if (kind == Formulas::kGuarded) known = kind;
+  }
+}
+
+RowReader::ColumnFacts RowReader::FactsSoFar() const {
+  ColumnFacts facts = facts_;
+  if (source_ != nullptr) facts.Add(*source_);
+  return facts;
+}
+
+std::vector<std::string> RowReader::schemas() const { return FactsSoFar().schemas; }
+
+std::set<std::string> RowReader::BareFormulaColumns() const {
+  std::set<std::string> names;
+  for (const auto& [name, kind] : FactsSoFar().formulas.value_or(FormulaColumns())) {
+    if (kind == Formulas::kBare && (prompts_.empty() || name != "prompt")) names.insert(name);
+  }
+  return names;
+}
+
+absl::Status RowReader::OpenNextShard() {
+  if (source_ != nullptr) facts_.Add(*source_);
+  ASSIGN_OR_RETURN(source_, files_.Open(files_.shards()[shards_opened_]));
+  ++shards_opened_;
+  if (CanReopen(files_.options())) return absl::OkStatus();
+  auto pipe = std::make_unique<RecordedRows>(std::move(source_),
+                                             ScratchFolderFor(files_.options().output_path));
+  pipe_ = pipe.get();
+  source_ = std::move(pipe);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<RowReader> RowReader::Open(const InputOptions& options, Console& console) {
   ASSIGN_OR_RETURN(InputFiles files, InputFiles::Find(options, console));
-  RowReader reader(std::move(files), options.max_rows.value_or(INT64_MAX));
-  std::vector<std::string> prompts = options.prompts;
-  if (prompts.empty() && options.path.empty()) prompts.emplace_back(kBuiltInPrompt);
-  for (std::string& prompt : prompts) {
-    if (reader.rows_ == reader.max_rows_) break;
-    reader.Add(
-        {.kind = RowKind::kPlain, .text = std::move(prompt)},
-        [&] { return absl::StrCat("--prompt number ", reader.rows_); }, Always);
-  }
+  RowReader reader(std::move(files), options);
+  reader.AddPrompts();
   RETURN_IF_ERROR(reader.ReadPreview());
   if (reader.ready_.empty())
     return Invalid(options.path == "-" ? reader.files_.name() : options.path, " has no rows");
@@ -95,6 +162,7 @@ absl::StatusOr<std::optional<InputRow>> RowReader::Next(milliseconds wait) {
 }
 
 absl::StatusOr<std::optional<InputRow>> RowReader::Skim(milliseconds wait, ParseIf parse_if) {
+  if (pipe_ != nullptr && !rewinds_) pipe_->StopRecording();
   if (ready_.empty()) RETURN_IF_ERROR(ReadRow(wait, parse_if).status());
   if (ready_.empty()) return std::nullopt;
   InputRow row = std::move(ready_.front());
@@ -118,17 +186,12 @@ std::optional<double> RowReader::EstimateRows() const {
 
 absl::StatusOr<bool> RowReader::ReadRow(milliseconds wait, ParseIf parse_if) {
   while (!exhausted()) {
-    if (source_ == nullptr || source_->done()) {
-      ASSIGN_OR_RETURN(source_, files_.Open(files_.shards()[shards_opened_]));
-      ++shards_opened_;
-      if (std::string schema = source_->schema(); std::ranges::count(schemas_, schema) == 0)
-        schemas_.push_back(std::move(schema));
-    }
+    if (source_ == nullptr || source_->done()) RETURN_IF_ERROR(OpenNextShard());
     ASSIGN_OR_RETURN(std::optional<SourceRow> read, source_->Next(wait));
     if (read) {
       const auto place = [&, number = read->number] {
-        return absl::StrCat(files_.shards()[shards_opened_ - 1].name, " ", source_->unit(), " ",
-                            number);
+        return absl::StrCat(files_.ShortName(files_.shards()[shards_opened_ - 1]), " ",
+                            source_->unit(), " ", number);
       };
       Add(*std::move(read), place, parse_if);
       return true;
@@ -143,7 +206,7 @@ void RowReader::Add(SourceRow read, absl::FunctionRef<std::string()> place, Pars
   InputRow& row = ready_.emplace_back(InputRow{.index = rows_++, .digest = digest_});
   if (!parse_if(read.text)) return;
   row.place = place();
-  Interpret(std::move(read), row);
+  Interpret(std::move(read), files_.options().encoding, row);
 }
 
 }  // namespace chorus

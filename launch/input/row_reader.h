@@ -3,10 +3,13 @@
 
 #include <deque>
 #include <optional>
+#include <set>
 #include <string>
 
+#include "absl/container/flat_hash_set.h"
 #include "launch/input/input_files.h"
 #include "launch/input/input_row.h"
+#include "launch/input/recorded_rows.h"
 
 namespace chorus {
 
@@ -24,8 +27,17 @@ class RowReader {
   // Whether the rows are requests of OpenAI's Batch API.
   bool openai_batch() const { return openai_batch_; }
   bool may_have_samples() const { return may_have_samples_; }
-  // The distinct schemas of the files that have been opened. One without is an empty string.
-  const std::vector<std::string>& schemas() const { return schemas_; }
+  // These two cover the rows that have been read. The first gives the files' distinct schemas, with
+  // an empty string for those that have none.
+  std::vector<std::string> schemas() const;
+  // The columns in which a CSV input had formulas with no guard.
+  std::set<std::string> BareFormulaColumns() const;
+
+  // Call it before any row is taken. A pipe's rows are then kept on disk, so that it can be
+  // rewound.
+  void AllowRewinding() { rewinds_ = true; }
+  // Goes back to the first row. Unless `again`, a pipe cannot do so any more.
+  void Rewind(bool again);
 
   // None at the end, or if a pipe has no row within `wait`.
   absl::StatusOr<std::optional<InputRow>> Next(std::chrono::milliseconds wait);
@@ -40,8 +52,20 @@ class RowReader {
   std::optional<double> EstimateRows() const;
 
  private:
-  RowReader(InputFiles files, int64_t max_rows) : files_(std::move(files)), max_rows_(max_rows) {}
+  // What the files that have been read say of their columns.
+  struct ColumnFacts {
+    void Add(const RowSource& source);
 
+    std::vector<std::string> schemas;
+    absl::flat_hash_set<uint64_t> schema_digests;
+    std::optional<FormulaColumns> formulas = FormulaColumns();  // none unless all are CSV
+  };
+
+  RowReader(InputFiles files, const InputOptions& options);
+
+  ColumnFacts FactsSoFar() const;
+  void AddPrompts();
+  absl::Status OpenNextShard();
   absl::Status ReadPreview();
   bool exhausted() const;
   // Adds a row to `ready_`, if one comes.
@@ -49,9 +73,12 @@ class RowReader {
   void Add(SourceRow read, absl::FunctionRef<std::string()> place, ParseIf parse_if);
 
   InputFiles files_;
+  std::vector<std::string> prompts_;
   size_t shards_opened_ = 0;
   std::unique_ptr<RowSource> source_;  // of the last of those
-  std::vector<std::string> schemas_;
+  RecordedRows* pipe_ = nullptr;       // is that, if it is a pipe
+  bool rewinds_ = false;
+  ColumnFacts facts_;  // without those of `source_`
   std::deque<InputRow> ready_;
   int64_t rows_ = 0;
   int64_t max_rows_;

@@ -3,8 +3,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -13,12 +15,24 @@ namespace chorus {
 
 // Of a row as JSON.
 inline constexpr size_t kMaxRowBytes = size_t{64} << 20;
+// A parsed value takes many times the bytes of its text.
+inline constexpr int64_t kMaxRowValues = int64_t{1} << 22;
 inline constexpr size_t kMaxColumns = 65'536;
 
 inline absl::Status RowTooLong() {
   return absl::InvalidArgumentError(
       absl::StrCat("the row is longer than the limit of ", kMaxRowBytes >> 20, " MiB"));
 }
+
+inline absl::Status NotText(const std::string& encoding) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("not ", encoding.empty() ? "UTF-8" : encoding,
+                   " text; name the file's encoding with --encoding, such as cp1252"));
+}
+
+// The columns of a CSV file that have cells which a spreadsheet would run.
+enum class Formulas { kBare, kGuarded };
+using FormulaColumns = std::map<std::string, Formulas>;
 
 enum class RowKind {
   kPlain,  // a bare prompt
@@ -33,6 +47,7 @@ struct SourceRow {
   std::string text;  // may be empty if there is an error
   absl::Status error;
   bool first_among_json = false;
+  std::vector<std::string> json_columns;  // of a table; their type holds JSON as it was written
 };
 
 class RowSource {
@@ -46,8 +61,11 @@ class RowSource {
   virtual std::optional<double> FractionRead() const = 0;
   // What a row's number counts.
   virtual std::string_view unit() const { return "line"; }
-  // The columns' types as Arrow serialises them, if the format has types.
+  // The columns' types as Arrow serialises them, if the format has types. It has the categories
+  // that have come so far.
   virtual std::string schema() const { return ""; }
+  // Null unless it is CSV.
+  virtual const FormulaColumns* formula_columns() const { return nullptr; }
 };
 
 }  // namespace chorus

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <exception>
 #include <mutex>
@@ -12,12 +13,14 @@
 #include "launch/generate/opening.h"
 #include "launch/job/job_rows.h"
 #include "launch/job/job_trace.h"
+#include "launch/job/kept_defaults.h"
 #include "launch/job/notices.h"
 #include "launch/job/report.h"
 #include "launch/job/row_loop.h"
 #include "launch/journal/fingerprints.h"
 #include "launch/journal/weights_digest.h"
 #include "launch/output/hub_upload.h"
+#include "launch/rank_watch.h"
 #include "launch/scoring/opening.h"
 #include "launch/scoring/score.h"
 #include "launch/stop_watcher.h"
@@ -34,11 +37,12 @@ constexpr std::chrono::seconds kTimeToSaveRows(2);
 // stops all of them with one message. Once rows run, the network does that.
 class Job {
  public:
-  Job(const Options& options, World& world, Console& console)
+  Job(const Options& options, World& world, Console& console, RankWatch& watch)
       : options_(options),
         pinned_(options),
         world_(world),
         console_(console),
+        watch_(watch),
         setup_console_([this](std::string_view notice) { NoteSetup(notice); }),
         replica_(options_, world, setup_console_),
         trace_(options_, world.all(), replica_, console),
@@ -51,10 +55,14 @@ class Job {
   }
 
   ExitCode Run() {
+    const absl::Cleanup stop_listening = [this] { console_.ListenToProgress(nullptr); };
     try {
       const std::optional<ExitCode> early = RunStages();
-      const ExitCode mine = early ? *early : RunRows();
+      ExitCode mine = early ? *early : RunRows();
       if (!early) AbortOnError(trace_.Finish());
+      // The others wait below. If they went on, Slurm would end the step: by srun --wait once one
+      // has exited, or after 300 s in the PMIx fence of MPI_Finalize.
+      if (is_root()) mine = UploadIfAsked(mine);
       network_.ExpectClose();
       const auto codes = AllGatherValue(world_.all(), mine);
       AbortOnError(codes.status());
@@ -85,6 +93,7 @@ class Job {
             .host = flags.host,
             .port = flags.port.value_or(0),
             .heartbeat_timeout_seconds = flags.heartbeat_timeout_seconds,
+            .wait_timeout_seconds = 60 * options_.engine.timeout_minutes,
             .excuses_silence = TestHold::SuspendsDeadlines,
             .on_notice = [this](std::string_view text) { console_.Notice(text); },
             .on_stop_request = [this](const std::string& reason) { Stop(reason); },
@@ -103,9 +112,11 @@ class Job {
         {&Job::KeepArithmetic, kExitFailed},
         {&Job::FindModelOnRoot, kExitFailed},
         {&Job::ReadModel, kExitFailed},
+        {&Job::SettleDefaults, kExitFailed},
         {&Job::CheckFlags, kExitUsage},
         {&Job::Fingerprint, kExitFailed},
         {&Job::Identify, kExitUsage},
+        {&Job::SeeIfFinished, kExitFailed},
         {&Job::Connect, kExitFailed},
         {&Job::LoadWeights, kExitFailed},
         {&Job::AllocateCache, kExitUsage},
@@ -154,12 +165,16 @@ class Job {
         console_.Notice("--heartbeat-timeout has no effect on one process");
       }
     }
-    RETURN_IF_ERROR(network_.Join());
-    std::optional<double> seconds_left;
-    if (is_root() && options_.output.time_limit)
-      seconds_left = *options_.output.time_limit - stopwatch_.seconds();
+    const absl::Status joined = network_.Join();
+    watch_.Pause();
+    RETURN_IF_ERROR(joined);
+    // Ranks wait for a download, or for a large input or output, as long as it advances. But a
+    // replica that is stuck in a step must time out, however well the others get on.
+    console_.ListenToProgress([this] {
+      if (!steps_run_) network_.ReportAdvance();
+    });
     stop_watcher_.emplace(
-        seconds_left, world_.uses_mpi(),
+        is_root() ? options_.output.time_limit : std::nullopt, world_.uses_mpi(),
         [this](const std::string& cause) {
           network_.RequestStop(is_root() ? cause
                                          : absl::StrCat(cause, " to rank ", world_.all().rank()));
@@ -207,7 +222,8 @@ class Job {
     if (!is_root()) return absl::OkStatus();
     // A bad SOURCE_DATE_EPOCH is for the template to report.
     pinned_.prompt.template_time = ChatTemplate::WallTime().value_or(0);
-    if (earlier_job() != nullptr) journal::ApplyPins(earlier_job()->pins, pinned_);
+    if (earlier_job() != nullptr)
+      journal::ApplyPins(earlier_job()->pins, /*with_weights=*/files_->has_work_left(), pinned_);
     ASSIGN_OR_RETURN(folder_, FindModel(pinned_.model, /*with_weights=*/true, console_));
     return absl::OkStatus();
   }
@@ -230,8 +246,6 @@ class Job {
                        FindModel(Pinned(pinned_.model, pin), /*with_weights=*/true, console_));
     }
     ASSIGN_OR_RETURN(config_, ReadConfig(folder_, options_.model));
-    if (is_root() && options_.model.refuses_decision_head && !options_.model.random_weights)
-      RETURN_IF_ERROR(CheckNoDecisionHead(folder_, config_));
     if (!replica_.leads()) return absl::OkStatus();
 
     ASSIGN_OR_RETURN(text_, LoadTextTools(pinned_, folder_.path, console_));
@@ -239,13 +253,35 @@ class Job {
     if (text_.end_token) ends.push_back(*text_.end_token);
     std::ranges::sort(ends);
     ends.erase(std::ranges::unique(ends).begin(), ends.end());
+    if (text_.chat_template.ok() && text_.chat_template->has_value()) {
+      const std::optional<TokenId> end = FindTurnEnd(**text_.chat_template, *text_.tokenizer);
+      if (end && std::ranges::count(ends, *end) == 0) config_.turn_end = end;
+    }
+    return absl::OkStatus();
+  }
+
+  // Those that depend on what only rank 0 has seen: the earlier job, and the first rows.
+  absl::Status SettleDefaults() {
+    if (!options_.model.generation_config) config_.sampling = {};
+    std::string earlier =
+        earlier_job() != nullptr ? DumpJson(earlier_job()->fingerprint["settings"]) : "";
+    RETURN_IF_ERROR(BroadcastString(world_.all(), earlier, 0));
+    if (!earlier.empty()) KeepEarlierDefaults(*ParseJson(earlier), options_, config_, console_);
+    if (IsScoring(options_.command)) return absl::OkStatus();
+    SamplingSettings& flags = options_.sampling;
+    ASSIGN_OR_RETURN(
+        const int asked,
+        FromRoot(is_root() ? LogprobsAskedByRows(files_->reader().preview(), flags).value_or(-1)
+                           : -1));
+    if (asked >= 0) AllowLogprobs(asked, flags);
     return absl::OkStatus();
   }
 
   absl::Status CheckFlags() {
     RETURN_IF_ERROR(replica_.Fit(config_));
     if (!is_root()) return absl::OkStatus();
-    prompts_.emplace(options_, text_, config_.decoder.vocab_size, console_);
+    prompts_.emplace(options_, text_, config_.decoder.vocab_size, replica_.max_sequence_length(),
+                     console_);
     const RowTools tools{options_,
                          config_,
                          text_,
@@ -254,7 +290,7 @@ class Job {
                          replica_.max_sequence_length(),
                          replica_.scheduling().max_batch_tokens};
     const auto open = IsScoring(options_.command) ? OpenScoring : OpenGeneration;
-    ASSIGN_OR_RETURN(prompt_column_, open(facts(), tools, files_->reader().preview()));
+    ASSIGN_OR_RETURN(first_rows_, open(facts(), tools, files_->reader().preview()));
     return absl::OkStatus();
   }
 
@@ -280,10 +316,14 @@ class Job {
   }
 
   absl::Status Identify() {
+    return is_root() ? files_->Identify(std::move(identity_)) : absl::OkStatus();
+  }
+
+  absl::Status SeeIfFinished() {
     const bool has_record =
         is_root() && files_->resumable() != nullptr && files_->resumable()->finished() != nullptr;
     ASSIGN_OR_RETURN(finished_, FromRoot(has_record));
-    return is_root() ? files_->Identify(std::move(identity_)) : absl::OkStatus();
+    return absl::OkStatus();
   }
 
   ExitCode RepeatEnding() {
@@ -296,7 +336,8 @@ class Job {
 
   absl::Status BeginOutput() {
     const std::lock_guard lock(output_mutex_);
-    return is_root() ? files_->Begin(DescribeRun(facts(), text_)) : absl::OkStatus();
+    return is_root() ? files_->Begin(DescribeRun(facts(), text_, first_rows_.max_new_tokens))
+                     : absl::OkStatus();
   }
 
   absl::Status Connect() { return replica_.Connect(config_); }
@@ -319,6 +360,7 @@ class Job {
       return kExitComplete;
     }
     leads_rows_ = true;
+    steps_run_ = true;
     if (options_.engine.warm_up) AbortOnError(replica_.WarmUp());
     if (is_root()) StartCoordinator();
     const absl::Status status = RowLoop(options_, config_, text_, replica_, network_).Run();
@@ -326,9 +368,24 @@ class Job {
       if (!is_root() || (absl::IsAborted(status) && world_.uses_mpi())) AbortOnError(status);
       network_.Fail(std::string(status.message()));
     }
+    steps_run_ = false;
     const ExitCode code = is_root() ? Conclude(coordinator_->Wait()) : kExitComplete;
     if (world_.all().size() > 1) AbortOnError(replica_.executor().Dismiss());
     return code;
+  }
+
+  ExitCode UploadIfAsked(ExitCode code) {
+    const bool whole = code == kExitComplete || code == kExitTooManyErrors;
+    if (!whole || options_.output.push_to_hub.empty()) return code;
+    uploading_ = true;
+    const ExitCode upload = Upload(options_, console_, [this] {
+      network_.ReportAdvance();
+      // Ctrl-C reaches hf too, which may end before the watcher has looked.
+      const char* signal = StopWatcher::PendingSignal();
+      const std::lock_guard lock(stop_mutex_);
+      return signal != nullptr ? std::string(signal) : stop_cause_;
+    });
+    return upload == kExitComplete ? code : upload;
   }
 
   void StartCoordinator() {
@@ -336,7 +393,8 @@ class Job {
     PrintLoaded(facts(), load_seconds, console_);
     const std::lock_guard lock(output_mutex_);
     PrintResumed(files_->kept().totals, files_->kept().partial.size(), console_);
-    rows_.emplace(*files_, replicas(), load_seconds, *prompts_, console_);
+    rows_.emplace(options_, *files_, replicas(), load_seconds, first_rows_.max_new_tokens,
+                  *prompts_, console_);
     const std::lock_guard stop_lock(stop_mutex_);
     coordinator_.emplace(
         coordinator::Coordinator::Options{.leads = replica_.mesh().Group(Axis::kData, 0),
@@ -350,6 +408,7 @@ class Job {
   void Stop(const std::string& cause) {
     const std::lock_guard lock(stop_mutex_);
     if (stop_cause_.empty()) stop_cause_ = cause;
+    if (uploading_) return;  // which looks at the cause
     if (coordinator_) return coordinator_->Interrupt();
     network_.ForceStop();
   }
@@ -370,7 +429,7 @@ class Job {
     if (!status.ok() && files_->resumable() != nullptr) files_->resumable()->KeepFirstRows();
     if (status.ok() && !interrupted)
       status = files_->Complete(
-          MakeRunRecord(facts(), files_->reader().files(), prompt_column_, totals, code));
+          MakeRunRecord(facts(), files_->reader().files(), first_rows_.column, totals, code));
     PrintSummary(options_, totals, console_);
 
     if (interrupted) {
@@ -390,6 +449,7 @@ class Job {
   int EndEarly(const coordinator::Ending& ending) {
     using Cause = coordinator::Ending::Cause;
     const ExitCode code = ending.cause == Cause::kError ? kExitFailed : kExitStopped;
+    if (uploading_) Stop("the end of the job");  // or hf would outlive it
     // Never unlocked, so that the main thread leaves the output alone from here on.
     const bool locked = output_mutex_.try_lock_for(kTimeToSaveRows);
     const bool can_save =
@@ -412,6 +472,7 @@ class Job {
   Options pinned_;   // names the very files, and the date, that the job first started with
   World& world_;
   Console& console_;
+  RankWatch& watch_;
   std::vector<std::string> setup_notices_;
   Console setup_console_;
   Stopwatch stopwatch_;
@@ -422,11 +483,13 @@ class Job {
   TextTools text_;         // only on a replica's lead
   bool finished_ = false;  // by an earlier run
   bool leads_rows_ = false;
+  std::atomic<bool> steps_run_ = false;
+  std::atomic<bool> uploading_ = false;
 
   // Only on rank 0.
   journal::JobIdentity identity_;
   std::optional<PromptBuilder> prompts_;
-  std::string prompt_column_;
+  FirstRows first_rows_;
   std::timed_mutex output_mutex_;  // guards the next three against EndEarly
   std::unique_ptr<JobFiles> files_;
   std::optional<JobRows> rows_;
@@ -440,12 +503,8 @@ class Job {
 
 }  // namespace
 
-ExitCode RunJob(const Options& options, World& world, Console& console) {
-  const ExitCode code = Job(options, world, console).Run();
-  const bool whole = code == kExitComplete || code == kExitTooManyErrors;
-  if (!whole || options.output.push_to_hub.empty() || world.all().rank() != 0) return code;
-  const ExitCode upload = Upload(options, console);
-  return upload == kExitComplete ? code : upload;
+ExitCode RunJob(const Options& options, World& world, Console& console, RankWatch& watch) {
+  return Job(options, world, console, watch).Run();
 }
 
 }  // namespace chorus

@@ -1,12 +1,16 @@
 #include "launch/job/job_files.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "launch/generate/result_format.h"
 #include "launch/output/dataset_card.h"
 #include "launch/output/hub_upload.h"
+#include "launch/output/side_file.h"
 #include "launch/scoring/terminal_view.h"
+#include "launch/tables/tables.h"
 #include "models/hub/hub.h"
 #include "runtime/util/status.h"
 
@@ -22,13 +26,6 @@ absl::Status WarnOfExpandedGlob(absl::Status refusal, const Options& options) {
     return refusal;
   }
   return Invalid(refusal.message(), ". To read several files, put their pattern in quotes");
-}
-
-std::optional<std::string> InputDifference(const InputMark& earlier, const InputMark& now) {
-  if (earlier == now) return std::nullopt;
-  if (earlier.rows == now.rows)
-    return "the input changed within its first " + Counted(now.rows, "row");
-  return absl::StrCat("the input had ", Counted(earlier.rows, "row"), " and now has ", now.rows);
 }
 
 }  // namespace
@@ -65,6 +62,7 @@ absl::Status JobFiles::PrepareForOpenAiBatch() {
 
 absl::Status JobFiles::OpenOutput() {
   const OutputOptions& output = options_.output;
+  RETURN_IF_ERROR(CheckOutputIsNoInput(output.path, options_));
   if (IsFileOutput(output.path)) {
     ASSIGN_OR_RETURN(resumable_,
                      journal::ResumableOutput::Open(output, options_.input.path, console_));
@@ -88,62 +86,65 @@ absl::Status JobFiles::Identify(journal::JobIdentity identity) {
   const journal::JobIdentity* earlier = resumable_ ? resumable_->earlier() : nullptr;
   identity_.pins.input = earlier != nullptr && !earlier->pins.input.empty()
                              ? earlier->pins.input
-                             : reader_->files().name();
+                             : reader_->files().short_name();
+  // Only a Hub id keeps its slash.
+  if (input_.commit.empty()) identity_.pins.input = BaseName(identity_.pins.input);
   if (!input_.commit.empty()) {
     identity_.pins.dataset = input_.path;
     identity_.pins.dataset_commit = input_.commit;
   }
-  std::vector<std::string> differences;
-  if (earlier != nullptr)
-    differences = journal::Differences(earlier->fingerprint, identity_.fingerprint);
-
-  std::optional<std::string> input;
-  if (resumable_ && RowReader::CanReopen(options_.input)) {
-    ASSIGN_OR_RETURN(RowReader second, RowReader::Open(input_, console_));
-    ASSIGN_OR_RETURN(input, IdentifyWholeInput(second));
-  } else if (resumable_ && resumable_->finished() != nullptr) {
-    ASSIGN_OR_RETURN(input, IdentifyWholeInput(*reader_));
+  if (earlier != nullptr) {
+    std::vector<std::string> differences =
+        journal::Differences(earlier->fingerprint, identity_.fingerprint);
+    for (const auto pin : {&journal::Pins::megatron_save, &journal::Pins::commit}) {
+      const std::string& first = earlier->pins.*pin;
+      if (!differences.empty() && !first.empty() && first != identity_.pins.*pin)
+        differences.push_back("the job began on " + first);
+    }
+    RETURN_IF_ERROR(resumable_->RefuseOtherJob(differences));
   }
-  // Rows that are appended to the file from now on are no part of the job.
+  if (resumable_ && (earlier != nullptr || RowReader::CanReopen(input_)))
+    RETURN_IF_ERROR(MatchInput());
+  // Rows that are appended to the file from now on wait for the next run.
   tasks_.emplace(*reader_, options_.sampling, kept(), identity_.input.rows);
-  if (earlier == nullptr) return absl::OkStatus();
-  if (identity_.input.rows == 0 && differences.empty()) {
-    ASSIGN_OR_RETURN(input, IdentifyStartOfPipe());
-  }
-  if (input) differences.push_back(*input);
-  if (!differences.empty() && earlier->pins.megatron_save != identity_.pins.megatron_save &&
-      !earlier->pins.megatron_save.empty()) {
-    differences.push_back("the job began on " + earlier->pins.megatron_save);
-  }
-  return resumable_->RefuseOtherJob(differences);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<std::string>> JobFiles::IdentifyWholeInput(RowReader& reader) {
-  const InputMark& started = kept().furthest;
-  ASSIGN_OR_RETURN(const journal::InputSurvey survey,
-                   journal::SurveyInput(reader, options_.sampling, started.rows, console_));
-  identity_.input = survey.whole;
-  schemas_ = reader.schemas();
-  identity_.output_rows = survey.output_rows;
+absl::Status JobFiles::MatchInput() {
   const journal::JobIdentity* earlier = resumable_->earlier();
-  if (earlier != nullptr && earlier->input.rows > 0 && earlier->input != survey.whole) {
-    return InputDifference(earlier->input, survey.whole);
+  const InputMark known = resumable_->known_input();
+  const OutputFormat format = resumable_->files().format;
+  // A pipe's writer may wait for results, so one is read only as far as an unfinished job had come.
+  const bool whole = RowReader::CanReopen(input_) || resumable_->has_output_record();
+  reader_->AllowRewinding();
+  ASSIGN_OR_RETURN(const journal::InputSurvey survey,
+                   journal::SurveyInput(*reader_, options_.sampling,
+                                        {known.rows, whole ? INT64_MAX : known.rows,
+                                         format != OutputFormat::kJsonLines},
+                                        console_));
+  if (format == OutputFormat::kParquet || format == OutputFormat::kDataset)
+    RETURN_IF_ERROR((*LoadTables())->CheckWritable(reader_->schemas()));
+  if (whole) {
+    identity_.input = survey.whole;
+    identity_.output_rows = survey.output_rows;
   }
-  // This also covers a job that began on a pipe, and a file that changed while it was read.
-  return InputDifference(started,
-                         survey.whole.rows < started.rows ? survey.whole : survey.checkpoint);
+  const bool same_start = survey.checkpoint == known;
+  if (earlier != nullptr &&
+      (!same_start || (whole && earlier->input != survey.whole) || resumable_->retries())) {
+    reader_->Rewind(/*again=*/true);
+    RETURN_IF_ERROR(
+        resumable_->CarryOver(identity_, *reader_, options_.sampling, same_start ? known.rows : 0));
+  }
+  reader_->Rewind(/*again=*/false);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<std::string>> JobFiles::IdentifyStartOfPipe() {
-  const journal::JobIdentity& earlier = *resumable_->earlier();
-  const bool whole = earlier.input.rows > 0;
-  RETURN_IF_ERROR(tasks_->ReadAhead(whole ? earlier.input.rows + 1 : kept().furthest.rows));
-  if (whole && tasks_->read().rows > earlier.input.rows) {
-    return absl::StrCat("the input had ", Counted(earlier.input.rows, "row"), " and now has more");
-  }
-  identity_.input = earlier.input;
-  identity_.output_rows = earlier.output_rows;
-  return InputDifference(whole ? earlier.input : kept().furthest, tasks_->read());
+bool JobFiles::has_work_left() const {
+  const journal::RunRecord* finished = resumable_ ? resumable_->finished() : nullptr;
+  if (finished == nullptr) return true;
+  const Json* upload = FindMember(finished->json, "push_to_hub");
+  const Json* state = upload != nullptr ? FindMember(*upload, "state") : nullptr;
+  return !options_.output.push_to_hub.empty() && (state == nullptr || *state != "done");
 }
 
 ExitCode JobFiles::RepeatEnding() {
@@ -171,12 +172,12 @@ ExitCode JobFiles::RepeatEnding() {
 }
 
 absl::Status JobFiles::Begin(journal::Run run) {
-  run.schemas = schemas_;
+  run.schemas = reader_->schemas();
   return resumable_ ? resumable_->Begin(identity_, std::move(run)) : absl::OkStatus();
 }
 
 std::string JobFiles::PinnedPlace(const InputRow& row) const {
-  const std::string& name = reader_->files().name();
+  const std::string name = reader_->files().short_name();
   if (name.empty() || !row.place.starts_with(name)) return row.place;
   return identity_.pins.input + row.place.substr(name.size());
 }
@@ -187,10 +188,18 @@ void JobFiles::Add(journal::FinishedRow row) {
   if (options_.scoring.for_terminal) return stream_->Add(DescribeForTerminal(row.text, options_));
   const bool banner = options_.output.path.empty() && !IsScoring(options_.command);
   if (banner && !std::exchange(in_banner_, true)) stream_->Add(kBannerStart);
-  stream_->Add(row.text);
+  // The banner is for people, and may reach a terminal through a launcher or a pager. In JSON, only
+  // the rarer control characters are not escaped yet.
+  const bool for_people =
+      banner || (IsStandardOutput(options_.output.path) && isatty(STDOUT_FILENO) == 1);
+  if (write_failure_.ok())
+    write_failure_ = stream_->Write(for_people ? PrintableLines(row.text) : row.text);
 }
 
-absl::Status JobFiles::Flush() { return resumable_ ? resumable_->Flush() : stream_->Flush(); }
+absl::Status JobFiles::Flush() {
+  RETURN_IF_ERROR(write_failure_);
+  return resumable_ ? resumable_->Flush() : stream_->Flush();
+}
 
 absl::Status JobFiles::CloseStream() {
   if (std::exchange(in_banner_, false)) stream_->Add(kBannerEnd);
@@ -205,16 +214,43 @@ absl::Status JobFiles::WritePage() {
   return page_->Write(console_);
 }
 
+// A file that is edited while it is read may give half of one version and half of the other.
+absl::Status JobFiles::CheckReadWhole() {
+  const InputMark& read = tasks_->read();
+  if (identity_.input.rows == 0 || identity_.input == read) return absl::OkStatus();
+  if (identity_.input.rows == read.rows && RowReader::CanReopen(input_)) {
+    reader_->Rewind(/*again=*/false);
+    const auto now = journal::SurveyInput(*reader_, options_.sampling, {}, console_);
+    if (now.ok() && now->whole == read) return absl::OkStatus();
+  }
+  return Invalid(options_.input.path,
+                 " changed while the job read it; the same command runs the rows that differ");
+}
+
 absl::Status JobFiles::Complete(Json record) {
   if (!resumable_) return CloseStream();
-  if (identity_.input.rows > 0 && identity_.input != tasks_->read()) {
-    return Invalid(options_.input.path, " changed while the job read it");
-  }
+  RETURN_IF_ERROR(CheckReadWhole());
   identity_.input = tasks_->read();
   identity_.output_rows = tasks_->places();
   record["job"] = ToJson(identity_);
-  const TableFacts facts{OutputColumns(options_.output), schemas_, !input_.prompts.empty(),
-                         MakeDatasetCard(record)};
+  std::string card = MakeDatasetCard(record);
+  if (const OutputFiles& files = resumable_->files();
+      !options_.output.overwrite && files.format == OutputFormat::kDataset) {
+    // Another job's card stays until the end of one that was begun with --overwrite, and resumed.
+    const Json earlier = ReadJsonObject(files.record).value_or(Json::object());
+    const auto job = journal::IdentityFromJson(earlier.value("job", Json()));
+    if (job.ok() && job->fingerprint == identity_.fingerprint &&
+        PartOfJob(earlier).prefix() == PartOfJob(record).prefix())
+      card =
+          RenewCard(ReadTextFile(files.output / kCardFile).value_or(""), card, PartOfJob(record));
+  }
+  const TableFacts facts{.own_columns = OutputColumns(options_.output),
+                         .schemas = reader_->schemas(),
+                         .has_prompt_flags = !input_.prompts.empty(),
+                         .card = std::move(card),
+                         .part = PartOfJob(record),
+                         .bare_formula_columns = reader_->BareFormulaColumns(),
+                         .joins_choices = reader_->openai_batch()};
   RETURN_IF_ERROR(resumable_->Publish(identity_.output_rows, std::move(record), facts));
   // The job is finished all the same, and running it again writes only the page.
   if (const absl::Status status = WritePage(); !status.ok()) console_.Error(status.message());

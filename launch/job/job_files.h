@@ -22,8 +22,12 @@ class JobFiles {
   // Null unless the output is a file.
   journal::ResumableOutput* resumable() const { return resumable_.get(); }
 
-  // Adds the input to `identity`, and refuses an output that belongs to another job.
+  // Adds the input to `identity`, finds the rows that earlier runs have done, and refuses an output
+  // that belongs to another job.
   absl::Status Identify(journal::JobIdentity identity);
+  // False for a finished job with nothing to retry or upload. Its model's name must then stand for
+  // what it does now, or newer weights would pass for done.
+  bool has_work_left() const;
   // For a job that is finished: says so, and gives its code.
   ExitCode RepeatEnding();
   absl::Status Begin(journal::Run run);
@@ -47,20 +51,20 @@ class JobFiles {
   absl::Status OpenInput();
   absl::Status OpenOutput();
   absl::Status PrepareForOpenAiBatch();
-  // Both say how the input differs from the earlier job's, if it does.
-  absl::StatusOr<std::optional<std::string>> IdentifyWholeInput(RowReader& reader);
-  absl::StatusOr<std::optional<std::string>> IdentifyStartOfPipe();
+  absl::Status MatchInput();
+  absl::Status CheckReadWhole();
   absl::Status CloseStream();
   absl::Status WritePage();
 
   const Options& options_;
   InputOptions input_;  // pinned
   std::optional<RowReader> reader_;
-  std::vector<std::string> schemas_;  // of all the input's files
+
   Console& console_;
   std::unique_ptr<journal::ResumableOutput> resumable_;
   std::unique_ptr<RowWriter> stream_;
   bool in_banner_ = false;
+  absl::Status write_failure_;
   std::optional<HtmlPage> page_;
   journal::JobIdentity identity_;
   const journal::Contents nothing_;

@@ -19,9 +19,14 @@ journal::RowKey KeyOf(const coordinator::Task& task) {
 
 }  // namespace
 
-JobRows::JobRows(JobFiles& files, int replicas, double load_seconds, const PromptBuilder& prompts,
-                 Console& console)
-    : files_(files), prompts_(prompts), console_(console), totals_(files.kept().totals) {
+JobRows::JobRows(const Options& options, JobFiles& files, int replicas, double load_seconds,
+                 int max_new_tokens, const PromptBuilder& prompts, Console& console)
+    : files_(files),
+      prompts_(prompts),
+      console_(console),
+      max_new_tokens_(max_new_tokens),
+      stash_(options),
+      totals_(files.kept().totals) {
   totals_.resumed_rows = totals_.rows;
   totals_.resumed_tokens = files.kept().partial_tokens();
   totals_.load_seconds += load_seconds;
@@ -43,7 +48,7 @@ absl::StatusOr<std::optional<coordinator::SourceTask>> JobRows::Read() {
   if (row == nullptr || row->index != input.index) {
     coordinator::Row packed = PackRow(input);
     packed.origin = files_.PinnedPlace(input);
-    row = std::make_shared<const coordinator::Row>(std::move(packed));
+    ASSIGN_OR_RETURN(row, stash_.Slim(input, std::move(packed)));
     last_read_.prefix_keys.clear();
     if (totals_.rows_by_replica.size() > 1) {
       if (const Json* source = prompts_.FindSource(input))
@@ -56,6 +61,8 @@ absl::StatusOr<std::optional<coordinator::SourceTask>> JobRows::Read() {
 }
 
 void JobRows::Write(int replica, const coordinator::Task& task, coordinator::Result result) {
+  stash_failure_.Update(stash_.Restore(result.text));
+  if (!stash_failure_.ok()) return;
   if (!result.problem.empty()) console_.RowProblem(result.problem);
   const RowCounts counts{result.reason, result.cut_by_default_length, result.prompt_tokens,
                          result.cached_prompt_tokens, result.generated_tokens};
@@ -80,7 +87,8 @@ void JobRows::RecordTally() {
 
 absl::Status JobRows::Flush() {
   if (has_news_ && since_tally_.seconds() >= kSecondsBetweenTallies) RecordTally();
-  return files_.Flush();
+  RETURN_IF_ERROR(files_.Flush());
+  return stash_failure_;
 }
 
 // 0 if nothing is known. Rows still to come are taken to have as many samples as those so far.
@@ -96,14 +104,22 @@ void JobRows::ShowProgress(int64_t finished, int64_t generated_tokens, const Wor
   totals_.counts = files_.kept().totals.counts + counts;
   const double total = EstimateOutputRows();
   const int64_t done = totals_.resumed_rows + finished;
-  console_.Progress(total > 0 ? done / total : -1, [&] {
+  // Rows of one length all end together, so until then only their tokens show how far the job is.
+  const Totals& before = files_.kept().totals;
+  const int64_t tokens_under_way = totals_.resumed_tokens + generated_tokens -
+                                   (totals_.generated_tokens - before.generated_tokens);
+  const double rows =
+      std::max<double>(done, RowsDone(totals_.rows, tokens_under_way, max_new_tokens_, total));
+  const double new_rows =
+      rows - RowsDone(before.rows, totals_.resumed_tokens, max_new_tokens_, total);
+  console_.Progress(total > 0 ? rows / total : -1, [&] {
     std::string text = absl::StrCat(done);
     if (total > 0) absl::StrAppend(&text, "/", std::llround(total));
     text += " rows";
     if (generated_tokens > 0)
       absl::StrAppendFormat(&text, ", %.0f tokens/s", generated_tokens / seconds);
-    if (total > 0 && finished > 0) {
-      absl::StrAppend(&text, ", ", FormatDuration(seconds * std::max(total - done, 0.0) / finished),
+    if (total > 0 && new_rows > 0) {
+      absl::StrAppend(&text, ", ", FormatDuration(seconds * std::max(total - rows, 0.0) / new_rows),
                       " left");
     }
     return text;

@@ -3,6 +3,7 @@
 
 #include "coordinator/coordinator.h"
 #include "launch/input/prompt_builder.h"
+#include "launch/job/column_stash.h"
 #include "launch/job/job_files.h"
 #include "runtime/util/stopwatch.h"
 
@@ -10,8 +11,9 @@ namespace chorus {
 
 class JobRows final : public coordinator::RowStore {
  public:
-  JobRows(JobFiles& files, int replicas, double load_seconds, const PromptBuilder& prompts,
-          Console& console);
+  // `max_new_tokens` is as in FirstRows.
+  JobRows(const Options& options, JobFiles& files, int replicas, double load_seconds,
+          int max_new_tokens, const PromptBuilder& prompts, Console& console);
 
   // Only once the coordinator has ended. Records the run's last seconds too.
   const Totals& Finish();
@@ -31,6 +33,9 @@ class JobRows final : public coordinator::RowStore {
   JobFiles& files_;
   const PromptBuilder& prompts_;
   Console& console_;
+  const int max_new_tokens_;
+  ColumnStash stash_;
+  absl::Status stash_failure_;
   coordinator::SourceTask last_read_;  // its row's other samples are alike
   Totals totals_;
   Stopwatch stopwatch_;

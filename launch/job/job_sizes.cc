@@ -43,6 +43,7 @@ JobSizes ChooseSizes(const Options& options, const ModelConfig& config, int stag
                             ? std::max(rows / kSeatsPerSnapshot, kFewestSnapshots)
                             : 0;
   const bool recurrent = config.decoder.recurrent.has_value();
+  const std::optional<Rope>& rope = config.decoder.rope;
   const int rollback_states = recurrent && engine.speculate ? std::min(rows, kRollbackStates) : 0;
   const int alternatives = IsScoring(options.command) ? AlternativesNeeded(options)
                                                       : LogprobLists::Allowed(options).alternatives;
@@ -52,6 +53,8 @@ JobSizes ChooseSizes(const Options& options, const ModelConfig& config, int stag
                          .static_batches = engine.static_batches,
                          .chunked_prefill = engine.chunked_prefill,
                          .prefix_cache = engine.prefix_cache,
+                         .longest_shared_prompt =
+                             rope && rope->usual_length > 0 ? rope->usual_length : INT32_MAX,
                          .micro_batches = stages,
                          .snapshots = snapshots,
                          .recurrent = recurrent,
@@ -66,7 +69,8 @@ JobSizes ChooseSizes(const Options& options, const ModelConfig& config, int stag
                        .block_size = block_size,
                        .max_alternatives = alternatives,
                        .plans_in_flight = std::max(stages, defaults.plans_in_flight),
-                       .snapshots = snapshots + rollback_states},
+                       .snapshots = snapshots + rollback_states,
+                       .max_bans = MaxBans(options, config)},
           .decoder = {.dtype = options.model.dtype,
                       .max_batch_tokens = tokens,
                       .logits_rows = defaults.logits_rows,

@@ -143,7 +143,6 @@ absl::Status Replica::LoadWeights(const ModelConfig& config, const ModelFolder& 
   decoder.deterministic = device_.deterministic;
   decoder.stage = pipeline_.hosts->rank();
   decoder.expert_groups = {experts_.devices.get(), expert_tensor_.devices.get()};
-  decoder.on_notice = [this](std::string_view text) { console_.Notice(text); };
   ASSIGN_OR_RETURN(model_, LoadDecoder(config.decoder, decoder, *checkpoint, *device_.backend,
                                        *tensor_.devices));
   return absl::OkStatus();

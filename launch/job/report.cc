@@ -50,7 +50,7 @@ Json SettingsRecord(const JobFacts& job) {
                    {"chat_template", prompt.chat_template},
                    {"chat_template_kwargs", prompt.template_arguments},
                    {"continue_final_message", prompt.continue_final_message},
-                   {"add_special_tokens", prompt.add_special_tokens},
+                   {"add_special_tokens", prompt.add_special_tokens.value_or(true)},
                    {"skip_long_prompts", options.skip_long_prompts},
                    {"max_seq_length", job.replica.max_sequence_length()},
                    {"n", options.sampling.n.value_or(1)},
@@ -67,6 +67,8 @@ Json SettingsRecord(const JobFacts& job) {
                    {"split_reasoning", options.output.split_reasoning},
                    {"max_errors", options.output.max_errors}};
   if (options.model.random_weights) settings["random_weights"] = true;
+  if (options.prompt.as_first_release) settings["as_first_release"] = true;
+  if (!options.sampling.column.empty()) settings["sampling_column"] = options.sampling.column;
   if (!IsScoring(options.command)) return settings;
   for (const char* key : {"openai_batch", "n", "plain_sampling", "chat_sampling",
                           "return_log_probs", "skip_prompt_log_probs", "trim", "split_reasoning"}) {
@@ -264,10 +266,12 @@ Json MakeRunRecord(const JobFacts& job, const InputFiles& input, const std::stri
 Json SettingsFingerprint(const JobFacts& job) {
   Json settings = SettingsRecord(job);
   // Files count by their content, and the rest change no row that has finished.
-  for (const char* key : {"tokenizer", "config_overrides", "input", "chat_template",
-                          "prompt_template", "deterministic", "skip_long_prompts", "max_errors"}) {
+  for (const char* key :
+       {"tokenizer", "config_overrides", "input", "chat_template", "prompt_template",
+        "deterministic", "skip_long_prompts", "max_errors", "max_samples"}) {
     settings.erase(key);
   }
+  settings["add_special_tokens"] = OrNull(job.options.prompt.add_special_tokens);
   if (!job.config.decoder.latent) settings.erase("cache_mla_latents");
   for (const char* key : {"bf16_products", "openai_batch", "split_reasoning"}) {
     if (!settings.value(key, false))
@@ -281,6 +285,7 @@ Json SettingsFingerprint(const JobFacts& job) {
     sampling.erase("from_model");
     sampling["ignore_eos"] = flags.ignore_eos.value_or(false);
     sampling["termination_id"] = flags.termination_id.value_or(job.config.end_tokens);
+    if (flags.stop_token_ids) sampling["stop_token_ids"] = *flags.stop_token_ids;
     if (sampling["greedy"] == true) {
       // A row's own settings can bring these into effect.
       sampling.update({{"temperature", OrNull(flags.temperature)},
@@ -293,7 +298,7 @@ Json SettingsFingerprint(const JobFacts& job) {
   return *ParseJson(DumpJson(settings));  // as it will be read back
 }
 
-journal::Run DescribeRun(const JobFacts& job, const TextTools& text) {
+journal::Run DescribeRun(const JobFacts& job, const TextTools& text, int max_new_tokens) {
   const InputOptions& input = job.options.input;
   const Device& device = job.replica.device();
   const auto absolute = [](const std::filesystem::path& path) {
@@ -311,7 +316,9 @@ journal::Run DescribeRun(const JobFacts& job, const TextTools& text) {
           .subset = input.subset,
           .split = input.split,
           .input_format = input.format,
-          .wanted_columns = input.wanted_columns};
+          .wanted_columns = input.wanted_columns,
+          .encoding = input.encoding,
+          .max_new_tokens = max_new_tokens};
 }
 
 }  // namespace chorus

@@ -30,6 +30,6 @@ Json MakeRunRecord(const JobFacts& job, const InputFiles& input, const std::stri
                    const Totals& totals, ExitCode code);
 // The settings that every run of a job must share.
 Json SettingsFingerprint(const JobFacts& job);
-journal::Run DescribeRun(const JobFacts& job, const TextTools& text);
+journal::Run DescribeRun(const JobFacts& job, const TextTools& text, int max_new_tokens);
 
 }  // namespace chorus

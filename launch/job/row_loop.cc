@@ -21,7 +21,7 @@ RowLoop::RowLoop(const Options& options, const ModelConfig& config, const TextTo
                  Replica& replica, coordinator::Network& network)
     : network_(network),
       notices_([this](std::string_view notice) { news_.notices.emplace_back(notice); }),
-      prompts_(options, text, config.decoder.vocab_size, notices_),
+      prompts_(options, text, config.decoder.vocab_size, replica.max_sequence_length(), notices_),
       seats_(replica.scheduling().max_batch_size),
       window_(WindowRows(replica.scheduling())),
       engine_(replica.scheduling(), replica.executor(), *text.tokenizer,

@@ -22,6 +22,12 @@ struct RowTools {
   int step_tokens;
 };
 
+// What a command has found in the first good rows.
+struct FirstRows {
+  std::string column;      // of the first one's prompt
+  int max_new_tokens = 0;  // the highest limit among them
+};
+
 class RowRunner {
  public:
   // Where its news goes.

@@ -32,7 +32,8 @@ coordinator::Row PackRow(const InputRow& row) {
           .error = std::string(row.error.message()),
           .kind = static_cast<uint32_t>(row.kind),
           .first_among_json = row.first_among_json,
-          .digest = row.digest};
+          .digest = row.digest,
+          .json_columns = row.json_columns};
 }
 
 InputRow UnpackRow(const coordinator::Row& row) {
@@ -40,7 +41,8 @@ InputRow UnpackRow(const coordinator::Row& row) {
                  .place = row.origin,
                  .kind = static_cast<RowKind>(row.kind),
                  .text = row.text,
-                 .first_among_json = row.first_among_json};
+                 .first_among_json = row.first_among_json,
+                 .json_columns = row.json_columns};
   input.error = input.Parse();
   if (!row.error.empty()) input.error = Invalid(row.error);
   return input;

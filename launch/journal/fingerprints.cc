@@ -51,6 +51,7 @@ absl::StatusOr<Json> FingerprintModel(const Options& options, const ModelFolder&
   ASSIGN_OR_RETURN(const std::string tokenizer, DigestTokenizer(text.source));
   Json fingerprint = {{"model_config", DigestConfig(config)},
                       {"tokenizer", tokenizer},
+                      {"tokenizer_settings", HexDigest(Digest(text.tokenizer->settings()))},
                       {"chat_template", DigestTemplate(options.prompt, text)}};
   if (!options.prompt.prompt_template.empty())
     fingerprint["prompt_template"] = HexDigest(Digest(options.prompt.prompt_template_text));
@@ -70,15 +71,16 @@ Pins PinsOf(const Options& options, const ModelFolder& folder, const TextTools& 
   return pins;
 }
 
-void ApplyPins(const Pins& pins, Options& options) {
+void ApplyPins(const Pins& pins, bool with_weights, Options& options) {
   ModelOptions& model = options.model;
-  if (!pins.commit.empty() && model.name == pins.model && model.revision == pins.revision) {
+  if (with_weights && !pins.commit.empty() && model.name == pins.model &&
+      model.revision == pins.revision) {
     model.revision = pins.commit;
   }
   const std::filesystem::path save =
       std::filesystem::path(model.megatron_path) / pins.megatron_save;
-  if (!model.megatron_path.empty() && !model.iteration && !pins.megatron_save.empty() &&
-      IsDirectory(save)) {
+  if (with_weights && !model.megatron_path.empty() && !model.iteration &&
+      !pins.megatron_save.empty() && IsDirectory(save)) {
     model.megatron_path = save;
   }
   if (model.tokenizer == pins.tokenizer) model.tokenizer_revision = pins.tokenizer_commit;

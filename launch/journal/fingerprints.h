@@ -18,6 +18,6 @@ absl::StatusOr<Json> FingerprintModel(const Options& options, const ModelFolder&
 // All but the template's time.
 Pins PinsOf(const Options& options, const ModelFolder& folder, const TextTools& text);
 // A pin holds while the flag that it belongs to is unchanged.
-void ApplyPins(const Pins& pins, Options& options);
+void ApplyPins(const Pins& pins, bool with_weights, Options& options);
 
 }  // namespace chorus::journal

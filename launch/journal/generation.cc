@@ -47,14 +47,15 @@ bool SavedGeneration::Follows(std::span<const TokenId> prompt) const {
 
 std::string PackGeneration(const Completion& so_far, size_t first_token,
                            std::span<const TokenId> prompt, bool keep_prompt_ids,
-                           bool opens_thinking) {
+                           PromptEnding ending) {
   proto::Generation out;
   out.mutable_tokens()->Add(so_far.tokens.begin() + first_token, so_far.tokens.end());
   PackScores(so_far.scores, first_token, *out.mutable_scores());
   out.set_seconds(so_far.seconds);
   if (first_token == 0) {
     out.set_prompt_digest(DigestOf(prompt));
-    out.set_opens_thinking(opens_thinking);
+    out.set_opens_thinking(ending.opens_thinking);
+    out.set_continues_text(ending.continues_text);
     out.set_prompt_tokens(static_cast<int32_t>(prompt.size()));
     if (keep_prompt_ids) out.mutable_prompt_ids()->Add(prompt.begin(), prompt.end());
     PackScores(so_far.prompt_scores, 0, *out.mutable_prompt_scores());
@@ -73,7 +74,7 @@ std::optional<SavedGeneration> UnpackGeneration(std::string_view bytes) {
                         .prompt_digest = in.prompt_digest(),
                         .prompt_tokens = in.prompt_tokens(),
                         .prompt_ids = {in.prompt_ids().begin(), in.prompt_ids().end()},
-                        .opens_thinking = in.opens_thinking()};
+                        .ending = {in.opens_thinking(), in.continues_text()}};
   if (!UnpackScores(in.scores(), saved.completion.scores) ||
       !UnpackScores(in.prompt_scores(), saved.completion.prompt_scores)) {
     return std::nullopt;

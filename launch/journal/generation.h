@@ -12,6 +12,12 @@
 
 namespace chorus::journal {
 
+// What an export needs to know of the prompt to make a row's text.
+struct PromptEnding {
+  bool opens_thinking = false;
+  bool continues_text = false;
+};
+
 struct SavedGeneration {
   // Another release may make other tokens of the same row.
   bool Follows(std::span<const TokenId> prompt) const;
@@ -20,13 +26,13 @@ struct SavedGeneration {
   uint64_t prompt_digest = 0;
   int32_t prompt_tokens = 0;
   std::vector<TokenId> prompt_ids;  // if they were kept
-  bool opens_thinking = false;
+  PromptEnding ending;
 };
 
 // What `so_far` has from `first_token` on.
 std::string PackGeneration(const Completion& so_far, size_t first_token,
                            std::span<const TokenId> prompt, bool keep_prompt_ids,
-                           bool opens_thinking = false);
+                           PromptEnding ending = {});
 
 // `bytes` are the packs of one row, joined. None if they are malformed.
 std::optional<SavedGeneration> UnpackGeneration(std::string_view bytes);

@@ -10,6 +10,20 @@
 namespace chorus::journal {
 namespace {
 
+constexpr int kIdentityVersion = 2;
+
+// A description without a version is from release 0.1.0, which had other defaults. This names them,
+// so that the job keeps them.
+void UpgradeFingerprint(JobIdentity& identity) {
+  Json& settings = identity.fingerprint["settings"];
+  settings.erase("max_samples");
+  // Its completions got BOS regardless.
+  if (identity.is_openai_batch() && settings["add_special_tokens"] == false)
+    settings.erase("add_special_tokens");
+  if (identity.command() == Command::kGenerate) settings["sampling_column"] = "sampling";
+  settings["as_first_release"] = true;
+}
+
 Json MemberOrNull(const Json& object, const std::string& key) {
   const Json* member = FindMember(object, key);
   return member != nullptr ? *member : Json();
@@ -57,7 +71,8 @@ void AddChangedSettings(const Json& earlier, const Json& now, std::vector<std::s
 
 Json ToJson(const JobIdentity& identity) {
   const Pins& pins = identity.pins;
-  return {{"fingerprint", identity.fingerprint},
+  return {{"version", kIdentityVersion},
+          {"fingerprint", identity.fingerprint},
           {"input_rows", identity.input.rows},
           {"input_digest", HexDigest(identity.input.digest)},
           {"output_rows", identity.output_rows},
@@ -95,6 +110,7 @@ absl::StatusOr<JobIdentity> IdentityFromJson(const Json& json) {
     if (identity.fingerprint.at("settings").is_object() &&
         identity.fingerprint.at("weights").is_string() &&
         absl::SimpleHexAtoi(json.at("input_digest").get<std::string>(), &identity.input.digest)) {
+      if (!json.contains("version")) UpgradeFingerprint(identity);
       return identity;
     }
   } catch (const Json::exception& error) {
@@ -112,7 +128,10 @@ std::vector<std::string> Differences(const Json& earlier, const Json& now) {
   for (const std::string& key : ChangedKeys(earlier, now)) {
     if (key == "settings") {
       AddChangedSettings(MemberOrNull(earlier, key), MemberOrNull(now, key), phrases);
-    } else {
+      // Release 0.1.0 has no tokenizer_settings, and for another tokenizer they go without saying.
+    } else if (key != "tokenizer_settings" ||
+               (earlier.contains(key) &&
+                earlier.value("tokenizer", Json()) == now.value("tokenizer", Json()))) {
       phrases.push_back(absl::StrCat("the ", absl::StrReplaceAll(key, {{"_", " "}}), " changed"));
     }
   }

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "launch/ticker.h"
+#include "runtime/util/file_lock.h"
 #include "runtime/util/json.h"
 #include "runtime/util/status.h"
 #include "runtime/util/stopwatch.h"
@@ -57,6 +58,7 @@ struct Note {
   std::string token;
   int64_t pid = 0;
   int64_t time = 0;
+  bool by_flock = false;  // which is how the first release holds the file
   std::optional<RunEnding> ending;
 };
 
@@ -67,8 +69,8 @@ absl::StatusOr<Note> ReadNote(File& file) {
   text.resize(count);
   try {
     const Json json = ParseJson(text).value_or(Json());
-    Note note{text,           json.at("host"), json.at("boot"), json.at("token"),
-              json.at("pid"), json.at("time")};
+    Note note{text,           json.at("host"), json.at("boot"),       json.at("token"),
+              json.at("pid"), json.at("time"), !json.contains("lock")};
     if (const Json* code = FindMember(json, "exit_code")) {
       note.ending = {*code == kExitFailed ? kExitFailed : kExitStopped, json.at("reason")};
     }
@@ -84,19 +86,21 @@ absl::StatusOr<Note> ReadNote(const fs::path& path) {
   return ReadNote(file);
 }
 
-enum class Flock { kTaken, kBusy, kUnsupported };
-
-Flock TryFlock(const File& file, int kind = LOCK_EX) {
-  if (flock(file.descriptor(), kind | LOCK_NB) == 0) return Flock::kTaken;
-  return errno == EWOULDBLOCK ? Flock::kBusy : Flock::kUnsupported;
+LockResult TryToHold(File& file, LockKind kind = LockKind::kExclusive) {
+  if (ReadNote(file).value_or(Note()).by_flock) {
+    if (flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+      return LockResult::kBusy;
+    flock(file.descriptor(), LOCK_UN);
+  }
+  return TryLock(file, kind);
 }
 
-Flock WaitForFlock(const File& file) {
+LockResult WaitToHold(File& file) {
   for (const Stopwatch waited; waited.seconds() < kSecondsToLeave;
        std::this_thread::sleep_for(kLookInterval)) {
-    if (const Flock result = TryFlock(file); result != Flock::kBusy) return result;
+    if (const LockResult result = TryToHold(file); result != LockResult::kBusy) return result;
   }
-  return Flock::kBusy;
+  return LockResult::kBusy;
 }
 
 bool StillHasItsName(const File& file) {
@@ -124,7 +128,7 @@ absl::StatusOr<bool> OutwaitLease(const fs::path& path, const Note& first, Conso
                                   " s without a sign of life"));
     }
   }
-  // Its flock may outlast it, so the next one is on a new file.
+  // Its lock may outlast it, so the next one is on a new file.
   if (unlink(path.c_str()) != 0 && errno != ENOENT) return ErrnoError("remove", path.native());
   return true;
 }
@@ -135,7 +139,7 @@ Lock::Lock(File file, std::optional<RunEnding> found)
     : path_(file.name()),
       found_(std::move(found)),
       token_(absl::StrCat(absl::Hex(std::random_device()()), absl::Hex(std::random_device()()))),
-      flocked_(std::move(file)) {}
+      held_(std::move(file)) {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the note is always a JSON object
 Lock::~Lock() { Release(found_); }
@@ -151,28 +155,28 @@ absl::StatusOr<std::unique_ptr<Lock>> Lock::Acquire(const fs::path& path, Consol
       if (absl::IsNotFound(file.status())) continue;
     }
     RETURN_IF_ERROR(file.status());
-    const Flock flocked = WaitForFlock(*file);
+    const LockResult held = WaitToHold(*file);
     if (!StillHasItsName(*file)) continue;
     ASSIGN_OR_RETURN(const Note note, ReadNote(*file));
     if (!created) {
       found = note.EndingOrDeath();
-      const bool flock_decides = note.from_this_machine() && flocked != Flock::kUnsupported;
-      if (flock_decides && flocked == Flock::kBusy) return Busy(note, path);
-      if (!flock_decides && !note.ending) {
-        flock(file->descriptor(), LOCK_UN);  // its creator may be about to take it
+      const bool lock_decides = note.from_this_machine() && held != LockResult::kUnsupported;
+      if (lock_decides && held == LockResult::kBusy) return Busy(note, path);
+      if (!lock_decides && !note.ending) {
+        TryLock(*file, LockKind::kNone);  // its creator may be about to take it
         ASSIGN_OR_RETURN(contested, OutwaitLease(path, note, console));
         if (!contested) found.reset();
         continue;
       }
-      contested = !flock_decides;
+      contested = !lock_decides;
     }
 
     std::unique_ptr<Lock> lock(new Lock(*std::move(file), found));
-    if (absl::Status status = lock->Write(*lock->flocked_, std::nullopt); !status.ok()) {
+    if (absl::Status status = lock->Write(*lock->held_, std::nullopt); !status.ok()) {
       if (created) unlink(path.c_str());
       return status;
     }
-    RETURN_IF_ERROR(lock->flocked_->Sync());
+    RETURN_IF_ERROR(lock->held_->Sync());
     if (contested) std::this_thread::sleep_for(kRenewalInterval);
     RETURN_IF_ERROR(lock->Renew(std::nullopt));
     lock->renewer_ = StartTicker(kRenewalInterval, [self = lock.get()] {
@@ -187,11 +191,11 @@ std::optional<LockState> Lock::Inspect(const fs::path& path) {
   absl::StatusOr<File> file = File::Open(path, O_RDONLY);
   if (!file.ok()) return std::nullopt;
   const Note note = ReadNote(*file).value_or(Note());
-  const Flock flocked = TryFlock(*file, LOCK_SH);
-  const bool flock_decides =
-      note.host.empty() || (note.from_this_machine() && flocked != Flock::kUnsupported);
+  const LockResult held = TryToHold(*file, LockKind::kShared);
+  const bool lock_decides =
+      note.host.empty() || (note.from_this_machine() && held != LockResult::kUnsupported);
   const bool lives =
-      flock_decides ? flocked == Flock::kBusy : note.time > std::time(nullptr) - kLeaseSeconds;
+      lock_decides ? held == LockResult::kBusy : note.time > std::time(nullptr) - kLeaseSeconds;
   if (lives && !note.ending) return LockState{note.holder()};
   return LockState{note.holder(), note.EndingOrDeath()};
 }
@@ -199,6 +203,7 @@ std::optional<LockState> Lock::Inspect(const fs::path& path) {
 absl::Status Lock::Write(File& file, const std::optional<RunEnding>& ending) {
   Json note = {{"host", HostName()}, {"boot", BootId()},           {"token", token_},
                {"pid", getpid()},    {"time", std::time(nullptr)}, {"renewals", renewals_++}};
+  note["lock"] = "byte";
   if (ending) {
     note["exit_code"] = static_cast<int>(ending->code);
     note["reason"] = Abbreviate(ending->reason, kReasonBytes);
@@ -209,9 +214,20 @@ absl::Status Lock::Write(File& file, const std::optional<RunEnding>& ending) {
 }
 
 absl::Status Lock::Renew(const std::optional<RunEnding>& ending) {
-  if (!flocked_) return absl::FailedPreconditionError(path_ + " was released");
+  if (!held_) return absl::FailedPreconditionError(path_ + " was released");
   const Clock::time_point start = Clock::now();
-  ASSIGN_OR_RETURN(File file, Annotate(File::Open(path_, O_RDWR), "this job has lost its lock"));
+  absl::StatusOr<File> found = File::Open(path_, O_RDWR);
+  // No job takes over within the lease, so someone has deleted the file along with the journal.
+  if (absl::IsNotFound(found.status()) &&
+      start - renewed_at_.load() < std::chrono::seconds(kLeaseSeconds)) {
+    found = File::Open(path_, O_RDWR | O_CREAT | O_EXCL);
+    if (found.ok()) {
+      TryLock(*found);
+      RETURN_IF_ERROR(Write(*found, ending));
+      ASSIGN_OR_RETURN(held_, File::Duplicate(found->descriptor(), path_));
+    }
+  }
+  ASSIGN_OR_RETURN(File file, Annotate(std::move(found), "this job has lost its lock"));
   ASSIGN_OR_RETURN(const Note note, ReadNote(file));
   if (note.token != token_) return Busy(note, path_);
   RETURN_IF_ERROR(Write(file, ending));
@@ -227,13 +243,13 @@ absl::Status Lock::Check() {
 
 void Lock::Release(const std::optional<RunEnding>& ending) {
   const std::lock_guard guard(mutex_);
-  if (!flocked_) return;
+  if (!held_) return;
   if (ending) {
     Renew(ending).IgnoreError();  // it then looks as if the job was killed
   } else if (ReadNote(path_).value_or(Note()).token == token_) {
     unlink(path_.c_str());
   }
-  flocked_.reset();
+  held_.reset();
   renewed_at_ = Clock::now() - kTrustedAfterRenewal;
 }
 

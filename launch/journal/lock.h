@@ -27,7 +27,7 @@ struct LockState {
   std::optional<RunEnding> ending;  // none while it runs
 };
 
-// On one machine flock(2) decides. Many cluster file systems don't share those locks between nodes,
+// On one machine a file lock decides. Many cluster file systems don't share those between nodes,
 // or keep those of a dead node. So the holder also rewrites the file every second, and a job on
 // another machine takes over a file that has stopped changing.
 class Lock {
@@ -57,8 +57,8 @@ class Lock {
   const std::optional<RunEnding> found_;
   const std::string token_;  // tells this holder from any other
 
-  std::mutex mutex_;             // guards the rest
-  std::optional<File> flocked_;  // none once released
+  std::mutex mutex_;          // guards the rest
+  std::optional<File> held_;  // none once released
   int64_t renewals_ = 0;
   std::atomic<Clock::time_point> renewed_at_;
   std::jthread renewer_;

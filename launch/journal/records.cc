@@ -35,6 +35,8 @@ void Pack(const Run& run, proto::Record& record) {
   out.set_input_format(static_cast<uint32_t>(run.input_format));
   out.mutable_wanted_columns()->Add(run.wanted_columns.begin(), run.wanted_columns.end());
   out.mutable_schemas()->Add(run.schemas.begin(), run.schemas.end());
+  out.set_encoding(run.encoding);
+  out.set_max_new_tokens(run.max_new_tokens);
 }
 
 void Pack(FinishedRow& row, proto::Record& record) {
@@ -112,7 +114,9 @@ Run Unpack(const proto::Run& in) {
           .split = in.split(),
           .input_format = static_cast<FileFormat>(in.input_format()),
           .wanted_columns = {in.wanted_columns().begin(), in.wanted_columns().end()},
-          .schemas = {in.schemas().begin(), in.schemas().end()}};
+          .schemas = {in.schemas().begin(), in.schemas().end()},
+          .encoding = in.encoding(),
+          .max_new_tokens = in.max_new_tokens()};
 }
 
 }  // namespace

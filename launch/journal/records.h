@@ -42,6 +42,8 @@ struct Run {
   FileFormat input_format = FileFormat::kUnknown;
   std::vector<std::string> wanted_columns;
   std::vector<std::string> schemas;
+  std::string encoding;
+  int32_t max_new_tokens = 0;  // of the first rows, to tell how far an unfinished one is
 };
 
 struct FinishedRow {

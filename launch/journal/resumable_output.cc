@@ -1,8 +1,12 @@
 #include "launch/journal/resumable_output.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "absl/strings/str_join.h"
+#include "launch/journal/carrier.h"
+#include "launch/journal/read_back.h"
+#include "launch/output/columns.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"
 
@@ -18,6 +22,7 @@ absl::StatusOr<std::unique_ptr<ResumableOutput>> ResumableOutput::Open(
     const bool finished = !options.overwrite && !PathExists(output->files_.lock) &&
                           output->ReadEarlierJob().ok() && output->finished() != nullptr;
     if (!finished) return lock.status();
+    output->lock_failure_ = lock.status();
     return output;
   }
   output->lock_ = *std::move(lock);
@@ -46,7 +51,7 @@ absl::Status ResumableOutput::ReadEarlierJob() {
     RETURN_IF_ERROR(CheckReplaceable(journal_->contents()));
   } else {
     absl::StatusOr<RunRecord> record = ReadRunRecord(files_.record);
-    if (!files_.HasOutput() || !record.ok() || !record->identity) return files_.CheckVacant();
+    if (!files_.HasOutput() || !record.ok()) return files_.CheckVacant();
     ASSIGN_OR_RETURN(const std::string digest, DigestOutput(files_.output));
     if (digest != record->output_digest) {
       return Invalid(
@@ -57,19 +62,7 @@ absl::Status ResumableOutput::ReadEarlierJob() {
   }
   const Totals& totals = journal_ ? journal_->contents().totals : record_->totals;
   retry_ = options_.retry_errors && totals.count(FinishReason::kError) > 0;
-  if (!retry_) return absl::OkStatus();
-  if (record_ && !CanReadBack(*record_->identity)) {
-    ASSIGN_OR_RETURN(journal_, Annotate(Reader::Open(files_.retry), "--retry-errors"));
-    RETURN_IF_ERROR(CheckReplaceable(journal_->contents()));
-  }
-  return VisitKeptRecords([&](const Record& record) {
-    kept_.Add(record);
-    return absl::OkStatus();
-  });
-}
-
-bool ResumableOutput::CanReadBack(const JobIdentity& identity) const {
-  return files_.format == OutputFormat::kJsonLines && !identity.is_openai_batch();
+  return absl::OkStatus();
 }
 
 absl::Status ResumableOutput::CheckReplaceable(const Contents& contents) const {
@@ -80,29 +73,86 @@ absl::Status ResumableOutput::CheckReplaceable(const Contents& contents) const {
                  " didn't write it; move it away to go on, or give --overwrite to start again");
 }
 
-// All but the error rows, and what they had generated.
-absl::Status ResumableOutput::VisitKeptRecords(RecordVisitor visit) const {
+InputMark ResumableOutput::known_input() const {
+  if (journal_) return journal_->contents().furthest;
+  return record_ ? record_->identity.input : InputMark();
+}
+
+absl::Status ResumableOutput::VisitEarlierRows(
+    absl::FunctionRef<absl::Status(FinishedRow)> visit) const {
+  if (journal_) return journal_->VisitRows([&](const FinishedRow& row) { return visit(row); });
+  return ReadBackRows(files_, record_->identity, console_, visit);
+}
+
+absl::Status ResumableOutput::CarryOver(const JobIdentity& identity, RowReader& input,
+                                        const SamplingSettings& sampling, int64_t unchanged_rows) {
+  RETURN_IF_ERROR(lock_failure_);
+  carried_ = true;
+  ASSIGN_OR_RETURN(
+      draft_, Writer::Draft(files_.journal, identity, journal_ ? files_.journal : files_.output));
+  const Totals& totals = journal_ ? journal_->contents().totals : record_->totals;
   // An output doesn't say which rows had cached tokens, so the first gets them all.
-  int64_t cached_tokens = record_ ? record_->totals.cached_prompt_tokens : 0;
+  int64_t cached_tokens = record_ ? totals.cached_prompt_tokens : 0;
   const auto keep = [&](Record record) {
-    if (auto* row = std::get_if<FinishedRow>(&record)) {
-      if (row->counts.reason == FinishReason::kError) return absl::OkStatus();
+    if (auto* row = std::get_if<FinishedRow>(&record))
       row->counts.cached_prompt_tokens += std::exchange(cached_tokens, 0);
-    } else if (const auto* progress = std::get_if<RowProgress>(&record)) {
-      if (!journal_->contents().partial.contains(progress->key.place)) return absl::OkStatus();
-    }
-    return visit(std::move(record));
+    kept_.Add(record);
+    draft_->Append(std::move(record));
   };
-  if (journal_) return journal_->VisitRecords(keep);
-  RETURN_IF_ERROR(visit(ReplaceableOutput{record_->output_digest}));
-  RETURN_IF_ERROR(visit(Tally(record_->totals)));
-  const std::string column = record_->identity->fingerprint["settings"].value("output_column", "");
-  return ReadBackRows(files_.output, column + "_meta", keep);
+  keep(Tally(totals));
+  const Contents none;
+  const Contents& contents = journal_ ? journal_->contents() : none;
+  if (record_) keep(ReplaceableOutput{record_->output_digest});
+  for (const std::string& digest : contents.replaceable_outputs) keep(ReplaceableOutput{digest});
+
+  Carrier carrier(
+      input, sampling,
+      {.format = record_ ? files_.format : OutputFormat::kJsonLines,
+       .from_output = record_.has_value(),
+       .own_columns = OutputColumns(options_),
+       .unchanged_rows = unchanged_rows,
+       .retries_errors = retry_,
+       .from_first_release = earlier()->fingerprint["settings"].contains("as_first_release")},
+      contents.partial, keep, [&](std::string_view text) { return replaced_.Append(text); });
+  int64_t seen = 0;
+  RETURN_IF_ERROR(VisitEarlierRows([&](FinishedRow row) {
+    console_.Progress(1.0 * seen++ / totals.rows,
+                      [] { return "finding the rows that still hold"; });
+    return carrier.Take(std::move(row));
+  }));
+  ASSIGN_OR_RETURN(const Carrier::Counts counts, carrier.Finish());
+  replaced_rows_ = counts.changed + counts.beyond_input;
+  std::vector<std::string> differences;
+  if (counts.beyond_input > 0 && counts.changed == 0) {
+    differences.push_back(
+        absl::StrCat("the input now ends before ", Counted(counts.beyond_input, "finished row")));
+  } else if (counts.changed > 0 && counts.kept == 0) {
+    differences.emplace_back("the input changed, and has none of the finished rows at its place");
+  }
+  RETURN_IF_ERROR(RefuseOtherJob(differences));
+  return draft_->Flush();
+}
+
+absl::Status ResumableOutput::SaveReplacedRows() {
+  constexpr uint64_t kPieceBytes = 1 << 20;
+  if (replaced_rows_ == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(File file, File::Open(files_.replaced, O_WRONLY | O_CREAT | O_APPEND));
+  CopyAccess(journal_ ? files_.journal : files_.output, files_.replaced);
+  for (uint64_t at = 0; at < replaced_.size(); at += kPieceBytes) {
+    ASSIGN_OR_RETURN(const std::string piece,
+                     replaced_.Read(at, std::min(kPieceBytes, replaced_.size() - at)));
+    RETURN_IF_ERROR(file.Write(piece));
+  }
+  replaced_ = ScratchFile();
+  console_.Notice(absl::StrCat("the input has changed in ", Counted(replaced_rows_, "finished row"),
+                               ", to be run again; the earlier results go to ",
+                               files_.replaced.string()));
+  return file.Sync();
 }
 
 const JobIdentity* ResumableOutput::earlier() const {
   if (journal_) return &journal_->identity();
-  return record_ ? &*record_->identity : nullptr;
+  return record_ ? &record_->identity : nullptr;
 }
 
 absl::Status ResumableOutput::RefuseOtherJob(std::span<const std::string> differences) const {
@@ -144,14 +194,16 @@ absl::Status ResumableOutput::Begin(const JobIdentity& identity, Run run) {
   std::string given_up;
   if (options_.overwrite && files_.HasOutput()) given_up = DigestOutput(files_.output).value_or("");
   RETURN_IF_ERROR(lock_->Check());
-  if (journal_ && !retry_) {
+  if (journal_ && !carried_) {
     ASSIGN_OR_RETURN(writer_, Writer::Reopen(files_.journal, journal_->end()));
   } else {
-    ASSIGN_OR_RETURN(writer_, Writer::Create(files_.journal, identity, [&](RecordVisitor add) {
-                       if (retry_) return VisitKeptRecords(add);
-                       return given_up.empty() ? absl::OkStatus()
-                                               : add(ReplaceableOutput{given_up});
-                     }));
+    if (!carried_) {
+      ASSIGN_OR_RETURN(draft_, Writer::Draft(files_.journal, identity, files_.output));
+    }
+    if (!given_up.empty()) draft_->Append(ReplaceableOutput{given_up});
+    RETURN_IF_ERROR(SaveReplacedRows());
+    RETURN_IF_ERROR(draft_->Commit());
+    writer_ = std::move(draft_);
   }
   unlink(files_.partial.c_str());
   Append(std::move(run));
@@ -160,11 +212,20 @@ absl::Status ResumableOutput::Begin(const JobIdentity& identity, Run run) {
 
 absl::Status ResumableOutput::Flush() {
   RETURN_IF_ERROR(lock_->Check());
+  if (since_restore_.seconds() >= 1) RETURN_IF_ERROR(Restore());
   return writer_->Flush();
+}
+
+absl::Status ResumableOutput::Restore() {
+  since_restore_ = {};
+  ASSIGN_OR_RETURN(const bool restored, writer_->Restore());
+  if (restored) console_.Notice(files_.journal.string() + " was deleted, and is written again");
+  return absl::OkStatus();
 }
 
 absl::Status ResumableOutput::Publish(int64_t rows, Json record, const TableFacts& facts) {
   RETURN_IF_ERROR(Flush());
+  RETURN_IF_ERROR(Restore());
   ASSIGN_OR_RETURN(const Reader journal, Reader::Open(files_.journal));
   const RowKey* last = journal.contents().finished.EndOfStretch(0);
   if (last == nullptr || last->place + 1 != rows || journal.contents().totals.rows != rows) {
@@ -174,13 +235,8 @@ absl::Status ResumableOutput::Publish(int64_t rows, Json record, const TableFact
   RETURN_IF_ERROR(WriteRunRecord(files_.record, record));
   writer_.reset();
   journal_.reset();
-  unlink(files_.retry.c_str());
-  if (journal.contents().totals.count(FinishReason::kError) > 0 &&
-      !CanReadBack(journal.identity())) {
-    RETURN_IF_ERROR(RenameDurably(files_.journal, files_.retry));
-  } else if (unlink(files_.journal.c_str()) != 0) {
+  if (unlink(files_.journal.c_str()) != 0 && errno != ENOENT)
     return ErrnoError("remove", files_.journal.native());
-  }
   lock_->Release(std::nullopt);
   return absl::OkStatus();
 }
@@ -202,10 +258,13 @@ absl::Status ResumableOutput::WriteOutput(const Reader& journal, Json& record,
       return visit(row.text);
     });
   };
-  if (files_.format != OutputFormat::kJsonLines) {
-    RETURN_IF_ERROR(WriteDraft(files_, facts, [&](VisitRow visit) {
-      return replay([&](std::string_view line) { return visit(StripSpace(line)); });
-    }));
+  if (!files_.is_plain_lines()) {
+    RETURN_IF_ERROR(WriteDraft(
+        files_, facts,
+        [&](VisitRow visit) {
+          return replay([&](std::string_view line) { return visit(StripSpace(line)); });
+        },
+        console_));
     absl::Status status = ClaimOutput(journal, files_.draft, record);
     if (status.ok()) status = CommitDraft(files_);
     if (!status.ok() && lock_->Check().ok()) RemoveDraft(files_);
@@ -254,13 +313,16 @@ void ResumableOutput::Leave(const RunEnding& ending) {
   if (lock_ == nullptr) return;
   if (writer_ != nullptr && lock_->Check().ok()) {
     // An earlier error has been reported, and stays the cause.
-    const absl::Status status = writer_->Sync();
+    absl::Status status = Restore();
+    status.Update(writer_->Sync());
     if (!status.ok() && ending.code == kExitStopped) console_.Error(status.message());
-    console_.Line(absl::StrCat("saved     in ", files_.journal.string(), "; the same command",
-                               options_.overwrite ? " without --overwrite" : "",
-                               " goes on from there"));
+    if (PathExists(files_.journal))
+      console_.Line(absl::StrCat("saved     in ", files_.journal.string(), "; the same command",
+                                 options_.overwrite ? " without --overwrite" : "",
+                                 " goes on from there"));
   }
   writer_.reset();
+  draft_.reset();
   // A job that failed before it had a journal leaves no trace, unless an earlier output would then
   // pass for its own.
   const bool unfinished =

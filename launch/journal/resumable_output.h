@@ -6,12 +6,15 @@
 #include <span>
 #include <string>
 
+#include "launch/input/row_reader.h"
 #include "launch/journal/lock.h"
 #include "launch/journal/reader.h"
 #include "launch/journal/run_record.h"
 #include "launch/journal/writer.h"
 #include "launch/options/options.h"
 #include "launch/output/row_writer.h"
+#include "runtime/util/scratch_file.h"
+#include "runtime/util/stopwatch.h"
 
 namespace chorus::journal {
 
@@ -29,10 +32,20 @@ class ResumableOutput {
   const JobIdentity* earlier() const;
   // The error for a job that isn't. OK if there are no differences.
   absl::Status RefuseOtherJob(std::span<const std::string> differences) const;
-  // Set if that job has nothing left to do.
-  const RunRecord* finished() const { return record_ && !retry_ ? &*record_ : nullptr; }
+  // Set if that job has nothing left to do, unless its input has changed.
+  const RunRecord* finished() const {
+    return record_ && !retry_ && !carried_ ? &*record_ : nullptr;
+  }
+  // The start of the input, as far as that job has rows for it.
+  InputMark known_input() const;
+  bool has_output_record() const { return record_.has_value(); }
+  bool retries() const { return retry_; }
+  // For a changed input, or to retry errors: finds the earlier rows that still hold, reading
+  // `input` from its start. Refuses an input that looks like another job's.
+  absl::Status CarryOver(const JobIdentity& identity, RowReader& input,
+                         const SamplingSettings& sampling, int64_t unchanged_rows);
   // What this run need not compute.
-  const Contents& kept() const { return journal_ && !retry_ ? journal_->contents() : kept_; }
+  const Contents& kept() const { return journal_ && !carried_ ? journal_->contents() : kept_; }
 
   absl::Status Begin(const JobIdentity& identity, Run run);
   void Append(Record record) { writer_->Append(std::move(record)); }
@@ -48,14 +61,19 @@ class ResumableOutput {
 
  private:
   ResumableOutput(const OutputOptions& options, Console& console)
-      : options_(options), files_(options.path), console_(console) {}
+      : options_(options),
+        files_(options.path),
+        console_(console),
+        replaced_(ScratchFolderFor(options.path)) {}
 
   absl::Status ReadEarlierJob();
   void WarnOfDroppedRows() const;
   absl::Status CheckReplaceable(const Contents& contents) const;
-  absl::Status VisitKeptRecords(RecordVisitor visit) const;
+  absl::Status VisitEarlierRows(absl::FunctionRef<absl::Status(FinishedRow)> visit) const;
+  absl::Status SaveReplacedRows();
+  absl::Status Restore();
   void NoteChanges(const Run& run) const;
-  bool CanReadBack(const JobIdentity& identity) const;
+
   absl::StatusOr<std::unique_ptr<RowWriter>> OpenPartial(const Reader& journal) const;
   absl::Status WriteOutput(const Reader& journal, Json& record, const TableFacts& facts);
   absl::Status ClaimOutput(const Reader& journal, const std::filesystem::path& written,
@@ -68,8 +86,15 @@ class ResumableOutput {
   std::optional<Reader> journal_;    // as it was found
   std::optional<RunRecord> record_;  // only without a journal
   bool retry_ = false;               // either of those has error rows to run again
+  absl::Status lock_failure_;
+  // What CarryOver has found, and the journal that holds it, until Begin.
+  bool carried_ = false;
   Contents kept_;
+  std::unique_ptr<Writer> draft_;
+  ScratchFile replaced_;
+  int64_t replaced_rows_ = 0;
   std::unique_ptr<Writer> writer_;
+  Stopwatch since_restore_;
 };
 
 }  // namespace chorus::journal

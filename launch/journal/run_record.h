@@ -18,16 +18,11 @@ struct RunRecord {
   Json json;
   ExitCode code = kExitComplete;
   Totals totals;
-  // Releases without a journal wrote neither of these.
-  std::optional<JobIdentity> identity;
+  JobIdentity identity;
   std::string output_digest;
 };
 
 absl::StatusOr<RunRecord> ReadRunRecord(const std::filesystem::path& path);
 absl::Status WriteRunRecord(const std::filesystem::path& path, const Json& json);
-
-// Turns the rows of a finished output back into records. `column` is that of their metadata.
-absl::Status ReadBackRows(const std::filesystem::path& output, const std::string& column,
-                          RecordVisitor visit);
 
 }  // namespace chorus::journal

@@ -1,6 +1,8 @@
 #include "launch/journal/task_source.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "launch/input/earlier_job.h"
 #include "launch/input/openai_request.h"
 #include "runtime/util/status.h"
 
@@ -14,29 +16,39 @@ bool MayCountSamples(std::string_view text) {
   return absl::StrContains(text, R"("n")") || absl::StrContains(text, R"("n\")");
 }
 
+}  // namespace
+
 int CountSamples(const InputRow& row, const RowReader& reader, const SamplingSettings& sampling) {
   if (!reader.may_have_samples()) return 1;
   if (reader.openai_batch())
     return CountOpenAiChoices(row.columns).value_or(sampling.n.value_or(1));
-  const Json* own = FindMember(row.columns, "sampling");
-  if (own == nullptr) return sampling.n.value_or(1);
+  const Json own = OwnSampling(row, sampling);
+  if (own.is_null()) return sampling.n.value_or(1);
   SamplingSettings given = sampling;
-  ApplyRowSampling(*own, given).IgnoreError();  // the replica makes it an error row
+  ApplyRowSampling(own, given).IgnoreError();  // the replica makes it an error row
   return given.n.value_or(1);
 }
 
-}  // namespace
-
 absl::StatusOr<InputSurvey> SurveyInput(RowReader& reader, const SamplingSettings& sampling,
-                                        int64_t checkpoint_rows, Console& console) {
+                                        SurveyPlan plan, Console& console) {
   constexpr int64_t kRowsBetweenLooks = 4096;
   InputSurvey survey;
-  while (!reader.done()) {
-    ASSIGN_OR_RETURN(const std::optional<InputRow> row, reader.Skim(kLongWait, MayCountSamples));
+  absl::flat_hash_set<std::string> columns;
+  while (!reader.done() && survey.whole.rows < plan.most_rows) {
+    ASSIGN_OR_RETURN(
+        const std::optional<InputRow> row,
+        plan.for_table ? reader.Next(kLongWait) : reader.Skim(kLongWait, MayCountSamples));
     if (!row) continue;
+    for (const auto& [name, value] : row->columns.get_ref<const Json::object_t&>()) {
+      if (plan.for_table) columns.insert(name);
+    }
+    if (columns.size() > kMaxColumns) {
+      return Invalid(row->place, ": the rows have more than the limit of ", kMaxColumns,
+                     " columns for a table; write JSON Lines");
+    }
     survey.whole = row->mark();
     survey.output_rows += CountSamples(*row, reader, sampling);
-    if (survey.whole.rows == checkpoint_rows) survey.checkpoint = survey.whole;
+    if (survey.whole.rows == plan.checkpoint_rows) survey.checkpoint = survey.whole;
     if (survey.whole.rows % kRowsBetweenLooks > 0) continue;
     console.Progress(survey.whole.rows / reader.EstimateRows().value_or(-1),
                      [&] { return "reading the input, " + Counted(survey.whole.rows, "row"); });
@@ -62,9 +74,9 @@ absl::StatusOr<bool> TaskSource::Advance(std::chrono::milliseconds wait) {
   }
   if (next_.sample < samples_) {
     const auto progress = done_.partial.find(next_.place);
-    ready_.push_back({{next_.place++, row_->index, next_.sample++, row_->digest},
-                      row_,
-                      progress != done_.partial.end() ? &progress->second : nullptr});
+    ready_ = {{next_.place++, row_->index, next_.sample++, row_->digest},
+              row_,
+              progress != done_.partial.end() ? &progress->second : nullptr};
   }
   if (next_.sample >= samples_) {
     next_ = {next_.place, next_.index + 1};
@@ -74,18 +86,11 @@ absl::StatusOr<bool> TaskSource::Advance(std::chrono::milliseconds wait) {
 }
 
 absl::StatusOr<std::optional<PendingTask>> TaskSource::Next(std::chrono::milliseconds wait) {
-  while (ready_.empty()) {
+  while (!ready_) {
     ASSIGN_OR_RETURN(const bool advanced, Advance(wait));
     if (!advanced) return std::nullopt;
   }
-  PendingTask task = std::move(ready_.front());
-  ready_.pop_front();
-  return task;
-}
-
-absl::Status TaskSource::ReadAhead(int64_t rows) {
-  while (read_.rows < rows && !input_ended()) RETURN_IF_ERROR(Advance(kLongWait).status());
-  return absl::OkStatus();
+  return std::exchange(ready_, std::nullopt);
 }
 
 }  // namespace chorus::journal

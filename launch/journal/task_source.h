@@ -1,7 +1,6 @@
 // Makes a task of each sample of each input row, except those that a journal has finished.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
 
@@ -17,9 +16,17 @@ struct InputSurvey {
   InputMark checkpoint;
 };
 
-// Reads all of `reader`. The checkpoint is its first `checkpoint_rows` rows.
+struct SurveyPlan {
+  int64_t checkpoint_rows = 0;
+  int64_t most_rows = INT64_MAX;
+  bool for_table = false;  // refuses more columns than a table may have
+};
+
+// Reads `reader` to its end or to the plan's.
 absl::StatusOr<InputSurvey> SurveyInput(RowReader& reader, const SamplingSettings& sampling,
-                                        int64_t checkpoint_rows, Console& console);
+                                        SurveyPlan plan, Console& console);
+
+int CountSamples(const InputRow& row, const RowReader& reader, const SamplingSettings& sampling);
 
 struct PendingTask {
   RowKey key;
@@ -36,11 +43,7 @@ class TaskSource {
 
   // None at the end, or if a pipe has no row within `wait`.
   absl::StatusOr<std::optional<PendingTask>> Next(std::chrono::milliseconds wait);
-  bool done() const { return ready_.empty() && row_ == nullptr && input_ended(); }
-
-  // Reads the first `rows` rows now, so that a pipe can be checked before anything runs. Their
-  // tasks wait in memory.
-  absl::Status ReadAhead(int64_t rows);
+  bool done() const { return !ready_ && row_ == nullptr && input_ended(); }
 
   const InputMark& read() const { return read_; }
   // How many output rows it has passed, finished ones included.
@@ -61,7 +64,7 @@ class TaskSource {
   RowKey next_;
   std::shared_ptr<const InputRow> row_;  // that of `next_`, once it is read
   int samples_ = 0;
-  std::deque<PendingTask> ready_;
+  std::optional<PendingTask> ready_;
 };
 
 }  // namespace chorus::journal

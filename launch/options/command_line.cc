@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -225,6 +226,7 @@ std::vector<std::string> JobFlags(std::span<const std::string> flags, const CLI:
 }
 
 absl::Status SettleConvert(Options& options) {
+  options.model.needs_tokenizer = !options.model.tokenizer.empty();
   const bool from_megatron = !options.model.megatron_path.empty();
   if (!from_megatron && options.model.name.empty()) {
     return Invalid("chorus convert needs --model or --megatron-model-path");
@@ -240,6 +242,11 @@ absl::Status SettleConvert(Options& options) {
     return Invalid("--tp, --pp, --ep and --etp are the output's sizes, and need --to megatron");
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadPromptTemplate(const std::string& given) {
+  if (IsTemplateText(given)) return given;
+  return Annotate(ReadTextFile(given), "--prompt-template");
 }
 
 absl::Status SettleInput(Options& options) {
@@ -259,8 +266,7 @@ absl::Status SettleInput(Options& options) {
   if (input.wanted_columns.empty())
     input.wanted_columns.assign(kPromptColumns.begin(), kPromptColumns.end());
   if (prompt.prompt_template.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(prompt.prompt_template_text,
-                   Annotate(ReadTextFile(prompt.prompt_template), "--prompt-template"));
+  ASSIGN_OR_RETURN(prompt.prompt_template_text, ReadPromptTemplate(prompt.prompt_template));
   ASSIGN_OR_RETURN(const PromptTemplate compiled, PromptTemplate::Compile(prompt));
   input.wanted_columns = compiled.names();
   return absl::OkStatus();
@@ -281,7 +287,6 @@ absl::Status SettleScore(Options& options) {
 absl::Status SettleDecide(Options& options) {
   ScoringOptions& scoring = options.scoring;
   PromptOptions& prompt = options.prompt;
-  options.model.refuses_decision_head = true;
   prompt.chat = true;
   if (prompt.prompt_column.empty()) prompt.prompt_column = "state";
   // What the templates of Qwen, DeepSeek and Granite call it.
@@ -292,8 +297,7 @@ absl::Status SettleDecide(Options& options) {
                      Annotate(ReadJsonObject(scoring.questions_path), "--questions"));
   }
   if (!scoring.wording_path.empty()) {
-    ASSIGN_OR_RETURN(scoring.wording,
-                     Annotate(ReadTextFile(scoring.wording_path), "--prompt-template"));
+    ASSIGN_OR_RETURN(scoring.wording, ReadPromptTemplate(scoring.wording_path));
   }
   return absl::OkStatus();
 }
@@ -359,7 +363,8 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   if (options.engine.bf16_products == true && options.model.dtype != DType::kBF16)
     return Invalid("--bf16-products needs --dtype bf16");
   if (options.output.private_repo && options.output.push_to_hub.empty())
-    options.notices.emplace_back("--private has no effect without --push-to-hub");
+    options.notices.push_back(absl::StrCat(*options.output.private_repo ? "--private" : "--public",
+                                           " has no effect without --push-to-hub"));
   if (options.model.random_weights)
     options.notices.emplace_back("with --random-weights, the results mean nothing");
   if (options.trace.limit && options.trace.path.empty())
@@ -375,6 +380,20 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
 }
 
 }  // namespace
+
+std::map<std::string, std::string> FlagsThatTakePaths() {
+  CLI::App app;
+  Options unused;
+  Json unused_sampling;
+  DeclareFlagsOfAllJobs(app, unused, unused_sampling);
+  std::map<std::string, std::string> flags;
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type != "FILE" && type != "DIR" && type != "PATH") continue;
+    for (const std::string& name : option->get_lnames()) flags["--" + name] = option->get_name();
+  }
+  return flags;
+}
 
 absl::StatusOr<Options> ParseCommandLine(std::span<const std::string> arguments) {
   std::vector<std::string> commands(kCommandNames.begin(), kCommandNames.end());

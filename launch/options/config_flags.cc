@@ -104,9 +104,9 @@ class FileFlags {
  private:
   absl::Status RefuseKey(const ConfigEntry& entry, const std::string& name) const {
     absl::Status refusal = RefuseFlag(name, scope_.command);
-    if (entry.kind != ConfigEntry::Kind::kObject || refusal.message().ends_with('?'))
-      return refusal;
-    return Invalid(refusal.message(), "; flags are not grouped in sections");
+    if (entry.kind != ConfigEntry::Kind::kObject) return refusal;
+    return Invalid(refusal.message(), refusal.message().ends_with('?') ? " Note that" : ";",
+                   " flags are not grouped in sections");
   }
 
   const ConfigScope& scope_;

@@ -4,6 +4,7 @@
 #include "launch/options/duration.h"
 #include "launch/options/flag_group.h"
 #include "launch/plan/hardware.h"
+#include "runtime/util/text_decoder.h"
 
 namespace chorus {
 namespace {
@@ -109,7 +110,7 @@ void DeclarePromptSource(FlagGroup group, PromptOptions& prompt) {
   group.Name("--prompt-column", "NAME", prompt.prompt_column,
              "The column that holds text, which a chat model gets as a user message");
   group.Name("--prompt-template", "FILE", prompt.prompt_template,
-             "Jinja over the columns gives that text");
+             "Jinja over the columns gives that text; or the template itself");
   group.Name("--messages-until-role", "ROLE", prompt.until_role,
              "Keep a chat up to its last message of this role");
   group.Bool("--continue-final-message", prompt.continue_final_message,
@@ -134,6 +135,13 @@ void DeclareInput(FlagGroup group, Options& options) {
                 {"csv", FileFormat::kCsv},
                 {"tsv", FileFormat::kTsv}},
                "text, json, csv or tsv, where a name doesn't say, as for a pipe");
+  group.Value("--encoding", "NAME", "Of text with no byte-order mark, such as cp1252; else UTF-8",
+              [&](const std::string& name) {
+                input.encoding = name == "latin-1" ? "latin1" : name;  // as Python spells it
+                return TextDecoder::Knows(input.encoding)
+                           ? ""
+                           : "expected one of iconv's names, such as cp1252, shift_jis or utf-16le";
+              });
   group.Count("--max-samples,--prompt-file-num-truncate", input.max_rows, 1, INT64_MAX,
               "Read only this many rows");
   if (options.command == Command::kDecide) {
@@ -150,7 +158,8 @@ void DeclareInput(FlagGroup group, Options& options) {
   group.Name("--chat-template", "FILE", prompt.chat_template, "Another Jinja template");
   group.Object("--chat-template-kwargs", prompt.template_arguments, "Variables for the template");
 
-  group.Bool("--add-special-tokens", prompt.add_special_tokens, "Let the tokenizer add BOS");
+  group.Bool("--add-special-tokens,!--no-add-special-tokens", prompt.add_special_tokens,
+             "A plain prompt gets what its tokenizer adds, such as BOS (default)");
   if (options.command == Command::kTokenize) return;
   group.Bool("--skip-long-prompts,!--no-skip-long-prompts", options.skip_long_prompts,
              "Skip a prompt that fills the context (default), or fail the job");
@@ -194,6 +203,11 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
                 });
     if (key.name == "logprobs_mode") group.Offer(flag, kLogprobsModeNames);
   }
+  if (IsScoring(options.command)) return;
+  group.Name("--sampling-column", "NAME", options.sampling.column,
+             "Has a row's own settings; sampling, unless an earlier job has used that");
+  group.Bool("--generation-config,!--no-generation-config", options.model.generation_config,
+             "Chats follow the model's generation_config.json (default)");
 }
 
 void DeclareScore(FlagGroup group, ScoringOptions& scoring) {
@@ -279,7 +293,8 @@ void DeclareOutput(FlagGroup group, Options& options) {
                "Give the thinking a column of its own");
   }
   group.Name("--push-to-hub", "REPO", output.push_to_hub, "Upload the finished dataset folder");
-  group.Bool("--private", output.private_repo, "If that makes a new repository, make it private");
+  group.Bool("--private,!--public", output.private_repo,
+             "Who may see a repository that this makes; private by default");
   group.Bool("--retry-errors", output.retry_errors, "Run the job's error rows again");
   group.Value("--time-limit", "DURATION",
               "Stop after this long, to be resumed: 90s, 1h30m, 3:55:00",
@@ -297,12 +312,13 @@ void DeclareStatus(FlagGroup group, Options& options) {
   group.Name("--export", "FILE", options.status.export_path,
              "Write the rows so far, with unfinished ones as interrupted");
   group.Bool("--overwrite", options.output.overwrite, "Replace an existing FILE");
+  group.Bool("--json", options.status.json, "Write the state as one JSON object");
 }
 
 void DeclareConvert(FlagGroup group, Options& options) {
   group.Name("--output", "DIR", options.output.path, "The folder to write");
   group.Bool("--overwrite", options.output.overwrite,
-             "Replace a model or checkpoint that is there");
+             "Replace a folder that convert wrote, if nothing in it was added or changed");
   group.Choice("--to", options.convert.to,
                {{"megatron", CheckpointFormat::kMegatron}, {"hf", CheckpointFormat::kHuggingFace}},
                "megatron or hf; else the one that the input is not");

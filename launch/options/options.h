@@ -61,6 +61,11 @@ constexpr bool IsScoring(Command command) {
          command == Command::kDecide;
 }
 
+// Whether it is a job, with a coordinator, heartbeats and a journal.
+constexpr bool RunsRows(Command command) {
+  return command == Command::kGenerate || IsScoring(command);
+}
+
 constexpr bool TakesPaths(Command command) {
   return command != Command::kConvert && command != Command::kDoctor;
 }
@@ -78,7 +83,8 @@ struct ModelOptions {
   Json config_overrides = Json::object();
   DType dtype = DType::kBF16;
   bool random_weights = false;
-  bool refuses_decision_head = false;  // no flag: the command says
+  bool generation_config = true;
+  bool needs_tokenizer = true;  // no flag: the command says
 };
 
 struct InputOptions {
@@ -88,6 +94,7 @@ struct InputOptions {
   std::string subset;
   std::string split;
   FileFormat format = FileFormat::kUnknown;  // then each file's name and content tell
+  std::string encoding;                      // of text without a byte-order mark; empty is UTF-8
 
   // These follow from other flags.
   std::vector<std::string> wanted_columns;  // by which a header is known
@@ -110,7 +117,11 @@ struct PromptOptions {
   std::string chat_template;
   Json template_arguments = Json::object();
   bool continue_final_message = false;
-  bool add_special_tokens = false;
+  // By default a plain prompt gets them. If they are asked for, so does a chat that has none.
+  std::optional<bool> add_special_tokens;
+  // No flag. A job that release 0.1.0 began goes on with that release's prompts and texts: `input`
+  // alone is the prompt, a scored text is wrapped as a chat, and a response loses its first space.
+  bool as_first_release = false;
   std::optional<int64_t> template_time;  // no flag: a job pins it
 };
 
@@ -216,7 +227,7 @@ struct OutputOptions {
   bool retry_errors = false;
   std::optional<double> time_limit;  // in seconds
   std::string push_to_hub;
-  bool private_repo = false;
+  std::optional<bool> private_repo;  // a new one is, unless this says otherwise
 };
 
 struct TraceOptions {
@@ -227,6 +238,7 @@ struct TraceOptions {
 // The rest is in OutputOptions.
 struct StatusOptions {
   std::string export_path;
+  bool json = false;
 };
 
 struct ConfigOptions {

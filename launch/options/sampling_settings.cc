@@ -19,6 +19,7 @@ constexpr int kMaxCount = 1 << 30;
 constexpr int kMaxSamples = 1 << 16;
 
 constexpr size_t kMaxStopWords = 1024;
+constexpr int kMaxNgramSize = 1024;
 
 // Tables often turn 64 into 64.0.
 bool IsWhole(const Json& value, int least, int most) {
@@ -77,13 +78,22 @@ absl::Status SetStopWords(const Json& value, Settings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status SetTerminationIds(const Json& value, Settings& settings) {
+template <std::optional<std::vector<TokenId>> Settings::* kMember>
+absl::Status SetIds(const Json& value, Settings& settings) {
   std::vector<TokenId> ids;
   for (const Json& id : AsList(value)) {
     if (!IsWhole(id, -1, kMaxCount)) return Invalid("expected token ids, or -1 for none");
     if (id != -1) ids.push_back(id.get<TokenId>());
   }
-  settings.termination_id = std::move(ids);
+  settings.*kMember = std::move(ids);
+  return absl::OkStatus();
+}
+
+// vLLM's name for asking for log-probabilities and for their alternatives at once.
+absl::Status SetVllmLogprobs(const Json& value, Settings& settings) {
+  RETURN_IF_ERROR(
+      SetCount(value.is_boolean() ? Json(0) : value, 0, kMaxAlternatives, settings.top_n_logprobs));
+  settings.return_log_probs = value != false;
   return absl::OkStatus();
 }
 
@@ -100,10 +110,14 @@ using enum SettingKind;
 constexpr auto kKeys = std::to_array<SamplingKey>({
     {"max_new_tokens", kNumber, "Tokens to generate: 30 for a plain prompt, 4096 for a chat",
      [](const Json& v, Settings& s) { return SetCount(v, 0, kMaxCount, s.max_new_tokens); }},
+    {"min_new_tokens", kNumber, "No end token is chosen before this many",
+     [](const Json& v, Settings& s) { return SetCount(v, 0, kMaxCount, s.min_new_tokens); }},
     {"temperature", kNumber, "0 is greedy. This, --top-k, --top-p or --min-p turns sampling on",
      [](const Json& v, Settings& s) { return SetNumber(v, 0, 1e6, s.temperature); }},
-    {"top_k", kNumber, "Keep the K likeliest tokens; 0 is off and 1 is greedy",
-     [](const Json& v, Settings& s) { return SetCount(v, 0, kMaxCount, s.top_k); }},
+    {"top_k", kNumber, "Keep the K likeliest tokens; 0 and -1 are off, and 1 is greedy",
+     [](const Json& v, Settings& s) {
+       return SetCount(v == -1 ? Json(0) : v, 0, kMaxCount, s.top_k);
+     }},
     {"top_p", kNumber, "Keep the likeliest tokens up to this total probability; 0 and 1 are off",
      [](const Json& v, Settings& s) { return SetNumber(v, 0, 1, s.top_p); }},
     {"min_p", kNumber, "Drop tokens below this share of the likeliest one's probability",
@@ -114,6 +128,12 @@ constexpr auto kKeys = std::to_array<SamplingKey>({
      [](const Json& v, Settings& s) { return SetNumber(v, -2, 2, s.presence_penalty); }},
     {"frequency_penalty", kNumber, "As in OpenAI's API, from -2 to 2",
      [](const Json& v, Settings& s) { return SetNumber(v, -2, 2, s.frequency_penalty); }},
+    {"no_repeat_ngram_size", kNumber, "No run of this many tokens comes twice; 0 is off",
+     [](const Json& v, Settings& s) {
+       return SetCount(v, 0, kMaxNgramSize, s.no_repeat_ngram_size);
+     }},
+    {"suppress_tokens", kNumbers, "Tokens that are never chosen; -1 for none",
+     SetIds<&Settings::suppress_tokens>},
     {"seed", kNumber, "64 bits; 0 by default", SetSeed},
     {"n", kNumber, "Samples for each row",
      [](const Json& v, Settings& s) { return SetCount(v, 1, kMaxSamples, s.n); }},
@@ -121,7 +141,9 @@ constexpr auto kKeys = std::to_array<SamplingKey>({
     {"keep_stop_words", kSwitch, "Leave the stop word in the response",
      SetSwitch<&Settings::keep_stop_words>},
     {"termination_id", kNumbers, "End tokens, in place of the model's; -1 for none",
-     SetTerminationIds},
+     SetIds<&Settings::termination_id>},
+    {"stop_token_ids", kNumbers, "Further end tokens, also with --ignore-eos",
+     SetIds<&Settings::stop_token_ids>},
     {"ignore_eos", kSwitch, "Run past end tokens", SetSwitch<&Settings::ignore_eos>},
     {"return_log_probs", kSwitch, "Write each token's log-probability",
      SetSwitch<&Settings::return_log_probs>},
@@ -135,11 +157,31 @@ constexpr auto kKeys = std::to_array<SamplingKey>({
      [](const Json& v, Settings& s) { return SetNumber(v, 1e-9, 1e9, s.request_timeout); }},
 });
 
-absl::Status ApplyKey(const std::string& written, const Json& value, Settings& settings) {
-  std::string name = absl::StrReplaceAll(written, {{"-", "_"}});
-  if (name == "max_tokens") name = "max_new_tokens";
+constexpr SamplingKey kVllmLogprobs = {"logprobs", kNumber, "", SetVllmLogprobs};
+
+constexpr SamplingKey kVllmMinTokens = {"min_tokens", kNumber, "", [](const Json& v, Settings& s) {
+                                          s.min_holds_stop_words = true;
+                                          return SetCount(v, 0, kMaxCount, s.min_new_tokens);
+                                        }};
+
+// Null if there is none.
+const SamplingKey* FindKey(std::string_view name) {
+  constexpr auto kVllmNames = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"max_tokens", "max_new_tokens"},
+
+       {"stop", "stop_words"},
+       {"include_stop_str_in_output", "keep_stop_words"}});
+  if (name == kVllmLogprobs.name) return &kVllmLogprobs;
+  if (name == kVllmMinTokens.name) return &kVllmMinTokens;
+  for (const auto& [theirs, ours] : kVllmNames) name = name == theirs ? ours : name;
   const auto* key = std::ranges::find(kKeys, name, &SamplingKey::name);
-  if (key == kKeys.end()) {
+  return key == kKeys.end() ? nullptr : key;
+}
+
+absl::Status ApplyKey(const std::string& written, const Json& value, Settings& settings) {
+  const std::string name = absl::StrReplaceAll(written, {{"-", "_"}});
+  const SamplingKey* key = FindKey(name);
+  if (key == nullptr) {
     std::vector<std::string> names;
     names.reserve(kKeys.size());
     for (const SamplingKey& known : kKeys) names.emplace_back(known.name);

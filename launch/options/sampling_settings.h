@@ -18,6 +18,8 @@ namespace chorus {
 // Only what someone has said. Defaults depend on the row and the model, and come later.
 struct SamplingSettings {
   std::optional<int> max_new_tokens;
+  std::optional<int> min_new_tokens;
+  bool min_holds_stop_words = false;  // as vLLM's min_tokens does, unlike transformers' minimum
   std::optional<double> temperature;
   std::optional<int> top_k;
   std::optional<double> top_p;
@@ -25,17 +27,22 @@ struct SamplingSettings {
   std::optional<double> repetition_penalty;
   std::optional<double> presence_penalty;
   std::optional<double> frequency_penalty;
+  std::optional<int> no_repeat_ngram_size;
+  std::optional<std::vector<TokenId>> suppress_tokens;
   std::optional<uint64_t> seed;
   std::optional<int> n;
   std::optional<std::vector<std::string>> stop_words;
   std::optional<bool> keep_stop_words;
   std::optional<std::vector<TokenId>> termination_id;
+  std::optional<std::vector<TokenId>> stop_token_ids;
   std::optional<bool> ignore_eos;
   std::optional<bool> return_log_probs;
   std::optional<bool> skip_prompt_log_probs;
   std::optional<int> top_n_logprobs;
   std::optional<LogprobsMode> logprobs_mode;
   std::optional<double> request_timeout;
+
+  std::string column;  // --sampling-column, which is no key of a row
 };
 
 enum class SettingKind { kSwitch, kNumber, kWord, kNumbers, kWords };
@@ -51,6 +58,7 @@ struct SamplingKey {
 std::span<const SamplingKey> SamplingKeys();
 
 // Lays a row's `sampling` over `settings`. Nulls are skipped, since tables fill gaps with them.
+// vLLM's names work too.
 // Good keys are applied even if another is bad, so that an error row still has its `n`.
 absl::Status ApplyRowSampling(const nlohmann::ordered_json& sampling, SamplingSettings& settings);
 

@@ -1,10 +1,8 @@
 #include "launch/output/csv_writer.h"
 
-#include <fcntl.h>
-
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "launch/formula_guard.h"
 #include "runtime/util/file.h"
 #include "runtime/util/json_text.h"
 #include "runtime/util/status.h"
@@ -13,23 +11,12 @@
 namespace chorus {
 namespace {
 
-// Quotes don't stop a spreadsheet from running a cell, and some strip its spaces first.
-bool LooksLikeFormula(std::string_view text) {
-  const std::string_view stripped = StripSpace(text);
-  if (double number = 0; stripped.empty() || absl::SimpleAtod(stripped, &number)) return false;
-  return std::string_view("=+-@").find(stripped[0]) != std::string_view::npos;
-}
-
-std::string TextCell(std::string text) {
-  if (LooksLikeFormula(text)) text.insert(0, "'");
-  return text;
-}
-
 void AppendRecord(std::span<const std::string> cells, char separator, std::string& out) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += separator;
     // Also for the other separators, which a spreadsheet of another locale would split at.
-    if (cell.find_first_of("\"\r\n,;\t") == std::string::npos) {
+    if (cell.find_first_of("\"\r\n,;\t") == std::string::npos &&
+        !cell.starts_with("\xEF\xBB\xBF")) {
       out += cell;
     } else {
       absl::StrAppend(&out, "\"", absl::StrReplaceAll(cell, {{"\"", "\"\""}}), "\"");
@@ -40,30 +27,37 @@ void AppendRecord(std::span<const std::string> cells, char separator, std::strin
 
 }  // namespace
 
-absl::Status WriteCsv(const std::filesystem::path& path, char separator,
-                      std::span<const Column> columns, RowReplay rows) {
-  constexpr size_t kBytesPerWrite = size_t{1} << 18;
-  ASSIGN_OR_RETURN(File file, File::Open(path, O_WRONLY | O_CREAT | O_TRUNC));
+absl::StatusOr<int64_t> WriteCsv(TextSink& file, char separator, std::span<const Column> columns,
+                                 const std::set<std::string>& as_given, RowReplay rows) {
+  int64_t guarded = 0;
+  const auto guard = [&](std::string text, bool may_be_formula) {
+    if (!LooksGuarded(text) && (may_be_formula || !LooksLikeFormula(text))) return text;
+    ++guarded;
+    return kFormulaGuard + text;
+  };
   absl::flat_hash_map<std::string_view, size_t> places;
   std::vector<std::string> cells;
   for (const Column& column : columns) {
     places[column.name] = cells.size();
-    cells.push_back(TextCell(column.name));
+    cells.push_back(guard(column.name, /*may_be_formula=*/false));
   }
-  std::string ready;
-  AppendRecord(cells, separator, ready);
+  const auto write = [&] {
+    std::string record;
+    AppendRecord(cells, separator, record);
+    return file.Write(record);
+  };
+  RETURN_IF_ERROR(write());
   RETURN_IF_ERROR(rows([&](std::string_view row) {
     for (std::string& cell : cells) cell.clear();
     for (const auto& [key, value, text] : SplitJsonObject(row)) {
       if (value == "null") continue;
-      cells[places.at(key)] =
-          value.starts_with('"') ? TextCell(UnquoteJson(value)) : std::string(value);
+      cells[places.at(key)] = value.starts_with('"')
+                                  ? guard(UnquoteJson(value), as_given.contains(key))
+                                  : std::string(value);
     }
-    AppendRecord(cells, separator, ready);
-    return ready.size() < kBytesPerWrite ? absl::OkStatus() : file.Write(std::exchange(ready, {}));
+    return write();
   }));
-  RETURN_IF_ERROR(file.Write(ready));
-  return file.Sync();
+  return guarded;
 }
 
 }  // namespace chorus

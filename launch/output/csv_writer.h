@@ -2,12 +2,16 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
+#include "launch/output/text_sink.h"
 #include "launch/tables/column_shapes.h"
 
 namespace chorus {
 
-absl::Status WriteCsv(const std::filesystem::path& path, char separator,
-                      std::span<const Column> columns, RowReplay rows);
+// Returns how many cells got a guard against being run as a formula. The columns in `as_given` came
+// from a CSV file that had formulas with none.
+absl::StatusOr<int64_t> WriteCsv(TextSink& file, char separator, std::span<const Column> columns,
+                                 const std::set<std::string>& as_given, RowReplay rows);
 
 }  // namespace chorus

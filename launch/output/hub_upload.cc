@@ -1,109 +1,138 @@
 #include "launch/output/hub_upload.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <set>
 
-#include <csignal>
-
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/match.h"
 #include "launch/journal/run_record.h"
+#include "launch/output/dataset_card.h"
 #include "launch/output/output_files.h"
-#include "launch/shell_words.h"
-#include "launch/stop_watcher.h"
-#include "models/hub/hub.h"
-#include "models/hub/settings.h"
+#include "launch/output/repo_card.h"
+#include "models/hub/remote_repo.h"
 #include "runtime/util/file.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
 namespace {
 
-bool IsOnPath(const char* program) {
-  const char* path = std::getenv("PATH");
-  for (const std::string_view folder : absl::StrSplit(path != nullptr ? path : "", ':')) {
-    const std::filesystem::path file = std::filesystem::path(folder) / program;
-    if (access(file.c_str(), X_OK) == 0 && !IsDirectory(file)) return true;
+// All empty for a repository that doesn't exist yet.
+struct RepoState {
+  hub::Listing files;
+  RepoTexts texts;
+  bool is_public = false;
+};
+
+// It bypasses the cache, as an upload must build on the latest commit.
+absl::StatusOr<RepoState> ReadRepo(const Options& options, hub::Patience patience) {
+  ASSIGN_OR_RETURN(const hub::Settings settings, hub::ReadSettings());
+  ASSIGN_OR_RETURN(const std::string token, hub::FindToken(options.model.token, settings));
+  const HubRequest request{.repo_id = options.output.push_to_hub, .kind = RepoKind::kDataset};
+  hub::RemoteRepo remote(request, settings, token);
+  RepoState repo;
+  const absl::StatusOr<std::string> commit = remote.ResolveRevision("main", patience);
+  if (absl::IsNotFound(commit.status())) return repo;
+  RETURN_IF_ERROR(commit.status());
+  ASSIGN_OR_RETURN(repo.files, remote.List(*commit, "main", hub::Patience::kRetry));
+  for (const char* name : {kCardFile, kInfosFile}) {
+    if (!repo.files.contains(name)) continue;
+    ASSIGN_OR_RETURN(repo.texts[name], Annotate(remote.ReadText(*commit, name), name));
   }
-  return false;
-}
-
-std::vector<std::string> UploadCommand(const OutputOptions& output) {
-  // Shards of an earlier upload would otherwise become part of the split.
-  std::vector<std::string> words = {"hf",
-                                    "upload",
-                                    output.push_to_hub,
-                                    std::filesystem::absolute(OutputFiles(output.path).output),
-                                    ".",
-                                    "--repo-type=dataset",
-                                    "--delete=data/train-*"};
-  if (output.private_repo) words.emplace_back("--private");
-  return words;
-}
-
-std::vector<char*> PointersTo(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
-
-// The token goes in the environment, as any user can see a command's arguments.
-absl::StatusOr<pid_t> Spawn(std::vector<std::string> words, const std::string& token) {
-  std::vector<std::string> variables;
-  if (!token.empty()) variables.push_back("HF_TOKEN=" + token);
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (token.empty() || !std::string_view(*entry).starts_with("HF_TOKEN="))
-      variables.emplace_back(*entry);
+  if (options.output.private_repo.value_or(false)) {
+    ASSIGN_OR_RETURN(repo.is_public, remote.IsPublic());
   }
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&streams, STDERR_FILENO, STDOUT_FILENO);
-  // It would inherit our hold on the stop signals.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0].c_str(), &streams, &attributes,
-                                 PointersTo(words).data(), PointersTo(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&streams);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + words[0]);
-  return child;
+  return repo;
 }
 
-// Cancelled after a stop signal.
-absl::Status RunToItsEnd(const std::vector<std::string>& words, const std::string& token) {
-  ASSIGN_OR_RETURN(const pid_t child, Spawn(words, token));
-  int result = 0;
-  for (pid_t ended = 0; ended == 0; ended = waitpid(child, &result, WNOHANG)) {
-    if (StopWatcher::PendingSignal() != nullptr) kill(child, SIGTERM);
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+absl::StatusOr<RepoTexts> PlanTexts(const OutputOptions& output, const RepoState& repo,
+                                    const NewSplit& split) {
+  if (repo.is_public) {
+    return Invalid(output.push_to_hub, " exists and is public, in spite of --private; make it ",
+                   "private in its settings, or upload to another repository");
   }
-  if (WIFEXITED(result) && WEXITSTATUS(result) == 0) return absl::OkStatus();
-  if (const char* signal = StopWatcher::PendingSignal())
-    return absl::CancelledError(absl::StrCat("it was stopped by ", signal));
-  return absl::UnavailableError(
-      WIFEXITED(result) ? absl::StrCat("hf exited with ", WEXITSTATUS(result)) : "hf was killed");
+  return Annotate(AddSplit(repo.files, repo.texts, split),
+                  "cannot add to the dataset " + output.push_to_hub);
 }
 
-absl::Status UploadOnce(const Options& options, Console& console) {
+// A user may have edited the folder's card. But one of the first release has local paths.
+absl::StatusOr<Card> CardToUpload(const OutputFiles& files, const Json& record) {
+  const std::filesystem::path path = files.output / kCardFile;
+  ASSIGN_OR_RETURN(const std::string own, PathExists(path) ? ReadTextFile(path) : "");
+  return Annotate(
+      ParseCard(own.empty() || IsCardOfFirstRelease(own) ? MakeDatasetCard(record) : own),
+      path.string());
+}
+
+// The first release called every split's shards data/train-*, so their names come from the record.
+absl::StatusOr<NewSplit> GatherSplit(const OutputFiles& files, const journal::RunRecord& record,
+                                     HfUpload& upload) {
+  NewSplit split{.part = PartOfJob(record.json), .rows = record.totals.rows};
+  RETURN_IF_ERROR(split.part.Check());
+  const std::vector<std::string> shards = ListShards(files.output);
+  if (shards.empty()) return Invalid(files.name, " has no shards");
+  for (size_t i = 0; i < shards.size(); ++i) {
+    ASSIGN_OR_RETURN(const File shard, File::OpenToRead(files.output / shards[i]));
+    ASSIGN_OR_RETURN(const uint64_t bytes, shard.Size());
+    split.bytes += bytes;
+    upload.files[split.part.ShardPath(i, shards.size())] = shard.name();
+  }
+  upload.replaced = split.part.prefix() + "*";
+  ASSIGN_OR_RETURN(split.columns, ColumnsOfShard(files.output / shards[0]));
+  split.has_more_columns = split.columns.empty();
+  ASSIGN_OR_RETURN(split.card, CardToUpload(files, record.json));
+  return split;
+}
+
+// Another job may have uploaded its split while ours ran, and `hf` cannot make a commit depend on
+// its parent. Our card has then replaced the one that listed that split, so it is entered again.
+absl::Status RestoreOthersSplits(const Options& options, RepoState before, const DatasetPart& ours,
+                                 HfUpload upload, UploadTick tick) {
+  upload.files.clear();
+  upload.replaced.clear();
+  for (;;) {
+    ASSIGN_OR_RETURN(RepoState now, ReadRepo(options, hub::Patience::kRetry));
+    if (now.texts != upload.texts) return absl::OkStatus();  // a later upload sees to it
+    std::set<DatasetPart> arrived;
+    for (const auto& [name, file] : now.files) {
+      const std::optional<DatasetPart> part = DatasetPart::OfShard(name);
+      const bool known = before.files.contains(name) && before.files.at(name) == file;
+      if (part && !known && part->prefix() != ours.prefix()) arrived.insert(*part);
+    }
+    for (const DatasetPart& part : arrived) {
+      ASSIGN_OR_RETURN(upload.texts,
+                       AddSplit(now.files, upload.texts, {.part = part, .has_more_columns = true}));
+    }
+    if (upload.texts == now.texts) return absl::OkStatus();
+    RETURN_IF_ERROR(RunHfUpload(upload, tick));
+    before = std::move(now);
+  }
+}
+
+absl::Status UploadSplit(const Options& options, const OutputFiles& files,
+                         const journal::RunRecord& record, UploadTick tick) {
+  const OutputOptions& output = options.output;
+  HfUpload upload{output.push_to_hub, output.private_repo.value_or(true), options.model.token};
+  ASSIGN_OR_RETURN(const NewSplit split, GatherSplit(files, record, upload));
+  ASSIGN_OR_RETURN(RepoState repo, ReadRepo(options, hub::Patience::kRetry));
+  ASSIGN_OR_RETURN(upload.texts, PlanTexts(output, repo, split));
+  RETURN_IF_ERROR(RunHfUpload(upload, tick));
+  return RestoreOthersSplits(options, std::move(repo), split.part, std::move(upload), tick);
+}
+
+bool IsUploaded(const Json& record, const std::string& repo) {
+  return record.value("push_to_hub", Json()) == UploadRecord(repo, "done");
+}
+
+absl::Status UploadOnce(const Options& options, Console& console, UploadTick tick) {
   const std::string& repo = options.output.push_to_hub;
   const OutputFiles files(options.output.path);
   ASSIGN_OR_RETURN(journal::RunRecord record, journal::ReadRunRecord(files.record));
-  if (record.json["push_to_hub"] == UploadRecord(repo, "done")) return absl::OkStatus();
+  if (IsUploaded(record.json, repo)) return absl::OkStatus();
   const auto note = [&](std::string_view state) {
     record.json["push_to_hub"] = UploadRecord(repo, state);
     journal::WriteRunRecord(files.record, record.json).IgnoreError();  // it may be read-only
   };
   note("pending");
   console.Line(absl::StrCat("uploading ", files.name, " to the dataset ", repo));
-  absl::Status status = RunToItsEnd(UploadCommand(options.output), options.model.token);
+  absl::Status status = UploadSplit(options, files, record, tick);
   if (!absl::IsCancelled(status)) note(status.ok() ? "done" : "failed");
   return status;
 }
@@ -112,31 +141,42 @@ absl::Status UploadOnce(const Options& options, Console& console) {
 
 absl::Status CheckUpload(const Options& options) {
   const OutputOptions& output = options.output;
+  const OutputFiles files(output.path);
+  const bool to_folder = IsFileOutput(output.path) && files.format == OutputFormat::kDataset;
+  const DatasetPart part(options.input.subset, options.input.split);
+  if (to_folder) RETURN_IF_ERROR(part.Check());
   if (output.push_to_hub.empty()) return absl::OkStatus();
-  if (!LooksLikeHubId(output.push_to_hub))
+  if (!LooksLikeHubId(output.push_to_hub) || !absl::StrContains(output.push_to_hub, '/'))
     return Invalid("--push-to-hub takes a Hub id, which has the form owner/name");
-  if (!IsFileOutput(output.path) || OutputFiles(output.path).format != OutputFormat::kDataset)
+  if (!to_folder)
     return Invalid("--push-to-hub uploads a dataset folder; give one as OUTPUT, such as out/");
-  if (!IsOnPath("hf")) {
+  if (!HasHfCommand()) {
     return Invalid(
         "--push-to-hub needs the Hub's hf command on PATH; it comes with huggingface_hub");
   }
   ASSIGN_OR_RETURN(const hub::Settings settings, hub::ReadSettings());
   if (settings.offline) return Invalid("--push-to-hub cannot work while HF_HUB_OFFLINE is set");
   ASSIGN_OR_RETURN(const std::string token, hub::FindToken(options.model.token, settings));
-  if (!token.empty()) return absl::OkStatus();
-  return Invalid("--push-to-hub needs a token that may write; set HF_TOKEN, or run hf auth login");
+  if (token.empty())
+    return Invalid(
+        "--push-to-hub needs a token that may write; set HF_TOKEN, or run hf auth login");
+
+  const Json record = ReadJsonObject(files.record).value_or(Json::object());
+  if (!output.overwrite && IsUploaded(record, output.push_to_hub)) return absl::OkStatus();
+  // A Hub that doesn't answer now may do so by the job's end.
+  const absl::StatusOr<RepoState> repo = ReadRepo(options, hub::Patience::kOneQuickTry);
+  if (!repo.ok()) return absl::OkStatus();
+  return PlanTexts(output, *repo,
+                   {.part = part, .columns = {output.column}, .has_more_columns = true})
+      .status();
 }
 
-ExitCode Upload(const Options& options, Console& console) {
-  const absl::Status status = UploadOnce(options, console);
+ExitCode Upload(const Options& options, Console& console, UploadTick tick) {
+  const absl::Status status = UploadOnce(options, console, tick);
   if (status.ok()) return kExitComplete;
-  std::vector<std::string> words = UploadCommand(options.output);
-  for (std::string& word : words) word = QuoteForShell(word);
-  console.Error(absl::StrCat("the upload failed, as ", status.message(), ". ", options.output.path,
+  console.Error(absl::StrCat("the upload failed: ", status.message(), ". ", options.output.path,
                              " is whole. To try again, run the same command",
-                             options.output.overwrite ? " without --overwrite" : "",
-                             ", or: ", absl::StrJoin(words, " ")));
+                             options.output.overwrite ? " without --overwrite" : ""));
   return absl::IsCancelled(status) ? kExitStopped : kExitFailed;
 }
 

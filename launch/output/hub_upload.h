@@ -1,17 +1,18 @@
-// --push-to-hub: uploads a dataset folder with the Hub's own `hf` command.
+// --push-to-hub: adds the split of a dataset folder to a repository.
 #pragma once
 
 #include "launch/console.h"
 #include "launch/exit_code.h"
 #include "launch/options/options.h"
+#include "launch/output/hf_command.h"
 
 namespace chorus {
 
-// Before the job starts.
+// Before the job starts: refuses a folder or an upload that would fail at its end.
 absl::Status CheckUpload(const Options& options);
 
 // For a finished job. Does nothing if its record says that it has been done.
-ExitCode Upload(const Options& options, Console& console);
+ExitCode Upload(const Options& options, Console& console, UploadTick tick);
 
 // The member "push_to_hub" of OUTPUT.run.json. `state` is pending, failed or done.
 inline Json UploadRecord(const std::string& repo, std::string_view state) {

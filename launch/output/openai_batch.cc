@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "launch/digest.h"
 
 namespace chorus {
 namespace {
@@ -33,10 +34,14 @@ void JoinChoice(Json part, Json& row) {
 
 }  // namespace
 
-Json MakeBatchRow(int64_t index, const Json& custom_id, Json body) {
-  Json row = {{"id", absl::StrCat("batch_req_", index)},
-              {"custom_id", custom_id},
-              {"response", {{"status_code", 0}, {"request_id", absl::StrCat("req_", index)}}}};
+std::string RequestIdOf(const InputRow& request) {
+  return absl::StrCat("req_", request.index, "_", HexDigest(Digest(DumpJson(request.columns))));
+}
+
+Json MakeBatchRow(const InputRow& request, Json body) {
+  Json row = {{"id", absl::StrCat("batch_req_", request.index)},
+              {"custom_id", request.columns.value("custom_id", Json())},
+              {"response", {{"status_code", 0}, {"request_id", RequestIdOf(request)}}}};
   SetBody(std::move(body), row);
   return row;
 }

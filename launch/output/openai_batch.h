@@ -3,12 +3,15 @@
 
 #include <string>
 
+#include "launch/input/input_row.h"
 #include "runtime/util/json.h"
 
 namespace chorus {
 
 // `body` is a completion, or has an `error`.
-Json MakeBatchRow(int64_t index, const Json& custom_id, Json body);
+Json MakeBatchRow(const InputRow& request, Json body);
+// It has a hash of the request, by which a later run knows that the row still answers it.
+std::string RequestIdOf(const InputRow& request);
 Json MakeBatchError(std::string_view code, std::string_view message);
 
 // A row with one of `choices` choices, as a line for ChoiceJoiner.

@@ -6,9 +6,10 @@
 
 #include "launch/digest.h"
 #include "launch/file_names.h"
-#include "launch/input/path_pattern.h"
+#include "launch/output/dataset_folder.h"
 #include "launch/tables/tables.h"
 #include "runtime/util/file.h"
+#include "runtime/util/json.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -17,9 +18,15 @@ namespace fs = std::filesystem;
 
 namespace {
 
+// A file's name has 255 bytes, and those of the working files are longer than the output's.
+constexpr size_t kLongestName = 230;
+
 OutputFormat FormatOfOutput(const std::string& name) {
   if (name.ends_with('/') || IsDirectory(name)) return OutputFormat::kDataset;
-  if (HasCompressedName(name)) return OutputFormat::kUnknown;
+  const bool is_text =
+      FormatByName(name) >= FileFormat::kJson && FormatByName(name) <= FileFormat::kTsv;
+  if (HasCompressedName(name) && (!is_text || CompressionByName(name) == Compression::kZip))
+    return OutputFormat::kUnknown;
   switch (FormatByName(name)) {
     case FileFormat::kJson:
       return OutputFormat::kJsonLines;
@@ -40,30 +47,19 @@ OutputFormat FormatOfOutput(const std::string& name) {
   return has_extension ? OutputFormat::kUnknown : OutputFormat::kDataset;
 }
 
-// Sorted.
-std::vector<fs::path> EntriesOf(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
-
 }  // namespace
 
 OutputFiles::OutputFiles(const std::string& given)
     : name(given.substr(0, given.find_last_not_of('/') + 1)),
       format(FormatOfOutput(given)),
+      compression(format == OutputFormat::kDataset ? Compression::kNone : CompressionByName(name)),
       output(name),
       record(name + ".run.json") {
   std::error_code error;
   if (fs::is_symlink(name, error) && PathExists(name)) output = fs::canonical(name, error);
   partial = output.string() + ".partial";
   draft = output.string() + ".draft";
-  retry = output.string() + ".retry";
+  replaced = output.string() + ".replaced";
   journal = output.string() + ".journal";
   lock = output.string() + ".journal.lock";
 }
@@ -71,24 +67,25 @@ OutputFiles::OutputFiles(const std::string& given)
 absl::Status OutputFiles::Prepare(const std::string& input_path) const {
   const fs::path last = fs::path(name).filename();
   if (format == OutputFormat::kUnknown || last.empty() || last == "." || last == "..") {
-    return Unsupported("OUTPUT is ", name,
-                       "; give a name that ends in .jsonl, .parquet, .csv or .tsv, one that ends "
-                       "in / for a dataset folder, or -");
+    return Unsupported(
+        "OUTPUT is ", name,
+        "; give a name that ends in .parquet, or in .jsonl, .csv or .tsv with or without "
+        ".gz, .zst, .xz or .bz2, one that ends in / for a dataset folder, or -");
   }
+  if (output.filename().native().size() > kLongestName)
+    return Invalid("OUTPUT's name is longer than the limit of ", kLongestName, " bytes");
   // A job must not find out at its end that the module is missing.
   if (format == OutputFormat::kParquet || format == OutputFormat::kDataset)
     RETURN_IF_ERROR(LoadTables().status());
   std::error_code error;
-  for (const fs::path& written : {fs::path(name), partial, journal, record}) {
-    if (fs::equivalent(written, input_path, error)) {
+  for (const fs::path& written : All()) {
+    if (fs::equivalent(written, input_path == "-" ? "/dev/stdin" : input_path, error)) {
       return Invalid(written.string(), " is both the input and the output");
     }
   }
   if (format == OutputFormat::kDataset && HasOutput()) {
-    RETURN_IF_ERROR(CheckFolderIsOurs());
-    if (!input_path.empty() && fs::weakly_canonical(fs::absolute(input_path), error)
-                                   .native()
-                                   .starts_with(fs::canonical(output, error).native() + "/")) {
+    RETURN_IF_ERROR(CheckFolderIsOurs(*this));
+    if (!input_path.empty() && LiesIn(input_path, output)) {
       return Invalid("the input is inside the output, ", name);
     }
   }
@@ -107,6 +104,12 @@ absl::Status OutputFiles::CheckVacant() const {
                      "--overwrite to drop them");
     }
   }
+  // These would be replaced, and no job has left them.
+  const bool is_record = ReadJsonObject(record).value_or(Json()).contains("format_version");
+  for (const fs::path& other : {draft, is_record ? fs::path() : record}) {
+    if (PathExists(other))
+      return Invalid(other.string(), " is in the way; move it, or give --overwrite to replace it");
+  }
   return absl::OkStatus();
 }
 
@@ -115,29 +118,21 @@ bool OutputFiles::HasOutput() const {
   return PathExists(output) && !(IsDirectory(output) && fs::is_empty(output, error));
 }
 
-absl::Status OutputFiles::CheckFolderIsOurs() const {
-  if (!IsDirectory(output)) return Invalid(name, " is a file, and a dataset needs a folder");
-  std::vector<fs::path> entries = EntriesOf(output);
-  std::ranges::copy(EntriesOf(output / "data"), std::back_inserter(entries));
-  for (const fs::path& entry : entries) {
-    const std::string inside = entry.lexically_relative(output);
-    // `hf upload` may keep notes in .cache.
-    const bool ours = IsDirectory(entry) ? inside == "data" || inside == ".cache"
-                                         : inside == "README.md" ||
-                                               MatchesPattern("data/train-*-of-*.parquet", inside);
-    if (!ours) {
-      return Invalid(name, " holds ", inside,
-                     ", which chorus didn't write; give a new or an empty folder as OUTPUT");
-    }
-  }
-  return absl::OkStatus();
+bool IsWorkingFile(std::string_view name) {
+  return std::ranges::any_of(
+      std::to_array({".partial", ".draft", ".journal", ".journal.lock", ".replaced", ".run.json"}),
+      [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+fs::path ScratchFolderFor(const std::string& output) {
+  return IsFileOutput(output) ? RealPath(OutputFiles(output).output).parent_path() : fs::path();
 }
 
 absl::StatusOr<std::string> DigestOutput(const fs::path& path) {
   if (!IsDirectory(path)) return DigestFile(path);
   ContentDigest all;
-  for (const fs::path& shard : EntriesOf(path / "data")) {
-    ASSIGN_OR_RETURN(const std::string digest, DigestFile(shard));
+  for (const std::string& shard : ListShards(path)) {
+    ASSIGN_OR_RETURN(const std::string digest, DigestFile(path / shard));
     all.Add(digest);
   }
   return all.text();

@@ -3,8 +3,10 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "launch/file_names.h"
 
 namespace chorus {
 
@@ -19,21 +21,33 @@ struct OutputFiles {
   absl::Status Prepare(const std::string& input_path) const;
   // Refuses an output that exists, and rows that another command or release left unfinished.
   absl::Status CheckVacant() const;
+  // Whether rows are written to it as they are.
+  bool is_plain_lines() const {
+    return format == OutputFormat::kJsonLines && compression == Compression::kNone;
+  }
+  std::vector<std::filesystem::path> All() const {
+    return {output, partial, draft, journal, replaced, lock, record};
+  }
   // An empty folder is no output.
   bool HasOutput() const;
-  // Refuses a folder with anything in it that we don't write, which even --overwrite must spare.
-  absl::Status CheckFolderIsOurs() const;
 
   std::string name;  // as it was given, less a slash at its end
   OutputFormat format;
+  Compression compression;
   std::filesystem::path output;
   std::filesystem::path partial;  // JSON Lines, while they are being written
   std::filesystem::path draft;    // any other format, likewise
   std::filesystem::path journal;
-  std::filesystem::path retry;  // a finished journal, if the output cannot give its rows back
+  std::filesystem::path replaced;  // the results of rows that were edited afterwards
   std::filesystem::path lock;
   std::filesystem::path record;
 };
+
+// Whether it is named like one of the files that a job keeps beside its output.
+bool IsWorkingFile(std::string_view name);
+
+// Where there is room for the job's rows: beside the output, or else empty.
+std::filesystem::path ScratchFolderFor(const std::string& output);
 
 // As DigestFile. Of a dataset only the shards count, so that its card may be edited.
 absl::StatusOr<std::string> DigestOutput(const std::filesystem::path& path);

@@ -1,13 +1,12 @@
 #include "launch/output/row_writer.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <utility>
 
 #include "launch/output/output_files.h"
+#include "runtime/util/file_lock.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"
 
@@ -27,12 +26,13 @@ absl::StatusOr<std::unique_ptr<RowWriter>> RowWriter::Open(const OutputOptions& 
   RETURN_IF_ERROR(files.Prepare(input_path));
   ASSIGN_OR_RETURN(File file, File::Open(files.partial, O_WRONLY | O_CREAT));
   // Some network file systems have no locks, which is no reason to stop.
-  if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (TryLock(file) == LockResult::kBusy) {
     return Invalid("another job is writing ", files.partial.string());
   }
   std::unique_ptr<RowWriter> writer(new RowWriter(std::move(file), console));
   writer->files_ = files;
   if (!options.overwrite) RETURN_IF_ERROR(files.CheckVacant());
+  CopyAccess(files.output, files.partial);
   return writer;
 }
 
@@ -69,14 +69,17 @@ absl::Status RowWriter::Complete(const TableFacts& facts) {
   if (joiner_) joiner_->Finish(ready_);
   RETURN_IF_ERROR(Flush());
   if (!writes_file()) return absl::OkStatus();
-  if (files_->format == OutputFormat::kJsonLines) {
+  if (files_->is_plain_lines()) {
     RETURN_IF_ERROR(file_.Sync());
     return RenameDurably(files_->partial, files_->output);
   }
-  RETURN_IF_ERROR(WriteDraft(*files_, facts, [&](VisitRow visit) {
-    return VisitLines(files_->partial,
-                      [&](std::string_view line) { return visit(StripSpace(line)); });
-  }));
+  RETURN_IF_ERROR(WriteDraft(
+      *files_, facts,
+      [&](VisitRow visit) {
+        return VisitLines(files_->partial,
+                          [&](std::string_view line) { return visit(StripSpace(line)); });
+      },
+      console_));
   RETURN_IF_ERROR(CommitDraft(*files_));
   Discard();
   return absl::OkStatus();

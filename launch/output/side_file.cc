@@ -3,40 +3,19 @@
 #include <algorithm>
 #include <vector>
 
-#include "launch/input/path_pattern.h"
+#include "launch/input/input_files.h"
 #include "launch/output/output_files.h"
 #include "runtime/util/draft_file.h"
+#include "runtime/util/json.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
 namespace {
 
-std::filesystem::path RealPath(const std::filesystem::path& path) {
-  std::error_code error;
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-}
-
-bool LiesIn(const std::filesystem::path& path, const std::filesystem::path& folder) {
-  return !folder.empty() && path.native().starts_with((RealPath(folder) / "").native());
-}
-
-// A new file in a folder or under a glob would be one more shard to the run that resumes the job.
-bool BelongsToInput(const std::filesystem::path& path, const std::string& input) {
-  if (input.empty()) return false;
-  if (IsDirectory(input)) return LiesIn(path, input) && FormatByName(path) != FileFormat::kUnknown;
-  if (PathExists(input) || !HasWildcard(input))
-    return path == RealPath(input == "-" ? "/dev/stdin" : input);
-  const std::string folder = input.substr(0, input.rfind('/', input.find_first_of("*?[")) + 1);
-  const std::filesystem::path start = folder.empty() ? "." : folder;
-  return LiesIn(path, start) && MatchesPattern(input.substr(folder.size()),
-                                               path.lexically_relative(RealPath(start)).native());
-}
-
 bool BelongsToOutput(const std::filesystem::path& path, const std::string& output) {
   if (IsStandardOutput(output)) return path == RealPath("/dev/stdout");
   const OutputFiles files(output);
-  const std::vector own = {files.output,  files.record, files.journal, files.lock,
-                           files.partial, files.draft,  files.retry};
+  const std::vector<std::filesystem::path> own = files.All();
   return std::ranges::count(own, path, RealPath) > 0 || LiesIn(path, files.output);
 }
 
@@ -46,10 +25,50 @@ int64_t CountFlagsNaming(const std::filesystem::path& path, const Options& optio
                {options.scoring.html_path, options.trace.path, options.scoring.questions_path,
                 options.scoring.wording_path, options.prompt.prompt_template,
                 options.prompt.chat_template, options.model.tokenizer});
-  return std::ranges::count(names, path, RealPath);
+  return std::ranges::count_if(
+      names, [&](const std::string& name) { return !name.empty() && IsSameFile(path, name); });
+}
+
+// People keep outputs beside a model, but never under the names that its own files have.
+bool BelongsToModel(const std::filesystem::path& path, const ModelOptions& model) {
+  const std::string extension = Extension(path);
+  const bool like_result = FormatByName(path) > FileFormat::kJson || extension == ".jsonl" ||
+                           HasCompressedName(path) || extension == ".html" || IsDirectory(path);
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path() / "x";
+  return !like_result && PathExists(path) &&
+         std::ranges::any_of(std::array{model.name, model.megatron_path, model.tokenizer},
+                             [&](const std::string& name) { return LiesIn(folder, name); });
+}
+
+// Whether a job on this input has written `files`, or begun to.
+bool WasWrittenFrom(const OutputFiles& files, const std::string& input) {
+  if (PathExists(files.journal)) return true;
+  const Json record = ReadJsonObject(files.record).value_or(Json());
+  const Json* settings = FindMember(record, "settings");
+  const Json* earlier = settings != nullptr ? FindMember(*settings, "input") : nullptr;
+  // A path may have been given from another working folder.
+  const auto last_part = [](const std::string& path) {
+    return BaseName(RealPath(std::filesystem::path(path) / ""));
+  };
+  return earlier != nullptr && earlier->is_string() && last_part(*earlier) == last_part(input);
 }
 
 }  // namespace
+
+absl::Status CheckOutputIsNoInput(const std::string& output, const Options& options) {
+  if (!IsFileOutput(output)) return absl::OkStatus();
+  const OutputFiles files(output);
+  if (!files.HasOutput()) return absl::OkStatus();
+  const std::string& input = options.input.path;
+  if (BelongsToInput(files.output, input) &&
+      (!WasWrittenFrom(files, input) || IsSameFile(files.output, input)))
+    return Invalid(files.name, " is both the input and the output, or a part of the input");
+  if (CountFlagsNaming(files.output, options) > 0)
+    return Invalid(files.name, " is both the output and the file of another flag");
+  if (!PathExists(files.record) && BelongsToModel(files.name, options.model))
+    return Invalid(files.name, " is a file of the model, and cannot be the output");
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::filesystem::path> PrepareSideFile(const SideFile& file,
                                                       const Options& options) {
@@ -60,6 +79,7 @@ absl::StatusOr<std::filesystem::path> PrepareSideFile(const SideFile& file,
   std::filesystem::path path =
       std::filesystem::weakly_canonical(std::filesystem::absolute(name, error), error);
   if (error) return Invalid(file.flag, " ", name, ": ", error.message());
+  // A new file in a folder or under a glob would be one more shard to the run that resumes the job.
   if (BelongsToInput(path, options.input.path) || BelongsToOutput(path, options.output.path))
     return Invalid(file.flag, " needs a file of its own, apart from INPUT and OUTPUT");
   if (CountFlagsNaming(path, options) > 1)
@@ -68,7 +88,8 @@ absl::StatusOr<std::filesystem::path> PrepareSideFile(const SideFile& file,
   std::filesystem::create_directories(path.parent_path(), error);
   // Only trying tells: access() lets root write anywhere.
   RETURN_IF_ERROR(Annotate(DraftFile(path).status(), absl::StrCat(file.flag, " ", name)));
-  if (!PathExists(path) || options.output.overwrite) return path;
+  if (!PathExists(path) || (options.output.overwrite && !BelongsToModel(name, options.model)))
+    return path;
   ASSIGN_OR_RETURN(const File earlier, File::OpenToRead(path));
   std::string start(file.start.size(), ' ');
   if (earlier.ReadAt(0, std::as_writable_bytes(std::span(start))).ok() && start == file.start)

@@ -1,4 +1,4 @@
-// A file that a job writes beside its output, such as a page or a trace.
+// Keeps the files that a job writes apart from each other, and from those that it reads.
 #pragma once
 
 #include <filesystem>
@@ -10,6 +10,7 @@
 
 namespace chorus {
 
+// One beside the output, such as a page or a trace.
 struct SideFile {
   std::string_view flag;
   std::string name;
@@ -20,5 +21,8 @@ struct SideFile {
 // Gives the path behind any links, and makes its folder. Refuses one that cannot be written, that
 // the job reads or writes otherwise, or that holds something else, unless --overwrite is given.
 absl::StatusOr<std::filesystem::path> PrepareSideFile(const SideFile& file, const Options& options);
+
+// Refuses an output that the job reads, which even --overwrite must spare.
+absl::Status CheckOutputIsNoInput(const std::string& output, const Options& options);
 
 }  // namespace chorus

@@ -1,8 +1,13 @@
 #include "launch/output/table_output.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "absl/strings/str_format.h"
 #include "launch/output/csv_writer.h"
 #include "launch/output/dataset_card.h"
+#include "launch/output/openai_batch.h"
 #include "launch/tables/tables.h"
 #include "runtime/util/file.h"
 #include "runtime/util/status.h"
@@ -14,28 +19,59 @@ constexpr uint64_t kShardBytes = 500'000'000;  // as in `datasets`
 
 std::filesystem::path Replaced(const OutputFiles& files) { return files.draft.string() + ".old"; }
 
-absl::Status WriteDataset(const std::filesystem::path& folder, const std::string& card,
+absl::Status CreateFolder(const std::filesystem::path& folder) {
+  if (mkdir(folder.c_str(), ACCESSPERMS) != 0) return ErrnoError("create", folder.native());
+  return absl::OkStatus();
+}
+
+absl::Status WriteDataset(const OutputFiles& files, const TableFacts& facts,
                           const ParquetRequest& table, const Tables& tables) {
-  std::error_code error;
-  std::filesystem::create_directories(folder / "data", error);
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot create " + folder.string());
+  const std::filesystem::path& folder = files.draft;
+  const DatasetPart& part = facts.part;
+  RETURN_IF_ERROR(part.Check());
+  RETURN_IF_ERROR(CreateFolder(folder));
+  CopyExactAccess(files.output, files.draft, S_IRWXU);  // before any row is in it
+  RETURN_IF_ERROR(CreateFolder(folder / part.folder()));
   const auto path_of = [&](int shard) {
-    return folder / absl::StrFormat("data/train-%05d", shard);
+    return folder / absl::StrFormat("%s%05d", part.prefix(), shard);
   };
   ASSIGN_OR_RETURN(const int shards, tables.WriteParquet({table.rows, table.columns, table.schemas,
                                                           table.untyped, kShardBytes, path_of}));
-  for (int shard = 0; shard < shards; ++shard) {
-    RETURN_IF_ERROR(RenameDurably(
-        path_of(shard), absl::StrFormat("%s-of-%05d.parquet", path_of(shard).string(), shards)));
-  }
-  RETURN_IF_ERROR(WriteFileAtomically(folder / "README.md", card.empty() ? BareCard() : card));
-  return SyncName(folder / "README.md");
+  for (int shard = 0; shard < shards; ++shard)
+    RETURN_IF_ERROR(RenameDurably(path_of(shard), folder / part.ShardPath(shard, shards)));
+  ASSIGN_OR_RETURN(const std::string digest, DigestOutput(folder));
+  RETURN_IF_ERROR(WriteFileAtomically(
+      folder / kCardFile, WithDigest(facts.card.empty() ? BareCard(part) : facts.card, digest)));
+  return SyncName(folder / kCardFile);
 }
 
-absl::Status WriteTable(const OutputFiles& files, const TableFacts& facts, RowReplay rows) {
+absl::Status WriteLines(const OutputFiles& files, bool joins_choices, RowReplay rows) {
+  ASSIGN_OR_RETURN(TextSink file, TextSink::Open(files.draft, files.compression));
+  ChoiceJoiner joiner;
+  RETURN_IF_ERROR(rows([&](std::string_view row) {
+    std::string line = row.empty() ? "" : absl::StrCat(row, "\n");
+    if (joins_choices) joiner.Add(std::exchange(line, {}), line);
+    return file.Write(line);
+  }));
+  return file.Close();
+}
+
+absl::Status WriteTable(const OutputFiles& files, const TableFacts& facts, RowReplay rows,
+                        Console& console) {
+  if (files.format != OutputFormat::kDataset)
+    RETURN_IF_ERROR(File::CreateLike(files.draft, files.output, O_WRONLY).status());
+  if (files.format == OutputFormat::kJsonLines) return WriteLines(files, facts.joins_choices, rows);
   ASSIGN_OR_RETURN(const std::vector<Column> columns, SurveyColumns(rows, facts.own_columns));
   if (files.format == OutputFormat::kCsv || files.format == OutputFormat::kTsv) {
-    return WriteCsv(files.draft, files.format == OutputFormat::kCsv ? ',' : '\t', columns, rows);
+    ASSIGN_OR_RETURN(TextSink file, TextSink::Open(files.draft, files.compression));
+    ASSIGN_OR_RETURN(const int64_t guarded,
+                     WriteCsv(file, files.format == OutputFormat::kCsv ? ',' : '\t', columns,
+                              facts.bare_formula_columns, rows));
+    if (guarded > 0) {
+      console.Line(absl::StrCat("guarded   ", Counted(guarded, "cell"),
+                                " with a ', which a spreadsheet would run as formulas"));
+    }
+    return file.Close();
   }
   ASSIGN_OR_RETURN(const Tables* tables, LoadTables());
   std::vector<std::string> untyped = facts.own_columns;
@@ -43,22 +79,24 @@ absl::Status WriteTable(const OutputFiles& files, const TableFacts& facts, RowRe
   const auto one_file = [&](int) { return files.draft; };
   const ParquetRequest request{rows, columns, facts.schemas, untyped, UINT64_MAX, one_file};
   if (files.format == OutputFormat::kParquet) return tables->WriteParquet(request).status();
-  return WriteDataset(files.draft, facts.card, request, *tables);
+  return WriteDataset(files, facts, request, *tables);
 }
 
 }  // namespace
 
-absl::Status WriteDraft(const OutputFiles& files, const TableFacts& facts, RowReplay rows) {
+absl::Status WriteDraft(const OutputFiles& files, const TableFacts& facts, RowReplay rows,
+                        Console& console) {
   RemoveDraft(files);
-  absl::Status status = WriteTable(files, facts, rows);
+  absl::Status status = WriteTable(files, facts, rows, console);
   if (!status.ok()) RemoveDraft(files);
   return status;
 }
 
 absl::Status CommitDraft(const OutputFiles& files) {
+  if (files.format == OutputFormat::kDataset) CopyExactAccess(files.output, files.draft);
   // A rename replaces only an empty folder.
   if (files.format == OutputFormat::kDataset && files.HasOutput()) {
-    RETURN_IF_ERROR(files.CheckFolderIsOurs());
+    RETURN_IF_ERROR(CheckFolderIsOurs(files));
     RETURN_IF_ERROR(RenameDurably(files.output, Replaced(files)));
   }
   RETURN_IF_ERROR(RenameDurably(files.draft, files.output));
@@ -67,9 +105,12 @@ absl::Status CommitDraft(const OutputFiles& files) {
 }
 
 void RemoveDraft(const OutputFiles& files) {
-  std::error_code ignored;
-  std::filesystem::remove_all(files.draft, ignored);
-  std::filesystem::remove_all(Replaced(files), ignored);
+  for (const std::filesystem::path& path : {files.draft, Replaced(files)}) {
+    // A user's folder may have such a name, and then stays in the way of the output.
+    if (IsDirectory(path) && !FindForeignEntry(path).empty()) continue;
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
 }
 
 }  // namespace chorus

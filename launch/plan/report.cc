@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "launch/console.h"
 #include "launch/job/job_sizes.h"
+#include "launch/plan/batch_script.h"
 #include "launch/shell_words.h"
 
 namespace chorus::plan {
@@ -45,13 +46,14 @@ std::string DirectCommand(const Findings& findings, const ParallelSizes& sizes) 
                       JobArguments(findings.options, sizes));
 }
 
-std::string SlurmCommand(const Findings& findings, const ParallelSizes& sizes) {
+std::string SlurmCommand(const Findings& findings, const ParallelSizes& sizes,
+                         const std::filesystem::path& script) {
   const Hardware& hardware = findings.hardware;
   return absl::StrCat(
       "sbatch --nodes ", hardware.nodes(), " --ntasks-per-node ", hardware.ranks_per_node,
       hardware.speeds ? absl::StrCat(" --cpus-per-task 4 --gpus-per-node ", hardware.ranks_per_node)
                       : " --exclusive",
-      " --time 4:00:00 slurm/generate-srun.sbatch ", JobArguments(findings.options, sizes));
+      " --time 4:00:00 ", QuotePath(script), " ", JobArguments(findings.options, sizes));
 }
 
 std::string Opening(const Findings& findings) {
@@ -140,8 +142,9 @@ std::string FormatTable(const Findings& findings) {
                    : "There is no estimate for a CPU. The smallest replicas come first.\n";
   absl::StrAppend(&text, "\nTo run the first:\n  ", DirectCommand(findings, layouts[0].sizes),
                   "\n");
-  if (findings.options.input.prompts.empty()) {
-    absl::StrAppend(&text, "Or on Slurm:\n  ", SlurmCommand(findings, layouts[0].sizes), "\n");
+  if (const auto script = FindBatchScript(); script && findings.options.input.prompts.empty()) {
+    absl::StrAppend(&text, "Or on Slurm:\n  ", SlurmCommand(findings, layouts[0].sizes, *script),
+                    "\n");
   }
   return text;
 }

@@ -23,8 +23,9 @@ absl::StatusOr<ScoredSequence> ScoreContext::Whole() const {
                      tools_.text.tokenizer->Encode(sequence.text, /*add_special_tokens=*/false));
   }
   if (sequence.ids.empty()) return Invalid("the prompt is empty");
-  RETURN_IF_ERROR(
-      AddStart(sequence, /*unless_it_has_one=*/prompt_.chat && tools_.text.begin_token));
+  const bool has_bos = prompt_.chat ? tools_.text.begin_token.has_value()
+                                    : !tools_.text.tokenizer->special_prefix().empty();
+  RETURN_IF_ERROR(AddStart(sequence, /*unless_it_has_one=*/has_bos));
   return sequence;
 }
 
@@ -38,24 +39,57 @@ absl::StatusOr<ScoredSequence> ScoreContext::Continue(const std::string& continu
   return sequence;
 }
 
+absl::StatusOr<std::vector<ScoredSequence>> ScoreContext::FromSharedTokens(
+    std::span<const ScoredSequence> choices) const {
+  // One whose first token spans the join has been given a start, which the others then need too.
+  const auto by_start = std::ranges::max_element(choices, {}, &ScoredSequence::first_of_text);
+  std::vector<ScoredSequence> all;
+  for (const ScoredSequence& choice : choices) {
+    ScoredSequence& copy = all.emplace_back(choice.ids, choice.first_scored);
+    if (choice.first_of_text < by_start->first_of_text)
+      RETURN_IF_ERROR(AddStart(copy, /*unless_it_has_one=*/true));
+  }
+  const size_t shared = std::ranges::min(all, {}, &ScoredSequence::first_scored).first_scored;
+  for (ScoredSequence& sequence : all) sequence.first_scored = shared;
+  return all;
+}
+
 absl::StatusOr<ScoredSequence> ScoreContext::JoinAsText(const std::string& continuation) {
   const std::string context = tools_.prompts.TextOf(prompt_);
+  // No token follows the text, whatever the tokenizer would add there.
+  const std::span<const TokenId> start = tools_.prompts.StartOf(context);
+  const auto encode = [&](std::string_view text) {
+    auto ids = tools_.text.tokenizer->Encode(text, /*add_special_tokens=*/false);
+    if (ids.ok()) ids->insert(ids->begin(), start.begin(), start.end());
+    return ids;
+  };
   if (!stripped_ids_) {
-    ASSIGN_OR_RETURN(stripped_ids_, tools_.prompts.EncodeStart(WithoutLastSpaces(context)));
+    ASSIGN_OR_RETURN(stripped_ids_, encode(WithoutLastSpaces(context)));
   }
-  ScoredSequence sequence{.text = context + continuation};
-  ASSIGN_OR_RETURN(sequence.ids, tools_.prompts.EncodeStart(sequence.text));
-  if (tools_.options.prompt.add_special_tokens)
-    sequence.first_of_text = tools_.text.tokenizer->special_prefix().size();
+  ScoredSequence sequence{.first_of_text = start.size(), .text = context + continuation};
+  ASSIGN_OR_RETURN(sequence.ids, encode(sequence.text));
   // Where the two differ, a token spans the join.
   sequence.first_scored =
       std::ranges::mismatch(sequence.ids, *stripped_ids_).in1 - sequence.ids.begin();
   return sequence;
 }
 
-absl::StatusOr<ScoredSequence> ScoreContext::JoinAsIds(const std::string& continuation) const {
-  ASSIGN_OR_RETURN(const std::vector<TokenId> more,
-                   tools_.text.tokenizer->Encode(continuation, /*add_special_tokens=*/false));
+absl::StatusOr<ScoredSequence> ScoreContext::JoinAsIds(const std::string& continuation) {
+  const auto encode = [&](std::string_view text) {
+    return tools_.text.tokenizer->Encode(text, /*add_special_tokens=*/false);
+  };
+  // Alone, it might get the space that a tokenizer puts at the start of a text.
+  const std::string context = tools_.prompts.TextOf(prompt_);
+  if (!text_ids_) {
+    ASSIGN_OR_RETURN(text_ids_, encode(context));
+  }
+  ASSIGN_OR_RETURN(std::vector<TokenId> more, encode(context + continuation));
+  if (const auto [left, first] = std::ranges::mismatch(*text_ids_, more);
+      left == text_ids_->end()) {
+    more.erase(more.begin(), first);
+  } else {  // a token spans the join, and the prompt's own must stay
+    ASSIGN_OR_RETURN(more, encode(continuation));
+  }
   ScoredSequence sequence{prompt_.ids, prompt_.ids.size(), prompt_.ids.size(), continuation};
   sequence.ids.insert(sequence.ids.end(), more.begin(), more.end());
   return sequence;

@@ -26,17 +26,22 @@ class ScoreContext {
   // Scores the prompt itself.
   absl::StatusOr<ScoredSequence> Whole() const;
   absl::StatusOr<ScoredSequence> Continue(const std::string& continuation);
+  // A token may span the join for only some choices, which then pay for more of the prompt. This
+  // gives each with all its tokens scored that follow those which all share.
+  absl::StatusOr<std::vector<ScoredSequence>> FromSharedTokens(
+      std::span<const ScoredSequence> choices) const;
 
  private:
   bool plain() const { return !prompt_.chat && prompt_.text; }
   absl::StatusOr<ScoredSequence> JoinAsText(const std::string& continuation);
-  absl::StatusOr<ScoredSequence> JoinAsIds(const std::string& continuation) const;
+  absl::StatusOr<ScoredSequence> JoinAsIds(const std::string& continuation);
   // Puts BOS, or else EOS, before a sequence whose first token is to be scored.
   absl::Status AddStart(ScoredSequence& sequence, bool unless_it_has_one) const;
 
   const Prompt& prompt_;
   const RowTools& tools_;
   std::optional<std::vector<TokenId>> stripped_ids_;  // of a plain prompt, less its last spaces
+  std::optional<std::vector<TokenId>> text_ids_;      // of any other prompt's text
 };
 
 }  // namespace chorus

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "launch/generate/reasoning.h"
+#include "launch/input/earlier_job.h"
 #include "launch/output/json_row.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"
@@ -21,8 +22,6 @@ constexpr std::string_view kDefaultWording = R"({{ state }}
 Answer with only {{ labels[:-1] | join(", ") }} or {{ labels[-1] }}.)";
 
 constexpr std::string_view kLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-// For a template that opens the thinking whatever it is told.
-constexpr std::string_view kEmptyThinking = "\n</think>\n\n";
 
 void AddIfOneToken(const std::string& text, const Tokenizer& tokenizer,
                    std::vector<Decider::Label>& labels) {
@@ -108,7 +107,18 @@ class DecideWork final : public ScoringWork {
     if (question.kind == Question::Kind::kRating) answer.AddRaw("score", number(level));
     answer.AddRaw("probabilities", std::move(probabilities).Close());
     const auto count = static_cast<double>(logprobs.size());
-    answer.AddRaw("confidence", number((count / total - 1) / (count - 1)));
+    double confidence = (count / total - 1) / (count - 1);
+    if (question.kind == Question::Kind::kRating) {
+      // The mean distance from the likeliest level, against that of even odds from the middle.
+      double distance = 0;
+      double even_distance = 0;
+      for (size_t i = 0; i < logprobs.size(); ++i) {
+        distance += weight(i) / total * std::abs(1.0 * i - best);
+        even_distance += std::abs(i - (count - 1) / 2) / count;
+      }
+      confidence = std::max(0.0, 1 - distance / even_distance);
+    }
+    answer.AddRaw("confidence", number(confidence));
     answer.AddRaw("label_mass", number(std::min(total * std::exp(double{logprobs[best]}), 1.0)));
     if (tools_.options.output.token_ids) {
       answer.AddRaw("prompt_token_ids", IdListText(asked.prompt_ids));
@@ -169,17 +179,21 @@ absl::StatusOr<Prompt> Decider::Word(const InputRow& row, const Question& questi
   ASSIGN_OR_RETURN(const std::string message, wording_.Render(row, variables));
   ASSIGN_OR_RETURN(Prompt prompt, tools_->prompts.Ask(row, message));
   const std::string text = tools_->prompts.TextOf(prompt);
-  if (OpensThinking(text, /*continued=*/false)) {
+  // Some templates open the thinking whatever they are told.
+  if (const std::string_view tag = OpenThinkingEnd(text, /*continued=*/false); !tag.empty()) {
     ASSIGN_OR_RETURN(const std::vector<TokenId> end,
-                     tools_->text.tokenizer->Encode(kEmptyThinking, /*add_special_tokens=*/false));
+                     tools_->text.tokenizer->Encode(absl::StrCat("\n", tag, "\n\n"),
+                                                    /*add_special_tokens=*/false));
     prompt.ids.insert(prompt.ids.end(), end.begin(), end.end());
   }
   return prompt;
 }
 
 PreparedWork Decider::Prepare(const InputRow& row) const {
+  RETURN_IF_ERROR(CheckEarlierResult(row, tools_->options.prompt.prompt_column));
+  for (const std::string& name : wording_.names()) RETURN_IF_ERROR(CheckEarlierResult(row, name));
   ASSIGN_OR_RETURN(const std::string column, tools_->prompts.ChooseColumn(row));
-  Json variables = {{"state", PlainText(*row.FindColumn(column))}};
+  Json variables = {{"state", PlainText(row.Unpadded(*row.FindColumn(column)))}};
   if (StripSpace(variables["state"].get_ref<const std::string&>()).empty())
     return Invalid("the state is empty");
 

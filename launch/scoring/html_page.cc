@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "launch/input/row_reader.h"
+#include "launch/output/dataset_folder.h"
 #include "launch/output/side_file.h"
 #include "launch/scoring/scored_text.h"
 #include "runtime/util/file.h"
@@ -96,9 +97,9 @@ void HtmlPage::Add(std::string_view row) {
 }
 
 absl::Status HtmlPage::AddFile(const std::filesystem::path& output, Console& console) {
-  ASSIGN_OR_RETURN(
-      RowReader reader,
-      RowReader::Open({.path = output, .wanted_columns = {options_.output.column}}, console));
+  InputOptions rows = OutputAsInput(output);
+  rows.wanted_columns = {options_.output.column};
+  ASSIGN_OR_RETURN(RowReader reader, RowReader::Open(rows, console));
   while (!reader.done() && room_ >= 0) {
     ASSIGN_OR_RETURN(const std::optional<InputRow> row, reader.Next(std::chrono::milliseconds(0)));
     if (!row) continue;

@@ -62,8 +62,8 @@ class LookaheadWork final : public ScoringWork {
     const std::span<const TokenId> shown =
         std::span(ids).first(ids.size() - (IsEnd(ids.back()) ? 1 : 0));
     JsonObjectText branch;
-    branch.AddText("text",
-                   tokenizer.DecodeInside(shown, !tools_.options.output.keep_special_tokens));
+    branch.AddText("text", tokenizer.Decode(shown, !tools_.options.output.keep_special_tokens,
+                                            /*inside=*/true));
     branch.AddRaw("token_ids", IdListText(ids));
     branch.AddRaw("logprobs", ListText(rest.scores.logprobs, FloatText, FloatText(first.logprob)));
     if (const size_t count = AlternativesShown(tools_.options); count > 0) {

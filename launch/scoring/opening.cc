@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "launch/input/row_failure.h"
 #include "launch/output/columns.h"
 #include "launch/scoring/score.h"
 #include "launch/scoring/scoring_row.h"
@@ -11,17 +12,6 @@
 
 namespace chorus {
 namespace {
-
-absl::Status RequireColumn(const std::deque<InputRow>& preview, const std::string& name,
-                           std::string_view advice = "") {
-  absl::Status first;
-  for (const InputRow& row : preview) {
-    if (!row.error.ok()) continue;
-    if (row.FindColumn(name) != nullptr) return absl::OkStatus();
-    first.Update(Invalid(row.place, ": it has no column ", name, "; ", row.ListColumns(), advice));
-  }
-  return first;
-}
 
 absl::Status CheckScoringFlags(const RowTools& tools, const std::deque<InputRow>& preview) {
   const Options& options = tools.options;
@@ -54,8 +44,8 @@ std::string DescribeWork(const InputRow& row, const RowTools& tools) {
 
 }  // namespace
 
-absl::StatusOr<std::string> OpenScoring(const JobFacts& job, const RowTools& tools,
-                                        const std::deque<InputRow>& preview) {
+absl::StatusOr<FirstRows> OpenScoring(const JobFacts& job, const RowTools& tools,
+                                      const std::deque<InputRow>& preview) {
   const ScoringPreparer preparer(tools);
   RETURN_IF_ERROR(preparer.status());
   RETURN_IF_ERROR(CheckScoringFlags(tools, preview));
@@ -73,9 +63,9 @@ absl::StatusOr<std::string> OpenScoring(const JobFacts& job, const RowTools& too
     if (!work.ok()) continue;
     PrintPrompt(row, (*work)->prompt, *tools.text.tokenizer, tools.console);
     tools.console.Line(DescribeWork(row, tools));
-    return (*work)->prompt.column;
+    return FirstRows{(*work)->prompt.column};
   }
-  return "";
+  return FirstRows();
 }
 
 }  // namespace chorus

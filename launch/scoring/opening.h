@@ -8,8 +8,7 @@
 
 namespace chorus {
 
-// Returns the column that the first good row has its prompt or state in.
-absl::StatusOr<std::string> OpenScoring(const JobFacts& job, const RowTools& tools,
-                                        const std::deque<InputRow>& preview);
+absl::StatusOr<FirstRows> OpenScoring(const JobFacts& job, const RowTools& tools,
+                                      const std::deque<InputRow>& preview);
 
 }  // namespace chorus

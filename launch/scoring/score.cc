@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "launch/input/earlier_job.h"
 #include "launch/output/json_row.h"
 #include "launch/scoring/continuation.h"
 #include "launch/scoring/settings.h"
@@ -69,51 +70,47 @@ struct SequenceScores {
   std::span<const std::vector<ScoredToken>> alternatives;
 };
 
-// The tokenizer is only needed if there are tokens.
 void AddTokens(const ScoredSequence& sequence, SequenceScores scores, const Options& options,
-               const Tokenizer* tokenizer, JsonObjectText& object) {
+               const Tokenizer& tokenizer, JsonObjectText& object) {
   const std::span<const TokenId> ids = sequence.ids;
   const auto text_of = [&](const ScoredToken& token) {
-    return QuoteJson(tokenizer->DecodeInside({&token.id, 1}, /*skip_special_tokens=*/false));
+    return QuoteJson(tokenizer.TokenText(token.id));
   };
-  std::string context;
   std::string list;
-  if (!scores.logprobs.empty()) {
-    const std::vector<size_t> ends =
-        tokenizer->TokenEnds(ids.subspan(sequence.first_of_text), sequence.text);
-    const size_t unscored = sequence.first_scored - sequence.first_of_text;
-    size_t byte = unscored > 0 ? ends[unscored - 1] : 0;
-    context = tokenizer->Decode(ids.first(sequence.first_of_text), /*skip_special_tokens=*/false) +
-              sequence.text.substr(0, byte);
-    int64_t offset = 0;
-    for (size_t i = 0; i < scores.logprobs.size(); ++i) {
-      const std::string_view text =
-          std::string_view(sequence.text).substr(byte, ends[unscored + i] - byte);
-      const std::span<const ScoredToken> best = scores.alternatives[i];
-      const auto shown = best.first(std::min<size_t>(best.size(), AlternativesShown(options)));
-      JsonObjectText token;
-      token.AddRaw("start", offset);
-      offset += CountCodePoints(text);
-      byte += text.size();
-      token.AddRaw("end", offset);
-      token.AddText("token", text);
-      token.AddRaw("token_loss", FloatText(0 - scores.logprobs[i]));
-      token.AddRaw("most_likely_token", text_of(best[0]));
-      token.AddRaw("topk_tokens", ListText(shown, text_of));
-      token.AddRaw("topk_logprobs",
-                   ListText(shown, [](ScoredToken other) { return FloatText(other.logprob); }));
-      absl::StrAppend(&list, i > 0 ? "," : "", std::move(token).Close());
-    }
+  const std::vector<size_t> ends =
+      tokenizer.TokenEnds(ids.subspan(sequence.first_of_text), sequence.text);
+  const size_t unscored = sequence.first_scored - sequence.first_of_text;
+  size_t byte = unscored > 0 ? ends[unscored - 1] : 0;
+  const std::string context =
+      tokenizer.Decode(ids.first(sequence.first_of_text), /*skip_special_tokens=*/false) +
+      sequence.text.substr(0, byte);
+  int64_t offset = 0;
+  for (size_t i = 0; i < scores.logprobs.size(); ++i) {
+    const std::string_view text =
+        std::string_view(sequence.text).substr(byte, ends[unscored + i] - byte);
+    const std::span<const ScoredToken> best = scores.alternatives[i];
+    const auto shown = best.first(std::min<size_t>(best.size(), AlternativesShown(options)));
+    JsonObjectText token;
+    token.AddRaw("start", offset);
+    offset += CountCodePoints(text);
+    byte += text.size();
+    token.AddRaw("end", offset);
+    token.AddText("token", text);
+    token.AddRaw("token_loss", FloatText(0 - scores.logprobs[i]));
+    token.AddRaw("most_likely_token", text_of(best[0]));
+    token.AddRaw("topk_tokens", ListText(shown, text_of));
+    token.AddRaw("topk_logprobs",
+                 ListText(shown, [](ScoredToken other) { return FloatText(other.logprob); }));
+    absl::StrAppend(&list, i > 0 ? "," : "", std::move(token).Close());
   }
   object.AddText("context", Abbreviate(context, kContextBytesShown));
   object.AddRaw("tokens", "[" + list + "]");
 }
 
 std::string ScoreText(const ScoredSequence& sequence, SequenceScores scores, const Options& options,
-                      const Tokenizer* tokenizer) {
+                      const Tokenizer& tokenizer) {
   const std::span<const TokenId> scored = std::span(sequence.ids).subspan(sequence.first_scored);
-  const double perplexity =
-      scored.empty() ? 0 : std::exp(-scores.sum() / static_cast<double>(scored.size()));
+  const double perplexity = std::exp(-scores.sum() / static_cast<double>(scored.size()));
   const bool greedy = std::ranges::equal(scored, scores.alternatives, {}, {},
                                          [](const auto& best) { return best[0].id; });
   JsonObjectText object;
@@ -121,7 +118,7 @@ std::string ScoreText(const ScoredSequence& sequence, SequenceScores scores, con
   object.AddRaw("num_tokens", scored.size());
   object.AddRaw("perplexity", FloatText(static_cast<float>(std::min<double>(
                                   perplexity, std::numeric_limits<float>::max()))));
-  object.AddRaw("is_greedy", greedy && !scored.empty() ? "true" : "false");
+  object.AddRaw("is_greedy", greedy ? "true" : "false");
   if (options.output.token_ids) {
     object.AddRaw("context_token_ids",
                   IdListText(std::span(sequence.ids).first(sequence.first_scored)));
@@ -129,10 +126,6 @@ std::string ScoreText(const ScoredSequence& sequence, SequenceScores scores, con
   }
   if (options.scoring.per_token) AddTokens(sequence, scores, options, tokenizer, object);
   return std::move(object).Close();
-}
-
-std::string ChoicesText(std::string_view list, int64_t best) {
-  return absl::StrCat(R"({"choices":[)", list, R"(],"best":)", best, "}");
 }
 
 class ScoreWork final : public ScoringWork {
@@ -148,14 +141,26 @@ class ScoreWork final : public ScoringWork {
           absl::StrCat("some rows are longer than the context of ", tools_.max_sequence_length,
                        " tokens, and are scored in windows that leave out what came before"));
     }
-    if (!sequences_.empty() && sequence.first_scored != sequences_[0].first_scored) {
-      tools_.console.Notice(
-          "in some rows a token spans the join for only some choices, whose logprob then covers "
-          "more of the prompt; to compare them fairly, start each choice with a space");
-    }
     RETURN_IF_ERROR(requests_.Add(sequence.ids, sequence.first_scored));
     if (sequences_.empty()) prompt.ids = sequence.ids;
     sequences_.push_back(std::move(sequence));
+    return absl::OkStatus();
+  }
+
+  // Comes after all the choices.
+  absl::Status MakeComparable(const ScoreContext& context) {
+    const auto starts_like_first = [&](const ScoredSequence& choice) {
+      return choice.first_scored == sequences_[0].first_scored &&
+             choice.first_of_text == sequences_[0].first_of_text;
+    };
+    if (std::ranges::all_of(sequences_, starts_like_first)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::vector<ScoredSequence> fair, context.FromSharedTokens(sequences_));
+    for (size_t i = 0; i < fair.size(); ++i) {
+      const size_t count = fair[i].ids.size() - fair[i].first_scored;
+      if (count == sequences_[i].ids.size() - sequences_[i].first_scored) continue;
+      RETURN_IF_ERROR(requests_.Add(fair[i].ids, fair[i].first_scored));
+      rescored_.push_back({i, count});
+    }
     return absl::OkStatus();
   }
 
@@ -173,40 +178,51 @@ class ScoreWork final : public ScoringWork {
       const SequenceScores scores{std::span(all.logprobs).subspan(first, count),
                                   std::span(all.alternatives).subspan(first, count)};
       absl::StrAppend(&list, first > 0 ? "," : "",
-                      ScoreText(sequence, scores, tools_.options, tools_.text.tokenizer.get()));
+                      ScoreText(sequence, scores, tools_.options, *tools_.text.tokenizer));
       sums.push_back(scores.sum());
       first += count;
     }
-    return has_choices_ ? ChoicesText(list, std::ranges::max_element(sums) - sums.begin()) : list;
+    if (!has_choices_) return list;
+    for (const auto [choice, count] : rescored_) {
+      sums[choice] = SequenceScores{std::span(all.logprobs).subspan(first, count)}.sum();
+      first += count;
+    }
+    return absl::StrCat(R"({"choices":[)", list, R"(],"best":)",
+                        std::ranges::max_element(sums) - sums.begin(), "}");
   }
 
  private:
+  // A choice that is scored again from an earlier token, only to find the best.
+  struct Rescored {
+    size_t choice;
+    size_t tokens;
+  };
+
   const RowTools& tools_;
   bool has_choices_;
   ScoreRequests requests_;
   std::vector<ScoredSequence> sequences_;
+  std::vector<Rescored> rescored_;
 };
 
 }  // namespace
 
 PreparedWork PrepareScore(const InputRow& row, const RowTools& tools) {
-  ASSIGN_OR_RETURN(const Prompt prompt, tools.prompts.Build(row, /*text_only=*/true));
+  RETURN_IF_ERROR(CheckEarlierResult(row, tools.options.scoring.continuation_column));
   ASSIGN_OR_RETURN(const std::vector<std::string> continuations,
                    ReadContinuations(row, tools.options.scoring));
+  ASSIGN_OR_RETURN(const Prompt prompt,
+                   tools.prompts.Build(row, continuations.empty() ? PromptUse::kScoredAlone
+                                                                  : PromptUse::kContinuedByText));
   const bool has_choices = FindChoices(row, tools.options.scoring) != nullptr;
   auto work = std::make_unique<ScoreWork>(tools, has_choices);
   work->prompt = {.column = prompt.column, .chat = prompt.chat};
   ScoreContext context(prompt, tools);
   if (continuations.empty()) {
-    if (prompt.chat) {
-      tools.console.Notice(
-          "a chat with no continuation is scored with all that its template adds; --no-chat scores "
-          "a column's text as it is");
-    }
-    if (row.FindColumn("continuation") != nullptr || row.FindColumn("choices") != nullptr) {
-      tools.console.Notice(
-          "some rows have a null continuation or null choices, so their prompt is scored; "
-          "--continuation-column or --choices-column makes them error rows");
+    // A table may mix texts with pairs. Otherwise the prompt's score would pass for the pair's.
+    for (const char* name : {"continuation", "choices"}) {
+      if (row.FindColumn(name) != nullptr && prompt.column != "text")
+        return Invalid("the column ", name, " is null");
     }
     ASSIGN_OR_RETURN(ScoredSequence whole, context.Whole());
     RETURN_IF_ERROR(work->Add(std::move(whole)));
@@ -218,6 +234,7 @@ PreparedWork PrepareScore(const InputRow& row, const RowTools& tools) {
                          : sequence.status();
     RETURN_IF_ERROR(work->Add(*std::move(sequence)));
   }
+  RETURN_IF_ERROR(work->MakeComparable(context));
   return work;
 }
 
@@ -235,7 +252,11 @@ std::string EmptyScore(const InputRow& row, const Options& options) {
   const bool has_choices = !scoring.choices_column.empty() ||
                            FindChoices(row, scoring) != nullptr ||
                            (says_nothing && scoring.first_row_has_choices);
-  return has_choices ? ChoicesText("", -1) : ScoreText({}, {}, options, nullptr);
+  if (has_choices) return R"({"choices":null,"best":null})";
+  return absl::StrCat(
+      R"({"logprob":null,"num_tokens":null,"perplexity":null,"is_greedy":null)",
+      options.output.token_ids ? R"(,"context_token_ids":null,"token_ids":null)" : "",
+      scoring.per_token ? R"(,"context":null,"tokens":null)" : "", "}");
 }
 
 bool StartsWithChoices(const std::deque<InputRow>& rows, const ScoringOptions& options) {

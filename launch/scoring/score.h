@@ -12,7 +12,7 @@ PreparedWork PrepareScore(const InputRow& row, const RowTools& tools);
 // Which part of the row is scored, in words.
 std::string DescribeScored(const InputRow& row, const ScoringOptions& options);
 
-// The output column of a row that has no result.
+// The output column of a row that has no result: its usual keys, each null.
 std::string EmptyScore(const InputRow& row, const Options& options);
 
 // Whether the first row that can be read has choices. Those that cannot be read get its keys.

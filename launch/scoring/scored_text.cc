@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "launch/input/input_row.h"
 #include "launch/scoring/scoring_work.h"
 
 namespace chorus {

@@ -2,25 +2,11 @@
 
 #include "launch/output/columns.h"
 #include "launch/output/json_row.h"
-#include "launch/output/output_files.h"
 #include "launch/scoring/lookahead.h"
 #include "launch/scoring/score.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
-namespace {
-
-std::string EmptyResult(const InputRow& row, const Options& options) {
-  if (options.command == Command::kScore) return EmptyScore(row, options);
-  if (options.command == Command::kLookahead) return "[]";
-  // An object with other keys would cost a Parquet column its type.
-  const OutputFormat format = OutputFiles(options.output.path).format;
-  const bool typed = IsFileOutput(options.output.path) &&
-                     (format == OutputFormat::kParquet || format == OutputFormat::kDataset);
-  return typed ? "null" : "{}";
-}
-
-}  // namespace
 
 ScoringPreparer::ScoringPreparer(const RowTools& tools) : tools_(tools) {
   if (tools.options.command == Command::kDecide) decider_ = Decider::Create(tools);
@@ -52,8 +38,9 @@ std::string FormatScoringRow(const InputRow& row, const ScoringOutcome& outcome,
 
   const std::vector<std::string> columns = OutputColumns(options.output);
   JsonObjectText object(row, columns);
-  object.AddRaw(columns.front(),
-                outcome.result.empty() ? EmptyResult(row, options) : outcome.result);
+  object.AddRaw(columns.front(), !outcome.result.empty()              ? outcome.result
+                                 : options.command == Command::kScore ? EmptyScore(row, options)
+                                                                      : "null");
   object.AddRaw(columns.back(), std::move(meta).Close());
   return std::move(object).Close() + "\n";
 }

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "launch/input/row_failure.h"
 #include "launch/job/row_transfer.h"
 #include "launch/scoring/settings.h"
 #include "runtime/util/status.h"
@@ -19,19 +20,14 @@ ScoringRunner::ScoringRunner(const RowTools& tools, Engine& engine, Outbox outbo
 
 absl::Status ScoringRunner::Start(const coordinator::Task& task) {
   Row row{.input = UnpackRow(*task.row), .place = task.place};
-  PreparedWork work = preparer_.Prepare(row.input);
+  PreparedWork work = WithinMemory([&] { return preparer_.Prepare(row.input); });
   if (work.ok()) {
     row.work = *std::move(work);
     GoOn(std::move(row));
     return absl::OkStatus();
   }
-  const bool too_long = absl::IsOutOfRange(work.status());
-  if (too_long && !tools_.options.skip_long_prompts) {
-    return Invalid(row.input.place, ": ", work.status().message(),
-                   ", and --no-skip-long-prompts was given");
-  }
-  Finish(row, {too_long ? FinishReason::kSkipped : FinishReason::kError,
-               std::string(work.status().message())});
+  ASSIGN_OR_RETURN(const FinishReason reason, ReasonFor(work.status(), row.input, tools_.options));
+  Finish(row, {reason, std::string(work.status().message())});
   return absl::OkStatus();
 }
 

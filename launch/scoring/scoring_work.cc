@@ -64,10 +64,4 @@ TokenScores ScoreRequests::Join(std::span<const Completion> done) {
   return all;
 }
 
-Json Unpacked(const Json& value) {
-  if (!value.is_string()) return value;
-  absl::StatusOr<Json> parsed = ParseJson(value.get_ref<const std::string&>());
-  return parsed.ok() && parsed->is_structured() ? *std::move(parsed) : Json(value);
-}
-
 }  // namespace chorus

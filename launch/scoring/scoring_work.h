@@ -59,7 +59,4 @@ class ScoreRequests {
   std::vector<Request> requests_;
 };
 
-// A list or an object, which a table may hold as JSON in a string. Any other value stays as it is.
-Json Unpacked(const Json& value);
-
 }  // namespace chorus

@@ -30,6 +30,7 @@ Json ScoringSettings(const Options& options, const ModelConfig& config) {
     settings.update({{"continuation_column", scoring.continuation_column},
                      {"choices_column", scoring.choices_column},
                      {"per_token", scoring.per_token}});
+
   } else if (options.command == Command::kLookahead) {
     settings.update({{"branches", scoring.branches},
                      {"depth", scoring.depth},

@@ -1,6 +1,7 @@
 #include "launch/status/export.h"
 
 #include "launch/generate/result_format.h"
+#include "launch/input/earlier_job.h"
 #include "launch/input/openai_request.h"
 #include "launch/journal/fingerprints.h"
 #include "launch/journal/generation.h"
@@ -25,6 +26,7 @@ absl::StatusOr<Options> OptionsOf(const journal::Reader& journal) {
                   .subset = run.subset,
                   .split = run.split,
                   .format = run.input_format,
+                  .encoding = run.encoding,
                   .wanted_columns = run.wanted_columns,
                   .commit = journal.identity().pins.dataset_commit,
                   .may_be_openai_batch = journal.identity().is_openai_batch(),
@@ -41,10 +43,10 @@ absl::StatusOr<Options> OptionsOf(const journal::Reader& journal) {
       options.sampling = {.n = settings.at("n").get<int>(),
                           .return_log_probs = settings.at("return_log_probs").get<bool>(),
                           .skip_prompt_log_probs = settings.at("skip_prompt_log_probs").get<bool>(),
-                          .top_n_logprobs = settings.at("top_n_logprobs").get<int>()};
+                          .top_n_logprobs = settings.at("top_n_logprobs").get<int>(),
+                          .column = settings.value("sampling_column", "")};
     }
-    if (const Json* most = FindMember(settings, "max_samples"))
-      options.input.max_rows = most->get<int64_t>();
+
     return options;
   } catch (const Json::exception& error) {
     return Invalid("the journal's settings are damaged: ", error.what());
@@ -57,11 +59,13 @@ absl::StatusOr<RowReader> ReopenInput(const journal::Reader& journal, const Opti
   if (!RowReader::CanReopen(options.input)) return Invalid(options.input.path, " is a pipe");
   const InputMark& whole = journal.identity().input;
   const InputMark& known = whole.rows > 0 ? whole : journal.contents().furthest;
-  ASSIGN_OR_RETURN(RowReader first, RowReader::Open(options.input, console));
-  ASSIGN_OR_RETURN(const journal::InputSurvey survey,
-                   journal::SurveyInput(first, options.sampling, known.rows, console));
+  ASSIGN_OR_RETURN(RowReader reader, RowReader::Open(options.input, console));
+  ASSIGN_OR_RETURN(
+      const journal::InputSurvey survey,
+      journal::SurveyInput(reader, options.sampling, {known.rows, known.rows}, console));
   if (survey.checkpoint != known) return Invalid(options.input.path, " has changed");
-  return RowReader::Open(options.input, console);
+  reader.Rewind(/*again=*/false);
+  return reader;
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> ReloadTokenizer(const journal::Reader& journal) {
@@ -126,14 +130,17 @@ class UnfinishedRows {
       saved = journal::UnpackGeneration(task.progress->bytes);
     if (saved) {
       SamplingSettings sampling = options_.sampling;
-      if (const Json* own = FindMember(row.input.columns, "sampling"))
-        ApplyRowSampling(*own, sampling).IgnoreError();
-      row.settings = RowSettings{.logprobs = LogprobLists(sampling)};
+      if (const Json own = OwnSampling(row.input, sampling); !own.is_null())
+        ApplyRowSampling(own, sampling).IgnoreError();
+      const StopRules decoding{.keep_special_tokens = options_.output.keep_special_tokens,
+                               .continues_text = saved->ending.continues_text};
+      row.settings = RowSettings{.logprobs = LogprobLists(sampling), .stop = decoding};
       row.prompt.ids = std::move(saved->prompt_ids);
-      row.opens_thinking = saved->opens_thinking;
+      row.opens_thinking = saved->ending.opens_thinking;
       row.prompt.ids.resize(std::max(saved->prompt_tokens, 0));
       completion = std::move(saved->completion);
-      completion.text = tokenizer_->Decode(completion.tokens, !options_.output.keep_special_tokens);
+      completion.text = tokenizer_->Decode(completion.tokens, !decoding.keep_special_tokens,
+                                           decoding.continues_text);
     }
     return FormatJsonRow(row, task.key.sample, completion, options_, tokenizer_.get());
   }
@@ -161,27 +168,30 @@ absl::Status ExportJournal(const journal::Reader& journal, RowWriter& writer, Co
   console.ClearProgress();
   return writer.Complete({OutputColumns(options.output),
                           journal.contents().last_run.value_or(journal::Run()).schemas,
-                          !options.input.prompts.empty()});
+                          !options.input.prompts.empty(),
+                          "",
+                          {options.input.subset, options.input.split}});
 }
 
-absl::Status ExportFinishedOutput(const OutputFiles& files, RowWriter& writer, Console& console) {
-  if (files.format == OutputFormat::kJsonLines) {
+absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& part,
+                                  RowWriter& writer, Console& console) {
+  if (files.is_plain_lines()) {
     RETURN_IF_ERROR(VisitLines(files.output, [&](std::string_view line) {
       // A table is made on trust, and the file may have been edited.
       if (writer.makes_table() && !ParseJson(line).value_or(Json()).is_object())
         return Invalid(files.name, " has a line that is no JSON object: ", Abbreviate(line, 120));
       return writer.Write(line);
     }));
-    return writer.Complete();
+    return writer.Complete({.part = part});
   }
-  ASSIGN_OR_RETURN(RowReader reader, RowReader::Open({.path = files.output}, console));
+  ASSIGN_OR_RETURN(RowReader reader, RowReader::Open(OutputAsInput(files.output), console));
   while (!reader.done()) {
     ASSIGN_OR_RETURN(const std::optional<InputRow> row, reader.Next(std::chrono::milliseconds(0)));
     if (!row) continue;
     RETURN_IF_ERROR(Annotate(row->error, row->place));
     RETURN_IF_ERROR(writer.Write(row->text + "\n"));
   }
-  return writer.Complete({.schemas = reader.schemas()});
+  return writer.Complete({.schemas = reader.schemas(), .part = part});
 }
 
 }  // namespace chorus

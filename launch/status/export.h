@@ -11,6 +11,7 @@ namespace chorus {
 // Unfinished rows need the job's input, and their text its tokenizer. What has gone gets a notice.
 absl::Status ExportJournal(const journal::Reader& journal, RowWriter& writer, Console& console);
 
-absl::Status ExportFinishedOutput(const OutputFiles& files, RowWriter& writer, Console& console);
+absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& part,
+                                  RowWriter& writer, Console& console);
 
 }  // namespace chorus

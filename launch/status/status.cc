@@ -6,15 +6,14 @@
 #include "launch/commands.h"
 #include "launch/journal/lock.h"
 #include "launch/journal/run_record.h"
+#include "launch/output/dataset_card.h"
 #include "launch/output/output_files.h"
+#include "launch/output/side_file.h"
 #include "launch/status/export.h"
+#include "launch/status/job_state.h"
 
 namespace chorus {
 namespace {
-
-void Print(std::FILE* stream, std::string_view label, std::string_view text) {
-  absl::FPrintF(stream, "%-10s%s\n", label, Printable(text));
-}
 
 // It takes no lock and changes nothing, so it can look at a job that is running.
 class StatusCommand {
@@ -22,6 +21,7 @@ class StatusCommand {
   StatusCommand(const Options& options, Console& console)
       : export_path_(options.status.export_path),
         overwrite_(options.output.overwrite),
+        json_(options.status.json),
         files_(options.output.path),
         console_(console),
         stream_(!export_path_.empty() && IsStandardOutput(export_path_) ? stderr : stdout) {}
@@ -30,7 +30,10 @@ class StatusCommand {
     if (overwrite_ && export_path_.empty())
       console_.Notice("--overwrite has no effect without --export");
     if (Fails(FindJob())) return kExitUsage;
-    const ExitCode code = record_ && !lock_ ? DescribeFinished() : DescribeUnfinished();
+    const JobState job = record_ && !lock_ ? DescribeFinished() : DescribeUnfinished();
+    const ExitCode code = job.code;
+    absl::FPrintF(stream_, "%s",
+                  json_ ? DumpJson(StateAsJson(job)) + "\n" : StateAsText(job, files_.name));
     std::fflush(stream_);
     if (export_path_.empty()) return code;
     const auto writer = OpenExport();
@@ -68,92 +71,69 @@ class StatusCommand {
     ASSIGN_OR_RETURN(record_, journal::ReadRunRecord(files_.record));
     std::error_code error;
     const std::string size = absl::StrCat(std::filesystem::file_size(files_.output, error), ":");
-    if (record_->identity && !IsDirectory(files_.output) &&
-        !record_->output_digest.starts_with(size)) {
+    if (!IsDirectory(files_.output) && !record_->output_digest.starts_with(size)) {
       console_.Notice(files_.name + " has changed since the job wrote it");
     }
     return absl::OkStatus();
   }
 
-  void PrintTotals(const Totals& totals, int64_t all_rows) {
-    std::string rows = absl::StrCat(totals.rows);
-    if (all_rows > 0)
-      absl::StrAppend(&rows, " of ", all_rows, " (", 100 * totals.rows / all_rows, "%)");
-    Print(stream_, "rows", rows + DescribeReasons(totals));
-    Print(stream_, "tokens", DescribeTokens(totals));
-    std::string time = FormatDuration(totals.run_seconds);
-    if (totals.run_seconds > 0 && totals.rows > 0 && all_rows > totals.rows) {
-      absl::StrAppend(&time, "; about ",
-                      FormatDuration(totals.run_seconds * (all_rows - totals.rows) / totals.rows),
-                      " left");
-    }
-    Print(stream_, "time", time);
-  }
-
-  ExitCode DescribeFinished() {
-    Print(stream_, "state", absl::StrCat("finished, with exit code ", record_->code));
-    PrintTotals(record_->totals, record_->totals.rows);
+  JobState DescribeFinished() const {
+    JobState job{.name = "finished",
+                 .code = record_->code,
+                 .own_code = record_->code,
+                 .totals = record_->totals,
+                 .all_rows = record_->totals.rows};
     const Json* upload = FindMember(record_->json, "push_to_hub");
-    if (upload == nullptr || !upload->is_object()) return record_->code;
+    if (upload == nullptr || !upload->is_object()) return job;
+    job.upload = *upload;
     const Json state = upload->value("state", Json());
-    Print(stream_, "upload",
-          absl::StrCat(DumpJson(state), " for ", DumpJson(upload->value("repo", Json()))));
-    return state == "done" ? record_->code : state == "failed" ? kExitFailed : kExitStopped;
+    if (state != "done") job.code = state == "failed" ? kExitFailed : kExitStopped;
+    return job;
   }
 
-  ExitCode DescribeUnfinished() {
+  JobState DescribeUnfinished() const {
     const std::optional<journal::RunEnding> ending = lock_ ? lock_->ending : journal::RunEnding();
-    if (!ending) {
-      Print(stream_, "state", "running, as " + lock_->holder);
-    } else {
-      Print(stream_, "state",
-            absl::StrCat(ending->code == kExitFailed ? "failed" : "stopped",
-                         ending->reason.empty() ? "" : ": ", ending->reason));
-    }
-    if (journal_) {
-      const journal::Contents& contents = journal_->contents();
-      PrintTotals(contents.totals, journal_->identity().output_rows);
-      if (!contents.partial.empty()) {
-        Print(stream_, "partial",
-              absl::StrCat(Counted(std::ssize(contents.partial), "row"), ", with ",
-                           Counted(contents.partial_tokens(), "token")));
-      }
-    } else {
-      Print(stream_, "rows", "none yet");
-    }
-    if (record_) {
-      Print(stream_, "earlier",
-            absl::StrCat(files_.name, " still has the ", Counted(record_->totals.rows, "row"),
-                         " of a finished job"));
-    }
-    if (ending) {
-      Print(stream_, "next",
-            journal_ ? "the same command goes on from here; leave out any --overwrite"
-                     : "the same command starts it");
-    }
-    return ending ? ending->code : kExitStopped;
+    JobState job{.name = !ending                       ? "running"
+                         : ending->code == kExitFailed ? "failed"
+                                                       : "stopped",
+                 .reason = ending ? ending->reason : lock_->holder,
+                 .code = ending ? ending->code : kExitStopped};
+    if (record_) job.earlier_rows = record_->totals.rows;
+    if (!journal_) return job;
+    const journal::Contents& contents = journal_->contents();
+    job.totals = contents.totals;
+    job.all_rows = journal_->identity().output_rows;
+    job.partial_rows = std::ssize(contents.partial);
+    job.partial_tokens = contents.partial_tokens();
+    job.max_new_tokens = contents.last_run ? contents.last_run->max_new_tokens : 0;
+    return job;
   }
 
   absl::StatusOr<std::unique_ptr<RowWriter>> OpenExport() {
     if (!journal_ && !record_) return Invalid("the job has no rows to export yet");
-    const auto real_path = [](const std::filesystem::path& path) {
-      std::error_code error;
-      return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-    };
-    if (real_path(export_path_) == real_path(files_.name))
+    if (std::ranges::any_of(files_.All(),
+                            [&](const auto& own) { return IsSameFile(export_path_, own); }))
       return Invalid("--export needs another name than OUTPUT's");
-    const bool knows_input = journal_ && journal_->contents().last_run;
-    return RowWriter::Open({.path = export_path_, .overwrite = overwrite_},
-                           knows_input ? journal_->contents().last_run->input_path : "", console_);
+    Options job;
+    if (journal_ && journal_->contents().last_run) {
+      job.input.path = journal_->contents().last_run->input_path;
+    } else if (record_) {
+      job.input.path = record_->json.value(Json::json_pointer("/settings/input"), "");
+    }
+    if (job.input.path == "-") job.input.path.clear();
+    RETURN_IF_ERROR(CheckOutputIsNoInput(export_path_, job));
+    return RowWriter::Open({.path = export_path_, .overwrite = overwrite_}, job.input.path,
+                           console_);
   }
 
   absl::Status Export(RowWriter& writer) {
     return journal_ ? ExportJournal(*journal_, writer, console_)
-                    : ExportFinishedOutput(files_, writer, console_);
+                    : ExportFinishedOutput(files_, PartOfJob(record_->json), writer, console_);
   }
 
   const std::string export_path_;
   const bool overwrite_;
+  const bool json_;
   const OutputFiles files_;
   Console& console_;
   std::FILE* const stream_;

@@ -19,6 +19,13 @@ struct ParquetRequest {
   absl::FunctionRef<std::filesystem::path(int shard)> path_of;
 };
 
+// A column whose value is the same in all of a file, and is in the name of a folder.
+struct PartitionValue {
+  std::string name;
+  std::string json;
+  bool is_integer = false;  // in every file
+};
+
 class Tables {
  public:
   using Source = absl::StatusOr<std::unique_ptr<RowSource>>;
@@ -28,6 +35,12 @@ class Tables {
   // `name` is for messages.
   virtual Source ReadParquet(const std::filesystem::path& path, const std::string& name) const = 0;
   virtual Source ReadArrow(const std::filesystem::path& path, const std::string& name) const = 0;
+  // A source's schema, with those of the columns that it lacks.
+  virtual std::string AddPartitions(const std::string& schema,
+                                    std::span<const PartitionValue> values) const = 0;
+
+  // Refuses input columns that could not be written.
+  virtual absl::Status CheckWritable(std::span<const std::string> schemas) const = 0;
   // Returns how many files it has written and synced.
   virtual absl::StatusOr<int> WriteParquet(const ParquetRequest& request) const = 0;
 };

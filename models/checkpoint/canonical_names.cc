@@ -23,24 +23,6 @@ struct Source {
   int64_t first_row = 0;
 };
 
-struct LayerTensor {
-  std::string prefix;  // up to the dot after the layer's number
-  size_t layer = 0;
-  std::string name;
-};
-
-// The base is optional, since a model that was saved without its head has none.
-std::optional<LayerTensor> SplitAtLayer(std::string_view name, const TensorNames& names) {
-  std::string_view rest = absl::StripPrefix(name, names.base);
-  if (!absl::ConsumePrefix(&rest, names.layers)) return std::nullopt;
-  const size_t dot = rest.find('.');
-  size_t layer = 0;
-  if (dot == std::string_view::npos || !absl::SimpleAtoi(rest.substr(0, dot), &layer))
-    return std::nullopt;
-  rest.remove_prefix(dot + 1);
-  return LayerTensor{std::string(absl::StripSuffix(name, rest)), layer, std::string(rest)};
-}
-
 // transformers 5 has other names than the published ones for two modules, and may save under them.
 std::string PublishedName(std::string_view name, const ExpertNames& names) {
   constexpr std::string_view kBlock = "block_sparse_moe.";
@@ -184,6 +166,17 @@ class CanonicalView final : public Checkpoint {
 };
 
 }  // namespace
+
+std::optional<LayerTensor> SplitAtLayer(std::string_view name, const TensorNames& names) {
+  std::string_view rest = absl::StripPrefix(name, names.base);
+  if (!absl::ConsumePrefix(&rest, names.layers)) return std::nullopt;
+  const size_t dot = rest.find('.');
+  size_t layer = 0;
+  if (dot == std::string_view::npos || !absl::SimpleAtoi(rest.substr(0, dot), &layer))
+    return std::nullopt;
+  rest.remove_prefix(dot + 1);
+  return LayerTensor{std::string(absl::StripSuffix(name, rest)), layer, std::string(rest)};
+}
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> WithCanonicalNames(std::unique_ptr<Checkpoint> stored,
                                                                const DecoderConfig& config) {

@@ -49,7 +49,7 @@ struct ScaleGrid {
 
 class Fp8View final : public Checkpoint {
  public:
-  Fp8View(std::unique_ptr<Safetensors> files, Fp8Format format)
+  Fp8View(std::unique_ptr<TensorFiles> files, Fp8Format format)
       : files_(std::move(files)), format_(std::move(format)) {}
 
   std::vector<std::string> Names() const override {
@@ -168,13 +168,13 @@ class Fp8View final : public Checkpoint {
     return scales;
   }
 
-  std::unique_ptr<Safetensors> files_;
+  std::unique_ptr<TensorFiles> files_;
   Fp8Format format_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> WidenFp8(std::unique_ptr<Safetensors> files, Fp8Format format) {
+std::unique_ptr<Checkpoint> WidenFp8(std::unique_ptr<TensorFiles> files, Fp8Format format) {
   return std::make_unique<Fp8View>(std::move(files), std::move(format));
 }
 

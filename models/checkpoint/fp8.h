@@ -4,12 +4,12 @@
 #include <memory>
 
 #include "models/checkpoint/fp8_format.h"
-#include "models/checkpoint/safetensors.h"
+#include "models/checkpoint/tensor_files.h"
 
 namespace chorus {
 
 // Names() leaves out the matrices' scales, and those of activations and caches, which chorus
 // doesn't quantise. Other tensors are shown as they are.
-std::unique_ptr<Checkpoint> WidenFp8(std::unique_ptr<Safetensors> files, Fp8Format format);
+std::unique_ptr<Checkpoint> WidenFp8(std::unique_ptr<TensorFiles> files, Fp8Format format);
 
 }  // namespace chorus

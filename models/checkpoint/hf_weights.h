@@ -4,10 +4,13 @@
 #include <filesystem>
 #include <memory>
 
-#include "models/checkpoint/checkpoint.h"
+#include "models/checkpoint/tensor_files.h"
 #include "models/model_config.h"
 
 namespace chorus {
+
+// The tensors as they are stored. As in transformers, safetensors go before pytorch_model.bin.
+absl::StatusOr<std::unique_ptr<TensorFiles>> OpenTensorFiles(const std::filesystem::path& folder);
 
 // Tensors have the names that `config.decoder` gives them, and FP8 ones are widened to fp32.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenHfWeights(const std::filesystem::path& folder,

@@ -4,25 +4,13 @@
 #include <filesystem>
 #include <memory>
 
-#include "models/checkpoint/checkpoint.h"
+#include "models/checkpoint/tensor_files.h"
 
 namespace chorus {
 
-// A tensor as its header describes it, whatever its type.
-struct RawTensor {
-  std::string file;
-  std::string dtype_name;
-  std::vector<int64_t> shape;
-};
-
-// Read also takes tensors of the 8-bit floating-point types, which Describe refuses.
-class Safetensors : public Checkpoint {
- public:
-  // The tensor must exist.
-  virtual RawTensor DescribeRaw(std::string_view name) const = 0;
-};
+inline constexpr const char* kSafetensorsFile = "model.safetensors";
 
 // Checks every header against its file's size, so a truncated file is refused before any loading.
-absl::StatusOr<std::unique_ptr<Safetensors>> OpenSafetensors(const std::filesystem::path& folder);
+absl::StatusOr<std::unique_ptr<TensorFiles>> OpenSafetensors(const std::filesystem::path& folder);
 
 }  // namespace chorus

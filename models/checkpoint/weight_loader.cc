@@ -188,7 +188,6 @@ absl::Status WeightLoader::CheckRequests() const {
 }
 
 absl::Status WeightLoader::LoadAll() {
-  RETURN_IF_ERROR(CheckRequests());
   for (const PendingWeight& weight : requests_) {
     const auto parts = std::span(weight.parts).subspan(weight.loaded.begin, weight.loaded.size());
     if (parts.empty()) continue;
@@ -207,12 +206,7 @@ std::vector<std::string> WeightLoader::Unrequested() const {
     }
   }
   std::vector<std::string> names = checkpoint_.Names();
-  std::erase_if(names, [&](const std::string& name) {
-    // Old checkpoints also store rotary frequencies and causal masks.
-    return requested.contains(name) || name.ends_with(".inv_freq") ||
-           name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
-  });
-  std::ranges::sort(names);
+  std::erase_if(names, [&](const std::string& name) { return requested.contains(name); });
   return names;
 }
 

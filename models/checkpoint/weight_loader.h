@@ -39,9 +39,11 @@ class WeightLoader {
   }
   // Whether the requests that follow are loaded. Those of other pipeline stages are only checked.
   void SetLoading(bool loading) { loading_ = loading; }
+  // Finds a missing tensor, a wrong shape or a lack of memory. It goes before LoadAll.
+  absl::Status CheckRequests() const;
   absl::Status LoadAll();
 
-  // The stored weights that no request names, in order.
+  // The stored tensors that no request names.
   std::vector<std::string> Unrequested() const;
 
  private:
@@ -72,7 +74,6 @@ class WeightLoader {
                        absl::FunctionRef<void(const RandomField&, Range rows)> visit) const;
   absl::Status LoadMatrix(std::span<const WeightSpec> parts, Matrix& matrix);
   absl::Status LoadTable(const WeightSpec& spec, OwnedTensor& table);
-  absl::Status CheckRequests() const;
 
   const Checkpoint& checkpoint_;
   std::string base_prefix_;

@@ -2,28 +2,48 @@
 #pragma once
 
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "models/config/config_reader.h"
 
 namespace chorus {
 
+// What the frequencies were made from, with transformers' defaults filled in.
+struct RopeSettings {
+  std::string type = "default";
+  double theta = 0;
+  double factor = 1;
+  int original_context = 0;
+  // Pairs that turn fewer times than the first in the original context are slowed, and those that
+  // turn more often than the second are not: Llama 3's two factors, or YaRN's betas.
+  double few_turns = 0;
+  double many_turns = 0;
+  bool truncate = true;
+};
+
 struct Rope {
   std::vector<float> frequencies;  // [rotated dimensions / 2], radians per position
   float scale = 1;                 // on the cosines and sines
-  int extended_context = 0;        // the context that YaRN stretches to, else 0
+  int extended_context = 0;        // the context that YaRN or dynamic rope stretches to, else 0
   double logit_gain = 1;           // YaRN's, which only DeepSeek applies, to whole heads
+  int usual_length = 0;            // past which dynamic rope raises its base; 0 for the other kinds
+  RopeSettings settings;
+  std::set<std::string> ignored_keys;  // those that transformers ignores too
 };
 
 // What transformers assumes for a family.
 struct RopeDefaults {
   double theta = 10000;
   std::optional<double> partial_factor;  // set if the family may rotate only a part of each head
-  bool multimodal = false;  // has positions on three axes, which are all the same for text
 };
 
 // Reads `rope_parameters`, which ReadModelConfig has made from the older spellings.
 Rope ReadRope(ConfigReader& config, int head_dim, int max_positions,
               const RopeDefaults& defaults = {});
+
+// The rows of RopeTableOp::frequencies, one after another.
+std::vector<float> FrequenciesByLength(const Rope& rope);
 
 }  // namespace chorus

@@ -3,9 +3,12 @@ add_library(chorus_convert STATIC
   megatron_writer.cc
   output_folder.cc
   pickle_writer.cc
+  run_config.cc
   safetensors_writer.cc
   side_files.cc
   source_model.cc
-  torch_archive.cc)
-target_link_libraries(chorus_convert PUBLIC chorus_megatron)
+  torch_archive.cc
+  written_files.cc)
+target_link_libraries(chorus_convert PUBLIC chorus_megatron
+  PRIVATE LibArchive::LibArchive PkgConfig::XXHASH yaml-cpp::yaml-cpp)
 chorus_unity(chorus_convert)

@@ -1,4 +1,4 @@
-// Lays out integers as pickles, ZIP archives and safetensors files store them.
+// Lays out integers as pickles and safetensors files store them.
 #pragma once
 
 #include <cstdint>

@@ -14,8 +14,6 @@
 namespace chorus::convert {
 namespace {
 
-constexpr int64_t kVocabularyMultiple = 128;  // for each rank: make_vocab_size_divisible_by
-
 // A size that Megatron shares evenly among ranks.
 struct Divisible {
   int64_t size;
@@ -64,12 +62,6 @@ absl::Status CheckSplit(std::string_view flag, int ranks, const std::vector<Divi
   return Invalid(flag, " ", ranks, " does not split ", uneven->what,
                  " evenly, as Megatron needs; give ", possible.size() > 1 ? "one of " : "",
                  absl::StrJoin(possible, ", "));
-}
-
-// Megatron numbers the layers of any model whose layers may differ.
-bool StacksLayers(const DecoderConfig& config) {
-  return !config.latent && !config.recurrent &&
-         (!config.experts || std::ranges::all_of(config.layers, &LayerConfig::sparse));
 }
 
 std::string KeyOf(const MegatronTensor& tensor, bool stacked) {
@@ -136,6 +128,11 @@ class ShardWriter {
       if (share == 0 || tensor.split_axis) RETURN_IF_ERROR(WriteShare(tensor, share, ranks, file));
       if (share == 0 && tensor.has_extra_state) RETURN_IF_ERROR(WriteExtraState(tensor, file));
     }
+    // Only a hybrid stack asks for this one, and also if its embeddings are tied.
+    if (stage == sizes_.pipeline - 1 && rank == 0 &&
+        UsualStack(model_.config()) == LayerStack::kHybrid) {
+      RETURN_IF_ERROR(WriteValue("output_layer._extra_state/shard_0_1", pickle::None(), file));
+    }
     return file.Sync();
   }
 
@@ -188,7 +185,7 @@ class ShardWriter {
     return absl::OkStatus();
   }
 
-  // Megatron asks for the FP8 state of every linear in a layer, even where there is none.
+  // Megatron asks for the FP8 state of every linear and norm, even where there is none.
   absl::Status WriteExtraState(const MegatronTensor& tensor, File& file) {
     Chunk chunk = StartChunk(tensor);
     if (chunk.sizes.empty()) AddAxis(1, {0, 1}, chunk);
@@ -216,6 +213,11 @@ class ShardWriter {
 
 }  // namespace
 
+bool StacksLayers(const DecoderConfig& config) {
+  return !config.latent && UsualStack(config) == LayerStack::kGpt &&
+         (!config.experts || std::ranges::all_of(config.layers, &LayerConfig::sparse));
+}
+
 absl::Status CheckMegatronSizes(const DecoderConfig& config, const ParallelSizes& sizes) {
   if (config.experts) {
     const int count = config.experts->count;
@@ -238,7 +240,7 @@ absl::Status WriteMegatron(SourceModel& model, const ParallelSizes& sizes,
                            const std::filesystem::path& root) {
   RETURN_IF_ERROR(CheckMegatronSizes(model.config(), sizes));
   RETURN_IF_ERROR(CheckDTypes(model));
-  const std::filesystem::path folder = root / "iter_0000000";
+  const std::filesystem::path folder = root / kIterationFolder;
   if (mkdir(folder.c_str(), 0777) != 0) return ErrnoError("create", folder.native());
 
   ShardWriter shards(model, sizes);

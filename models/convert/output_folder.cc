@@ -1,15 +1,16 @@
 #include "models/convert/output_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <vector>
 
-#include "models/convert/megatron_writer.h"
+#include "models/convert/written_files.h"
+#include "runtime/util/file_lock.h"
 #include "runtime/util/status.h"
 
 namespace chorus::convert {
@@ -21,6 +22,9 @@ namespace fs = std::filesystem;
 constexpr const char* kLock = "convert.lock";
 constexpr const char* kDraft = "unfinished";
 constexpr const char* kReplaced = "replaced";
+
+// Large files are read through only once, just before they are deleted.
+constexpr uint64_t kMostBytesReadEarly = 64 << 20;
 
 // Absolute, with no links, dots or final slash.
 fs::path Resolve(const fs::path& path) {
@@ -59,18 +63,11 @@ bool IsMountPoint(const fs::path& path) {
          own.st_dev != parent.st_dev;
 }
 
-bool IsModelOrCheckpoint(const fs::path& folder) {
-  return PathExists(folder / kTrackerFile) ||
-         (PathExists(folder / "config.json") &&
-          (PathExists(folder / "model.safetensors") ||
-           PathExists(folder / "model.safetensors.index.json")));
-}
-
-absl::Status CheckReplaceable(const fs::path& path, bool overwrite) {
+absl::Status CheckReplaceable(const fs::path& path, bool overwrite, uint64_t most_bytes_read) {
   if (!HoldsAnything(path)) return absl::OkStatus();
-  if (!IsModelOrCheckpoint(path)) {
-    return Invalid(path.string(), " exists and is not a model or a checkpoint, so chorus does not ",
-                   "replace it; give a new or empty folder");
+  if (const absl::Status ours = CheckAllWritten(path, most_bytes_read); !ours.ok()) {
+    return Invalid(path.string(), " exists, and is not replaced, as ", ours.message(),
+                   "; give a new or empty folder, or delete it yourself");
   }
   if (!overwrite) return Invalid(path.string(), " exists; give --overwrite to replace it");
   return absl::OkStatus();
@@ -114,7 +111,7 @@ absl::Status OutputFolder::Check(const fs::path& path, bool overwrite,
       }
     }
   }
-  RETURN_IF_ERROR(CheckReplaceable(target, overwrite));
+  RETURN_IF_ERROR(CheckReplaceable(target, overwrite, kMostBytesReadEarly));
   if (IsInside(".", target) || IsMountPoint(target)) {
     return Invalid("--output ", path.string(), " is the current folder or a mount point, which ",
                    "cannot be replaced; give a folder inside it");
@@ -134,13 +131,15 @@ absl::StatusOr<std::unique_ptr<OutputFolder>> OutputFolder::Start(const fs::path
   if (error) return FolderError("create", work, error);
   ASSIGN_OR_RETURN(File lock, File::Open(work / kLock, O_WRONLY | O_CREAT));
   // Some network file systems have no locks.
-  if (flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (TryLock(lock) == LockResult::kBusy) {
     return Invalid("another job is writing ", path.string());
   }
   std::unique_ptr<OutputFolder> folder(new OutputFolder(target, overwrite, std::move(lock)));
   RETURN_IF_ERROR(ClearWork(work));
   fs::create_directory(folder->draft(), error);
   if (error) return FolderError("create", folder->draft(), error);
+  CopyExactAccess(target, folder->draft(),
+                  S_IRWXU);  // a private folder's successor is private at once
   return folder;
 }
 
@@ -159,11 +158,17 @@ OutputFolder::~OutputFolder() {
 fs::path OutputFolder::draft() const { return WorkFolder(path_) / kDraft; }
 
 absl::Status OutputFolder::Publish() {
+  RETURN_IF_ERROR(ListWrittenFiles(draft()));
   for (const fs::path& entry : Entries(draft())) {
+    const fs::path former = path_ / entry.filename();
+    for (const fs::path& inner : Entries(entry)) CopyExactAccess(former / inner.filename(), inner);
     if (IsDirectory(entry)) RETURN_IF_ERROR(SyncFolder(entry));
+    CopyExactAccess(former, entry, IsDirectory(entry) ? S_IRWXU : 0);
   }
   RETURN_IF_ERROR(SyncFolder(draft()));
-  RETURN_IF_ERROR(CheckReplaceable(path_, overwrite_));  // it may have appeared since the start
+  RETURN_IF_ERROR(
+      CheckReplaceable(path_, overwrite_, UINT64_MAX));  // it may have changed meanwhile
+  CopyExactAccess(path_, draft());
   const fs::path replaced = WorkFolder(path_) / kReplaced;
   if (HoldsAnything(path_) && rename(path_.c_str(), replaced.c_str()) != 0) {
     return ErrnoError("replace", path_.native());

@@ -13,8 +13,8 @@ namespace chorus::convert {
 // The work is done in PATH.partial, which the next job clears if this one is killed.
 class OutputFolder {
  public:
-  // Refuses a `path` that holds anything, unless with `overwrite` that is a model or a checkpoint,
-  // and none of the `inputs` is in it.
+  // Refuses a `path` that holds anything, unless with `overwrite` all of that is as an earlier
+  // conversion left it, and none of the `inputs` is in it.
   static absl::Status Check(const std::filesystem::path& path, bool overwrite,
                             std::span<const std::filesystem::path> inputs);
 
@@ -28,6 +28,7 @@ class OutputFolder {
   // Where to write. The writer syncs each file.
   std::filesystem::path draft() const;
 
+  // Lists the files, and takes over the modes of what it replaces.
   absl::Status Publish();
 
  private:

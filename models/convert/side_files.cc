@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kRecordFile = "chorus_checkpoint.json";
 constexpr int kFormatVersion = 1;
 
 absl::Status CopyPresent(std::initializer_list<const char*> names, const fs::path& from,
@@ -26,16 +25,15 @@ absl::Status CopyPresent(std::initializer_list<const char*> names, const fs::pat
 
 absl::Status CopyTemplates(const fs::path& from, const fs::path& to) {
   RETURN_IF_ERROR(CopyPresent({"chat_template.jinja", "chat_template.json"}, from, to));
-  constexpr const char* kMore = "additional_chat_templates";
-  if (!IsDirectory(from / kMore)) return absl::OkStatus();
+  if (!IsDirectory(from / kMoreTemplates)) return absl::OkStatus();
   std::error_code error;
-  fs::create_directory(to / kMore, error);
-  for (fs::directory_iterator entry(from / kMore, error), end; !error && entry != end;
+  fs::create_directory(to / kMoreTemplates, error);
+  for (fs::directory_iterator entry(from / kMoreTemplates, error), end; !error && entry != end;
        entry.increment(error)) {
     if (entry->path().extension() != ".jinja") continue;
-    RETURN_IF_ERROR(CopyFile(entry->path(), to / kMore / entry->path().filename()));
+    RETURN_IF_ERROR(CopyFile(entry->path(), to / kMoreTemplates / entry->path().filename()));
   }
-  return error ? Invalid("cannot read ", (from / kMore).string(), ": ", error.message())
+  return error ? Invalid("cannot read ", (from / kMoreTemplates).string(), ": ", error.message())
                : absl::OkStatus();
 }
 

@@ -8,6 +8,9 @@
 
 namespace chorus::convert {
 
+inline constexpr const char* kRecordFile = "chorus_checkpoint.json";
+inline constexpr const char* kMoreTemplates = "additional_chat_templates";
+
 // Copies what `from` holds, also if it is a link, and syncs it.
 absl::Status CopyFile(const std::filesystem::path& from, const std::filesystem::path& to);
 

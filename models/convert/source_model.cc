@@ -192,7 +192,6 @@ std::vector<std::string> SourceModel::Unused() const {
   for (const auto& [name, others] : aliases_) used.insert(others.begin(), others.end());
   std::vector<std::string> names = checkpoint_->Names();
   std::erase_if(names, [&](const std::string& name) { return used.contains(name); });
-  std::ranges::sort(names);
   return names;
 }
 

@@ -1,132 +1,78 @@
 #include "models/convert/torch_archive.h"
 
-#include <unistd.h>
+#include <archive.h>
+#include <archive_entry.h>
 
-#include <array>
-#include <cstring>
+#include <memory>
 #include <vector>
 
-#include "models/convert/little_endian.h"
 #include "runtime/util/status.h"
 
 namespace chorus::convert {
 namespace {
 
-// Table k gives the checksum of a byte that k zeros follow, so that a step takes 8 bytes.
-constexpr auto kCrcTables = [] {
-  std::array<std::array<uint32_t, 256>, 8> tables{};
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t crc = byte;
-    for (auto& table : tables) {
-      for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc % 2 == 1 ? 0xEDB88320 : 0);
-      table[byte] = crc;
-    }
-  }
-  return tables;
-}();
-
-uint32_t ExtendCrc32(uint32_t crc, std::string_view bytes) {
-  crc = ~crc;
-  for (uint64_t word = 0; bytes.size() >= sizeof(word); bytes.remove_prefix(sizeof(word))) {
-    std::memcpy(&word, bytes.data(), sizeof(word));
-    word ^= crc;
-    crc = 0;
-    for (size_t i = 0; i < 8; ++i) crc ^= kCrcTables[7 - i][(word >> (8 * i)) & 0xFF];
-  }
-  for (const char byte : bytes) crc = (crc >> 8) ^ kCrcTables[0][(crc ^ byte) & 0xFF];
-  return ~crc;
-}
-
-std::string U16(uint64_t value) { return LittleEndian(value, 2); }
-std::string U32(uint64_t value) { return LittleEndian(value, 4); }
-std::string U64(uint64_t value) { return LittleEndian(value, 8); }
-
-// Members are not compressed. All sizes are in ZIP64's fields, so large ones take no other path.
+// Appends one archive to a file. Members are not compressed, so that a reader can take parts.
 class ZipWriter {
  public:
-  ZipWriter(File& file, int64_t start) : file_(file), start_(start) {}
+  explicit ZipWriter(File& file) : file_(file) {}
+  ZipWriter(const ZipWriter&) = delete;
+  ZipWriter& operator=(const ZipWriter&) = delete;
+  ~ZipWriter() { archive_write_free(zip_); }
+
+  absl::Status Start(const pickle::Code& value) {
+    ASSIGN_OR_RETURN(const uint64_t start, file_.Size());
+    place_.begin = place_.end = static_cast<int64_t>(start);
+    archive_write_set_format_zip(zip_);
+    archive_write_zip_set_compression_store(zip_);
+    archive_write_set_bytes_per_block(zip_, 0);  // no buffer, and no padding at the end
+    RETURN_IF_ERROR(Check(archive_write_open(zip_, this, nullptr, Write, nullptr)));
+    RETURN_IF_ERROR(Add("data.pkl", pickle::Finish(value)));
+    RETURN_IF_ERROR(Add("byteorder", "little"));
+    return Add("version", "3\n");
+  }
 
   absl::Status Add(std::string_view member, int64_t size,
                    absl::FunctionRef<absl::Status(ByteSink)> produce) {
-    const std::string name = absl::StrCat("archive/", member);
-    const std::string sizes = U64(size) + U64(size);
-    std::string extra = U16(kZip64Field) + U16(sizes.size()) + sizes;
-    // PyTorch aligns the data, so that it can map it.
-    const int64_t offset = written_;
-    const int64_t end = offset + kLocalHeaderBytes + std::ssize(name) + std::ssize(extra) + 4;
-    const std::string padding(RoundUp(end, 64) - end, 'Z');
-    extra += "FB" + U16(padding.size()) + padding;
-    RETURN_IF_ERROR(Write("PK\3\4" + CommonFields(0, name, extra) + name + extra));
+    const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(archive_entry_new(),
+                                                                              archive_entry_free);
+    archive_entry_set_pathname(entry.get(), absl::StrCat("archive/", member).c_str());
+    archive_entry_set_mode(entry.get(), AE_IFREG | 0644);
+    archive_entry_set_size(entry.get(), size);
+    RETURN_IF_ERROR(Check(archive_write_header(zip_, entry.get())));
+    return produce([&](std::string_view bytes) {
+      return Check(archive_write_data(zip_, bytes.data(), bytes.size()));
+    });
+  }
 
-    uint32_t crc = 0;
-    RETURN_IF_ERROR(produce([&](std::string_view bytes) {
-      crc = ExtendCrc32(crc, bytes);
-      return Write(bytes);
-    }));
-    if (pwrite(file_.descriptor(), U32(crc).data(), 4, start_ + offset + kCrcOffset) != 4) {
-      return ErrnoError("write", file_.name());
-    }
+  absl::StatusOr<Range> Finish() {
+    RETURN_IF_ERROR(Check(archive_write_close(zip_)));
+    return place_;
+  }
 
-    extra = U16(kZip64Field) + U16(sizes.size() + 8) + sizes + U64(offset);
-    const std::string no_comment_disk_or_attributes(10, '\0');
-    absl::StrAppend(&directory_, "PK\1\2", U16(kVersion), CommonFields(crc, name, extra),
-                    no_comment_disk_or_attributes, U32(kSeeZip64), name, extra);
-    ++members_;
-    return absl::OkStatus();
+ private:
+  static la_ssize_t Write(archive*, void* data, const void* bytes, size_t size) {
+    auto& self = *static_cast<ZipWriter*>(data);
+    if (self.status_.ok()) self.status_ = self.file_.Write({static_cast<const char*>(bytes), size});
+    self.place_.end += static_cast<int64_t>(size);
+    return self.status_.ok() ? static_cast<la_ssize_t>(size) : -1;
   }
 
   absl::Status Add(std::string_view member, std::string_view bytes) {
     return Add(member, std::ssize(bytes), [&](ByteSink sink) { return sink(bytes); });
   }
 
-  absl::StatusOr<Range> Finish() {
-    const std::string record =
-        absl::StrCat(U16(kVersion), U16(kVersion), /*disks*/ U64(0), U64(members_), U64(members_),
-                     U64(directory_.size()), U64(written_));
-    const std::string locator = U32(0) + U64(written_ + directory_.size()) + /*disks*/ U32(1);
-    const std::string end =
-        absl::StrCat(/*disks*/ U32(0), U16(members_), U16(members_), U32(directory_.size()),
-                     U32(kSeeZip64), /*comment*/ U16(0));
-    RETURN_IF_ERROR(Write(absl::StrCat(directory_, "PK\6\6", U64(record.size()), record, "PK\6\7",
-                                       locator, "PK\5\6", end)));
-    return Range{start_, start_ + written_};
-  }
-
- private:
-  static constexpr int kVersion = 45;  // the first with ZIP64
-  static constexpr int kZip64Field = 1;
-  static constexpr uint32_t kSeeZip64 = UINT32_MAX;
-  static constexpr int kLocalHeaderBytes = 30;
-  static constexpr int kCrcOffset = 14;
-  static constexpr int kJanuary1980 = 0x21;
-
-  // What a local header and its entry in the directory share.
-  static std::string CommonFields(uint32_t crc, const std::string& name, const std::string& extra) {
-    const std::string no_flags_compression_or_time(6, '\0');
-    return absl::StrCat(U16(kVersion), no_flags_compression_or_time, U16(kJanuary1980), U32(crc),
-                        U32(kSeeZip64), U32(kSeeZip64), U16(name.size()), U16(extra.size()));
-  }
-
-  absl::Status Write(std::string_view bytes) {
-    written_ += std::ssize(bytes);
-    return file_.Write(bytes);
+  // Of what a call of libarchive's returned.
+  absl::Status Check(la_ssize_t result) const {
+    if (result >= 0 || !status_.ok()) return status_;
+    return Invalid("cannot write ", file_.name(), ": ",
+                   absl::NullSafeStringView(archive_error_string(zip_)));
   }
 
   File& file_;
-  int64_t start_;
-  int64_t written_ = 0;
-  int64_t members_ = 0;
-  std::string directory_;
+  archive* zip_ = archive_write_new();
+  Range place_;
+  absl::Status status_;
 };
-
-absl::StatusOr<ZipWriter> StartArchive(const pickle::Code& value, File& file) {
-  ASSIGN_OR_RETURN(const uint64_t start, file.Size());
-  ZipWriter zip(file, static_cast<int64_t>(start));
-  RETURN_IF_ERROR(zip.Add("data.pkl", pickle::Finish(value)));
-  RETURN_IF_ERROR(zip.Add("byteorder", "little"));
-  RETURN_IF_ERROR(zip.Add("version", "3\n"));
-  return zip;
-}
 
 std::string_view StorageType(DType dtype) {
   if (dtype == DType::kBF16) return "BFloat16Storage";
@@ -136,7 +82,8 @@ std::string_view StorageType(DType dtype) {
 }  // namespace
 
 absl::StatusOr<Range> SaveValue(const pickle::Code& value, File& file) {
-  ASSIGN_OR_RETURN(ZipWriter zip, StartArchive(value, file));
+  ZipWriter zip(file);
+  RETURN_IF_ERROR(zip.Start(value));
   return zip.Finish();
 }
 
@@ -154,7 +101,8 @@ absl::StatusOr<Range> SaveTensor(DType dtype, std::span<const int64_t> shape,
   const Code tensor = Call(Global("torch._utils", "_rebuild_tensor_v2"),
                            {storage, /*offset*/ Int(0), IntTuple(shape), IntTuple(strides),
                             /*requires_grad*/ Bool(false), no_hooks});
-  ASSIGN_OR_RETURN(ZipWriter zip, StartArchive(tensor, file));
+  ZipWriter zip(file);
+  RETURN_IF_ERROR(zip.Start(tensor));
   RETURN_IF_ERROR(zip.Add("data/0", count * static_cast<int64_t>(SizeOf(dtype)), produce));
   return zip.Finish();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/checkpoint/unused_tensors.h"
 #include "models/decoder/blocks/attention.h"
 #include "models/decoder/blocks/latent_attention.h"
 #include "models/decoder/blocks/mixture_of_experts.h"
@@ -14,10 +15,10 @@ namespace {
 
 class Decoder final : public Model {
  public:
-  Decoder(DecoderConfig config, DecoderOptions options, Backend& backend,
+  Decoder(DecoderConfig config, const DecoderOptions& options, Backend& backend,
           Communicator& tensor_group)
       : config_(std::move(config)),
-        options_(std::move(options)),
+        options_(options),
         backend_(backend),
         parallel_(backend, tensor_group, options_.deterministic, options_.sequence_parallel),
         experts_(backend, options_.expert_groups, options_.deterministic,
@@ -57,15 +58,9 @@ class Decoder final : public Model {
     }
     loader.SetLoading(is_last());
     final_norm_.Request(config_, names.base + names.final_norm, hidden, loader);
-    RETURN_IF_ERROR(loader.LoadAll());
-
-    std::vector<std::string> unused = loader.Unrequested();
-    std::erase(unused, names.head + ".weight");  // a second copy of tied embeddings
-    if (!unused.empty() && options_.on_notice) {
-      options_.on_notice(absl::StrCat("config.json has no use for ", unused.size(),
-                                      " of the stored tensors, such as ", unused[0]));
-    }
-    return absl::OkStatus();
+    RETURN_IF_ERROR(loader.CheckRequests());
+    RETURN_IF_ERROR(RefuseUnusedTensors(checkpoint, config_, loader.Unrequested()));
+    return loader.LoadAll();
   }
 
   absl::Status AllocateWorkspace() {
@@ -82,7 +77,11 @@ class Decoder final : public Model {
     ASSIGN_OR_RETURN(logits_, backend_.AllocateTensor(logit_count, RoundUp(config_.vocab_size, 16),
                                                       DType::kF32));
     if (config_.rope) {
-      ASSIGN_OR_RETURN(frequencies_, backend_.UploadVector(config_.rope->frequencies, DType::kF32));
+      ASSIGN_OR_RETURN(frequencies_,
+                       backend_.UploadVector(FrequenciesByLength(*config_.rope), DType::kF32));
+      const int64_t pairs = std::ssize(config_.rope->frequencies);
+      frequencies_.rows = frequencies_.columns / pairs;
+      frequencies_.columns = frequencies_.stride = pairs;
       ASSIGN_OR_RETURN(rope_table_,
                        backend_.AllocateTensor(tokens, 2 * frequencies_.columns, DType::kF32));
     }
@@ -116,8 +115,10 @@ class Decoder final : public Model {
     if (tokens == 0) return ServeOtherRanks(step);
 
     if (is_first()) RETURN_IF_ERROR(Embed(batch, residual_.FirstRows(tokens)));
-    if (config_.rope)
-      backend_.RopeTable(batch, {frequencies_, config_.rope->scale, step.rope_table});
+    if (config_.rope) {
+      backend_.RopeTable(
+          batch, {frequencies_, config_.rope->scale, step.rope_table, config_.rope->usual_length});
+    }
 
     // Each norm first adds the output of the block before it.
     AddNormOp add{.residual = residual_.Rows(parallel_.MyTokens(tokens)),

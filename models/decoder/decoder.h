@@ -1,9 +1,7 @@
 // The one decoder that every family shares: embeddings, the loop over layers, and the head.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <string_view>
 
 #include "models/checkpoint/checkpoint.h"
 #include "models/decoder/decoder_config.h"
@@ -23,7 +21,6 @@ struct DecoderOptions {
   ExpertGroups expert_groups;  // they outlive the model
   bool register_expert_buffers = false;
   bool cache_latents = true;
-  std::function<void(std::string_view)> on_notice;  // optional
 };
 
 // Loads this rank's share. Calls no collective. `backend` and `tensor_group` outlive the model.

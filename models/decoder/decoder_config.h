@@ -1,6 +1,7 @@
 // Says which blocks a decoder has, and what its tensors are called. A family fills one in.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <optional>
 #include <string>
@@ -85,6 +86,9 @@ struct ExpertsConfig {
   int shared_size = 0;  // of the expert that every token visits; 0 for none
 };
 
+// transformers gives the latents' norms this, whatever rms_norm_eps is.
+inline constexpr float kLatentEpsilon = 1e-6F;
+
 // Multi-head latent attention. The last rope_dim of head_dim are rotated, and all heads share that
 // part of the key.
 struct LatentConfig {
@@ -93,7 +97,7 @@ struct LatentConfig {
   int rope_dim = 0;
   int value_dim = 0;
   bool rope_interleaved = true;
-  float norm_epsilon = 0;
+  float norm_epsilon = kLatentEpsilon;
 };
 
 struct RecurrentConfig {
@@ -102,9 +106,12 @@ struct RecurrentConfig {
   bool projection_bias = false;
   float least_step = 0;
   float most_step = std::numeric_limits<float>::infinity();
+  std::optional<float> norm_epsilon;  // if it is not that of the other norms
 };
 
 struct DecoderConfig {
+  int context_length() const { return std::max(max_positions, rope ? rope->extended_context : 0); }
+
   int vocab_size = 0;
   int hidden_size = 0;
   int mlp_size = 0;  // of the layers that aren't sparse, if there are any
@@ -130,6 +137,7 @@ struct DecoderConfig {
   bool attention_output_bias = false;
   bool mlp_bias = false;
   bool tied_embeddings = false;
+  bool first_layers_only = false;  // the user chose their number, so more may be stored
 
   float embedding_scale = 1;
   float residual_scale = 1;

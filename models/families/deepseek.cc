@@ -20,8 +20,7 @@ void ReadLatentAttention(ConfigReader& config, DecoderConfig& decoder) {
       .latent_rank = ReadCountUpTo(config, "kv_lora_rank", 512, room),
       .rope_dim = rope_dim,
       .value_dim = ReadCountUpTo(config, "v_head_dim", 128, kMaxHeadDim),
-      .rope_interleaved = ReadUsualFlag(config, "rope_interleave"),
-      .norm_epsilon = 1e-6F};  // transformers gives these norms no rms_norm_eps
+      .rope_interleaved = ReadUsualFlag(config, "rope_interleave")};
   decoder.head_dim = ReadCountUpTo(config, "qk_nope_head_dim", 128, room) + rope_dim;
   decoder.kv_heads = config.Count("num_key_value_heads", decoder.heads);
   if (decoder.kv_heads != decoder.heads) {

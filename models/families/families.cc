@@ -41,6 +41,11 @@ void RefuseExtensions(ConfigReader& config) {
     if (config.Flag(key, false)) config.Refuse(key);
   }
   if (!config.Flag("is_causal", true)) config.Refuse("is_causal");
+  // It makes transformers read the weights from that file.
+  const std::string weights = config.Text("transformers_weights", "model.safetensors");
+  if (weights != "model.safetensors" && weights != "model.safetensors.index.json") {
+    config.Refuse("transformers_weights", "chorus reads weights only under their usual names");
+  }
 }
 
 }  // namespace

@@ -7,12 +7,11 @@ namespace chorus {
 namespace {
 
 DecoderConfig ReadHybrid(ConfigReader& config, int kv_heads, bool dense_mlp) {
-  DecoderConfig decoder =
-      ReadLlamaShape(config, {.max_positions = 32768,
-                              .head_dim = 256,
-                              .kv_heads = kv_heads,
-                              .rope = {.partial_factor = 0.25, .multimodal = true},
-                              .dense_mlp = dense_mlp});
+  DecoderConfig decoder = ReadLlamaShape(config, {.max_positions = 32768,
+                                                  .head_dim = 256,
+                                                  .kv_heads = kv_heads,
+                                                  .rope = {.partial_factor = 0.25},
+                                                  .dense_mlp = dense_mlp});
   config.Require("attn_output_gate", true);
   decoder.attention_gate = decoder.zero_centered_norms = true;
   decoder.qkv_bias = decoder.attention_output_bias = config.Flag("attention_bias", false);

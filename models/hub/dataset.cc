@@ -1,8 +1,42 @@
 #include "models/hub/dataset.h"
 
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "models/hub/downloads.h"
 #include "runtime/util/status.h"
 
 namespace chorus::hub {
+namespace {
+
+// For a cache without the repository's listing. A shard's name, as in train-00000-of-00009.parquet,
+// tells of the others, so that a split which is cached in part doesn't pass for a whole one.
+Listing WithAllShards(const Listing& cached) {
+  constexpr size_t kDigits = 5;
+  constexpr std::string_view kOf = "-of-";
+  Listing listing = cached;
+  std::set<std::pair<std::string, std::string>> seen;
+  for (const auto& [name, file] : cached) {
+    const size_t of = name.rfind(kOf);
+    const size_t end = of + kOf.size() + kDigits;
+    int shards = 0;
+    if (of == std::string::npos || of < kDigits || end >= name.size() || name[end] != '.' ||
+        !absl::SimpleAtoi(name.substr(end - kDigits, kDigits), &shards)) {
+      continue;
+    }
+    const auto [around, is_new] = seen.emplace(name.substr(0, of - kDigits), name.substr(of));
+    if (!is_new) continue;
+    const auto shard = [&](int number) {
+      return absl::StrFormat("%s%05d%s", around->first, number, around->second);
+    };
+    const int first = cached.contains(shard(shards)) ? 1 : 0;  // some writers count from 1
+    for (int i = 0; i < shards; ++i) listing.try_emplace(shard(first + i));
+  }
+  return listing;
+}
+
+}  // namespace
 
 Dataset::Dataset(HubRequest request, const Settings& settings, const std::string& token)
     : request_(std::move(request)),
@@ -30,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Open(HubRequest request) {
 
   const std::optional<Listing> listing = cache.ReadListing(known);
   dataset->commit_ = known;
-  dataset->listing_ = listing ? *listing : cache.ListSnapshot(known);
+  dataset->listing_ = listing ? *listing : WithAllShards(cache.ListSnapshot(known));
   if (!settings.offline || !listing) {
     dataset->request_.on_notice(
         absl::StrCat("using the cached ", dataset->request_.repo_id, ", which may be ",
@@ -59,19 +93,12 @@ absl::StatusOr<std::filesystem::path> Dataset::Fetch(const std::string& name) {
   const RepoFile& file = listing_.at(name);
   std::filesystem::path path = cache_.Snapshot(commit_) / name;
   if (cache_.Has(commit_, name, file)) return path;
-  const std::string subject = absl::StrCat("cannot download ", request_.repo_id, "/", name);
-  if (offline_) return absl::NotFoundError(subject + ": HF_HUB_OFFLINE is set");
-  if (file.hidden()) {
-    return absl::PermissionDeniedError(
-        subject +
-        ": the dataset is gated. Ask for access on its page, and give a token that may read it");
-  }
-  RETURN_IF_ERROR(Annotate(
-      cache_.Add(
-          commit_, name, file,
-          [&](File& partial) { return remote_.Download(commit_, name, file, partial); },
-          [&] { request_.on_notice("waiting for another process that is downloading " + name); }),
-      subject));
+  const std::string subject = "cannot download " + request_.repo_id;
+  if (offline_)
+    return absl::NotFoundError(absl::StrCat(subject, "/", name, ": HF_HUB_OFFLINE is set"));
+  if (file.etag().empty())
+    return absl::NotFoundError(absl::StrCat(subject, "/", name, ": the Hub did not answer"));
+  RETURN_IF_ERROR(Annotate(DownloadFiles(remote_, cache_, commit_, listing_, {&name, 1}), subject));
   return path;
 }
 

@@ -7,12 +7,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "models/hub/downloads.h"
 #include "models/hub/model_files.h"
 #include "models/hub/remote_repo.h"
 #include "models/hub/repo_cache.h"
 #include "models/hub/settings.h"
+#include "runtime/util/json.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -36,13 +37,21 @@ std::string FormatBytes(double bytes) {
                      : absl::StrFormat("%.1f GB", bytes / 1e9);
 }
 
+Names Joined(Names first, const Names& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// transformers reads added_tokens.json only if tokenizer_config.json doesn't list those tokens.
+bool ListsAddedTokens(const fs::path& snapshot) {
+  const Json settings = ReadJsonObject(snapshot / "tokenizer_config.json").value_or(Json());
+  return FindMember(settings, "added_tokens_decoder") != nullptr;
+}
+
 // A snapshot that has enough for the request.
 struct Cached {
   std::string commit;
-  Names missing;  // optional files that the repository has and the snapshot lacks
-  bool listed;    // false: we can't tell whether any are missing
-
-  bool complete() const { return listed && missing.empty(); }
+  bool listed;  // false: we can't tell whether the repository has more
 };
 
 // One call of FetchModel: decides between the cache and the Hub.
@@ -59,12 +68,13 @@ class Fetch {
     if (cached.ok() && request_.check_file)
       RETURN_IF_ERROR(CheckFiles(cache_.ReadListing(cached->commit).value_or(Listing())));
     if (settings_.offline) {
-      if (cached.ok()) return Use(*cached);
+      if (cached.ok()) return cache_.Snapshot(cached->commit);
       return absl::NotFoundError(absl::StrCat(
           Subject(), ": ", cached.status().message(), " in ", settings_.cache.string(),
           ", and HF_HUB_OFFLINE forbids downloads; unset it on a machine with a network"));
     }
-    if (cached.ok() && cached->complete() && cached->commit == revision_) return Use(*cached);
+    if (cached.ok() && cached->listed && cached->commit == revision_)
+      return cache_.Snapshot(revision_);
 
     ASSIGN_OR_RETURN(const std::string token, FindToken(request_.token, settings_));
     RemoteRepo remote(request_, settings_, token);
@@ -75,7 +85,7 @@ class Fetch {
     if (!cached.ok()) return Annotate(commit.status(), "cannot download " + Subject());
     Notice("using the cached ", Subject(),
            ", which may be out of date: ", commit.status().message());
-    return Use(*cached);
+    return cache_.Snapshot(cached->commit);
   }
 
  private:
@@ -92,14 +102,6 @@ class Fetch {
   absl::Status CheckFiles(const Listing& listing) const {
     for (const auto& [name, file] : listing) RETURN_IF_ERROR(request_.check_file(name));
     return absl::OkStatus();
-  }
-
-  fs::path Use(const Cached& cached) const {
-    if (!cached.missing.empty()) {
-      Notice("going on without ", absl::StrJoin(cached.missing, ", "), ", which ", Subject(),
-             " has and the cache lacks; the output may differ");
-    }
-    return cache_.Snapshot(cached.commit);
   }
 
   // Those of `names` that the snapshot lacks.
@@ -119,22 +121,27 @@ class Fetch {
     const bool listed = listing.has_value();
     if (!listed) listing = cache_.ListSnapshot(*commit);
 
-    Names needed;
-    for (const char* name : {kConfigFile, kTokenizerFile}) {
-      if (!listed || listing->contains(name)) needed.emplace_back(name);
-    }
+    const fs::path snapshot = cache_.Snapshot(*commit);
+    Names needed = VocabularyFiles(*listing);
+    if (!listed && needed.empty()) needed.emplace_back(kTokenizerFile);
+    if (listing->contains(kConfigFile) || request_.weights) needed.emplace_back(kConfigFile);
+    needed = Joined(std::move(needed), SettingsFiles(*listing));
+    if (!Missing(*commit, *listing, {kAddedTokensFile}).empty() && ListsAddedTokens(snapshot))
+      std::erase(needed, kAddedTokensFile);
     if (request_.weights) {
-      needed.push_back(WeightsEntry(*listing).value_or(kWeightsFile));
-      if (needed.back() == kWeightsIndexFile) {
-        const absl::StatusOr<Names> shards = ReadShardNames(cache_.Snapshot(*commit));
-        if (!shards.ok()) return Invalid("a valid ", kWeightsIndexFile, " is not cached");
-        needed.insert(needed.end(), shards->begin(), shards->end());
+      needed = Joined(std::move(needed), ExtraWeightFiles(*listing));
+      const std::string entry = needed.emplace_back(WeightsEntry(*listing).value_or(kWeightsFile));
+      if (IsWeightsIndex(entry)) {
+        const absl::StatusOr<Names> shards = ReadShardNames(snapshot / entry);
+        if (!shards.ok()) return Invalid("a valid ", entry, " is not cached");
+        needed = Joined(std::move(needed), *shards);
       }
     }
+    if (needed.empty()) needed.emplace_back(kConfigFile);
     if (const Names missing = Missing(*commit, *listing, needed); !missing.empty()) {
       return Invalid(missing.front(), " is not cached");
     }
-    return Cached{*commit, Missing(*commit, *listing, SmallFiles(*listing)), listed};
+    return Cached{*commit, listed};
   }
 
   // Brings the revision's commit into the cache and returns it. `usable_commit` may be empty.
@@ -165,60 +172,58 @@ class Fetch {
                              const Listing& listing) {
     if (request_.check_file) refusal_ = CheckFiles(listing);
     RETURN_IF_ERROR(refusal_);
-    Names small = SmallFiles(listing);
-    Names weights;
+    std::string entry;
     if (request_.weights) {
-      ASSIGN_OR_RETURN(const std::string entry, WeightsEntry(listing));
-      (entry == kWeightsIndexFile ? small : weights).push_back(entry);
+      ASSIGN_OR_RETURN(entry, WeightsEntry(listing));
     }
-    if (!listing.contains(kConfigFile) && (request_.weights || !listing.contains(kTokenizerFile))) {
-      return Unsupported("it has no ", kConfigFile, "; choose a model in transformers' format");
-    }
-    for (const std::string& name : small) {
-      if (listing.at(name).size > kMaxTextFileBytes) {
-        return Invalid(name, " is larger than the limit of ", kMaxTextFileBytes >> 20, " MiB");
-      }
-    }
-    RETURN_IF_ERROR(DownloadFiles(remote, commit, listing, Missing(commit, listing, small)));
+    RETURN_IF_ERROR(DownloadSmallFiles(remote, commit, listing, entry));
+    if (!request_.weights) return absl::OkStatus();
 
-    if (request_.weights && weights.empty()) {
-      ASSIGN_OR_RETURN(weights, ReadShardNames(cache_.Snapshot(commit)));
+    Names weights = {entry};
+    if (IsWeightsIndex(entry)) {
+      ASSIGN_OR_RETURN(weights, ReadShardNames(cache_.Snapshot(commit) / entry));
     }
     weights = Missing(commit, listing, weights);
-    if (weights.empty()) return absl::OkStatus();
     double bytes = 0;
     for (const std::string& name : weights) {
-      if (!listing.contains(name)) {
-        return Invalid(kWeightsIndexFile, " names ", name, ", which the repository lacks");
-      }
+      if (!listing.contains(name))
+        return Invalid(entry, " names ", name, ", which the repository lacks");
       bytes += listing.at(name).size;
     }
+    RETURN_IF_ERROR(Download(remote, commit, listing, ExtraWeightFiles(listing)));
+    if (weights.empty()) return absl::OkStatus();
     if (request_.before_weights) refusal_ = request_.before_weights(cache_.Snapshot(commit));
     RETURN_IF_ERROR(refusal_);
     Notice("downloading the weights of ", Subject(), " (", FormatBytes(bytes), ") into ",
            settings_.cache.string());
-    return DownloadFiles(remote, commit, listing, weights);
+    return Download(remote, commit, listing, weights);
   }
 
-  absl::Status DownloadFiles(RemoteRepo& remote, const std::string& commit, const Listing& listing,
-                             const Names& names) {
-    const auto on_wait = [&] {
-      if (std::exchange(has_waited_, true)) return;
-      Notice("waiting for another process that is downloading ", request_.repo_id);
-    };
-    for (const std::string& name : names) {
-      const RepoFile& file = listing.at(name);
-      if (file.hidden()) {
-        return absl::PermissionDeniedError(
-            "the model is gated. Ask for access on its page, and give a token that may read it "
-            "with --hf-token, HF_TOKEN or `hf auth login`");
-      }
-      const auto complete = [&](File& partial) {
-        return remote.Download(commit, name, file, partial);
-      };
-      RETURN_IF_ERROR(Annotate(cache_.Add(commit, name, file, complete, on_wait), name));
+  absl::Status DownloadSmallFiles(RemoteRepo& remote, const std::string& commit,
+                                  const Listing& listing, const std::string& weights_entry) const {
+    Names first = SettingsFiles(listing);
+    if (IsWeightsIndex(weights_entry)) first.push_back(weights_entry);
+    // These make a snapshot look usable to a client without its listing, so they come last: an
+    // interrupted download must not pass for a model without a chat template.
+    Names last = VocabularyFiles(listing);
+    if (listing.contains(kConfigFile)) {
+      last.emplace_back(kConfigFile);
+    } else if (request_.weights || last.empty()) {
+      return Unsupported("it has no ", kConfigFile, request_.weights ? "" : " and no tokenizer",
+                         "; choose a model in transformers' format");
     }
-    return absl::OkStatus();
+    for (const std::string& name : Joined(first, last)) {
+      if (listing.at(name).size > kMaxTextFileBytes) {
+        return Invalid(name, " is larger than the limit of ", kMaxTextFileBytes >> 20, " MiB");
+      }
+    }
+    RETURN_IF_ERROR(Download(remote, commit, listing, first));
+    return Download(remote, commit, listing, last);
+  }
+
+  absl::Status Download(RemoteRepo& remote, const std::string& commit, const Listing& listing,
+                        const Names& names) const {
+    return DownloadFiles(remote, cache_, commit, listing, Missing(commit, listing, names));
   }
 
   const HubRequest& request_;
@@ -226,7 +231,6 @@ class Fetch {
   const Settings settings_;
   const RepoCache cache_;
   absl::Status refusal_;  // from a callback; the one failure that the cache doesn't cover
-  bool has_waited_ = false;
 };
 
 }  // namespace

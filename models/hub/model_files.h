@@ -13,17 +13,27 @@ namespace chorus::hub {
 
 inline constexpr char kConfigFile[] = "config.json";
 inline constexpr char kTokenizerFile[] = "tokenizer.json";
+inline constexpr char kAddedTokensFile[] = "added_tokens.json";
+inline constexpr char kAdapterConfigFile[] = "adapter_config.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
-inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
 
-// The configs, tokenizer and chat templates that `listing` has.
-std::vector<std::string> SmallFiles(const Listing& listing);
+// These give only names that `listing` has.
 
-// kWeightsFile or else kWeightsIndexFile, as in transformers; an error if there is neither.
+// Chat templates, and all settings but config.json.
+std::vector<std::string> SettingsFiles(const Listing& listing);
+// tokenizer.json, or else every file that may hold a vocabulary of another kind.
+std::vector<std::string> VocabularyFiles(const Listing& listing);
+// Adapters and heads that lie beside the weights. Without them, a snapshot would pass for the plain
+// language model that the repository is not.
+std::vector<std::string> ExtraWeightFiles(const Listing& listing);
+
+// The one file of weights, or the index of their shards, in transformers' order of preference.
 absl::StatusOr<std::string> WeightsEntry(const Listing& listing);
+inline bool IsWeightsIndex(std::string_view entry) { return entry.ends_with(".index.json"); }
 
 // The distinct shards that the text of an index names. All pass IsSafePath.
-absl::StatusOr<std::vector<std::string>> ParseShardNames(std::string_view index);
-absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::filesystem::path& snapshot);
+absl::StatusOr<std::vector<std::string>> ParseShardNames(
+    std::string_view index, std::string_view extension = ".safetensors");
+absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::filesystem::path& index_file);
 
 }  // namespace chorus::hub

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "models/hub/checksum.h"
+#include "runtime/util/json.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"
 
@@ -32,15 +33,11 @@ absl::Status Clear(File& file) {
 
 RemoteRepo::RemoteRepo(const HubRequest& request, const Settings& settings,
                        const std::string& token)
-    : request_(request),
-      endpoint_(settings.endpoint),
-      token_(token),
-      check_timeout_(settings.check_timeout),
-      http_(settings, token) {}
+    : request_(request), settings_(settings), token_(token), http_(settings, token) {}
 
 absl::StatusOr<std::string> RemoteRepo::ResolveRevision(const std::string& revision,
                                                         Patience patience) {
-  const std::string url = absl::StrCat(endpoint_, api(), "/revision/",
+  const std::string url = absl::StrCat(settings_.endpoint, api(), "/revision/",
                                        EscapeUrl(revision, /*keep_slashes=*/false), "?expand=sha");
   ASSIGN_OR_RETURN(const std::string answer, GetText(url, patience));
   absl::StatusOr<std::string> commit = ParseCommit(answer);
@@ -57,13 +54,14 @@ absl::StatusOr<Listing> RemoteRepo::List(const std::string& commit, const std::s
   ASSIGN_OR_RETURN(listing, ListTree(revision, patience));
   ASSIGN_OR_RETURN(const std::string now, ResolveRevision(revision, patience));
   if (now == commit) return listing;
-  return absl::UnavailableError(absl::StrCat(revision, " changed while ", HostOf(endpoint_),
+  return absl::UnavailableError(absl::StrCat(revision, " changed while ",
+                                             HostOf(settings_.endpoint),
                                              " listed its files; run the same command again"));
 }
 
 absl::StatusOr<Listing> RemoteRepo::ListTree(const std::string& revision, Patience patience) {
-  const std::string url =
-      absl::StrCat(endpoint_, api(), "/tree/", EscapeUrl(revision, /*keep_slashes=*/false), "?");
+  const std::string url = absl::StrCat(settings_.endpoint, api(), "/tree/",
+                                       EscapeUrl(revision, /*keep_slashes=*/false), "?");
   Listing listing;
   std::string query = "recursive=true&expand=false";
   size_t bytes = 0;
@@ -80,30 +78,45 @@ absl::StatusOr<Listing> RemoteRepo::ListTree(const std::string& revision, Patien
   return UnexpectedAnswer(Invalid("its list of files does not end"));
 }
 
+absl::StatusOr<bool> RemoteRepo::IsPublic() {
+  const std::string url = absl::StrCat(settings_.endpoint, api(), "/revision/main?expand=private");
+  ASSIGN_OR_RETURN(const std::string answer, GetText(url, Patience::kRetry));
+  const absl::StatusOr<Json> info = ParseJson(answer);
+  if (!info.ok()) return UnexpectedAnswer(info.status());
+  const Json* is_private = FindMember(*info, "private");
+  return is_private != nullptr && *is_private == false;
+}
+
+std::string RemoteRepo::FileUrl(const std::string& commit, const std::string& name) const {
+  return absl::StrCat(settings_.endpoint, page(), "/resolve/", commit, "/",
+                      EscapeUrl(name, /*keep_slashes=*/true));
+}
+
+absl::StatusOr<std::string> RemoteRepo::ReadText(const std::string& commit,
+                                                 const std::string& name) {
+  return GetText(FileUrl(commit, name), Patience::kRetry);
+}
+
 absl::Status RemoteRepo::Download(const std::string& commit, const std::string& name,
-                                  const RepoFile& file, File& partial) {
-  const std::string url = absl::StrCat(endpoint_, page(), "/resolve/", commit, "/",
-                                       EscapeUrl(name, /*keep_slashes=*/true));
+                                  const RepoFile& file, File& partial, Progress progress) {
+  const std::string url = FileUrl(commit, name);
   // A second round starts from nothing, in case what an earlier run left was damaged.
   for (int round = 0; round < 2; ++round) {
-    RETURN_IF_ERROR(Retry([&] { return GetRest(url, name, file.size, partial); },
+    RETURN_IF_ERROR(Retry([&] { return GetRest(url, file.size, partial, progress); },
                           [&] { return partial.Size().value_or(0); }));
     ASSIGN_OR_RETURN(const bool intact, HasContent(partial, file));
     if (intact) return absl::OkStatus();
     RETURN_IF_ERROR(Clear(partial));
   }
-  return absl::DataLossError(absl::StrCat("what ", HostOf(endpoint_),
+  return absl::DataLossError(absl::StrCat("what ", HostOf(settings_.endpoint),
                                           " sent does not match its checksum; check HF_ENDPOINT "
                                           "and any proxy, or try again later"));
 }
 
-absl::Status RemoteRepo::GetRest(const std::string& url, const std::string& name, uint64_t size,
-                                 File& partial) {
+absl::Status RemoteRepo::GetRest(const std::string& url, uint64_t size, File& partial,
+                                 Progress progress) {
   ASSIGN_OR_RETURN(uint64_t done, partial.Size());
-  const auto report = [&] {
-    if (request_.on_progress) request_.on_progress(name, std::min(done, size), size);
-  };
-  report();
+  RETURN_IF_ERROR(progress(done));
   if (done >= size) return absl::OkStatus();
 
   const auto append = [&](uint64_t offset, std::string_view bytes) -> absl::Status {
@@ -118,18 +131,17 @@ absl::Status RemoteRepo::GetRest(const std::string& url, const std::string& name
     }
     RETURN_IF_ERROR(partial.Write(bytes));
     done += bytes.size();
-    report();
-    return absl::OkStatus();
+    return progress(done);
   };
   RETURN_IF_ERROR(Get({.url = url, .first_byte = done}, append));
   if (done == size) return absl::OkStatus();
   return absl::UnavailableError(
-      absl::StrCat(HostOf(endpoint_), " sent only ", done, " of ", size, " bytes"));
+      absl::StrCat(HostOf(settings_.endpoint), " sent only ", done, " of ", size, " bytes"));
 }
 
 absl::StatusOr<std::string> RemoteRepo::GetText(const std::string& url, Patience patience) {
   HttpClient::Request request{.url = url};
-  if (patience == Patience::kOneQuickTry) request.time_limit = check_timeout_;
+  if (patience == Patience::kOneQuickTry) request.time_limit = settings_.check_timeout;
   std::string text;
   const auto attempt = [&] {
     text.clear();
@@ -150,7 +162,7 @@ absl::Status RemoteRepo::Get(const HttpClient::Request& request, HttpClient::Sin
     return sink_status = sink(offset, bytes);
   });
   RETURN_IF_ERROR(sink_status);
-  if (!code.ok()) return Annotate(code.status(), "no answer from " + HostOf(endpoint_));
+  if (!code.ok()) return Annotate(code.status(), "no answer from " + HostOf(settings_.endpoint));
   if (*code == 200 || *code == 206) return absl::OkStatus();
   requested_wait_ = RequestedWait();
   return ExplainStatusCode(*code);
@@ -183,7 +195,7 @@ absl::Status RemoteRepo::Retry(absl::FunctionRef<absl::Status()> attempt,
 
 absl::Status RemoteRepo::ExplainStatusCode(int code) const {
   const std::string kind = http_.Header("X-Error-Code");
-  const std::string host = HostOf(endpoint_);
+  const std::string host = HostOf(settings_.endpoint);
   const std::string_view noun = is_dataset() ? "dataset" : "model";
   const std::string_view revision = is_dataset() ? "the revision after @" : "--revision";
   const std::string answer = absl::StrCat(" (HTTP ", code, ServerMessage(), ")");
@@ -222,8 +234,8 @@ absl::Status RemoteRepo::UnexpectedAnswer(const absl::Status& cause) const {
   // A parser's message may quote the answer, and an answer may quote the request.
   std::string detail(cause.message());
   if (!token_.empty()) absl::StrReplaceAll({{token_, "***"}}, &detail);
-  return absl::FailedPreconditionError(absl::StrCat("unexpected answer from ", HostOf(endpoint_),
-                                                    ": ", detail,
+  return absl::FailedPreconditionError(absl::StrCat("unexpected answer from ",
+                                                    HostOf(settings_.endpoint), ": ", detail,
                                                     "; check HF_ENDPOINT and any proxy"));
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <random>
+#include <thread>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -49,13 +50,17 @@ bool AnyHidden(const Listing& listing) {
 
 // The lock lasts while the result is open. Nothing if the file system has no locks, as some Lustre
 // and NFS mounts don't.
-absl::StatusOr<std::optional<File>> Lock(const fs::path& path, absl::FunctionRef<void()> on_wait) {
+absl::StatusOr<std::optional<File>> Lock(const fs::path& path,
+                                         absl::FunctionRef<absl::Status()> on_wait) {
+  constexpr std::chrono::milliseconds kLookInterval(200);
   while (true) {
     ASSIGN_OR_RETURN(File file, OpenToWrite(path));
-    int result = flock(file.descriptor(), LOCK_EX | LOCK_NB);
-    if (result != 0 && errno == EWOULDBLOCK) {
-      on_wait();
-      result = TEMP_FAILURE_RETRY(flock(file.descriptor(), LOCK_EX));
+    int result = 0;
+    // SMB has EACCES for a lock that is taken.
+    while ((result = flock(file.descriptor(), LOCK_EX | LOCK_NB)) != 0 &&
+           (errno == EWOULDBLOCK || errno == EACCES)) {
+      RETURN_IF_ERROR(on_wait());
+      std::this_thread::sleep_for(kLookInterval);
     }
     if (result != 0 && (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP)) {
       return std::nullopt;
@@ -65,6 +70,19 @@ absl::StatusOr<std::optional<File>> Lock(const fs::path& path, absl::FunctionRef
     struct stat info{};
     if (fstat(file.descriptor(), &info) == 0 ? info.st_nlink > 0 : errno != ESTALE) return file;
   }
+}
+
+// The size of the largest draft of `blob`. A client may put a word of its own into the name.
+uint64_t DraftBytes(const fs::path& blob) {
+  uint64_t most = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(blob.parent_path(), error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!entry->path().native().starts_with(blob.native())) continue;
+    std::error_code gone;
+    if (const uint64_t size = entry->file_size(gone); !gone) most = std::max(most, size);
+  }
+  return most;
 }
 
 absl::Status WriteBlob(const fs::path& blob, bool locked,
@@ -143,10 +161,11 @@ bool RepoCache::Has(const std::string& commit, const std::string& name,
 
 absl::Status RepoCache::Add(const std::string& commit, const std::string& name,
                             const RepoFile& file, absl::FunctionRef<absl::Status(File&)> complete,
-                            absl::FunctionRef<void()> on_wait) const {
-  ASSIGN_OR_RETURN(const std::optional<File> lock, Lock(locks_ / (file.etag() + ".lock"), on_wait));
-  if (Has(commit, name, file)) return absl::OkStatus();
+                            absl::FunctionRef<absl::Status(uint64_t)> on_wait) const {
   const fs::path blob = folder_ / "blobs" / file.etag();
+  ASSIGN_OR_RETURN(const std::optional<File> lock, Lock(locks_ / (file.etag() + ".lock"),
+                                                        [&] { return on_wait(DraftBytes(blob)); }));
+  if (Has(commit, name, file)) return absl::OkStatus();
   if (!HasSize(blob, file.size)) RETURN_IF_ERROR(WriteBlob(blob, lock.has_value(), complete));
   if (Has(commit, name, file)) return absl::OkStatus();  // the link had outlived its blob
 

@@ -42,10 +42,11 @@ class RepoCache {
   bool Has(const std::string& commit, const std::string& name, const RepoFile& file) const;
 
   // Puts a file in the snapshot. Unless its blob exists, `complete` gets the partial file that
-  // earlier runs left, and must finish it. `on_wait` is called if another process is at it.
+  // earlier runs left, and must finish it. While another process is at it, `on_wait` keeps hearing
+  // how far that has come, and may give up with an error.
   absl::Status Add(const std::string& commit, const std::string& name, const RepoFile& file,
                    absl::FunctionRef<absl::Status(File& partial)> complete,
-                   absl::FunctionRef<void()> on_wait) const;
+                   absl::FunctionRef<absl::Status(uint64_t done_bytes)> on_wait) const;
 
  private:
   std::filesystem::path folder_;

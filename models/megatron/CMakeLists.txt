@@ -4,14 +4,14 @@ add_library(chorus_megatron STATIC
   hf_families.cc
   iteration.cc
   legacy.cc
-  pickle.cc
+  reconcile.cc
   saved_maths.cc
+  saved_rope.cc
   settings.cc
+  settings_forms.cc
   tensor_map.cc
   tile_reader.cc
   tiling.cc
-  torch_archive.cc
-  torch_dist.cc
-  zip.cc)
+  torch_dist.cc)
 target_link_libraries(chorus_megatron PUBLIC chorus_models PRIVATE yaml-cpp::yaml-cpp)
 chorus_unity(chorus_megatron)

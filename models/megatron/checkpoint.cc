@@ -38,7 +38,7 @@ class MegatronCheckpoint final : public Checkpoint {
   absl::Status Map(const DecoderConfig& config, bool zero_centred) {
     const LayerStack stack = model_.tensors.contains(absl::StrCat(kHybridFinalNorm, ".weight"))
                                  ? LayerStack::kHybrid
-                                 : UsualStack(config);
+                                 : LayerStack::kGpt;
     const std::vector<MegatronTensor> tensors = MapMegatronTensors(config, stack);
     Tiler tiler(model_, CountMegatronLayers(config, stack),
                 config.experts ? config.experts->count : 0);

@@ -8,24 +8,38 @@
 #include "models/families/common.h"
 #include "models/megatron/hf_families.h"
 #include "models/megatron/saved_maths.h"
+#include "models/megatron/saved_rope.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
 namespace {
 
-// Other providers of Bridge's add maths in their code, of which their settings say nothing.
-constexpr std::array kKnownProviders = {"GPT",        "Llama", "CodeLlama", "Mistral",
-                                        "Mixtral",    "Qwen2", "Qwen3",     "MLA",
-                                        "DeepSeekV3", "Mamba", "Hybrid"};
-// The last word of Megatron-LM's --spec.
-constexpr std::array kKnownSpecs = {"local", "mamba_stack_spec", "hybrid_stack_spec"};
-
-// "torch.nn.functional.silu" gives "silu".
-std::string TargetName(const Json* value) {
-  if (value != nullptr && value->is_object()) value = FindMember(*value, "_target_");
-  const std::string path = value != nullptr && value->is_string() ? value->get<std::string>() : "";
-  return path.substr(path.rfind('.') + 1);
-}
+// How the names of classes start. Bridge's other providers and configs add maths in their code, of
+// which their settings say nothing.
+constexpr std::array kKnownProviders = {
+    "GPT", "BridgeGPT",  "Llama", "CodeLlama", "Mistral",      "Mixtral",          "Qwen2", "Qwen3",
+    "MLA", "DeepSeekV3", "Mamba", "Hybrid",    "BridgeHybrid", "TransformerConfig"};
+// The last word of Megatron-LM's --spec, or of a function of Bridge's that only picks Core's
+// layers.
+constexpr std::array kKnownSpecs = {
+    "local",
+    "default_layer_spec",
+    "local_layer_spec",
+    "transformer_engine_layer_spec",
+    "transformer_engine_full_layer_spec",
+    "modelopt_transformer_layer_spec",
+    "quantization_layer_spec",
+    "get_deepseek_decoder_block_spec",
+    "mamba_stack_spec",
+    "get_default_mamba_stack_spec",
+    "transformer_engine_mamba_stack_spec",
+    "modelopt_mamba_stack_spec",
+    "hybrid_stack_spec",
+    "get_default_hybrid_stack_spec",
+    "transformer_engine_hybrid_stack_spec",
+    "modelopt_hybrid_stack_spec",
+    "qwen35_hybrid_stack_spec",
+};
 
 class Translator {
  public:
@@ -82,33 +96,26 @@ class Translator {
   }
 
   void RefuseCustomCode() {
-    const std::string provider = TargetName(saved_.Find("_target_"));
-    const auto matches = [&](const char* known) { return provider.starts_with(known); };
-    if (!provider.empty() && std::ranges::none_of(kKnownProviders, matches)) {
-      saved_.Refuse("_target_", "chorus does not know what " + provider + " computes");
+    for (const char* key : {"_target_", kTransformerClass}) {
+      const std::string name = TargetName(saved_.Find(key));
+      const auto matches = [&](const char* known) { return name.starts_with(known); };
+      if (!name.empty() && std::ranges::none_of(kKnownProviders, matches)) {
+        saved_.Refuse(key, "chorus does not know what " + name + " computes");
+      }
     }
-    const Json* spec = saved_.Find("spec");
-    const auto is_spec = [&](const char* known) { return spec->back() == known; };
-    if (IsOn(spec) && std::ranges::none_of(kKnownSpecs, is_spec)) {
-      saved_.Refuse("spec", "chorus does not know what that layer computes");
+    const auto require_known = [&](const char* key, const Json& spec) {
+      const std::string name = TargetName(&spec);
+      if (std::ranges::count(kKnownSpecs, name) > 0) return;
+      saved_.Refuse(key, "chorus does not know what the layers of " + name + " compute");
+    };
+    if (const Json* spec = saved_.Find("spec"); IsOn(spec)) require_known("spec", spec->back());
+    for (const char* key : kLayerSpecKeys) {
+      if (!saved_.Has(key)) continue;
+      for (const Json& spec : *saved_.Find(key)) require_known(key, spec);
     }
   }
 
-  // A name that the families don't know is passed on, for them to refuse.
-  std::string ActivationName() {
-    std::string name = TargetName(saved_.Find("activation_func"));
-    if (from_arguments_) {
-      for (const char* key : {"squared_relu", "quick_geglu"}) {
-        if (saved_.Flag(key, false)) saved_.Refuse(key);
-      }
-      name = saved_.Flag("swiglu", false) ? "silu" : "gelu";
-    }
-    // The fused kernel computes the tanh form.
-    const bool fused =
-        saved_.Flag(from_arguments_ ? "bias_gelu_fusion" : "bias_activation_fusion", false);
-    const bool tanh = name == "fast_gelu" || name == "openai_gelu" || (name == "gelu" && fused);
-    return tanh ? "gelu_new" : name;
-  }
+  std::string ActivationName() { return ReadSavedActivation(saved_, from_arguments_); }
 
   Json Gpt2() {
     const auto require = [&](bool holds, const char* key) {
@@ -120,9 +127,8 @@ class Translator {
     require(biases_, "add_bias_linear");
     require(kv_heads_ == heads_, "num_query_groups");
     require(int64_t{head_dim_} * heads_ == hidden_, "kv_channels");
-    for (const char* key :
-         {"qk_layernorm", "window_size", ExpertCountKey(saved_), "multi_latent_attention",
-          "attention_output_gate", "experimental_attention_variant"}) {
+    for (const char* key : {"qk_layernorm", "window_size", ExpertCountKey(saved_),
+                            "multi_latent_attention", "attention_output_gate", kAttentionVariant}) {
       require(!IsOn(saved_.Find(key)), key);
     }
     return {{"architectures", Json::array({"GPT2LMHeadModel"})},
@@ -141,6 +147,11 @@ class Translator {
     if (!saved_.Flag(gate_key_, false)) {
       saved_.Refuse(gate_key_, "with RMSNorm, chorus implements only a gated MLP");
     }
+    const bool needs_no_positions = !ReadHybridPattern(saved_).empty() &&
+                                    saved_.Text("position_embedding_type", "none") == "none";
+    if (!HasSavedRope(saved_) && !needs_no_positions) {
+      saved_.Refuse("position_embedding_type", "with RMSNorm, chorus implements rope and yarn");
+    }
     Json config = ChooseFamily();
     config.update({{"num_hidden_layers", layers_},
                    {"hidden_size", hidden_},
@@ -151,9 +162,9 @@ class Translator {
                    {"max_position_embeddings", positions_},
                    {"hidden_act", activation},
                    {"rms_norm_eps", epsilon_},
-                   {"rope_parameters", RopeParameters()}});
+                   {"rope_parameters", ReadSavedRope(saved_, from_arguments_)}});
     if (saved_.Has("window_size")) AddWindow(config);
-    AddSpecialBlocks(saved_, from_arguments_, config);
+    AddSpecialBlocks(saved_, config);
     return config;
   }
 
@@ -174,72 +185,15 @@ class Translator {
     return config;
   }
 
-  // Megatron counts the keys to the left of a token, and Hugging Face the token's own too.
   void AddWindow(Json& config) {
-    const Json& size = *saved_.Find("window_size");
-    if (!size.is_array() || size.size() != 2 || !size[0].is_number_integer() || size[0] < 0 ||
-        size[0] >= 1 << 30 || size[1] != 0) {
-      return saved_.Refuse("window_size", "expected a count of keys to the left, and 0");
-    }
-    config["sliding_window"] = size[0].get<int>() + 1;
+    config["sliding_window"] = ReadSavedWindow(saved_);
     if (config["model_type"] != "mistral") {
       config.update({{"use_sliding_window", true}, {"max_window_layers", 0}});
     }
-    constexpr const char* kSkip = "window_attn_skip_freq";
-    const Json* skip = saved_.Find(kSkip);
-    if (skip == nullptr || layers_ > kMaxLayers) return;
-    if (skip->is_array() && std::ssize(*skip) != layers_) {
-      return saved_.Refuse(kSkip, "it needs one entry for each layer");
-    }
+    if (!saved_.Has("window_attn_skip_freq") || layers_ > kMaxLayers) return;
     for (int layer = 0; layer < layers_; ++layer) {
-      const bool sliding =
-          skip->is_array() ? IsOn(&(*skip)[layer]) : (layer + 1) % saved_.Count(kSkip) != 0;
-      config["layer_types"].push_back(sliding ? "sliding_attention" : "full_attention");
-    }
-  }
-
-  Json RopeParameters() {
-    Json rope = {{"rope_type", "default"}, {"rope_theta", saved_.Positive("rotary_base", 10000)}};
-    const auto scale = [&](const char* key, const char* type, double factor) {
-      if (rope["rope_type"] != "default") saved_.Refuse(key, "chorus applies only one scaling");
-      rope.update({{"rope_type", type}, {"factor", factor}});
-    };
-    const bool hybrid = !ReadHybridPattern(saved_).empty();
-    const std::string positions =
-        saved_.Text("position_embedding_type", hybrid ? "none" : "learned_absolute");
-    if (positions == "yarn") {
-      scale("position_embedding_type", "yarn", saved_.Positive("yarn_rotary_scaling_factor"));
-      AddYarn(rope);
-    } else if (positions != "rope" && positions != "mrope" && !(hybrid && positions == "none")) {
-      // Text has the same position on all of mrope's axes, which makes it rope.
-      saved_.Refuse("position_embedding_type", "with RMSNorm, chorus implements rope and yarn");
-    }
-    const char* linear =
-        Either(saved_, "rotary_seq_len_interpolation_factor", "seq_len_interpolation_factor");
-    if (saved_.Has(linear)) scale(linear, "linear", saved_.Positive(linear));
-    // Core fixes the other three numbers. Bridge's earlier Llama 3.1 provider records all four.
-    const char* llama3 = from_arguments_ ? "use_rope_scaling" : "rope_scaling";
-    if (saved_.Flag(llama3, false) || saved_.Has("old_context_len")) {
-      const char* factor = saved_.Has("old_context_len") ? "scale_factor" : "rope_scaling_factor";
-      scale(llama3, "llama3", saved_.Positive(factor, 8));
-      rope.update({{"low_freq_factor", saved_.Positive("low_freq_factor", 1)},
-                   {"high_freq_factor", saved_.Positive("high_freq_factor", 4)},
-                   {"original_max_position_embeddings", saved_.Count("old_context_len", 8192)}});
-    }
-    return rope;
-  }
-
-  void AddYarn(Json& rope) {
-    rope.update({{"original_max_position_embeddings",
-                  saved_.Count("yarn_original_max_position_embeddings")},
-                 {"beta_fast", saved_.Positive("yarn_beta_fast", 32)},
-                 {"beta_slow", saved_.Positive("yarn_beta_slow", 1)},
-                 {"truncate", saved_.Flag("yarn_correction_range_round_to_int", true)}});
-    if (IsOn(saved_.Find("yarn_mscale_all_dim"))) {
-      rope.update({{"mscale", saved_.Positive("yarn_mscale")},
-                   {"mscale_all_dim", saved_.Positive("yarn_mscale_all_dim")}});
-    } else if (saved_.Positive("yarn_mscale", 1) != 1) {
-      saved_.Refuse("yarn_mscale", "chorus has that only with yarn_mscale_all_dim");
+      config["layer_types"].push_back(IsSliding(saved_, layer, layers_) ? "sliding_attention"
+                                                                        : "full_attention");
     }
   }
 

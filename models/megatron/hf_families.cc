@@ -6,21 +6,17 @@
 #include "absl/strings/str_cat.h"
 #include "models/families/common.h"
 #include "models/megatron/saved_maths.h"
+#include "models/megatron/saved_rope.h"
 
 namespace chorus {
 namespace {
 
 constexpr const char* kSharedSize = "moe_shared_expert_intermediate_size";
 
-const char* PatternKey(ConfigReader& saved) {
-  return Either(saved, "hybrid_layer_pattern", "hybrid_override_pattern");
-}
-
 class FamilyChooser {
  public:
-  FamilyChooser(ConfigReader& saved, bool from_arguments, Json& config)
+  FamilyChooser(ConfigReader& saved, Json& config)
       : saved_(saved),
-        from_arguments_(from_arguments),
         config_(config),
         layers_(std::min(config["num_hidden_layers"].get<int>(), kMaxLayers)),
         experts_(saved.Count(ExpertCountKey(saved), 0, /*least=*/0)),
@@ -34,7 +30,7 @@ class FamilyChooser {
       return saved_.Refuse(PatternKey(saved_), "chorus needs a hybrid model's pattern");
     }
     if (saved_.Flag("multi_latent_attention", false)) return Deepseek();
-    if (saved_.Has("experimental_attention_variant") || saved_.Has("linear_attention_type")) {
+    if (saved_.Has(kAttentionVariant) || saved_.Has("linear_attention_type")) {
       return Qwen35();
     }
     if (experts_ > 0) return saved_.Flag("qk_layernorm", false) ? Qwen3Moe() : Mixtral();
@@ -149,16 +145,8 @@ class FamilyChooser {
          {"v_head_dim", saved_.Count("v_head_dim")},
          {"first_k_dense_replace", dense},
          {"num_nextn_predict_layers", 0}});
-    SetLatentRope();
     if (experts_ == 0) return;
     Require(shared_size_ % expert_size_ == 0, kSharedSize);
-    if (!ScoresGroupsAlike(routing_)) {
-      saved_.Refuse("moe_router_group_topk",
-                    absl::StrCat("Megatron then scores a group by its best ",
-                                 routing_.top_k / routing_.top_groups,
-                                 " experts, and deepseek_v3 by its best 2; to run it that way, "
-                                 "give a config.json with --model"));
-    }
     config_.update({{"n_routed_experts", experts_},
                     {"moe_intermediate_size", expert_size_},
                     {"n_shared_experts", shared_size_ / expert_size_},
@@ -166,30 +154,6 @@ class FamilyChooser {
                     {"topk_group", routing_.top_groups},
                     {"norm_topk_prob", routing_.normalize},
                     {"routed_scaling_factor", routing_.scale}});
-  }
-
-  // Latent attention has its own rope settings, and ignores the model's.
-  void SetLatentRope() {
-    Json& rope = config_["rope_parameters"];
-    rope = {{"rope_type", "default"}, {"rope_theta", saved_.Positive("rotary_base", 10000)}};
-    const std::string type = saved_.Text("rope_type", "yarn");
-    const double factor = saved_.Positive("rotary_scaling_factor", from_arguments_ ? 1 : 40);
-    const bool scales_logits = IsOn(saved_.Find("mscale_all_dim"));
-    if (type == "rope") return Require(factor <= 1 || !scales_logits, "mscale_all_dim");
-    if (type != "yarn") saved_.Refuse("rope_type");
-    if (factor == 1) return;
-    rope.update({{"rope_type", "yarn"},
-                 {"factor", factor},
-                 {"original_max_position_embeddings",
-                  saved_.Count("original_max_position_embeddings", 4096)},
-                 {"beta_fast", saved_.Positive("beta_fast", 32)},
-                 {"beta_slow", saved_.Positive("beta_slow", 1)}});
-    const double mscale = saved_.Positive("mscale", 1);
-    if (scales_logits) {
-      rope.update({{"mscale", mscale}, {"mscale_all_dim", saved_.Positive("mscale_all_dim")}});
-    } else if (mscale != 1) {  // transformers would ignore it
-      rope["attention_factor"] = 1 + 0.1 * mscale * std::log(std::max(factor, 1.0));
-    }
   }
 
   void Qwen35() {
@@ -215,7 +179,7 @@ class FamilyChooser {
          })) {
       config_["layer_types"].push_back(linear ? "linear_attention" : "full_attention");
     }
-    config_["rope_parameters"]["partial_rotary_factor"] = saved_.Positive("rotary_percent", 1);
+    config_["rope_parameters"]["partial_rotary_factor"] = ReadSavedRotaryShare(saved_);
   }
 
   // Granite with all its multipliers at their neutral values.
@@ -225,8 +189,9 @@ class FamilyChooser {
     const char mlp = experts_ > 0 ? 'E' : '-';
     for (size_t i = 0; i < pattern.size(); i += 2) {
       if ((pattern[i] != 'M' && pattern[i] != '*') || pattern[i + 1] != mlp) {
-        return saved_.Refuse(PatternKey(saved_), absl::StrCat("chorus needs pairs of M or *, then ",
-                                                              std::string_view(&mlp, 1)));
+        return saved_.Refuse(PatternKey(saved_),
+                             "chorus needs pairs of a mixer and an MLP: M or *, then always - or "
+                             "always E; or with rope, G, * or +, then - or E");
       }
       config_["layer_types"].push_back(pattern[i] == 'M' ? "mamba" : "attention");
     }
@@ -252,7 +217,6 @@ class FamilyChooser {
   }
 
   ConfigReader& saved_;
-  bool from_arguments_;
   Json& config_;
   int layers_;
   int experts_;
@@ -263,15 +227,6 @@ class FamilyChooser {
 
 }  // namespace
 
-std::string ReadHybridPattern(ConfigReader& saved) {
-  std::string pattern = saved.Text(PatternKey(saved), "");
-  pattern.resize(std::min(pattern.size(), pattern.find('/')));  // multi-token prediction follows
-  std::erase(pattern, '|');                                     // ends a pipeline stage
-  return pattern;
-}
-
-void AddSpecialBlocks(ConfigReader& saved, bool from_arguments, Json& config) {
-  FamilyChooser(saved, from_arguments, config).Run();
-}
+void AddSpecialBlocks(ConfigReader& saved, Json& config) { FamilyChooser(saved, config).Run(); }
 
 }  // namespace chorus

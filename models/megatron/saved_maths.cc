@@ -18,17 +18,26 @@ constexpr std::array kUnsupported = {
     "apply_residual_connection_post_layernorm",
     "qk_l2_norm",
     "activation_func_clamp_value",
+    "activation_func_tanh_clamp_scale",
+    "activation_func_tanh_clamp_scale_linear",
     "glu_linear_offset",
     "use_mup",
     "enable_mhc_connections",
+    "wide_residual",
+    "wide_residual_num_streams",
     "attn_logit_softcapping",
     "final_logit_softcapping",
 };
 constexpr std::array kUnsupportedWithExperts = {
-    "moe_apply_probs_on_input",        "moe_latent_size",
-    "moe_mlp_glu_interleave_size",     "moe_shared_expert_glu_interleave_size",
-    "moe_router_force_load_balancing", "moe_router_force_biased",
+    "moe_apply_probs_on_input",
+    "moe_latent_size",
+    "moe_mlp_glu_interleave_size",
+    "moe_shared_expert_glu_interleave_size",
+    "moe_router_force_load_balancing",
+    "moe_router_force_biased",
     "moe_router_topk_limited_devices",
+    "moe_shortcut_connection",
+    "moe_num_hash_layers",
 };
 
 void CheckRouter(ConfigReader& saved) {
@@ -48,34 +57,59 @@ void CheckRouter(ConfigReader& saved) {
   }
 }
 
-std::string Describe(const RoutingRule& rule) {
-  return absl::StrCat("the top ", rule.top_k, rule.sigmoid ? " by sigmoid" : " by softmax",
-                      rule.top_groups == rule.groups
-                          ? ""
-                          : absl::StrCat(" from ", rule.top_groups, " of ", rule.groups, " groups"),
-                      rule.normalize ? ", normalised" : ", not normalised", ", times ", rule.scale);
-}
-
-void CompareRouting(const RoutingRule& ours, ConfigReader& saved,
-                    std::vector<std::string>& notices) {
-  const RoutingRule theirs = ReadSavedRouting(saved);
-  if (Describe(theirs) != Describe(ours)) {
-    notices.push_back(absl::StrCat("Megatron routed to ", Describe(theirs),
-                                   "; the config's rule is used: ", Describe(ours)));
-  } else if (!ScoresGroupsAlike(theirs)) {
-    notices.push_back(absl::StrCat("Megatron scored a group of experts by its best ",
-                                   theirs.top_k / theirs.top_groups,
-                                   "; chorus uses its best 2, as transformers does"));
-  }
-  if (IsOn(saved.Find("moe_expert_capacity_factor"))) {
-    notices.emplace_back("moe_expert_capacity_factor has no effect: chorus drops no token");
-  }
-}
-
 }  // namespace
 
 bool IsOn(const Json* value) {
   return value != nullptr && *value != false && *value != 0 && !value->empty();
+}
+
+std::string TargetName(const Json* value) {
+  if (value != nullptr && value->is_object()) value = FindMember(*value, "_target_");
+  const std::string path = value != nullptr && value->is_string() ? value->get<std::string>() : "";
+  return path.substr(path.rfind('.') + 1);
+}
+
+std::string ReadHybridPattern(ConfigReader& saved) {
+  std::string pattern = saved.Text(PatternKey(saved), "");
+  pattern.resize(std::min(pattern.size(), pattern.find('/')));  // multi-token prediction follows
+  std::erase(pattern, '|');                                     // ends a pipeline stage
+  return pattern;
+}
+
+std::string ReadSavedActivation(ConfigReader& saved, bool from_arguments) {
+  std::string name = TargetName(saved.Find("activation_func"));
+  if (from_arguments) {
+    for (const char* key : {"squared_relu", "quick_geglu"}) {
+      if (saved.Flag(key, false)) saved.Refuse(key);
+    }
+    name = saved.Flag("swiglu", false) ? "silu" : "gelu";
+  }
+  // The fused kernel computes the tanh form.
+  const bool fused =
+      saved.Flag(from_arguments ? "bias_gelu_fusion" : "bias_activation_fusion", false);
+  const bool tanh = name == "fast_gelu" || name == "openai_gelu" || (name == "gelu" && fused);
+  return tanh ? "gelu_new" : name;
+}
+
+int ReadSavedWindow(ConfigReader& saved) {
+  const Json* size = saved.Find("window_size");
+  if (size == nullptr) return 0;
+  if (size->is_array() && size->size() == 2 && size->front().is_number_integer() &&
+      size->front() >= 0 && size->front() < 1 << 30 && size->back() == 0) {
+    return size->front().get<int>() + 1;
+  }
+  saved.Refuse("window_size", "expected a count of keys to the left, and 0");
+  return 0;
+}
+
+bool IsSliding(ConfigReader& saved, size_t layer, size_t layers) {
+  constexpr const char* kSkip = "window_attn_skip_freq";
+  const Json* skip = saved.Find(kSkip);
+  if (skip == nullptr) return true;
+  if (!skip->is_array()) return (layer + 1) % saved.Count(kSkip) != 0;
+  if (skip->size() == layers) return IsOn(&(*skip)[layer]);
+  saved.Refuse(kSkip, "it needs one entry for each layer");
+  return false;
 }
 
 RoutingRule ReadSavedRouting(ConfigReader& saved) {
@@ -100,51 +134,16 @@ absl::Status CheckMegatronSettings(const MegatronSettings& settings) {
   for (const char* key : kUnsupported) {
     if (IsOn(saved.Find(key))) saved.Refuse(key);
   }
-  for (const char* key : {"experimental_attention_variant", "linear_attention_type"}) {
+  for (const char* key : {kAttentionVariant, "linear_attention_type"}) {
     const std::string variant = saved.Text(key, "gdn");
     if (variant != "gdn" && variant != "gated_delta_net") saved.Refuse(key);
+  }
+  if (IsOn(saved.Find("peft"))) {
+    saved.Refuse("peft", "the save is an adapter, which chorus does not apply; merge it first");
   }
   if (saved.Text("softmax_type", "vanilla") != "vanilla") saved.Refuse("softmax_type");
   if (IsOn(saved.Find(ExpertCountKey(saved)))) CheckRouter(saved);
   return Annotate(saved.status(), settings.source);
-}
-
-absl::StatusOr<std::vector<std::string>> CompareWithSettings(const DecoderConfig& config,
-                                                             const MegatronSettings& settings) {
-  ConfigReader saved(settings.values);
-  if (config.rope && saved.Has("rotary_percent")) {
-    const int width = config.latent ? config.latent->rope_dim : config.head_dim;
-    const auto rotated = static_cast<int>(width * std::min(saved.Positive("rotary_percent"), 1.0));
-    const int64_t pairs = std::ssize(config.rope->frequencies);
-    if (CeilDiv(rotated, 2) != pairs) {
-      saved.Refuse("rotary_percent",
-                   absl::StrCat("the config rotates ", 2 * pairs, " of ", width, " dimensions"));
-    }
-  }
-  std::vector<std::string> notices;
-  if (config.experts && IsOn(saved.Find(ExpertCountKey(saved)))) {
-    CompareRouting(config.experts->routing, saved, notices);
-  }
-  const auto compare_epsilon = [&](const char* norms, double theirs, float ours) {
-    if (static_cast<float>(theirs) == ours) return;
-    notices.push_back(absl::StrCat("Megatron gave ", norms, " an epsilon of ", theirs,
-                                   "; chorus uses ", ours, ", as transformers does"));
-  };
-  if (settings.DescribesModel() && config.latent) {
-    compare_epsilon("the latents' norms", ReadSavedEpsilon(saved), config.latent->norm_epsilon);
-    if (!config.latent->rope_interleaved) {
-      notices.emplace_back(
-          "Megatron rotated neighbouring dimensions, and the config, which is "
-          "used, has rope_interleave off");
-    }
-  }
-  if (settings.DescribesModel() && config.recurrent &&
-      config.recurrent->shape.rule == RecurrenceRule::kMamba2) {
-    compare_epsilon("Mamba's norm", kMegatronMambaEpsilon, config.norm_epsilon);
-  }
-  RETURN_IF_ERROR(Annotate(saved.status(), settings.source));
-  for (std::string& notice : notices) notice = absl::StrCat(settings.source, ": ", notice);
-  return notices;
 }
 
 }  // namespace chorus

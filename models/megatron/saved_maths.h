@@ -1,6 +1,7 @@
-// Checks that what a save's settings compute is what chorus will compute.
+// Reads what a save's settings compute, and refuses what no family of ours can.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -14,10 +15,15 @@ namespace chorus {
 // whichever config is used.
 absl::Status CheckMegatronSettings(const MegatronSettings& settings);
 
-// Covers what no tensor's shape would give away. Refuses another share of rotated dimensions, and
-// returns a notice for each other way in which `config` departs from the save.
-absl::StatusOr<std::vector<std::string>> CompareWithSettings(const DecoderConfig& config,
-                                                             const MegatronSettings& settings);
+inline constexpr const char* kAttentionVariant = "experimental_attention_variant";
+// The class of the config that a run_config.yaml nests in its model's.
+inline constexpr const char* kTransformerClass = "transformer._target_";
+// Each lists the functions and classes from outside Megatron Core that make up the layers.
+inline constexpr std::array kLayerSpecKeys = {"transformer_layer_spec", "hybrid_stack_spec",
+                                              "mamba_stack_spec"};
+
+// "torch.nn.functional.silu" gives "silu".
+std::string TargetName(const Json* value);
 
 // Not null, false, 0 or an empty list.
 bool IsOn(const Json* value);
@@ -36,6 +42,21 @@ inline double ReadSavedEpsilon(ConfigReader& saved) {
 }
 
 inline constexpr double kMegatronMambaEpsilon = 1e-5;  // whatever the settings say
+
+inline const char* PatternKey(ConfigReader& saved) {
+  return Either(saved, "hybrid_layer_pattern", "hybrid_override_pattern");
+}
+
+// The symbols of a hybrid stack's own layers, as in "M-*E"; empty for any other stack.
+std::string ReadHybridPattern(ConfigReader& saved);
+
+// As Hugging Face names it. One that the families don't know is passed on, for them to refuse.
+std::string ReadSavedActivation(ConfigReader& saved, bool from_arguments);
+
+// As Hugging Face counts it, with a token's own key; 0 for none.
+int ReadSavedWindow(ConfigReader& saved);
+// Whether that window, if there is one, applies to this one of the `layers`.
+bool IsSliding(ConfigReader& saved, size_t layer, size_t layers);
 
 RoutingRule ReadSavedRouting(ConfigReader& saved);
 

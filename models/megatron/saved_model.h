@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "models/megatron/torch_archive.h"
+#include "models/torch/torch_archive.h"
 
 namespace chorus {
 
@@ -38,14 +38,20 @@ struct SavedModel {
 };
 
 // A weight's key within the language model. Empty for optimizer state, random generators, vision,
-// multi-token prediction or a module's extra state.
+// multi-token prediction or a module's extra state. The weights of any other module, such as a
+// value head, count, so that they are refused.
 inline std::string_view WeightKey(std::string_view key) {
   constexpr size_t kMaxKeyBytes = 1024;
+  while (absl::ConsumePrefix(&key, "module.") || absl::ConsumePrefix(&key, "_orig_mod.")) {
+  }
   key = absl::StripPrefix(key, "language_model.");
-  const bool weight = (key.starts_with("embedding.") || key.starts_with("decoder.") ||
-                       key.starts_with("output_layer.")) &&
-                      key.size() <= kMaxKeyBytes && !absl::StrContains(key, "._extra_state");
-  return weight ? key : "";
+  if (key.size() > kMaxKeyBytes || absl::StrContains(key, "._extra_state")) return "";
+  const std::string_view module = key.substr(0, key.find('.'));
+  if (module == "embedding" || module == "decoder" || module == "output_layer") return key;
+  for (const char* word : {"optimizer", "chained_", "mtp", "vision", "visual", "audio"}) {
+    if (absl::StrContains(module, word)) return "";
+  }
+  return key.ends_with(".weight") && !absl::StrContains(key, "optimizer") ? key : "";
 }
 
 }  // namespace chorus

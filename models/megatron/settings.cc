@@ -4,6 +4,8 @@
 
 #include "absl/strings/numbers.h"
 #include "models/megatron/legacy.h"
+#include "models/megatron/saved_maths.h"
+#include "models/megatron/settings_forms.h"
 #include "models/megatron/torch_dist.h"
 #include "runtime/util/status.h"
 
@@ -54,6 +56,23 @@ class Copier {
       }
     }
     return copy;
+  }
+
+  // A layer spec is a function, or a deep tree of classes. Lists those from outside Megatron Core.
+  void AddForeignTargets(const YAML::Node& node, int depth, Json& targets) {
+    constexpr int kMaxSpecDepth = 32;
+    if (++values_ > kMaxSettingValues || depth > kMaxSpecDepth || !node.IsMap()) return;
+    for (const auto& item : node) {
+      if (item.first.Scalar() != "_target_") {
+        AddForeignTargets(item.second, depth + 1, targets);
+        continue;
+      }
+      const std::string target = Shortened(item.second.Scalar());
+      if (!target.starts_with("megatron.core.") && !target.starts_with("transformer_engine.") &&
+          !target.starts_with("torch.")) {
+        targets.push_back(target);
+      }
+    }
   }
 
   absl::StatusOr<Json> Finish(Json settings) const {
@@ -115,8 +134,7 @@ std::optional<bool> MegatronSettings::IsZeroCentred() const {
 }
 
 std::string MegatronSettings::RecordedModel() const {
-  std::string name = TextOf(FindMember(values, "extra_checkpoint_metadata"), "hf_model_id");
-  if (name.empty()) name = TextOf(&values, "hf_model_id");
+  std::string name = TextOf(&values, "hf_model_id");
   if (name.empty() && TextOf(&values, "tokenizer_type") == "HuggingFaceTokenizer") {
     name = TextOf(&values, "tokenizer_model");
   }
@@ -134,10 +152,17 @@ absl::StatusOr<MegatronSettings> ReadMegatronSettings(const std::filesystem::pat
   if (!legacy && PathExists(run_config)) {
     ASSIGN_OR_RETURN(const std::string yaml, ReadTextFile(run_config));
     ASSIGN_OR_RETURN(Json values, Annotate(SettingsFromRunConfig(yaml), run_config.string()));
+    if (IsMegatronLmConfig(values) && values.value("position_embedding_type", Json()) == "yarn") {
+      ASSIGN_OR_RETURN(const Json arguments, ReadTorchDistArguments(folder));
+      TakeYarnFromArguments(arguments, values);
+    }
+    PairHybridLayers(values);
     return MegatronSettings{run_config, false, std::move(values)};
   }
   ASSIGN_OR_RETURN(Json values,
                    legacy ? ReadLegacyArguments(folder) : ReadTorchDistArguments(folder));
+  TakeYarnFromArguments(Json(values), values);
+  PairHybridLayers(values);
   return MegatronSettings{"the arguments saved in " + folder.string(), true, std::move(values)};
 }
 
@@ -152,20 +177,23 @@ absl::StatusOr<Json> SettingsFromRunConfig(const std::string& yaml) {
   if (yaml.size() > kMaxYamlBytes) return Invalid("it is over the limit of 16 MiB");
   Copier copier;
   Json model;
+  Json tokenizer;
   try {
     const YAML::Node root = YAML::Load(yaml);
     if (!root.IsMap() || !root["model"]) return Invalid("it has no section \"model\"");
-    model = copier.FromYaml(root["model"], 0);
+    const YAML::Node section = root["model"];
+    ASSIGN_OR_RETURN(model, copier.Finish(copier.FromYaml(section, 0)));
+    for (const char* key : kLayerSpecKeys) {
+      if (!section[key]) continue;
+      model[key] = Json::array();
+      copier.AddForeignTargets(section[key], 0, model[key]);
+    }
+    if (root["peft"]) model["peft"] = copier.FromYaml(root["peft"], 0);
+    if (root["tokenizer"]) tokenizer = copier.FromYaml(root["tokenizer"], 0);
   } catch (const YAML::Exception& error) {
     return Invalid(error.what());
   }
-  // Bridge's model configs nest what its providers keep flat.
-  if (const Json* nested = FindMember(model, "transformer"); nested && nested->is_object()) {
-    Json flat = *nested;
-    flat.update(model);
-    model = std::move(flat);
-  }
-  return copier.Finish(std::move(model));
+  return copier.Finish(FlattenRunConfig(std::move(model), tokenizer));
 }
 
 }  // namespace chorus

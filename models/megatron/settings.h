@@ -1,4 +1,4 @@
-// Reads what a Megatron save records of its model: Bridge's run_config.yaml, or saved arguments.
+// Reads what a Megatron save records of its model: a run_config.yaml, or saved arguments.
 #pragma once
 
 #include <filesystem>
@@ -16,6 +16,7 @@ struct MegatronSettings {
   std::string source;            // for messages
   bool from_arguments = false;   // Megatron-LM's, some of whose names differ from Bridge's
   Json values = Json::object();  // empty if the save records none
+  bool converted = false;        // chorus derived them from the config that is used
 
   bool DescribesModel() const { return FindMember(values, "num_layers") != nullptr; }
   std::optional<bool> IsZeroCentred() const;  // none if the save does not say
@@ -30,7 +31,7 @@ absl::StatusOr<MegatronSettings> ReadMegatronSettings(const std::filesystem::pat
 // The attributes of an argparse.Namespace. A class, function or object becomes its name.
 absl::StatusOr<Json> SettingsFromArguments(const PyValue& arguments);
 
-// The `model` section of a run_config.yaml.
+// What a run_config.yaml says of the model, with no nesting.
 absl::StatusOr<Json> SettingsFromRunConfig(const std::string& yaml);
 
 }  // namespace chorus

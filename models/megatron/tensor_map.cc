@@ -104,7 +104,7 @@ class Mapper {
                                     int64_t size) {
     MegatronTensor norm{.name = std::string(name), .pieces = {{hf_name, {0, size}}}};
     MegatronTensor& scale = Add(norm, ".weight");
-    scale.norm_scale = true;
+    scale.norm_scale = scale.has_extra_state = true;
     scale.hf_zero_centred = config_.zero_centered_norms;
     if (config_.layer_norm) Add(std::move(norm), ".bias");
     return std::span(tensors_).last(config_.layer_norm ? 2 : 1);
@@ -115,7 +115,9 @@ class Mapper {
                      const std::string& hf_name, int64_t size) {
     for (MegatronTensor& norm : AddNorm(name, hf_name, size)) {
       norm.other_name = absl::StrCat(linear, ".layer_norm_", norm.norm_scale ? "weight" : "bias");
-      if (usual == Fusion::kFused) std::swap(norm.name, norm.other_name);
+      if (usual == Fusion::kApart) continue;
+      std::swap(norm.name, norm.other_name);
+      norm.has_extra_state = false;
     }
   }
 
@@ -360,8 +362,7 @@ std::string MegatronTensor::StackedKey() const {
 }
 
 LayerStack UsualStack(const DecoderConfig& config) {
-  const bool mamba = config.recurrent && config.recurrent->shape.rule == RecurrenceRule::kMamba2;
-  return mamba ? LayerStack::kHybrid : LayerStack::kGpt;
+  return config.recurrent || config.attention_gate ? LayerStack::kHybrid : LayerStack::kGpt;
 }
 
 std::vector<MegatronTensor> MapMegatronTensors(const DecoderConfig& config, LayerStack stack) {

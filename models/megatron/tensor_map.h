@@ -55,7 +55,7 @@ struct MegatronTensor {
   bool vocabulary = false;        // Megatron may add padding rows
   bool filter = false;            // both formats store it as [rows, 1, columns]
   bool always_fp32 = false;       // in Megatron
-  bool has_extra_state = false;   // its module is a parallel linear
+  bool has_extra_state = false;   // its module, a linear or a norm, is Transformer Engine's
   bool norm_scale = false;        // stored less 1 under layernorm_zero_centered_gamma
   bool hf_zero_centred = false;   // Hugging Face stores it less 1
   bool hf_transposed = false;     // the pieces' tensors are stored as [columns, rows]
@@ -76,7 +76,7 @@ inline constexpr std::string_view kMegatronLayers = "decoder.layers.";
 inline constexpr std::string_view kMegatronExperts = "mlp.experts.experts.";
 inline constexpr std::string_view kHybridFinalNorm = "decoder.final_norm";
 
-// Only a hybrid stack can hold Mamba layers.
+// As Bridge has it: only a hybrid stack can hold Mamba layers, and Qwen3.5 is one too.
 LayerStack UsualStack(const DecoderConfig& config);
 
 inline int64_t CountMegatronLayers(const DecoderConfig& config, LayerStack stack) {

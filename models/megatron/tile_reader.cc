@@ -1,22 +1,14 @@
 #include "models/megatron/tile_reader.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "models/torch/strided_read.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
 namespace {
 
 constexpr size_t kMaxOpenFiles = 64;
-constexpr int64_t kBufferBytes = 1 << 20;
-
-// One axis of a block, with its strides in bytes.
-struct StridedAxis {
-  int64_t count = 0;
-  int64_t in_file = 0;
-  int64_t in_memory = 0;
-};
 
 // The view has the index's axes, even if the writer left out those of size 1.
 absl::StatusOr<TensorView> ViewChunk(const File& file, const Shard& shard, DType dtype) {
@@ -36,46 +28,6 @@ absl::StatusOr<TensorView> ViewChunk(const File& file, const Shard& shard, DType
     view.strides.push_back(size == 1 ? 0 : stored.strides[axis++]);
   }
   return view;
-}
-
-// Reads `lines` of `values` each, with as few calls as their strides allow.
-absl::Status ReadBlock(const File& file, int64_t offset, StridedAxis lines, StridedAxis values,
-                       int64_t value_bytes, std::byte* target, std::vector<std::byte>& buffer) {
-  if (values.count == 1 || (lines.count > 1 && lines.in_file == value_bytes)) {
-    std::swap(lines, values);
-  }
-  if (values.count > 1 && values.in_file != value_bytes) {
-    for (int64_t line = 0; line < lines.count; ++line) {
-      for (int64_t value = 0; value < values.count; ++value) {
-        std::byte* place = target + line * lines.in_memory + value * values.in_memory;
-        RETURN_IF_ERROR(file.ReadAt(offset + line * lines.in_file + value * values.in_file,
-                                    std::span(place, value_bytes)));
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  const int64_t line_bytes = values.count * value_bytes;
-  const int64_t step = lines.in_file == line_bytes ? CeilDiv(kBufferBytes, line_bytes) : 1;
-  const int64_t run_bytes = values.in_memory == value_bytes ? line_bytes : value_bytes;
-  for (int64_t first = 0; first < lines.count; first += step) {
-    const int64_t count = std::min(step, lines.count - first);
-    const int64_t from = offset + first * lines.in_file;
-    std::byte* to = target + first * lines.in_memory;
-    if (run_bytes == line_bytes && (count == 1 || lines.in_memory == line_bytes)) {
-      RETURN_IF_ERROR(file.ReadAt(from, std::span(to, count * line_bytes)));
-      continue;
-    }
-    buffer.resize(count * line_bytes);
-    RETURN_IF_ERROR(file.ReadAt(from, buffer));
-    for (int64_t line = 0; line < count; ++line) {
-      for (int64_t run = 0; run * run_bytes < line_bytes; ++run) {
-        std::memcpy(to + line * lines.in_memory + run * values.in_memory,
-                    &buffer[line * line_bytes + run * run_bytes], run_bytes);
-      }
-    }
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -115,7 +67,7 @@ absl::Status TileReader::Read(const Tiling& tiling, Range rows, Range columns,
     for (size_t axis = 0; axis < tile.row_axis; ++axis) offset += tile.place[axis] * stride(axis);
     std::byte* first = target.first + (my_rows.begin - rows.begin) * down.in_memory +
                        (my_columns.begin - columns.begin) * across.in_memory;
-    RETURN_IF_ERROR(ReadBlock(*file, offset, down, across, value_bytes, first, buffer_));
+    RETURN_IF_ERROR(ReadStrided(*file, offset, down, across, value_bytes, first, buffer_));
   }
   return absl::OkStatus();
 }

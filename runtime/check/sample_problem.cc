@@ -38,8 +38,15 @@ absl::StatusOr<Values> SampleProblem::Run(Workbench& bench) const {
       seating.AddToken(seat, at, rows[seat].history[at], plan);
     }
     RequestLogits(rows[seat].request, plan);
+    for (int32_t index = 0; const TokenId id : rows[seat].bans)
+      plan.ban_updates.push_back({seat, index++, id});
   }
-  ASSIGN_OR_RETURN(const SeatState seats, seating.NewState(bench));
+  ASSIGN_OR_RETURN(SeatState seats, seating.NewState(bench));
+  if (!plan.ban_updates.empty()) {
+    seats.bans_per_seat = 1 + std::ranges::max(plan.ban_updates, {}, &BlockUpdate::index).index;
+    ASSIGN_OR_RETURN(seats.ban_table,
+                     bench.NewArray<TokenId>(std::ssize(rows) * seats.bans_per_seat));
+  }
   ASSIGN_OR_RETURN(op.logits, bench.NewTensor(std::ssize(rows), std::ssize(rows[0].logits),
                                               DType::kF32, layout));
   ASSIGN_OR_RETURN(op.results.values,

@@ -11,6 +11,7 @@ struct SampleRow {
   Values logits;
   LogitsRequest request;
   std::vector<TokenId> history = {0};  // up to the token that the logits follow
+  std::vector<TokenId> bans;           // the request says how many of them count
 };
 
 struct SampleOutcome {

@@ -46,6 +46,11 @@ std::string_view Suffix(Bf16Products products) {
   return "";
 }
 
+void UpdateTables(const SeatState& seats, std::span<const BlockUpdate> updates) {
+  for (const BlockUpdate& update : updates)
+    seats.block_tables[int64_t{update.seat} * seats.blocks_per_seat + update.index] = update.block;
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(CpuOptions options, Bf16Products products)
@@ -115,9 +120,11 @@ class CpuBackend final : public Backend {
   absl::Status Wait(Fence) override { return absl::OkStatus(); }
 
   Batch BeginStep(const StepPlan& plan, const SeatState& seats) override {
+    UpdateTables(seats, plan.block_updates);
+    UpdateTables(seats.BansAsBlocks(), plan.ban_updates);
+    histories_.resize(seats.last_sampled.size());
     for (const BlockUpdate& update : plan.block_updates) {
-      seats.block_tables[int64_t{update.seat} * seats.blocks_per_seat + update.index] =
-          update.block;
+      if (update.index == 0) histories_[update.seat] = {};  // another sequence takes the seat
     }
     tokens_ = plan.tokens;
     requests_ = plan.logits;
@@ -157,11 +164,12 @@ class CpuBackend final : public Backend {
   void RopeTable(const Batch& batch, const RopeTableOp& op) override {
     const int64_t half = op.frequencies.columns;
     ForEachToken(op.output.rows, pool_, [&](int64_t token) {
+      const float* frequencies = op.frequencies.row(FrequencyRow(
+          batch.tokens[token], op.usual_length, static_cast<int32_t>(op.frequencies.rows)));
       for (int64_t i = 0; i < half; ++i) {
         // The angle is rounded to fp32 as in transformers. Rounding its sine from fp64 hides the
         // last-bit differences between maths libraries.
-        const double angle =
-            static_cast<float>(batch.tokens[token].position) * op.frequencies.row(0)[i];
+        const double angle = static_cast<float>(batch.tokens[token].position) * frequencies[i];
         op.output.row(token)[i] = static_cast<float>(std::cos(angle)) * op.scale;
         op.output.row(token)[half + i] = static_cast<float>(std::sin(angle)) * op.scale;
       }
@@ -211,14 +219,21 @@ class CpuBackend final : public Backend {
   }
 
   void Sample(const Batch& batch, const SampleOp& op) override {
+    for (const LogitsRequest& request : op.requests) {
+      if (request.target != kSample || !request.sampling.reads_history()) continue;
+      int32_t first = request.token_index;
+      while (first > 0 && Continues(batch.tokens[first - 1], batch.tokens[first])) --first;
+      histories_[batch.tokens[first].seat].CatchUp(batch, batch.tokens[first], request);
+    }
     pool_.Run(op.logits.rows, [&](int64_t row, int thread) {
       const LogitsRequest& request = op.requests[row];
       const std::span<ScoredToken> result = op.results.row(row);
-      samplers_[thread].Run(batch, request, std::span(op.logits.row(row), op.logits.columns),
-                            result);
+      const int32_t seat = batch.tokens[request.token_index].seat;
+      samplers_[thread].Run(batch, request, histories_[seat],
+                            std::span(op.logits.row(row), op.logits.columns), result);
       // After bad logits, a plan that is already in flight still needs a valid id.
       if (request.target == kSample && EndsRun(batch.tokens, request.token_index)) {
-        batch.last_sampled[batch.tokens[request.token_index].seat] = std::max(result[0].id, 0);
+        batch.last_sampled[seat] = std::max(result[0].id, 0);
       }
     });
   }
@@ -232,8 +247,9 @@ class CpuBackend final : public Backend {
   std::vector<LogitsRequest> requests_;
   LinearScratch linear_scratch_;
   AttentionScratch attention_scratch_;
-  std::vector<Range> runs_;        // of a step's tokens, one for each sequence
-  std::vector<Sampler> samplers_;  // one for each thread
+  std::vector<Range> runs_;         // of a step's tokens, one for each sequence
+  std::vector<Sampler> samplers_;   // one for each thread
+  std::vector<History> histories_;  // one for each seat
 };
 
 }  // namespace

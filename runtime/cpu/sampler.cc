@@ -16,13 +16,13 @@ constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 Sampler::Sampler(size_t vocab_size) : weights_(vocab_size) {
   // Only reserved: most jobs never touch these pages.
-  penalized_.reserve(vocab_size);
+  adjusted_.reserve(vocab_size);
   uses_.reserve(vocab_size);
   candidates_.reserve(vocab_size);
 }
 
-void Sampler::Run(const Batch& batch, const LogitsRequest& request, std::span<const float> logits,
-                  std::span<ScoredToken> result) {
+void Sampler::Run(const Batch& batch, const LogitsRequest& request, const History& history,
+                  std::span<const float> logits, std::span<ScoredToken> result) {
   std::ranges::fill(result, ScoredToken{kNoToken, 0});
   const std::optional<float> maximum = FiniteMaximum(logits);
   if (!maximum) return;
@@ -32,10 +32,10 @@ void Sampler::Run(const Batch& batch, const LogitsRequest& request, std::span<co
   if (request.target == kSample) {
     const SamplingParams& sampling = request.sampling;
     Distribution sampled{logits, *maximum, sampling.inverse_temperature()};
-    if (sampling.penalized()) {
-      Penalize(batch, request, logits);
-      sampled.logits = penalized_;
-      sampled.maximum = *FiniteMaximum(penalized_);
+    if (request.changes_logits()) {
+      Adjust(batch, request, history, logits);
+      sampled.logits = adjusted_;
+      sampled.maximum = *FiniteMaximum(adjusted_);
     }
     if (sampling.greedy()) {
       result[0].id = static_cast<TokenId>(FindAtLeast(sampled.logits, 0, sampled.maximum));
@@ -59,29 +59,31 @@ void Sampler::Run(const Batch& batch, const LogitsRequest& request, std::span<co
   Report(reported, false, request.alternatives, result);
 }
 
-void Sampler::Penalize(const Batch& batch, const LogitsRequest& request,
-                       std::span<const float> logits) {
+void Sampler::Adjust(const Batch& batch, const LogitsRequest& request, const History& history,
+                     std::span<const float> logits) {
+  adjusted_.assign(logits.begin(), logits.end());
+  if (request.sampling.penalized()) Penalize(batch, request, history);
   const PlannedToken& last = batch.tokens[request.token_index];
-  const auto token_at = [&](int32_t at) {
-    return batch.cached_ids[batch.CacheSlot(last.seat, at)];
-  };
-  penalized_.assign(logits.begin(), logits.end());
-  uses_.resize(logits.size());
+  for (int32_t i = 0; i < request.bans; ++i) adjusted_[batch.Ban(last.seat, i)] = kBannedLogit;
+  if (const int32_t size = request.sampling.no_repeat_ngram_size; size > 0)
+    history.BanRepeats(batch, last, size, adjusted_);
+}
 
+void Sampler::Penalize(const Batch& batch, const LogitsRequest& request, const History& history) {
+  const PlannedToken& last = batch.tokens[request.token_index];
+  uses_.resize(adjusted_.size());
   // One for being there at all, and one more for each use in the output.
-  for (int32_t at = 0; at <= last.position; ++at) {
-    int32_t& uses = uses_[token_at(at)];
-    uses = std::max(uses, 1) + (at >= request.prompt_length ? 1 : 0);
-  }
+  history.VisitUses(batch, last, request.prompt_length,
+                    [&](TokenId id, int32_t times) { uses_[id] = std::max(uses_[id], 1) + times; });
   const SamplingParams& sampling = request.sampling;
-  for (int32_t at = 0; at <= last.position; ++at) {
-    const int32_t generated = std::exchange(uses_[token_at(at)], 0) - 1;
-    if (generated < 0) continue;
-    float& logit = penalized_[token_at(at)];
+  history.VisitUses(batch, last, request.prompt_length, [&](TokenId id, int32_t) {
+    const int32_t generated = std::exchange(uses_[id], 0) - 1;
+    if (generated < 0) return;
+    float& logit = adjusted_[id];
     logit = logit < 0 ? logit * sampling.repetition_penalty : logit / sampling.repetition_penalty;
     if (generated > 0) logit -= sampling.presence_penalty + generated * sampling.frequency_penalty;
     logit = std::clamp(logit, kLowest, -kLowest);
-  }
+  });
 }
 
 void Sampler::Weigh(Distribution& distribution, const SamplingParams& filters) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/cpu/history.h"
 #include "runtime/ops.h"
 
 namespace chorus::cpu {
@@ -14,8 +15,9 @@ class Sampler {
  public:
   explicit Sampler(size_t vocab_size);
 
-  void Run(const Batch& batch, const LogitsRequest& request, std::span<const float> logits,
-           std::span<ScoredToken> result);
+  // `history` is that of the request's seat, and has caught up.
+  void Run(const Batch& batch, const LogitsRequest& request, const History& history,
+           std::span<const float> logits, std::span<ScoredToken> result);
 
  private:
   // Token i has the probability exp((logits[i] - maximum) * scale) / total, if it is kept.
@@ -36,7 +38,10 @@ class Sampler {
     }
   };
 
-  void Penalize(const Batch& batch, const LogitsRequest& request, std::span<const float> logits);
+  // Leaves a copy of the logits in `adjusted_`, with the request's penalties and bans.
+  void Adjust(const Batch& batch, const LogitsRequest& request, const History& history,
+              std::span<const float> logits);
+  void Penalize(const Batch& batch, const LogitsRequest& request, const History& history);
   // Leaves the weights of the kept tokens in `weights_`, and zero for the others.
   void Weigh(Distribution& distribution, const SamplingParams& filters);
   void KeepNucleus(std::span<const float> logits, float top_p);
@@ -47,7 +52,7 @@ class Sampler {
               std::span<ScoredToken> result);
 
   std::vector<float> weights_;
-  std::vector<float> penalized_;
+  std::vector<float> adjusted_;
   std::vector<int32_t> uses_;  // zero between calls
   std::vector<Candidate> candidates_;
 };

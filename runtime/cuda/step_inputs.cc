@@ -43,14 +43,19 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
     stream_.Check(absl::InternalError("a step is larger than its reserved memory"));
     return {};
   }
-  std::span<const BlockUpdate> updates = plan.block_updates;
-  for (; updates.size() > kUpdatesAtOnce; updates = updates.subspan(kUpdatesAtOnce)) {
+  const auto send_ahead = [&](const SeatState& tables, std::span<const BlockUpdate>& left) {
+    const size_t count = std::min<size_t>(left.size(), kUpdatesAtOnce);
     Packer packer(staging_.Acquire(), on_device_.data());
-    const auto placed = packer.Put(updates.first(kUpdatesAtOnce));
+    const auto placed = packer.Put(left.first(count));
     Transfer(packer);
-    stream_.Run("update the block tables",
-                [&] { return Kernels().ApplyPlan(queue_, seats, {}, placed); });
-  }
+    stream_.Run("update the seats' tables",
+                [&] { return Kernels().ApplyPlan(queue_, tables, {}, placed); });
+    left = left.subspan(count);
+  };
+  for (std::span<const BlockUpdate> bans = plan.ban_updates; !bans.empty();)
+    send_ahead(seats.BansAsBlocks(), bans);
+  std::span<const BlockUpdate> updates = plan.block_updates;
+  while (updates.size() > kUpdatesAtOnce) send_ahead(seats, updates);
 
   Packer packer(staging_.Acquire(), on_device_.data());
   const auto tokens = packer.Put<PlannedToken>(plan.tokens);

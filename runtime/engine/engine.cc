@@ -107,8 +107,8 @@ Engine::Record& Engine::OnStart(RequestId id, int32_t cached_tokens) {
   active.since_first_step.emplace();
   if (active.completion.tokens.empty()) active.completion.cached_prompt_tokens = cached_tokens;
   if (!rules.stop_words.empty()) {
-    active.matcher =
-        std::make_unique<StopMatcher>(tokenizer_, rules.stop_words, !rules.keep_special_tokens);
+    active.matcher = std::make_unique<StopMatcher>(
+        tokenizer_, rules.stop_words, !rules.keep_special_tokens, rules.continues_text);
     for (const TokenId token : active.completion.tokens) active.matcher->Append(token);
   }
   if (rules.timeout_seconds > 0) timed_.push_back(id);
@@ -133,7 +133,8 @@ bool Engine::OnResult(Record& record, bool generated, std::span<const ScoredToke
       Finish(id, FinishReason::kEos);
       return false;
     }
-    if (const auto stop = active.matcher ? active.matcher->Append(token) : std::nullopt) {
+    const auto stop = active.matcher ? active.matcher->Append(token) : std::nullopt;
+    if (stop && std::ssize(completion.tokens) > active.rules.tokens_before_stop_words) {
       Finish(id, FinishReason::kStop, stop);
       return false;
     }
@@ -164,12 +165,13 @@ void Engine::Finish(RequestId id, FinishReason reason, std::optional<StopMatch> 
   completion.reason = reason;
   completion.seconds = active.seconds();
   const size_t shown = completion.tokens.size() - (reason == FinishReason::kEos ? 1 : 0);
-  completion.text = tokenizer_.Decode(std::span(completion.tokens).first(shown),
-                                      !active.rules.keep_special_tokens);
+  completion.text =
+      tokenizer_.Decode(std::span(completion.tokens).first(shown),
+                        !active.rules.keep_special_tokens, active.rules.continues_text);
   if (stop) {
     completion.stop_word = active.rules.stop_words[stop->word];
-    completion.text.resize(stop->offset +
-                           (active.rules.keep_stop_word ? completion.stop_word.size() : 0));
+    completion.text.resize(stop->offset);
+    if (active.rules.keep_stop_word) completion.text += completion.stop_word;
   }
   deliver_(id, std::move(completion));
 }

@@ -23,9 +23,11 @@ namespace chorus {
 struct StopRules {
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stop_words;
+  int tokens_before_stop_words = 0;  // a word that ends within so many is passed over
   bool keep_stop_word = false;
   bool keep_special_tokens = false;
-  double timeout_seconds = 0;  // 0 for none
+  bool continues_text = false;  // the response goes on from its prompt, so it keeps its first space
+  double timeout_seconds = 0;   // 0 for none
 };
 
 class Engine final : private Scheduler::Listener {

@@ -68,7 +68,7 @@ int64_t Executor::StateBytes(const Model& model, const ExecutorOptions& options)
 
 int64_t Executor::TableBytes(const ExecutorOptions& options) {
   const int64_t blocks_per_seat = CeilDiv(options.max_sequence_length, options.block_size);
-  return (options.seats + 1) * (blocks_per_seat + 1) * sizeof(int32_t) +
+  return (options.seats + 1) * (blocks_per_seat + 1 + options.max_bans) * sizeof(int32_t) +
          int64_t{options.max_batch_tokens} * (1 + options.max_alternatives) * sizeof(ScoredToken);
 }
 
@@ -101,6 +101,9 @@ absl::Status Executor::AllocateMemory(const ExecutorOptions& options) {
   seats_.blocks_per_seat = static_cast<int32_t>(
       std::min(options.blocks, CeilDiv(options.max_sequence_length, options.block_size)));
   RETURN_IF_ERROR(AllocateArray(seats * seats_.blocks_per_seat, seats_.block_tables));
+  seats_.bans_per_seat = options.max_bans;
+  if (options.max_bans > 0)
+    RETURN_IF_ERROR(AllocateArray(seats * options.max_bans, seats_.ban_table));
   RETURN_IF_ERROR(AllocateArray(seats, seats_.last_sampled));
   RETURN_IF_ERROR(AllocateArray(slots, seats_.cached_ids));
 

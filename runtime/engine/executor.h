@@ -22,6 +22,7 @@ struct ExecutorOptions {
   int max_alternatives = 0;
   int plans_in_flight = 1;
   int snapshots = 0;
+  int max_bans = 0;  // of one request
 };
 
 // The groups that a rank of a replica is in. They outlive the executor.

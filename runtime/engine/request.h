@@ -11,6 +11,21 @@ namespace chorus {
 
 using RequestId = uint64_t;
 
+// Tokens that are not sampled, for the whole response or for its start.
+struct Bans {
+  // How many of `tokens` are ruled out once `generated` tokens are there.
+  int32_t CountAfter(int32_t generated) const {
+    if (generated == 0) return static_cast<int32_t>(tokens.size());
+    return always + (generated < min_new_tokens ? until_min_length : 0);
+  }
+
+  // First `always` of them, then `until_min_length`, then those that only cannot come first.
+  std::vector<TokenId> tokens;
+  int32_t always = 0;
+  int32_t until_min_length = 0;
+  int32_t min_new_tokens = 0;
+};
+
 struct Request {
   std::vector<TokenId> prompt;  // not empty
   // What an earlier run generated. These count towards `max_new_tokens`, which must be more, and
@@ -23,6 +38,7 @@ struct Request {
   std::vector<TokenId> candidates;
   int32_t max_new_tokens = 0;
   SamplingParams sampling;
+  Bans bans;  // no more than a row of the ban table holds
   uint64_t random_stream = 0;
   int32_t alternatives = -1;  // as in LogitsRequest
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;

@@ -60,7 +60,7 @@ absl::Status Scheduler::Add(RequestId id, Request request) {
   sequence.end = length - 1 + (has_candidates ? 1 : request.max_new_tokens);
   sequence.tokens = std::exchange(request.prompt, {});
   sequence.request = std::move(request);
-  if (options_.prefix_cache) sequence.path = WaypointsOf(sequence.tokens, options_.block_size);
+  if (SharesPrefix(sequence)) sequence.path = WaypointsOf(sequence.tokens, options_.block_size);
   // From here on it is like a sequence that was preempted.
   for (const TokenId token : std::exchange(sequence.request.generated, {})) {
     sequence.tokens.push_back(token);
@@ -232,6 +232,7 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
                            .alternatives = request.alternatives,
                            .logprobs_mode = request.logprobs_mode,
                            .sampling = request.sampling};
+      if (!in_prompt) wanted.bans = request.bans.CountAfter(position + 1 - sequence.prompt_length);
       if (in_prompt || request.candidates.empty()) {
         plan.logits.push_back(wanted);
       } else {
@@ -247,7 +248,8 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
          .position = position,
          .seat = sequence.seat,
          .cache_slot = sequence.blocks[position / block_size] * block_size + position % block_size,
-         .shared_spans = std::exchange(shared_spans, 0)});
+         .shared_spans = std::exchange(shared_spans, 0),
+         .prompt_length = sequence.prompt_length});
   }
   sequence.planned += count;
   ++sequence.plans_in_flight;
@@ -279,7 +281,7 @@ int32_t Scheduler::SharedSpans(Sequence& sequence, const Sequence& other) const 
 // Blocks are shared as soon as they are planned: within a step, every layer writes all its keys
 // before any token attends to them.
 void Scheduler::PublishBlocks(Sequence& sequence) {
-  if (!options_.prefix_cache) return;
+  if (!SharesPrefix(sequence)) return;
   const int block_size = options_.block_size;
   const int64_t whole = std::min<int64_t>(sequence.planned, sequence.tokens.size()) / block_size;
   for (int32_t& index = sequence.published_blocks; index < whole; ++index) {

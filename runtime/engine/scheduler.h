@@ -29,6 +29,8 @@ struct SchedulerOptions {
   bool static_batches = false;       // admit a batch only when the last one has ended
   bool chunked_prefill = true;
   bool prefix_cache = true;
+  // Under dynamic rope, the keys of a longer prompt depend on its length, so it shares none.
+  int longest_shared_prompt = INT32_MAX;
   // Above 1 for a pipeline, whose first stage cannot see what its last has sampled. A sequence then
   // decodes in one plan at a time, and the running ones are spread over this many plans.
   int micro_batches = 1;
@@ -160,6 +162,9 @@ class Scheduler {
   void AddBlock(Sequence& sequence, BlockId block, StepPlan& plan);
   void PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan);
   int32_t SharedSpans(Sequence& sequence, const Sequence& other) const;
+  bool SharesPrefix(const Sequence& sequence) const {
+    return options_.prefix_cache && sequence.prompt_length <= options_.longest_shared_prompt;
+  }
   void PublishBlocks(Sequence& sequence);
   void AdvanceBranches();
   void Unseat(Sequence& sequence);

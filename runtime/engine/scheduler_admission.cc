@@ -81,6 +81,8 @@ Scheduler::Admission Scheduler::Admit(Sequence& sequence, int64_t& claimed_block
   }
   while (std::ssize(sequence.blocks) * block_size < known)
     AddBlock(sequence, pool_.Allocate(), plan);
+  for (int32_t index = 0; const TokenId token : sequence.request.bans.tokens)
+    plan.ban_updates.push_back({sequence.seat, index++, token});
   sequence.planned = cached;
   sequence.published_blocks = static_cast<int32_t>(matches_.size());
   sequence.prefix = matches_.empty() ? kEmptyPrefix : matches_.back().prefix;
@@ -101,7 +103,7 @@ Scheduler::Start Scheduler::FindStart(const Sequence& sequence) {
   const int block_size = options_.block_size;
   // A position that needs logits must be computed, even if its keys are cached.
   matches_.clear();
-  for (int32_t at = 0; options_.prefix_cache && at + block_size <= sequence.next_logits;
+  for (int32_t at = 0; SharesPrefix(sequence) && at + block_size <= sequence.next_logits;
        at += block_size) {
     const auto match = pool_.Find(matches_.empty() ? kEmptyPrefix : matches_.back().prefix,
                                   std::span(sequence.tokens).subspan(at, block_size));

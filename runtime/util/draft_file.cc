@@ -10,7 +10,7 @@ namespace chorus {
 DraftFile::DraftFile(std::filesystem::path path)
     : path_(std::move(path)),
       draft_(absl::StrCat(path_.string(), ".", getpid(), ".tmp")),
-      file_(File::Open(draft_, O_WRONLY | O_CREAT | O_TRUNC)) {}
+      file_(File::CreateLike(draft_, path_, O_WRONLY)) {}
 
 DraftFile::~DraftFile() { unlink(draft_.c_str()); }
 

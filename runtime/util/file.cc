@@ -9,6 +9,7 @@
 
 #include "runtime/util/draft_file.h"
 #include "runtime/util/status.h"
+#include "runtime/util/text_decoder.h"
 #include "runtime/util/utf8.h"
 
 namespace chorus {
@@ -22,6 +23,13 @@ absl::StatusOr<File> File::Open(const std::filesystem::path& path, int flags) {
   const int descriptor = open(path.c_str(), flags | O_CLOEXEC, 0666);
   if (descriptor < 0) return ErrnoError("open", path.native());
   return File(descriptor, path.string());
+}
+
+absl::StatusOr<File> File::CreateLike(const std::filesystem::path& path,
+                                      const std::filesystem::path& like, int flags) {
+  ASSIGN_OR_RETURN(File file, Open(path, flags | O_CREAT | O_TRUNC));
+  CopyAccess(like, path);
+  return file;
 }
 
 absl::StatusOr<File> File::OpenToRead(const std::filesystem::path& path) {
@@ -83,6 +91,23 @@ absl::Status File::Sync() {
   return absl::OkStatus();
 }
 
+void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path) {
+  struct stat info{};
+  if (stat(like.c_str(), &info) != 0) return;
+  mode_t mode = (info.st_mode & (S_ISDIR(info.st_mode) ? 0666 : 0777)) | S_IRUSR | S_IWUSR;
+  // What was meant for one group is not for another.
+  if (chown(path.c_str(), -1, info.st_gid) != 0) mode &= ~S_IRWXG;
+  chmod(path.c_str(), mode);  // some file systems have no modes
+}
+
+void CopyExactAccess(const std::filesystem::path& like, const std::filesystem::path& path,
+                     mode_t added) {
+  struct stat info{};
+  if (stat(like.c_str(), &info) != 0) return;
+  [[maybe_unused]] const int ignored = chown(path.c_str(), static_cast<uid_t>(-1), info.st_gid);
+  chmod(path.c_str(), (info.st_mode & ALLPERMS) | added);
+}
+
 bool PathExists(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
@@ -91,6 +116,22 @@ bool PathExists(const std::filesystem::path& path) {
 bool IsDirectory(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored);
+}
+
+std::filesystem::path RealPath(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+}
+
+bool IsSameFile(const std::filesystem::path& one, const std::filesystem::path& other) {
+  std::error_code ignored;
+  const std::filesystem::path real = RealPath(one);  // empty if it cannot be found out
+  return (!real.empty() && real == RealPath(other)) ||
+         std::filesystem::equivalent(one, other, ignored);
+}
+
+bool LiesIn(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  return !folder.empty() && RealPath(path).native().starts_with((RealPath(folder) / "").native());
 }
 
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {

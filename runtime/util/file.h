@@ -1,6 +1,8 @@
 // Files whose every error names the path and the cause.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <span>
@@ -20,6 +22,10 @@ class File {
  public:
   // `flags` are those of open(2).
   static absl::StatusOr<File> Open(const std::filesystem::path& path, int flags);
+  // Creates or empties a file that holds what `like` holds, or will take its place. If `like`
+  // exists, nobody else may use the new file who may not use that one.
+  static absl::StatusOr<File> CreateLike(const std::filesystem::path& path,
+                                         const std::filesystem::path& like, int flags);
   static absl::StatusOr<File> OpenToRead(const std::filesystem::path& path);
   // A second handle on an open descriptor, such as standard input.
   static absl::StatusOr<File> Duplicate(int descriptor, std::string name);
@@ -31,6 +37,7 @@ class File {
 
   int descriptor() const { return descriptor_; }
   const std::string& name() const { return name_; }
+  void set_name(std::string name) { name_ = std::move(name); }
 
   absl::StatusOr<uint64_t> Size() const;
   // Returns how many bytes came, and 0 at the end.
@@ -51,10 +58,22 @@ class File {
 // "cannot ACTION NAME: what errno says".
 absl::Status ErrnoError(std::string_view action, std::string_view name);
 
+// Gives `path` the group and mode of the file `like`, if that exists. Its owner may still write it.
+void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path);
+
+// For a folder or a file that takes the place of `like`: its group, and its whole mode with the
+// bits of `added`. Some file systems have neither, and a user may not be in that group.
+void CopyExactAccess(const std::filesystem::path& like, const std::filesystem::path& path,
+                     mode_t added = 0);
+
 bool PathExists(const std::filesystem::path& path);
 bool IsDirectory(const std::filesystem::path& path);
+// These three look through links, and the paths need not exist.
+std::filesystem::path RealPath(const std::filesystem::path& path);
+bool IsSameFile(const std::filesystem::path& one, const std::filesystem::path& other);
+bool LiesIn(const std::filesystem::path& path, const std::filesystem::path& folder);
 
-// The whole file as valid UTF-8, from any encoding that TextDecoder knows.
+// The whole file as valid UTF-8, or in the encoding that its byte-order mark says.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
 
 // Readers see the old content or all of the new.

@@ -14,6 +14,8 @@ namespace {
 // The library's own builder searches an ordered object for each new key, and has no depth limit.
 class TreeBuilder final : public nlohmann::json_sax<Json> {
  public:
+  explicit TreeBuilder(int64_t max_values) : max_values_(max_values) {}
+
   bool null() override { return Add(nullptr); }
   bool boolean(bool value) override { return Add(value); }
   bool number_integer(int64_t value) override { return Add(value); }
@@ -87,6 +89,10 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool Add(Json value) {
+    if (++values_ > max_values_) {
+      error_ = absl::StrCat("the JSON has more than the limit of ", max_values_, " values");
+      return false;
+    }
     if (open_.empty()) {
       root_ = std::move(value);
     } else {
@@ -95,6 +101,8 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
     return true;
   }
 
+  int64_t max_values_;
+  int64_t values_ = 0;
   std::vector<Container> open_;
   Json root_;
   std::string error_;
@@ -118,10 +126,11 @@ std::string ReplaceNonFiniteWords(std::string_view text) {
 
 }  // namespace
 
-absl::StatusOr<Json> ParseJson(std::string_view text) {
-  absl::StatusOr<Json> value = TreeBuilder().Parse(text);
+absl::StatusOr<Json> ParseJson(std::string_view text, int64_t max_values) {
+  absl::StatusOr<Json> value = TreeBuilder(max_values).Parse(text);
   if (!value.ok() && (absl::StrContains(text, "NaN") || absl::StrContains(text, "Infinity"))) {
-    if (auto retry = TreeBuilder().Parse(ReplaceNonFiniteWords(text)); retry.ok()) return retry;
+    if (auto retry = TreeBuilder(max_values).Parse(ReplaceNonFiniteWords(text)); retry.ok())
+      return retry;
   }
   return value;
 }
@@ -142,6 +151,18 @@ const Json* FindMember(const Json& object, std::string_view key) {
   if (!object.is_object()) return nullptr;
   const auto member = object.find(key);
   return member == object.end() || member->is_null() ? nullptr : &*member;
+}
+
+void EraseNullMembers(Json& value) {
+  if (value.is_object()) {
+    Json kept = Json::object();
+    for (auto& [key, member] : value.get_ref<Json::object_t&>()) {
+      if (!member.is_null()) kept.get_ref<Json::object_t&>().emplace_back(key, std::move(member));
+    }
+    value = std::move(kept);
+  }
+  if (!value.is_structured()) return;
+  for (Json& item : value) EraseNullMembers(item);
 }
 
 std::string DumpJson(const Json& value, int indent) {

@@ -17,7 +17,7 @@ inline constexpr int kMaxJsonDepth = 200;
 
 // Python writes NaN and Infinity as bare words; they are read as null. A repeated key keeps its
 // first place and its last value, as in Python.
-absl::StatusOr<Json> ParseJson(std::string_view text);
+absl::StatusOr<Json> ParseJson(std::string_view text, int64_t max_values = INT64_MAX);
 
 // Reads a file that holds one object, in any encoding of ReadTextFile. Errors name the file.
 absl::StatusOr<Json> ReadJsonObject(const std::filesystem::path& path);
@@ -27,6 +27,9 @@ absl::StatusOr<Json> ReadOptionalJsonObject(const std::filesystem::path& path);
 
 // The member `key`; null if it is missing or null, or if `object` is no object.
 const Json* FindMember(const Json& object, std::string_view key);
+
+// Takes the members that are null out of `value` and all that it holds.
+void EraseNullMembers(Json& value);
 
 // Never throws: bytes that aren't UTF-8 become U+FFFD. With no indent, one line.
 std::string DumpJson(const Json& value, int indent = -1);

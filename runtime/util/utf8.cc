@@ -8,13 +8,6 @@
 #include "absl/strings/str_cat.h"
 
 namespace chorus {
-namespace {
-
-using std::string_view_literals::operator""sv;
-
-bool IsSurrogate(char32_t unit) { return unit >= 0xD800 && unit < 0xE000; }
-
-}  // namespace
 
 DecodedChar DecodeUtf8(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
@@ -89,81 +82,6 @@ std::string Abbreviate(std::string_view text, size_t max_bytes) {
   while (head > 0 && IsContinuation(text[head])) --head;
   while (tail < text.size() && IsContinuation(text[tail])) ++tail;
   return RepairUtf8(absl::StrCat(text.substr(0, head), " … ", text.substr(tail)));
-}
-
-void TextDecoder::Append(std::string_view bytes, std::string& text) {
-  pending_ += bytes;
-  if (unit_bytes_ == 0 && pending_.size() >= 4) Detect();
-  if (unit_bytes_ != 0) Drain(text);
-}
-
-void TextDecoder::Finish(std::string& text) {
-  if (unit_bytes_ == 0) Detect();
-  Drain(text);
-  if (!pending_.empty()) text += '\xFF';
-  pending_.clear();
-}
-
-void TextDecoder::Detect() {
-  struct Encoding {
-    std::string_view mark;
-    std::string_view ascii;  // the zero bytes at the start of unmarked ASCII text
-    size_t unit_bytes;
-    bool big_endian;
-  };
-  constexpr std::array<Encoding, 5> kEncodings = {{
-      {"\xFF\xFE\0\0"sv, "x000", 4, false},
-      {"\0\0\xFE\xFF"sv, "000x", 4, true},
-      {"\xFF\xFE", "x0x0", 2, false},
-      {"\xFE\xFF", "0x0x", 2, true},
-      {"\xEF\xBB\xBF", "xxxx", 1, false},
-  }};
-  std::string zeros = pending_.substr(0, 4);
-  for (char& byte : zeros) byte = byte == 0 ? '0' : 'x';
-  auto found = std::ranges::find_if(
-      kEncodings, [&](const Encoding& encoding) { return pending_.starts_with(encoding.mark); });
-  if (found != kEncodings.end()) {
-    pending_.erase(0, found->mark.size());
-  } else {
-    found = std::ranges::find(kEncodings, zeros, &Encoding::ascii);
-  }
-  const Encoding& encoding = found == kEncodings.end() ? kEncodings.back() : *found;
-  unit_bytes_ = encoding.unit_bytes;
-  big_endian_ = encoding.big_endian;
-}
-
-char32_t TextDecoder::UnitAt(size_t offset) const {
-  char32_t unit = 0;
-  for (size_t i = 0; i < unit_bytes_; ++i) {
-    const size_t index = big_endian_ ? i : unit_bytes_ - 1 - i;
-    unit = unit << 8 | static_cast<unsigned char>(pending_[offset + index]);
-  }
-  return unit;
-}
-
-void TextDecoder::Drain(std::string& text) {
-  if (unit_bytes_ == 1) {
-    text += pending_;
-    pending_.clear();
-    return;
-  }
-  size_t at = 0;
-  for (; at + unit_bytes_ <= pending_.size(); at += unit_bytes_) {
-    char32_t unit = UnitAt(at);
-    if (unit_bytes_ == 2 && unit >= 0xD800 && unit < 0xDC00) {
-      if (at + 4 > pending_.size()) break;
-      if (const char32_t low = UnitAt(at + 2); low >= 0xDC00 && low < 0xE000) {
-        unit = 0x10000 + ((unit - 0xD800) << 10) + (low - 0xDC00);
-        at += 2;
-      }
-    }
-    if (IsSurrogate(unit) || unit > 0x10FFFF) {
-      text += '\xFF';
-    } else {
-      AppendUtf8(unit, text);
-    }
-  }
-  pending_.erase(0, at);
 }
 
 }  // namespace chorus

@@ -1,4 +1,4 @@
-// Checks, repairs and converts Unicode text.
+// Checks and repairs Unicode text.
 #pragma once
 
 #include <string>
@@ -36,23 +36,5 @@ std::string_view StripSpace(std::string_view text);
 
 // At most about `max_bytes` of `text`: its start and end around " … ", cut between characters.
 std::string Abbreviate(std::string_view text, size_t max_bytes);
-
-// Turns a stream of bytes into UTF-8 with no byte-order mark. UTF-16 and UTF-32 are recognised by
-// their mark or by the zero bytes of ASCII. Damaged units come out as the byte 0xFF, which is never
-// valid UTF-8, so the caller's check finds them.
-class TextDecoder {
- public:
-  void Append(std::string_view bytes, std::string& text);
-  void Finish(std::string& text);
-
- private:
-  void Detect();
-  void Drain(std::string& text);
-  char32_t UnitAt(size_t offset) const;
-
-  std::string pending_;
-  size_t unit_bytes_ = 0;  // 0 until the encoding is known
-  bool big_endian_ = false;
-};
 
 }  // namespace chorus

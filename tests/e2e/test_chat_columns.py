@@ -1,4 +1,4 @@
-"""Chats and prompts in the forms that datasets have them, and responses with reasoning."""
+"""Chats and prompts in the forms that datasets have them."""
 
 import csv
 import json
@@ -7,11 +7,8 @@ from pathlib import Path
 import jinja2
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
-import tokenizers
 import transformers
-from support.cli import chat, chorus, generate, write_rows
-from support.models import copy_model, edit_weights
+from support.cli import chat, chorus, write_rows
 
 MESSAGES = chat("Hi,\nyou", "Hello", "Why?")["messages"]
 
@@ -116,40 +113,3 @@ def test_a_prompt_template(llama):
     assert "the prompt template changed" in chorus(*job, code=2).stderr
     Path("p.jinja").write_text("{{ hnit }}")
     assert "'hnit' is undefined" in chorus(*job, "--overwrite", code=2).stderr
-
-
-def parrot(tiny, special):
-    """A model whose next token depends only on the last: Q <think> a </think> b, and the end."""
-    model = copy_model(tiny / "mistral")
-    spec = json.loads((model / "tokenizer.json").read_text())
-    vocab = spec["model"]["vocab"]
-    for tag, spare in (("<think>", "~"), ("</think>", "^")):
-        vocab[tag] = vocab.pop(spare)
-        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-        spec["added_tokens"].append({"id": vocab[tag], "content": tag, "special": special, **flags})
-    spec["model"]["merges"] = [
-        m for m in spec["model"]["merges"] if not set("".join(m)) & set("~^")
-    ]
-    (model / "tokenizer.json").write_text(json.dumps(spec))
-    encode = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json")).encode
-    chain = encode("Q<think>a</think>\nb", add_special_tokens=False).ids
-    chain.append(json.loads((model / "config.json").read_text())["eos_token_id"])
-
-    def wire(tensors):
-        for name, tensor in tensors.items():
-            tensor.fill_(1 if "norm" in name else 0)
-        for i, (token, follower) in enumerate(zip(chain, chain[1:], strict=False)):
-            tensors["model.embed_tokens.weight"][token, i] = 1
-            tensors["lm_head.weight"][follower, i] = 1
-
-    edit_weights(model, wire)
-    return model
-
-
-@pytest.mark.parametrize("special", [False, True])
-def test_split_reasoning(tiny, special):
-    cut = {"prompt": "Q", "sampling": {"max_new_tokens": 2}}
-    job = generate(parrot(tiny, special), ["Q", "Q<think>", cut, "</think>"], "--split-reasoning")
-    assert list(job.rows[0]) == ["prompt", "response", "response_reasoning", "response_meta"]
-    assert [row["response_reasoning"] for row in job.rows] == ["a", "a", "a", ""]
-    assert job.responses == ["b", "b", "", "\nb"]

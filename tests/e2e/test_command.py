@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import subprocess
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def test_megatrons_command_line_prints_its_banner(llama):
         for i, prompt in enumerate(["One", "Two", "Three"])
     )
     expected = f"======== GENERATED TEXT OUTPUT ========\n{body}{'=' * 39}\n"
-    assert done.stdout == expected.replace("\r\n", "\n").replace("\r", "\n")
+    shown = re.sub(r"\\u00([01][0-9a-f]|7f)", lambda code: chr(int(code[1], 16)), done.stdout)
+    assert shown == expected.replace("\r\n", "\n").replace("\r", "\n")
     for notice in ("--max-batch-tokens", "lowered to the model's context of 2048", "--chat"):
         assert notice in done.stderr
 
@@ -78,7 +80,9 @@ def test_version_1_of_the_formats_still_holds(llama):
     flags = ["--return-token-ids", "--top-n-logprobs", 1, "--return-timings", "--max-new-tokens", 2]
     job = generate(llama, [{"id": old["id"], "prompt": old["prompt"]}], *flags)
     assert_extends(job.rows[0], old)
-    assert_extends(job.record, json.loads((folder / "output.jsonl.run.json").read_text()))
+    record = json.loads((folder / "output.jsonl.run.json").read_text())
+    record["job"]["fingerprint"] = {}  # which only chorus reads; test_changed_input.py tries that
+    assert_extends(job.record, record)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +146,7 @@ def test_the_opening_shows_each_kind_of_row_and_what_has_no_effect(llama):
     overrides = ["--config-overrides", '{"num_hidden_layers": 4, "n_layer": 4}']
     stderr = generate(llama, ["Hi", chat("Hi")], *flags, *overrides).stderr
     assert "plain prompts: greedy, up to 30" in stderr and "chats: greedy, up to 4096" in stderr
-    for notice in ("on plain prompts", "without --return-log-probs", "n_layer has", "no use for 9"):
+    for notice in ("on plain prompts", "without --return-log-probs", "n_layer has"):
         assert notice in stderr
 
 

@@ -19,17 +19,11 @@ import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 from support.cases import VARIANTS, variant_model
-from support.cli import DETAILS, chat, chorus, command, generate, token_rows, write_rows
+from support.cli import DETAILS, chat, chorus, command, generate, peak_bytes, token_rows, write_rows
+from support.families import DENSE_MODELS
 from support.machine import ROOT
 from support.megatron import read_with_pytorch
-from support.models import (
-    DENSE_MODELS,
-    copy_model,
-    edit_json,
-    edit_weights,
-    load_reference,
-    random_model,
-)
+from support.models import copy_model, edit_json, edit_weights, load_reference, random_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -82,6 +76,7 @@ def test_every_family_goes_there_and_back(tiny, family):
         assert_same_weights("back", model)
     ours, theirs = contents("back"), contents(model)
     del ours[Path("model.safetensors")], theirs[Path("model.safetensors")]
+    del ours[Path("chorus_files.json")]
     assert ours == theirs
     assert not any(
         t.isnan().any() for t in read_with_pytorch("saved")[1].values() if torch.is_tensor(t)
@@ -221,7 +216,7 @@ def test_other_ways_to_store_a_model(tiny, edit):
         ("llama_core013_tp2_pp2", "--tp 2 --pp 2"),
         ("qwen3_moe_tp2_ep2", "--tp 2 --ep 2 --etp 2"),
         ("deepseek_v3_pp2_ep2", "--pp 2 --ep 2"),
-        ("qwen3_5_moe_tp2", "--tp 2"),
+        ("qwen3_5_moe_bridge08", ""),
     ],
 )
 def test_we_write_what_megatron_wrote(name, sizes, monkeypatch):
@@ -229,11 +224,14 @@ def test_we_write_what_megatron_wrote(name, sizes, monkeypatch):
     module = "megatron.core.dist_checkpointing.strategies.torch"
     for part in ("megatron", module):
         monkeypatch.setitem(sys.modules, part, types.SimpleNamespace(MCoreSavePlan=dcp.SavePlan))
-    to_megatron(SAMPLES / name / "hf", *sizes.split())
+    to_megatron(SAMPLES / name.replace("bridge08", "tp2") / "hf", *sizes.split())
     our_entries, ours = read_with_pytorch("saved")
     their_entries, theirs = read_with_pytorch(SAMPLES / name / "megatron")
     common = "common_state/shard_0_1"
-    assert ours.keys() == theirs.keys() | {common}
+    # The samples' norms were not Transformer Engine's, which have an extra state.
+    norms = {key for key in ours if "norm._extra_state" in key}
+    assert ours.keys() == theirs.keys() | norms | {common}
+    theirs.pop(common, None)
     for key, value in theirs.items():
         if not torch.is_tensor(value):
             assert ours[key] == value, key
@@ -302,6 +300,14 @@ def test_the_released_format_still_opens():
     assert "format_version" in chorus("generate", "--megatron-model-path", later, code=1).stderr
 
 
+def test_a_qwen3_5_in_the_released_layout_still_opens():
+    folder = ROOT / "tests" / "fixtures" / "checkpoint_v1_qwen3_5"
+    twin = SAMPLES / "qwen3_5_moe_tp2" / "hf"
+    to_hf(folder)
+    assert_same_weights("back", twin)
+    assert run_checkpoint(folder) == generate(twin, ROWS, *FLAGS).data
+
+
 def test_another_tokenizer_gets_its_usual_name(llama):
     Path("gpt2-vocab.json").write_text(json.dumps({"a": 0, "b": 1, "ab": 2}))
     Path("gpt2-merges.txt").write_text("a b\n")
@@ -357,7 +363,7 @@ def test_nothing_is_replaced_by_accident(llama):
 
     assert "--overwrite" in to_megatron(model, code=2).stderr
     for output in ("notes", "notes/config.json"):
-        assert "not a model" in to_megatron(model, "--overwrite", output=output, code=2).stderr
+        assert "did not write it" in to_megatron(model, "--overwrite", output=output, code=2).stderr
     for source, output in [(model, "model/"), (model, "link"), (model, "."), ("linked", model)]:
         assert "the input" in to_megatron(source, "--overwrite", output=output, code=2).stderr
     assert "the input" in to_hf("saved/iter_0000000", "--overwrite", output="saved", code=2).stderr
@@ -368,6 +374,68 @@ def test_nothing_is_replaced_by_accident(llama):
     for output in ("empty/", "new/nested", "model/inside"):
         to_megatron(model, output=output)
         assert contents(output) == contents("saved")
+
+
+def train_on(folder):
+    shutil.copytree(folder / "iter_0000000", folder / "iter_0000100")
+    (folder / "latest_checkpointed_iteration.txt").write_text("100")
+
+
+def change_a_weight(folder):
+    path = max(folder.rglob("*"), key=lambda path: path.stat().st_size)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def assert_is_kept(folder, model, name):
+    before = contents(folder)
+    assert name in to_megatron(model, "--overwrite", output=folder, code=2).stderr
+    assert contents(folder) == before
+
+
+def test_overwrite_deletes_only_what_chorus_wrote(llama):
+    assert_is_kept(copy_model(SAMPLES / "llama_tp2_pp2" / "megatron", "run"), llama, "not write it")
+    assert_is_kept(copy_model(llama, "theirs"), llama, "not write it")
+    to_megatron(llama)
+    to_hf("saved")
+    released = ROOT / "tests" / "fixtures" / "checkpoint_v1" / "megatron"
+    additions = [
+        ("NOTES.md", lambda folder: (folder / "NOTES.md").write_text("mine")),
+        ("results", lambda folder: (folder / "results").mkdir()),
+        ("latest", lambda folder: (folder / "latest").symlink_to("config.json")),
+    ]
+    training = [
+        ("iter_0000100", train_on),
+        ("train_state.pt", lambda folder: (folder / "iter_0000000/train_state.pt").write_text("")),
+    ]
+    edits = [
+        ("config.json has changed", lambda folder: edit_json(folder / "config.json", mine=1)),
+        ("has changed", change_a_weight),
+    ]
+    for source, changes in [
+        ("saved", additions + training + edits),
+        ("back", additions + edits),
+        (released, additions + training),
+    ]:
+        for name, change in changes:
+            change(copy_model(source, "out"))
+            assert_is_kept("out", llama, name)
+            shutil.rmtree("out")
+        to_megatron(llama, "--overwrite", output=copy_model(source, "out"))
+        assert contents("out") == contents("saved")
+        shutil.rmtree("out")
+
+
+def test_a_replaced_folder_keeps_its_modes(llama):
+    Path("saved").mkdir(mode=0o700)
+    to_megatron(llama)
+    assert os.stat("saved").st_mode & 0o7777 == 0o700
+    modes = {"saved": 0o2750, "saved/config.json": 0o600, "saved/iter_0000000/.metadata": 0o640}
+    for path, mode in modes.items():
+        os.chmod(path, mode)
+    to_megatron(llama, "--overwrite")
+    assert {path: os.stat(path).st_mode & 0o7777 for path in modes} == modes
 
 
 def convert_with_a_file_limit(arguments, on_limit):
@@ -393,7 +461,7 @@ def test_a_full_disk_or_a_kill_leaves_nothing_that_looks_whole(llama, flag):
     left = {path.name for path in contents("out.partial")}
     assert not left & {"config.json", ".metadata", "latest_checkpointed_iteration.txt"}
     with open("out.partial/convert.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.lockf(lock, fcntl.LOCK_EX)
         assert "another job" in chorus("convert", *arguments, "--output", "out", code=1).stderr
 
     chorus("convert", *arguments, "--output", "out")
@@ -410,20 +478,10 @@ def test_only_one_rank_converts(llama):
     assert contents("saved") == contents("alone")
 
 
-def peak_bytes(*arguments):
-    """A small parent measures it, since a child's peak starts at its parent's."""
-    script = (
-        "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]);"
-        "print(os.wait4(child, 0)[2].ru_maxrss)"
-    )
-    words = [sys.executable, "-S", "-c", script, *command("convert", *arguments)]
-    return 1024 * int(subprocess.run(words, capture_output=True, check=True).stdout.split()[-1])
-
-
 def test_memory_stays_below_the_largest_tensor(llama):
     sizes = {"vocab_size": 65536, "n_embd": 512, "n_inner": 4096, "n_layer": 1, "n_head": 4}
     model = random_model("model", llama, "gpt2", **sizes)
-    limit = peak_bytes("--help") + 65536 * 512 * 2
-    assert peak_bytes("--model", model, "--tp", 2, "--output", "saved") < limit
-    assert peak_bytes("--megatron-model-path", "saved", "--output", "back") < limit
+    limit = peak_bytes("convert", "--help") + 65536 * 512 * 2
+    assert peak_bytes("convert", "--model", model, "--tp", 2, "--output", "saved") < limit
+    assert peak_bytes("convert", "--megatron-model-path", "saved", "--output", "back") < limit
     assert_same_weights("back", model)

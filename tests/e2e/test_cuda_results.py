@@ -14,16 +14,9 @@ from support.cases import (
 )
 from support.cli import DETAILS, generate, token_rows
 from support.emulator import CUDA, emulated
+from support.families import DENSE_MODELS, HYBRID_MODELS, MOE_MODELS
 from support.matrix import FULL_MATRIX, with_quick
-from support.models import (
-    DENSE_MODELS,
-    HYBRID_MODELS,
-    MOE_MODELS,
-    assert_matches_transformers,
-    copy_model,
-    edit_weights,
-    random_model,
-)
+from support.models import assert_matches_transformers, copy_model, edit_weights, random_model
 
 SHORT_ROWS = [*ROWS[:4], *token_rows([70])]
 

@@ -69,7 +69,8 @@ def test_questions_from_a_file_or_a_table(llama):
 
     Path("q.json").write_text(json.dumps(rows[2]["questions"]))
     flags = ["--questions", "q.json", "--state-column", "page"]
-    assert run_job("decide", llama, [{"page": "c"}, "c"], *flags).responses == expected[2:] * 2
+    assert run_job("decide", llama, [{"page": "c"}], *flags).responses == expected[2:]
+    assert run_job("decide", llama, ["c"], *flags).responses == expected[2:]
     refusal = chorus("decide", "--prompt", "c", "--model", llama, code=2).stderr
     assert "no column questions" in refusal and "--questions" in refusal
 

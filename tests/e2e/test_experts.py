@@ -6,8 +6,9 @@ import pytest
 from support.cases import ROWS, cache_gb, mixed_rows
 from support.cli import DETAILS, chorus, generate, token_rows
 from support.emulator import CUDA, emulated
+from support.families import MOE_MODELS
 from support.matrix import FULL_MATRIX, with_quick
-from support.models import MOE_MODELS, assert_matches_transformers
+from support.models import assert_matches_transformers
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 10]
 MIXED = mixed_rows([1, 2, 16, 33, 150, 7, 40, 15, 5], prefix=40)

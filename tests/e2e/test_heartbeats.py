@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 from support import jobs
-from support.cli import generate, token_rows, write_rows
+from support.cli import CHORUS, NO_GPU, generate, token_rows, write_rows
 from support.jobs import (
     PATIENCE_SECONDS,
     Hold,
@@ -92,6 +92,22 @@ def test_a_rank_that_freezes_before_the_weights_load(llama):
         hold.disarm()
         stderr = job.communicate(timeout=60)[1]
     assert job.returncode == 75 and "rank 1 on" in stderr and "loaded" not in stderr
+
+
+@pytest.mark.parametrize(
+    ("victim", "limit"),
+    [(1, "--heartbeat-timeout"), (0, "--time-limit"), (1, "SIGUSR1")],
+)
+def test_a_rank_that_freezes_before_mpi_has_started(llama, victim, limit):
+    freeze = ["-c", f'[ $PMIX_RANK != {victim} ] || kill -STOP $$; exec "$@"', "sh", CHORUS]
+    flags = ["--model", llama] + [limit, 0.1] * limit.startswith("--")
+    arguments = [*freeze, "generate", write_rows(["a"]), "out.jsonl", *flags]
+    with jobs.running(*arguments, ranks=2, program="sh", env=NO_GPU) as job:
+        if limit == "SIGUSR1":
+            wait_until(job, lambda: any(rank.num_threads() > 1 for rank in ranks_of(job)))
+            ranks_of(job)[0].send_signal(signal.SIGUSR1)
+        stderr = job.communicate(timeout=100)[1]
+    assert job.returncode == 75 and limit in errors_in(stderr)[0], stderr
 
 
 def test_no_alarm_after_a_slow_start_a_suspension_or_strangers(llama):

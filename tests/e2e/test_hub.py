@@ -7,11 +7,13 @@ import shutil
 import ssl
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
 import pytest
+import transformers.utils
 from support.fake_hub import REPO, FakeHub, etag
 from support.machine import built, cannot_run, hub_model
 
@@ -22,6 +24,7 @@ SMALL = {
     "tokenizer.json": b'{"model": {}}',
     "tokenizer_config.json": b"{}",
     "special_tokens_map.json": b"{}",
+    "added_tokens.json": b'{"<think>": 7}',
     "chat_template.jinja": b"",
     "additional_chat_templates/tool use#1.jinja": b"{{ tools }}",
 }
@@ -140,7 +143,8 @@ def test_shards_from_a_paged_listing(hub, user):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (SMALL | UNREAD, "reads only safetensors"),
+        (SMALL | {"model.gguf": b"GGUF"}, "has neither model.safetensors nor pytorch_model.bin"),
+        ({"adapter_config.json": b"{}", "adapter_model.bin": b"a"}, "only an adapter"),
         ({"model.safetensors": WEIGHTS}, "no config.json"),
         (SMALL | index("a.safetensors", "b.safetensors") | {"a.safetensors": b"a"}, "names b.safe"),
         (SMALL | index("../a.safetensors") | {"../a.safetensors": b"a"}, "inside the repository"),
@@ -150,6 +154,81 @@ def test_unusable_repository_is_refused_before_weights(hub, user, files, message
     hub.publish(files)
     assert message in user.fetch().error
     assert hub.cdn_ranges() == []
+
+
+@pytest.mark.parametrize(
+    "names", [["tokenizer.model"], ["spiece.model"], ["tekken.json"], ["vocab.json", "merges.txt"]]
+)
+def test_other_vocabularies_come_only_without_tokenizer_json(hub, user, names):
+    vocabulary = {name: name.encode() for name in names}
+    hub.publish(MODEL | vocabulary)
+    assert contents(user.fetch().snapshot) == MODEL
+    files = {name: content for name, content in MODEL.items() if name != "tokenizer.json"}
+    hub.publish(files | vocabulary | {"original/tokenizer.model": b"other"})
+    snapshot = user.fetch().snapshot
+    assert contents(snapshot) == files | vocabulary
+    (snapshot / names[-1]).unlink()
+    assert f"{names[-1]} is not cached" in user.fetch(HF_HUB_OFFLINE="1").error
+    hub.publish(vocabulary)  # as for --tokenizer
+    assert contents(user.fetch("--no-weights").snapshot) == vocabulary
+
+
+def test_pytorch_weights_come_only_without_safetensors(hub, user):
+    single = SMALL | {transformers.utils.WEIGHTS_NAME: b"pickle"}
+    hub.publish(single | {"training_args.bin": b"other"})
+    assert contents(user.fetch().snapshot) == single
+    shards = {f"pytorch_model-0000{i}-of-00002.bin": b"shard %d" % i for i in (1, 2)}
+    sharded = SMALL | shards | {transformers.utils.WEIGHTS_INDEX_NAME: index(*shards).popitem()[1]}
+    hub.publish(sharded)
+    assert contents(user.fetch().snapshot) == sharded
+    assert contents(user.fetch(HF_HUB_OFFLINE="1").snapshot) == sharded
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["adapter_config.json", "adapter_model.safetensors"],
+        ["adapter_model.bin"],
+        ["decision_config.json", "readout.safetensors"],
+        ["judge_config.json", "head.safetensors"],
+    ],
+)
+def test_a_snapshot_shows_its_adapter_or_head_before_the_weights_come(hub, user, names):
+    extras = {name: name.encode() for name in names}
+    hub.publish(MODEL | extras)
+    assert contents(Path(user.fetch("--refuse").events("before_weights")[0])) == SMALL | extras
+    (user.fetch().snapshot / names[-1]).unlink()
+    assert f"{names[-1]} is not cached" in user.fetch(HF_HUB_OFFLINE="1").error
+
+
+def sharded_model(count):
+    shards = {f"{i}.safetensors": WEIGHTS[i:] for i in range(count)}
+    return SMALL | index(*shards) | shards
+
+
+def test_files_come_side_by_side(hub, user):
+    """None is sent until all have been asked for."""
+    hub.publish(files := sharded_model(4))
+    all_asked = threading.Barrier(4)
+
+    def pace(path, body):
+        if path.startswith("/cdn/"):
+            all_asked.wait(timeout=60)
+        return [body]
+
+    hub.pace = pace
+    result = user.fetch(HF_HUB_DOWNLOAD_TIMEOUT="100")
+    assert contents(result.snapshot) == files and not all_asked.broken
+    size = 4 * len(WEIGHTS) - 6
+    assert result.events("progress")[-1] == f"{size} {size} 4 files"
+
+
+def test_one_failure_ends_the_other_downloads(hub, user):
+    hub.publish(sharded_model(3))
+    hub.fail("/cdn/.*/1.safetensors", status=403)
+    hub.fail("^/cdn/", cut_after=1000, stall=True, times=100)
+    assert "1.safetensors: 127.0.0.1" in user.fetch(HF_HUB_DOWNLOAD_TIMEOUT="0.5").error
+    assert len(hub.cdn_ranges()) < 100  # left alone, they would get past all their faults
 
 
 def test_caller_can_refuse_before_weights(hub, user):
@@ -219,7 +298,17 @@ def test_offline_says_what_is_missing(hub, user):
     assert "HF_HUB_OFFLINE" in user.fetch(HF_HUB_OFFLINE="1").error
     assert hub.seen == []
     (user.fetch().snapshot / "chat_template.jinja").unlink()
-    assert "without chat_template.jinja" in user.fetch(HF_HUB_OFFLINE="1").notices
+    assert "chat_template.jinja is not cached" in user.fetch(HF_HUB_OFFLINE="1").error
+
+
+def test_added_tokens_are_needed_only_where_transformers_reads_them(hub, user):
+    """The first release didn't download them, and its caches still serve offline."""
+    (user.fetch().snapshot / "added_tokens.json").unlink()
+    assert "added_tokens.json is not cached" in user.fetch(HF_HUB_OFFLINE="1").error
+    hub.publish(MODEL | {"tokenizer_config.json": b'{"added_tokens_decoder": {}}'})
+    snapshot = user.fetch().snapshot
+    (snapshot / "added_tokens.json").unlink()
+    assert user.fetch(HF_HUB_OFFLINE="1").snapshot == snapshot
 
 
 def test_follows_a_branch_once_the_update_is_whole(hub, user):
@@ -416,6 +505,7 @@ def test_processes_share_one_download(hub, user):
     others = [user.start() for _ in range(3)]
     for process in others:
         assert any("waiting for another process" in line for line in process.stdout)
+        assert any("1000 300000" in line for line in process.stdout)  # the first one's progress
     with first:
         first.kill()
     assert [contents(finish(process).snapshot) for process in others] == [MODEL] * 3

@@ -1,9 +1,8 @@
-"""Datasets in folders and on a fake Hub, and uploads."""
+"""Datasets in folders and on a fake Hub."""
 
 import io
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +11,8 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.cli import chat, chorus, write_rows
+from support.cli import chat, chorus
 from support.fake_hub import FakeHub
-from support.jobs import running, wait_until
 
 DATASET, TOKEN = "user/dataset", "hf_notARealToken"
 CARD = """---
@@ -109,7 +107,7 @@ def test_the_recipes_command_line(hub, llama):
     assert "give --push-to-hub user/out" in chorus(*job, ranks=2).stderr
     out = datasets.load_dataset(str(Path("user/out").resolve()), split="train", cache_dir="cache")
     assert [talk[0]["content"] for talk in out["talk"]] == ["a", "b", "c"]
-    assert f"{DATASET}@{hub.refs['main']} user/out" in Path("user/out/README.md").read_text()
+    assert f"{DATASET}@{hub.refs['main']} out " in Path("user/out/README.md").read_text()
     # The job keeps its commit when the branch moves.
     hub.publish(FILES | {"data/train-00001-of-00002.parquet": shard("new")})
     assert "nothing is left to do" in chorus(*job).stderr
@@ -138,6 +136,12 @@ def test_pages_limits_cuts_and_tokens(hub, llama):
     assert read(llama) == "abc"
 
 
+def test_a_cache_without_a_listing_cannot_pass_for_all_shards(hub, llama):
+    assert read(llama, DATASET, "--max-samples", 2) == "ab"
+    next(Path("home").rglob("trees/*.json")).unlink()
+    assert "train-00001-of-00002.parquet" in read(llama, code=2, env={"HF_HUB_OFFLINE": "1"})
+
+
 def python_download(**env):
     code = f"import huggingface_hub as h; h.snapshot_download('{DATASET}', repo_type='dataset',"
     code += "allow_patterns='data/train*')"
@@ -153,55 +157,3 @@ def test_the_cache_is_shared_with_pythons_client(hub, llama, python_first):
     python_download()
     python_download(HF_HUB_OFFLINE="1")
     assert len(downloads(hub)) == 2
-
-
-def fake_hf(script):
-    """It notes its arguments and token."""
-    Path("bin").mkdir(exist_ok=True)
-    Path("bin/hf").write_text(f'#!/bin/sh\nprintf "%s\\n" "$HF_TOKEN" "$@" >>called\n{script}\n')
-    Path("bin/hf").chmod(0o755)
-    return {"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}"}
-
-
-def test_an_upload_is_checked_first_and_can_be_tried_again(hub, llama):
-    job = ["generate", write_rows(["a"]), "out", "--model", llama, "--push-to-hub", "user/out"]
-    assert "hf command on PATH" in chorus(*job, code=2, env={"PATH": "/nowhere"}).stderr
-    assert "needs a token" in chorus(*job, code=2, env=fake_hf("")).stderr
-    assert "dataset folder" in chorus(*job[:2], "o.jsonl", *job[3:], code=2).stderr
-    assert not list(Path().glob("o*"))
-
-    job += ["--hf-token", TOKEN, "--private"]
-    done = chorus(*job, code=1, env=fake_hf("echo refused; exit 7"))
-    assert "hf exited with 7" in done.stderr and "or: hf upload user/out" in done.stderr
-    assert TOKEN not in done.stderr and done.stdout == "" and Path("out/README.md").exists()
-    assert "failed" in chorus("status", "out", code=1).stdout
-    token, *words = Path("called").read_text().splitlines()
-    assert token == TOKEN and TOKEN not in words and "--private" in words
-
-    with running(*job, env=fake_hf("touch started; exec sleep 100")) as slow:
-        wait_until(slow, Path("started").exists)
-        slow.send_signal(signal.SIGTERM)
-        assert slow.wait(timeout=30) == 75
-    chorus("status", "out", code=75)
-    for _ in range(2):
-        chorus(*job, env=fake_hf(""), ranks=2)
-    assert Path("called").read_text().split().count("upload") == 3
-    chorus("status", "out")
-
-
-def test_the_real_hf_command_takes_the_upload(hub, llama):
-    """With the API's calls recorded in place of a network."""
-    Path("sitecustomize.py").write_text(
-        "import json, types, huggingface_hub as h\n"
-        "def note(_, *a, **k):\n"
-        "    print(json.dumps(k, default=str), file=open('calls', 'a'))\n"
-        "    return types.SimpleNamespace(repo_id='user/out', commit_url='url')\n"
-        "h.HfApi.create_repo = h.HfApi.upload_folder = note\n"
-    )
-    env = {"PATH": str(Path(sys.executable).parent), "PYTHONPATH": ".", "HF_TOKEN": TOKEN}
-    job = ["generate", write_rows(["a"]), "out", "--model", llama, "--push-to-hub", "user/out"]
-    chorus(*job, env=env | {"HF_HUB_DISABLE_UPDATE_CHECK": "1"})
-    created, uploaded = map(json.loads, Path("calls").read_text().splitlines())
-    assert created["repo_id"] == "user/out" and created["repo_type"] == "dataset"
-    assert Path(uploaded["folder_path"]) == Path("out").resolve()
-    assert uploaded["delete_patterns"] == ["data/train-*"]

@@ -6,8 +6,8 @@ import pytest
 from support.cases import cache_gb, mixed_rows
 from support.cli import generate, token_rows
 from support.emulator import CUDA, emulated
+from support.families import HYBRID_MODELS
 from support.matrix import FULL_MATRIX, with_quick
-from support.models import HYBRID_MODELS
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 16]
 ROWS = mixed_rows([1, 2, 16, 33, 250, 7, 90, 15, 31, 64, 5, 12, 3], prefix=70)

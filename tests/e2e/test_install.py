@@ -69,6 +69,9 @@ def test_the_package_gives_the_same_bytes_alone_and_under_its_mpirun(package, ll
     assert Path("two.jsonl").read_bytes() == expected.data
     assert "--------" not in done.stderr  # which frames Open MPI's warnings
 
+    plan = without_checkout("./link", "plan", "--model", model, "--gpu", "h100").stdout
+    assert f"'{package}/share/chorus/slurm/generate-srun.sbatch'" in plan
+
     without_checkout(package / "bin/chorus", *job, "table.parquet")
     assert pyarrow.parquet.read_table("table.parquet")["response"].to_pylist() == expected.responses
 
@@ -119,6 +122,8 @@ def test_an_installation_finds_its_modules_after_a_move(llama):
     assert (share / "zsh/site-functions/_chorus").read_text() == chorus("completion", "zsh").stdout
     for name in ["LICENSE", "docs/install.md", "configs/laptop.yaml", "slurm/generate-srun.sbatch"]:
         assert (share / "chorus" / name).read_bytes() == (ROOT / name).read_bytes()
+    plan = chorus("plan", "--model", llama, "--gpu", "h100", program=program).stdout
+    assert f"'{share}/chorus/slurm/generate-srun.sbatch'" in plan
     find = ["bash", "-c", 'source "$0" && echo "$CHORUS"', share / "chorus/slurm/job.sh"]
     found = output_of(*find, env={"PATH": "/usr/bin:/bin", "SLURM_JOB_ID": "1"})
     assert found.stdout == f"{program}\n"

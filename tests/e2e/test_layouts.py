@@ -5,14 +5,9 @@ import tiny_models
 from support.cases import ROWS, cache_gb, mixed_rows
 from support.cli import DETAILS, chorus, generate, token_rows
 from support.emulator import CUDA, emulated
+from support.families import DENSE_MODELS
 from support.matrix import with_quick
-from support.models import (
-    DENSE_MODELS,
-    assert_matches_transformers,
-    copy_model,
-    edit_weights,
-    random_model,
-)
+from support.models import assert_matches_transformers, copy_model, edit_weights, random_model
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 12]
 MIXED = mixed_rows([1, 2, 16, 33, 250, 7, 90, 15, 31, 64, 5, 12], prefix=70)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.cli import command
+from support.cli import chorus, command, peak_bytes, read_rows, write_rows
 from support.machine import BUILD
 
 pytestmark = pytest.mark.skipif(BUILD.name == "sanitizers", reason="ASan maps terabytes")
@@ -31,6 +31,30 @@ def test_json_that_is_too_long_or_deep_spoils_one_row(llama, form):
         Path("in.json").write_text(form.format(f'{{"prompt": {value}}}', GOOD))
         bad, good = tokenize(llama, "in.json", code=3)
         assert limit in bad and good == ""
+
+
+@pytest.mark.parametrize(
+    ("column", "piece", "count", "reason"),
+    [
+        ("prompt", "a b ", 14_000_000, "skipped"),
+        ("prompt", "a", 56_000_000, "skipped"),
+        ("prompt_token_ids", [7], 18_000_000, "error"),
+        ("other", [{}], 14_000_000, "error"),
+    ],
+    ids="abcd",
+)
+def test_a_row_just_below_the_limit_ends_no_job(llama, column, piece, count, reason):
+    job = ["generate", write_rows([{"prompt": "a", column: piece * count}, GOOD]), "out.jsonl"]
+    words = command(*job, "--model", llama, "--threads", 2, "--kv-cache-buffer-size-gb", 0.01)
+    chorus(f"--as={2 << 30}", *words, "--max-errors", 1, "--device", "cpu", program="prlimit")
+    reasons = [row["response_meta"]["finish_reason"] for row in read_rows("out.jsonl")]
+    assert reasons == [reason, "length"]
+
+
+def test_memory_does_not_follow_the_other_columns(llama):
+    write_rows({"prompt": f"Row {i}", "page": "x" * 10**6} for i in range(300))
+    flags = ["--model", llama, "--max-new-tokens", 4, "--threads", 2, "--device", "cpu"]
+    assert peak_bytes("generate", "in.jsonl", "out.jsonl", *flags) < 150e6
 
 
 def test_a_table_cell_that_is_too_long_spoils_one_row(llama):

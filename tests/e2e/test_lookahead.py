@@ -29,4 +29,4 @@ def test_the_context_limits_the_depth(llama):
     rows, flags = token_rows([30, 32]), ["--max-seq-length", 32, "--depth", 5, "--ignore-eos"]
     job = run_job("lookahead", llama, rows, *flags)
     assert job.meta("finish_reason") == ["length", "skipped"]
-    assert len(job.responses[0][0]["token_ids"]) == 2 and job.responses[1] == []
+    assert len(job.responses[0][0]["token_ids"]) == 2 and job.responses[1] is None

@@ -327,11 +327,13 @@ def test_a_damaged_index():
 
 def test_another_model_is_refused(twins):
     megatron.save_legacy("saved", *trained(twins, "qwen2"))
+    assert "rotary_base is" in refusal(PATH, "saved", "--model", twins / "llama")
+    as_the_config_says = ["--config-overrides", '{"rope_theta": 1e4, "sliding_window": 7}']
     assert "has no use for tensor decoder.layers.0.self_attention.linear_qkv.bias" in refusal(
-        PATH, "saved", "--model", twins / "mistral"
+        PATH, "saved", "--model", twins / "mistral", *as_the_config_says
     )
     assert "linear_proj.bias, which the config calls for, is missing" in refusal(
-        PATH, "saved", "--model", twins / "llama"
+        PATH, "saved", "--model", twins / "llama", *as_the_config_says
     )
     assert "has shape [96, 32], and the config calls for [80, 32]" in refusal(
         PATH, "saved", *TOKENIZER, "--config-overrides", '{"intermediate_size": 40}'

@@ -190,34 +190,28 @@ def test_granite_is_a_hybrid_stack():
 
 
 @pytest.mark.parametrize(
-    ("name", "setting", "old", "new", "with_a_config"),
+    ("name", "setting", "old", "new"),
     [
-        (QWEN3, "moe_router_load_balancing_type", "aux_loss", "sinkhorn", None),
-        (QWEN3, "moe_apply_probs_on_input", "false", "true", None),
-        (QWEN3, "moe_router_score_function", "softmax", "sigmoid", "the top 3 by sigmoid"),
-        (QWEN3, "moe_router_topk_scaling_factor", "null", "2.0", "times 2;"),
-        (DEEPSEEK, "moe_router_group_topk", "2", "3", "from 3 of 4 groups"),
-        (QWEN35, "moe_router_pre_softmax", "false", "true", "not normalised"),
-        (QWEN35, "experimental_attention_variant", "gdn", "gdn2", None),
+        (QWEN3, "moe_router_load_balancing_type", "aux_loss", "sinkhorn"),
+        (QWEN3, "moe_apply_probs_on_input", "false", "true"),
+        (QWEN3, "moe_router_score_function", "softmax", "sigmoid"),
+        (QWEN3, "moe_router_topk_scaling_factor", "null", "2.0"),
+        (DEEPSEEK, "moe_router_group_topk", "2", "3"),
+        (QWEN35, "moe_router_pre_softmax", "false", "true"),
+        (QWEN35, "experimental_attention_variant", "gdn", "gdn2"),
     ],
 )
-def test_other_maths_is_refused_or_announced(name, setting, old, new, with_a_config):
+def test_other_maths_is_refused_with_a_config_or_without(name, setting, old, new):
     path = copy_model(SAMPLES / name / "megatron", "saved") / "iter_0000000" / "run_config.yaml"
     path.write_text(path.read_text().replace(f" {setting}: {old}", f" {setting}: {new}"))
-    assert f"{setting} is" in run(PATH, "saved", *TOKENIZER, code=1).stderr
-    done = run(PATH, "saved", "--model", SAMPLES / name / "hf", code=0 if with_a_config else 1)
-    assert (with_a_config or f"{setting} is") in done.stderr
+    for flags in (TOKENIZER, ["--model", SAMPLES / name / "hf"]):
+        assert f"{setting} is" in run(PATH, "saved", *flags, code=1).stderr
 
 
-def test_what_chorus_leaves_out_of_routing_is_announced():
+def test_groups_are_scored_in_another_way_only_on_request():
     path = copy_model(SAMPLES / DEEPSEEK / "megatron", "saved") / "iter_0000000" / "run_config.yaml"
     text = path.read_text().replace("moe_router_topk: 4", "moe_router_topk: 3")
     path.write_text(text.replace("expert_capacity_factor: null", "expert_capacity_factor: 1.5"))
-    flags = [
-        "--model",
-        SAMPLES / DEEPSEEK / "hf",
-        "--config-overrides",
-        '{"num_experts_per_tok": 3}',
-    ]
-    notices = run(PATH, "saved", *flags).stderr
-    assert "a group of experts by its best 1" in notices and "drops no token" in notices
+    assert "scores a group by its best 1" in run(PATH, "saved", *TOKENIZER, code=1).stderr
+    done = run(PATH, "saved", *TOKENIZER, "--config-overrides", '{"topk_group": 2}')
+    assert "drops no token" in done.stderr

@@ -111,8 +111,9 @@ def test_faulty_tensors_are_named(llama):
     [
         ("llama", {"model_type": "gemma3"}, "gemma3"),
         ("llama", {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
-        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
-        ("llama", {"rope_parameters": {"mrope_section": [1, 2]}}, "mrope_section"),
+        ("llama", {"rope_scaling": {"type": "dynamic"}}, "factor"),
+        ("llama", {"rope_parameters": {"full_attention": {"rope_theta": 9}}}, "full_attention"),
+        ("llama", {"transformers_weights": "ema.safetensors"}, "transformers_weights"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"hidden_act": "xielu"}, "xielu"),
         ("llama", {"quantization_config": {"quant_method": "awq"}}, "quantization_config"),

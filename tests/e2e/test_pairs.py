@@ -6,7 +6,8 @@ import pytest
 from support.cases import mixed_rows
 from support.cli import DETAILS, generate, instruction_sets_with_fma, token_rows
 from support.emulator import CUDA, emulated
-from support.models import ALL_MODELS, MOE_MODELS, assert_matches_transformers
+from support.families import ALL_MODELS, MOE_MODELS
+from support.models import assert_matches_transformers
 
 ARITHMETIC = [
     ["--dtype", "bf16", "--no-bf16-products"],

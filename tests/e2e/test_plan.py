@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from support.cli import CHORUS, MPIRUN, chorus, generate, read_rows, token_rows,
 from support.emulator import CUDA, emulated
 from support.fake_hub import REPO, FakeHub
 from support.large_configs import config_only, count_parameters
-from support.machine import ROOT
+from support.machine import BUILD, ROOT
 
 H100 = ["--gpu", "h100"]
 
@@ -127,6 +128,21 @@ def test_only_layouts_that_fit_are_listed_best_first():
 def test_refusals(flags, message):
     done = chorus("plan", "--model", config_only("llama-70b"), *flags, code=2)
     assert message in done.stderr and not done.stdout
+
+
+def test_the_slurm_script_is_the_one_that_came_with_the_program(llama):
+    def script(program):
+        shown = chorus("plan", "--model", llama, *H100, program=program).stdout
+        return [Path(word) for word in shlex.split(shown.split("To run")[1]) if ".sbatch" in word]
+
+    if BUILD.parent.parent == ROOT:
+        assert script(CHORUS) == [ROOT / "slurm/generate-srun.sbatch"]
+    prefix = Path("far away").resolve()
+    (prefix / "bin").mkdir(parents=True)
+    program = shutil.copy(CHORUS, prefix / "bin")
+    assert script(program) == []
+    shutil.copytree(ROOT / "slurm", prefix / "share/chorus/slurm")
+    assert script(program) == [prefix / "share/chorus/slurm/generate-srun.sbatch"]
 
 
 def test_a_hub_model_is_planned_without_its_weights(llama):

@@ -51,12 +51,12 @@ def test_a_chat_gets_one_bos(llama):
     tokenizer.save_pretrained(model)
 
     def bos_counts(*flags):
-        rows, stderr = tokenize(model, [chat("Hi"), "Hi"], *flags)
-        return [row["prompt_token_ids"].count(0) for row in rows], "BOS" in stderr
+        rows, _ = tokenize(model, [chat("Hi"), "Hi"], *flags)
+        return [row["prompt_token_ids"].count(0) for row in rows]
 
-    assert bos_counts() == ([1, 0], True)
-    assert bos_counts("--add-special-tokens") == ([1, 1], False)
-    assert bos_counts("--add-special-tokens", "--chat") == ([1, 1], False)
+    assert bos_counts("--no-add-special-tokens") == [1, 0]
+    assert bos_counts() == bos_counts("--add-special-tokens") == [1, 1]
+    assert bos_counts("--add-special-tokens", "--chat") == [1, 1]
 
 
 @pytest.mark.parametrize("start", ["", "The answer is ", "Well"])
@@ -122,8 +122,8 @@ def test_another_tokenizer(llama):
         assert rows[0]["prompt_token_ids"] == load_tokenizer(other).encode("Hello world")
 
 
-def test_rows_that_may_be_mistakes_get_a_notice(llama):
-    rows = [chat("Hi"), "```", "// note", {"messages": [{"role": "USER", "content": "Hi"}]}]
-    stderr = tokenize(llama, rows)[1]
-    assert "in.jsonl line 2 is not a JSON object" in stderr and "line 3" not in stderr
-    assert "role is none of" in stderr and "notice" not in tokenize(llama, rows[:1])[1]
+def test_a_plain_line_among_json_rows_gets_a_notice(llama):
+    write_rows([chat("Hi"), "```", "// note"], "in.txt")
+    stderr = chorus("tokenize", "in.txt", "--model", llama).stderr
+    assert "in.txt line 2 is not a JSON object" in stderr and "line 3" not in stderr
+    assert "notice" not in tokenize(llama, [chat("Hi")])[1]

@@ -156,7 +156,7 @@ def test_an_expert_that_is_stored_twice_is_refused(llama):
     assert lone in message and "hold the same weight" in message
 
 
-def test_a_further_layer_that_predicts_nothing_gets_a_notice(llama):
+def test_a_further_layer_that_predicts_nothing_is_refused(llama):
     model = published_model("DeepSeek-V3", llama)
     edit_weights(model, lambda tensors: tensors.pop("model.layers.2.eh_proj.weight"))
-    assert "such as model.layers.2." in generate(model, ROWS, *FLAGS).stderr
+    assert "no use for tensor model.layers.2." in refusal(model)

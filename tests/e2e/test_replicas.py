@@ -18,12 +18,12 @@ FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 12, "-
 FLAGS += ["--max-batch-size", 4, "--threads", 1]
 ROWS = [
     *mixed_rows([1, 2, 16, 33, 250, 7, 90, 15] * 4, prefix=70),
-    *["a plain line", '{"broken', {"no": "prompt"}, chat("Hello"), *token_rows([2100])],
-    {"prompt": "Many", "sampling": {"n": 40, "temperature": 1}},
-    {"prompt": "Refused twice", "sampling": {"n": 2, "top_q": 1}},
+    *['{"broken', {"no": "prompt"}, chat("Hello"), *token_rows([2100])],
+    {"prompt_token_ids": [5], "sampling": {"n": 40, "temperature": 1}},
+    {"prompt_token_ids": [6], "sampling": {"n": 2, "top_q": 1}},
     # Past the rows that rank 0 looks at for its opening lines, so the notice is a replica's.
     *token_rows([3] * 70),
-    {"messages": [{"role": "narrator", "content": "Hi"}]},
+    "a plain line",
 ]
 TOTALS = ["input_rows", "rows", "finish_reasons", "prompt_tokens", "generated_tokens", "exit_code"]
 
@@ -36,7 +36,7 @@ def remarks(job):
 @pytest.mark.parametrize("engine", ["dynamic", "static"])
 def test_replicas_give_the_bytes_and_remarks_of_one_process(llama, engine):
     base = generate(llama, ROWS, *FLAGS)
-    assert "role is none of" in base.stderr and "skipped: in.jsonl line 37" in base.stderr
+    assert "this is a chat model" in base.stderr and "skipped: in.jsonl line 36" in base.stderr
     for ranks, tp in [(3, 1), (4, 2)]:
         job = generate(llama, ROWS, *FLAGS, "--engine", engine, "--tp", tp, ranks=ranks)
         assert job.data == base.data

@@ -139,7 +139,7 @@ def test_changes_are_refused_by_name_and_moves_are_not(llama):
         (["--attention-backend", "unfused"], "--attention-backend"),
         (["--chat-template", "other.jinja"], "the chat template changed"),
         (["--config-overrides", '{"rms_norm_eps": 0.1}'], "the model config changed"),
-        (["--prompt", "Zero"], "the input changed within its first 3 rows"),
+        (["--prompt", "Zero"], "has none of the finished rows at its place"),
     ]:
         assert_refused(*job, *flags, message=message)
 
@@ -175,21 +175,15 @@ def test_weights_hash_alike_on_threads_and_on_ranks(llama):
     assert run_record()["resumed_rows"] == 1
 
 
-def test_a_change_to_rows_that_have_not_run_is_refused_too(llama):
+def test_the_row_that_failed_the_job_is_mended(llama):
     rows = token_rows([5, 5, 40, 5])
-    job = [*JOB, "--model", llama, "--max-seq-length", 30]
+    job = [*JOB, "--model", llama, "--max-seq-length", 30, "--no-skip-long-prompts"]
     write_rows(rows)
-    chorus(*job, "--no-skip-long-prompts", "--max-batch-size", 1, code=1)
+    chorus(*job, "--max-batch-size", 1, code=1)
     assert "failed: in.jsonl line 3" in status(code=1)
-    for changed, message in [
-        ([*rows[:3], "New"], "the input changed"),
-        ([*rows, "New"], "the input had 4 rows and now has "),
-    ]:
-        text = Path(write_rows(changed)).read_text()
-        assert_refused(*job, message=message)
-        assert_refused("generate", "-", *job[2:], stdin=text, message=message)
-    chorus(*job, "--overwrite")
-    assert run_record()["resumed_rows"] == 0 and len(read_rows(OUT)) == 5
+    write_rows([*rows[:2], "Short", rows[3]])
+    chorus(*job)
+    assert run_record()["resumed_rows"] >= 2 and len(read_rows(OUT)) == 4
 
 
 def test_a_pipe_is_checked_before_anything_runs(llama):
@@ -197,12 +191,12 @@ def test_a_pipe_is_checked_before_anything_runs(llama):
     expected = undisturbed(*JOB, "--model", llama)
     stop_after_rows([*JOB, "--model", llama], 4)
     job = ["generate", "-", *JOB[2:], "--model", llama]
-    assert_refused(*job, stdin=text.replace("Two", "2"), message="changed within its first 4 rows")
-    assert_refused(*job, stdin="One\n", message="had 4 rows and now has 1")
+    assert_refused(*job, stdin="1\n2\n3\n4\n", message="has none of the finished rows")
+    assert_refused(*job, stdin=text.splitlines()[0], message="ends before 5 finished rows")
     chorus(*job, stdin=text)
     assert OUT.read_bytes() == expected and run_record()["resumed_rows"] == 6
     assert "nothing is left to do" in chorus(*job, stdin=text).stderr
-    assert_refused(*job, stdin=text + "Seven\n", message="had 6 rows and now has 7")
+    assert "resumed   8 finished rows" in chorus(*job, stdin=text + "Seven\n").stderr
 
 
 def test_a_finished_job_does_nothing_and_repeats_its_code(llama):
@@ -303,7 +297,8 @@ def test_hub_commits_are_pinned(llama):
         assert_refused(*job, "--revision", second, env=env, message="the weights changed")
         chorus(*job, env=env, ranks=2)
         assert OUT.read_bytes() == expected and run_record()["model_commit"] == first
-        assert "nothing is left to do" in chorus(*job, env=env).stderr
+        assert_refused(*job, env=env, message=f"the job began on {first}")
+        assert "nothing is left to do" in chorus(*job, "--revision", first, env=env).stderr
     finally:
         hub.close()
 
@@ -324,6 +319,8 @@ def test_the_megatron_iteration_is_pinned(llama):
     )
     chorus(*job, "--pp", 2, ranks=2)
     assert OUT.read_bytes() == expected and run_record()["resumed_rows"] == 2
+    assert_refused(*job, message="the weights changed")
+    assert "nothing is left to do" in chorus(*job, "--iteration", 0).stderr
 
 
 def test_the_date_in_a_template_is_pinned(llama):

@@ -142,7 +142,9 @@ def test_a_file_saved_on_windows_gives_the_same_output(llama, encoding):
     ]
     clean = generate(llama, lines).data
     Path("saved.txt").write_bytes("\r\n\r\n".join(lines).encode(encoding))
-    chorus("generate", "saved.txt", "saved.jsonl", "--model", llama)
+    unmarked = {"utf-16-be": "utf-16be", "cp1252": "cp1252"}
+    flags = ["--encoding", unmarked[encoding]] if encoding in unmarked else []
+    chorus("generate", "saved.txt", "saved.jsonl", "--model", llama, *flags)
     assert Path("saved.jsonl").read_bytes() == clean
 
 

@@ -3,9 +3,10 @@
 import pytest
 from support.cases import cache_gb, mixed_rows
 from support.cli import generate, instruction_sets_with_fma
+from support.families import DENSE_MODELS
 from support.machine import hub_model
 from support.matrix import with_quick
-from support.models import DENSE_MODELS, SMOLLM
+from support.models import SMOLLM
 
 FLAGS = ["--return-token-ids", "--top-n-logprobs", 2, "--max-new-tokens", 24]
 LAYOUTS = [

@@ -138,13 +138,5 @@ def test_only_chats_take_the_models_settings(llama):
     assert "temperature 0.6 (from the model), top-k 30 (from the model), top-p 0.5," in opening
 
 
-def test_a_faulty_suggestion_is_set_aside(llama):
-    model, flags = copy_model(llama), ["--max-new-tokens", 9]
-    edit_json(model / "generation_config.json", do_sample=True, top_p=1.5)
-    job = generate(model, [chat("Hi")], *flags)
-    assert "top_p is 1.5" in job.stderr
-    assert job.responses == generate(llama, [chat("Hi")], *flags).responses
-
-
 def test_a_vanishing_top_p_keeps_one_token(llama):
     assert generate(llama, [ROW], "--top-p", 1e-50).responses == generate(llama, [ROW]).responses

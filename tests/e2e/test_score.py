@@ -160,6 +160,7 @@ def test_bad_rows_keep_the_keys(llama):
     bad = {
         "the continuation is empty": {"continuation": ""},
         "expected text": {"continuation": 4},
+        "null": {"continuation": None},
         "expected a list of texts": {"choices": ["a", 1]},
         "choice 1: the continuation is empty": {"choices": ["a", ""]},
         "both a continuation and choices": {"choices": ["a"], "continuation": "b"},
@@ -168,7 +169,7 @@ def test_bad_rows_keep_the_keys(llama):
     job = score(llama, rows, "--per-token", code=3)
     assert all(cause in error for cause, error in zip(bad, job.meta("error")[1:], strict=True))
     good, failed = job.responses[:2]
-    assert {k: type(v) for k, v in good.items()} == {k: type(v) for k, v in failed.items()}
+    assert failed == dict.fromkeys(good)
 
 
 def test_columns_of_a_spreadsheet(llama):
@@ -228,12 +229,26 @@ def test_the_page_replaces_only_a_page(llama):
     assert Path("link.html").is_symlink()
 
 
-def test_notices_for_scores_that_may_mislead(gpt2, llama):
-    rows = [{"prompt": "a straw", "choices": ["berry", " hat"]}, {"prompt": "a", "choices": None}]
-    notices = score(gpt2, rows).stderr
-    assert "scoring   2 choices after the prompt" in notices
-    assert "for only some choices" in notices and "their prompt is scored" in notices
-    assert "--no-chat scores" in score(llama, [{"page": "a"}], "--prompt-column", "page").stderr
+def test_choices_are_compared_from_the_tokens_that_they_share(gpt2):
+    prompt, choices = "I went to the book", ["store", " club"]
+    job = score(gpt2, [{"prompt": prompt, "choices": choices}], "--dtype", "fp32")
+    reference = Reference(gpt2)
+    whole = []
+    for choice in choices:
+        ids = reference.tokenizer.encode(prompt + choice)
+        whole.append(reference.table(ids[:-1])[range(len(ids) - 1), ids[1:]].sum())
+    store, club = scores_in(job)
+    assert whole[0] > whole[1] and store["logprob"] < club["logprob"]
+    assert job.responses[0]["best"] == 0
+
+
+def test_a_document_is_scored_without_the_chat_template(llama):
+    def scored(*flags):
+        job = score(llama, [{"page": STORY}], "--prompt-column", "page", "--per-token", *flags)
+        return "".join(token["token"] for token in job.responses[0]["tokens"])
+
+    assert scored() == STORY
+    assert "<|im_end|>" in scored("--chat")
 
 
 def test_a_finished_chat_is_scored_whole(llama):

@@ -127,7 +127,7 @@ def test_an_export_has_unfinished_rows(llama):
     exported = export()
     assert [row["score_meta"]["index"] for row in exported] == list(range(60))
     assert exported[-1]["score_meta"]["finish_reason"] == "interrupted"
-    assert exported[-1]["score"] == {"choices": [], "best": -1}
+    assert exported[-1]["score"] == {"choices": None, "best": None}
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -179,4 +179,7 @@ def test_version_1_of_a_finished_table_is_known_and_retried():
     ]
     assert "finished  already" in chorus(*job, code=3).stderr
     assert "resumed   2 finished rows" in chorus(*job, "--retry-errors", code=3).stderr
+    for row in stored:
+        if row["score_meta"]["finish_reason"] == "error":  # where that release had zeros
+            row["score"] = dict.fromkeys(row["score"])
     assert pq.read_table("out.parquet").to_pylist() == stored

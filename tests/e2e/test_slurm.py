@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,29 @@ def test_a_node_goes_down(cluster, submit, hold, undisturbed):
     # The node's late clean-up may kill the next run too.
     assert job.wait() in (("COMPLETED", 0, 1), ("COMPLETED", 0, 2)), job.log
     assert_resumed_to(undisturbed)
+
+
+def test_rank_0_may_work_alone_for_longer_than_slurm_waits(cluster, llama):
+    """Its limits are srun --wait once a rank has exited, and SLURM_PMIX_TIMEOUT in a fence."""
+    Path("bin").mkdir()
+    Path("bin/hf").write_text("#!/bin/sh\nsleep 20 && touch uploaded\n")
+    Path("bin/hf").chmod(0o755)
+    Path("api").mkdir()  # of a Hub that has no repository
+    env = {"SLURM_PMIX_TIMEOUT": "5", "HF_TOKEN": "hf_none", "HF_ENDPOINT": "http://127.0.0.1:8000"}
+    env["CHORUS_MAX_REQUEUES"] = "0"
+    env["PATH"] = f"{Path('bin').resolve()}:{cluster.env['PATH']}"
+    hub = f"{sys.executable} -m http.server --bind 127.0.0.1 --directory api 8000 &"
+    script = f'{hub} CHORUS_SLURM_DIR={ROOT}/slurm exec bash {ROOT}/slurm/generate-srun.sbatch "$@"'
+    Path("job.sbatch").write_text(f"#!/bin/bash\n{script}\n")
+    flags = [write_rows(ROWS[:2]), "out/", "--model", llama, *FLAGS, "--push-to-hub", "user/out"]
+    job = cluster.submit(*TWO_RANKS, "job.sbatch", *flags, env=env)
+
+    srun = "srun --mpi=pmix --wait=10 --input 0"
+    slow_input = f"(sleep 20; echo a) | {srun} '{CHORUS}' tokenize - --model '{llama}'"
+    other = cluster.submit(*TWO_RANKS, "--wrap", slow_input, env=env)
+    for each in (job, other):
+        assert each.wait() == ("COMPLETED", 0, 0) and "pmixp" not in each.log, each.log
+    assert Path("uploaded").exists() and "prompt_token_ids" in other.log
 
 
 def test_requeues_are_bounded_and_a_cancelled_job_stays_so(cluster, submit, hold, undisturbed):

@@ -21,6 +21,7 @@ from support.jobs import (
     running,
     status,
     stop_after_rows,
+    stop_after_steps,
     wait_until,
 )
 from support.machine import ROOT
@@ -55,6 +56,15 @@ def test_signals(llama, stop, ranks):
     if ranks is None or stop == signal.SIGUSR1:
         assert job.returncode == 75 and f"stopped   by {stop.name}" in stderr
         assert not errors_in(stderr) and "partial   " in shown
+
+
+def test_progress_counts_the_tokens_of_unfinished_rows(llama):
+    job = ["generate", write_rows(token_rows([3] * 30)), "out.jsonl", "--model", llama]
+    stop_after_steps(50, [*job, "--max-new-tokens", 100, "--ignore-eos", "--no-speculate"])
+    state = json.loads(chorus("status", "out.jsonl", "--json", code=75).stdout)
+    assert (state["state"], state["rows"], state["total_rows"]) == ("stopped", 0, 30)
+    assert state["partial_tokens"] == 30 * 50 and state["progress"] == pytest.approx(0.5)
+    assert "0 of 30 (50%)" in status(code=75)
 
 
 def test_the_time_limit_without_an_output(llama):

@@ -115,7 +115,7 @@ def test_the_same_rows_give_the_same_responses_in_every_format(llama):
     Path("a.json").write_text(json.dumps(rows, indent=2))
     Path("a.jsonl.gz").write_bytes(gzip.compress(lines[:9]) + gzip.compress(lines[9:]))
     Path("a.jsonl.zst").write_bytes(pa.compress(lines, "zstd", asbytes=True))
-    for name, separator, encoding in [("a.csv", ";", "cp1252"), ("a.tsv", "\t", "utf-16")]:
+    for name, separator, encoding in [("a.csv", ";", "utf-8-sig"), ("a.tsv", "\t", "utf-16")]:
         with open(name, "w", newline="", encoding=encoding) as file:
             csv.writer(file, delimiter=separator).writerows([rows[0], *map(dict.values, rows)])
     pq.write_table(pa.Table.from_pylist(rows), "a.parquet", row_group_size=3)
@@ -126,7 +126,7 @@ def test_the_same_rows_give_the_same_responses_in_every_format(llama):
     for source in [*map(str, Path().glob("a.*")), "saved", "shards", "shards/**/*.parquet"]:
         run(llama, source, "b.jsonl", "--overwrite")
         assert read_rows("b.jsonl") == expected.rows, source
-    text = Path("a.csv").read_text("cp1252")
+    text = Path("a.csv").read_text("utf-8-sig")
     piped = run(llama, "-", "-", "--input-format", "csv", stdin=text).stdout
     assert list(map(json.loads, piped.split("\n")[:-1])) == expected.rows
 
@@ -165,19 +165,20 @@ def test_a_dataset_keeps_its_features_and_gets_a_card(llama):
     Path("job.yaml").write_text("messages-column: chat\nhf-token: hf_secret\nmax-seq-length: 99\n")
     flags = ["--split", "test", "--config", "job.yaml", "--system", "It's ```<b>\n# odd"]
     run(llama, "saved", "out/", *flags, "--tp", 2, ranks=2, code=3)
-    out = load("out")
+    out = datasets.load_dataset(str(Path("out").resolve()), split="test", cache_dir="cache")
     assert out.features["label"] == features["label"] and list(out["chat"]) == columns["chat"]
 
     card = huggingface_hub.DatasetCard.load("out/README.md")
     assert "synthetic" in card.data.tags and card.data.size_categories == ["n<1K"]
-    facts = ["`saved`, split `test`", "the column `chat`", str(llama), "2 ranks on `cpu"]
+    facts = ["`saved`, split `test`", "the column `chat`", "`llama`", "2 ranks on `cpu"]
     facts += [f"{datetime.datetime.now(datetime.UTC):%Y}-", "4 in all", "1 skipped", "1 failed"]
     assert all(fact in card.text for fact in facts) and "hf_secret" not in card.content
     words = shlex.split(card.text.split("````sh\n")[1].split("\n````\n")[0])
     (shard,) = Path("out/data").iterdir()
     data = shard.read_bytes()
+    Path("llama").symlink_to(llama)
     chorus(*words[1:], "--overwrite", code=3)
-    assert shard.name == "train-00000-of-00001.parquet" and shard.read_bytes() == data
+    assert shard.name == "test-00000-of-00001.parquet" and shard.read_bytes() == data
 
 
 def test_a_folder_is_replaced_only_if_it_is_a_dataset_of_ours(llama):

@@ -142,11 +142,11 @@ def test_a_model_with_only_sentencepiece(llama):
     flags += ["--temperature", 2, "--top-k", 0]
     job = generate(model, rows, *flags, "--top-n-logprobs", 5)
     (tokens,) = job.meta("generated_token_ids")
-    text = reference.decode([i for i in tokens if i > 2])
+    text = reference.decode([*ids, *(i for i in tokens if i > 2)]).removeprefix(rows[0]["prompt"])
     assert job.responses == [text]
     for token in sum(job.meta("top_logprobs")[0], []):
-        show = reference.decode if token["id"] > 2 else reference.id_to_piece
-        assert token["token"] == show(token["id"])
+        after = reference.decode([*ids, token["id"]]).removeprefix(rows[0]["prompt"])
+        assert token["token"] == (after if token["id"] > 2 else reference.id_to_piece(token["id"]))
 
     clean = (text[i : i + 3] for i in range(10, len(text)))
     word = next(w for w in clean if w.isprintable() and "\ufffd" not in w)
@@ -243,5 +243,5 @@ def test_bad_gpt2_files_are_refused():
 
     shutil.copy("merges.txt", "lone-merges.txt")
     assert "lone-vocab.json" in refusal("lone-merges.txt")
-    Path("tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
-    assert "Qwen2Tokenizer" in refusal("vocab.json")
+    Path("tokenizer_config.json").write_text('{"tokenizer_class": "CLIPTokenizer"}')
+    assert "CLIPTokenizer" in refusal("vocab.json")

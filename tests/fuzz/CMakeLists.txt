@@ -31,13 +31,15 @@ set(parsers
   launch/options/suggestion.cc
   launch/tables/column_shapes.cc
   models/checkpoint/safetensors.cc
-  models/megatron/pickle.cc
-  models/megatron/zip.cc
+  models/checkpoint/tensor_files.cc
+  models/torch/pickle.cc
+  models/torch/strided_read.cc
+  models/torch/zip.cc
   runtime/dtype.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 chorus_test_tool(chorus_fuzz SOURCES libfuzzer.cc targets.cc ${parsers}
   LIBRARIES chorus_tokenizer chorus_chat chorus_journal_proto hwy::hwy
-            PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
+            LibArchive::LibArchive PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
 chorus_unity(chorus_fuzz)
 target_compile_definitions(chorus_fuzz PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
 target_link_options(chorus_fuzz PRIVATE -fsanitize=fuzzer)

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_split.h"
 #include "launch/input/chat_messages.h"
+#include "launch/input/chat_renderer.h"
 #include "launch/input/input_row.h"
 #include "launch/input/openai_request.h"
 #include "launch/input/text/text_rows.h"
@@ -14,8 +15,8 @@
 #include "launch/journal/reader.h"
 #include "launch/tables/column_shapes.h"
 #include "models/checkpoint/safetensors.h"
-#include "models/megatron/pickle.h"
-#include "models/megatron/zip.h"
+#include "models/torch/pickle.h"
+#include "models/torch/zip.h"
 #include "runtime/text/chat/jinja/template.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/util/json_text.h"
@@ -74,22 +75,24 @@ void UseRow(const InputRow& row) {
   }
   Require(rebuilt == *ParseJson(row.text), "the members make the object");
   if (IsOpenAiRequest(row.columns)) TranslateOpenAiRequest(row.columns).IgnoreError();
-  for (Json column : row.columns) {
+  for (const Json& column : row.columns) {
     if (column.is_string()) ParseChatInString(column.get<std::string>()).IgnoreError();
     if (!column.is_array()) continue;
-    for (Json& message : column) {
-      ConvertShareGpt(message);
-      if (CheckMessage(message).ok()) JoinTextParts(message);
-    }
+    if (column.empty()) continue;
+    static const auto kTemplate = ChatTemplate::Load(
+        {}, WriteFile("chat.jinja", "{{ tools | tojson }}{{ messages | tojson }}"), {});
+    static const ChatRenderer kRenderer(**kTemplate);
+    absl::StatusOr<Chat> chat = ReadChat(column, {row.columns.value("tools", Json())});
+    if (chat.ok()) kRenderer.Render(*std::move(chat), Json(), false).IgnoreError();
   }
 }
 
 bool ReadRows(std::string_view bytes, FileFormat format) {
   Console console(/*speaks=*/false);
-  const std::array<std::string, 1> wanted = {"prompt"};
+
   const auto source =
-      ReadText(TextStream(*File::OpenToRead(WriteFile("rows", bytes)), "rows", console), format,
-               wanted, console);
+      ReadText(TextStream(ByteSource::Of(*File::OpenToRead(WriteFile("rows", bytes))), "rows", ""),
+               "rows", {.format = format, .wanted_columns = {"prompt"}}, console);
   if (!source.ok()) return false;
   for (int64_t line = 0; !(*source)->done();) {
     const auto read = (*source)->Next(std::chrono::milliseconds(0));
@@ -110,6 +113,8 @@ Seeds JsonSeeds() {
       "plain\r\n{\"prompt\": \"caf\xE9\", \"n\": [1, -2e3, NaN, {\"\\u00e9\": null}]}\n",
       (R"([{"messages": [{"from": "human", "value": [{"type": "text", "text": "a\"]"}]}]},)"
        "\n \"b\", 7]"),
+      (R"({"tools": [{"name": "f"}], "c": [{"from": "function_call", "value": "{\"name\": \"f\"}"}, )"
+       R"({"role": "tool", "content": [1]}, {"role": "developer", "content": ["a"]}]})"),
       "{\n \"sampling\": \"{\\\"n\\\": 2}\"\n}\n{\n}",
       (R"({"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {"n": 2, )"
        R"("messages": [{"role": "developer"}], "logprobs": true, "top_logprobs": 2, "stop": "x"}})"),

@@ -64,6 +64,26 @@ QWEN35 = dict(
         rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25, mrope_section=[3, 3, 2]
     ),
 )
+SLIDING = dict(
+    sliding_window=24,
+    layer_types=[
+        "sliding_attention",
+        "full_attention",
+        *["sliding_attention"] * 2,
+        "full_attention",
+    ],
+)
+GEMMA4 = dict(
+    DENSE,
+    **SLIDING,
+    head_dim=64,
+    global_head_dim=128,
+    final_logit_softcapping=8.0,
+    vocab_size_per_layer_input=VOCAB,
+)
+ROUTED = dict(moe_intermediate_size=128, n_routed_experts=8, num_experts_per_tok=3)
+LATENT = dict(DENSE, **ROUTED, num_key_value_heads=4, q_lora_rank=96, n_group=1, topk_group=1)
+INDEXED = dict(LATENT, first_k_dense_replace=1, index_topk=32, index_n_heads=16, index_head_dim=128)
 
 # name -> (model_type, config)
 ARCHITECTURES = {
@@ -145,6 +165,141 @@ ARCHITECTURES = {
             num_experts_per_tok=3,
         ),
     ),
+    "gemma3": ("gemma3_text", dict(DENSE, **SLIDING, head_dim=64, query_pre_attn_scalar=48)),
+    "gemma4": (
+        "gemma4_text",
+        dict(
+            GEMMA4,
+            hidden_size_per_layer_input=32,
+            num_kv_shared_layers=2,
+            use_double_wide_mlp=True,
+        ),
+    ),
+    "gemma4_moe": (
+        "gemma4_text",
+        dict(
+            GEMMA4,
+            hidden_size_per_layer_input=0,
+            attention_k_eq_v=True,
+            num_global_key_value_heads=1,
+            enable_moe_block=True,
+            num_experts=8,
+            top_k_experts=3,
+            moe_intermediate_size=128,
+        ),
+    ),
+    "gpt_oss": (
+        "gpt_oss",
+        dict(
+            DENSE,
+            **SLIDING,
+            intermediate_size=128,
+            num_local_experts=8,
+            num_experts_per_tok=3,
+            swiglu_limit=1.5,
+            rope_parameters=dict(YARN, truncate=False),
+        ),
+    ),
+    "nemotron_h": (
+        "nemotron_h",
+        dict(
+            {key: value for key, value in DENSE.items() if key != "num_hidden_layers"},
+            **ROUTED,
+            layers_block_type=["mamba", "moe", "attention", "mlp", "mamba", "mamba", "moe"],
+            head_dim=64,
+            mamba_num_heads=8,
+            mamba_head_dim=64,
+            ssm_state_size=32,
+            n_groups=2,
+            chunk_size=16,
+            moe_shared_expert_intermediate_size=192,
+            moe_latent_size=128,
+            routed_scaling_factor=1.5,
+        ),
+    ),
+    "glm4_moe": (
+        "glm4_moe",
+        dict(
+            DENSE,
+            **ROUTED,
+            head_dim=64,
+            attention_bias=True,
+            use_qk_norm=True,
+        ),
+    ),
+    "glm4_moe_lite": ("glm4_moe_lite", LATENT),
+    "qwen3_next": (
+        "qwen3_next",
+        dict(
+            QWEN35,
+            intermediate_size=384,
+            moe_intermediate_size=128,
+            num_experts=8,
+            num_experts_per_tok=3,
+            shared_expert_intermediate_size=128,
+            rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25),
+        ),
+    ),
+    "minimax_m2": (
+        "minimax_m2",
+        dict(
+            DENSE,
+            head_dim=64,
+            intermediate_size=128,
+            num_local_experts=8,
+            num_experts_per_tok=3,
+            rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.5),
+        ),
+    ),
+    "ministral3": (
+        "ministral3",
+        dict(
+            DENSE,
+            head_dim=64,
+            rope_parameters=dict(
+                YARN,
+                factor=64.0,
+                original_max_position_embeddings=32,
+                llama_4_scaling_beta=0.3,
+                mscale=1.0,
+                mscale_all_dim=1.0,
+            ),
+        ),
+    ),
+    "phi3": (
+        "phi3",
+        dict(
+            DENSE,
+            original_max_position_embeddings=512,
+            rope_parameters=dict(
+                rope_type="longrope",
+                rope_theta=1e4,
+                factor=4.0,
+                partial_rotary_factor=0.75,
+                short_factor=[1 + i / 24 for i in range(24)],
+                long_factor=[2.0 + i for i in range(24)],
+            ),
+        ),
+    ),
+    "olmo2": ("olmo2", DENSE),
+    "olmo3": ("olmo3", dict(DENSE, **SLIDING)),
+    "smollm3": ("smollm3", dict(DENSE, no_rope_layer_interval=2)),
+    "deepseek_v32": ("deepseek_v32", INDEXED),
+    "glm_moe_dsa": ("glm_moe_dsa", INDEXED),
+    "deepseek_v4": (
+        "deepseek_v4",
+        dict(
+            COMMON,
+            **ROUTED,
+            q_lora_rank=96,
+            o_groups=2,
+            o_lora_rank=64,
+            sliding_window=24,
+            index_topk=8,
+            index_n_heads=16,
+            compress_rates=dict(compressed_sparse_attention=4, heavily_compressed_attention=32),
+        ),
+    ),
 }
 
 
@@ -177,6 +332,9 @@ def train_tokenizer() -> transformers.PreTrainedTokenizerFast:
 def randomize(model: torch.nn.Module) -> None:
     """Draw weights that keep activations near unit scale and are exact in bf16."""
     for name, tensor in model.state_dict().items():
+        if name.endswith("tid2eid"):  # each token's experts, in a layer that routes by token id
+            order = torch.rand(len(tensor), model.config.n_routed_experts).argsort()
+            tensor.copy_(order[:, : tensor.shape[1]])
         if not tensor.is_floating_point():
             continue
         if name.endswith(("A_log", "dt_bias")):

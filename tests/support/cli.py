@@ -5,6 +5,7 @@ import os
 import random
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,8 +42,25 @@ def chorus(*arguments, ranks=None, code=0, stdin="", env=None, program=CHORUS):
     return done
 
 
+def peak_bytes(*arguments):
+    """A small parent measures it, since a child's peak starts at its parent's."""
+    script = (
+        "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]);"
+        "print(os.wait4(child, 0)[2].ru_maxrss)"
+    )
+    words = [sys.executable, "-S", "-c", script, *command(*arguments)]
+    return 1024 * int(subprocess.run(words, capture_output=True, check=True).stdout.split()[-1])
+
+
+def as_prompt(text):
+    return json.dumps({"prompt": text}, separators=",:", ensure_ascii=False)
+
+
 def write_rows(rows, path="in.jsonl"):
-    """A string is written as it is."""
+    """A string is a line as it is. Among objects, which a .jsonl file demands, it is a prompt."""
+    rows = list(rows)
+    if str(path).endswith(".jsonl") and any(not isinstance(r, str) or r[:1] == "{" for r in rows):
+        rows = [as_prompt(r) if isinstance(r, str) and r[:1] != "{" else r for r in rows]
     lines = (row if isinstance(row, str) else json.dumps(row) for row in rows)
     Path(path).write_text("".join(line + "\n" for line in lines))
     return path

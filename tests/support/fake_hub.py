@@ -1,5 +1,6 @@
 """A Hugging Face Hub on loopback, with one repository and faults on demand."""
 
+import base64
 import contextlib
 import hashlib
 import json
@@ -58,6 +59,7 @@ class FakeHub:
         self.page = f"/datasets/{dataset}" if dataset else f"/{REPO}"
         self.commits = {}
         self.refs = {}
+        self.large_files = {}  # that were uploaded, by their hashes
         self.seen = []
         self.faults = []
         self.token = None  # if set, the repository needs it
@@ -65,6 +67,8 @@ class FakeHub:
         self.page_size = 1000
         self.link_base = None  # of the links to further pages
         self.edit_entry = lambda entry: entry
+        self.private = None  # what the request that created it asked for
+        self.pace = lambda path, body: [body]  # gives the pieces of an answer, in its own time
         self.release = threading.Event()
         self.lock = threading.Lock()
         self.servers = []
@@ -92,6 +96,10 @@ class FakeHub:
         self.commits[commit] = files
         self.refs[ref] = commit
         return commit
+
+    @property
+    def files(self):
+        return self.commits[self.refs["main"]]
 
     def fail(self, pattern, **fault):
         self.faults.append(Fault(pattern, **fault))
@@ -129,7 +137,10 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(self.fault.status, b"fault", self.fault.headers)
         elif match := re.fullmatch(r"/cdn/(\w+)/(.+)", url.path):
             self.send_file(self.hub.commits[match[1]][unquote(match[2])], {})
-        elif match := re.fullmatch(rf"{self.hub.api}/(revision|tree)/([^/]+)", url.path):
+        elif url.path == self.hub.api:
+            self.serve_repo("revision", "main", "")
+        elif match := re.fullmatch(rf"{self.hub.api}/(revision|tree)/([^/]+)/?(.*)", url.path):
+            self.folder = unquote(match[3])
             self.serve_repo(match[1], unquote(match[2]), url.query)
         elif match := re.fullmatch(rf"{self.hub.page}/resolve/([^/]+)/(.+)", url.path):
             self.serve_repo("resolve", unquote(match[1]), match[2])
@@ -138,27 +149,76 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_POST(self):
+        """What an upload without Xet needs."""
+        hub = self.hub = self.server.hub
+        self.fault = hub.take_fault(self.path)
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        answer = {}
+        if self.path == "/api/repos/create":
+            answer = {"url": hub.url + hub.page}
+            if hub.commits:
+                return self.reply(409, json.dumps(answer).encode())
+            hub.private = {"private": True, "public": False}.get(json.loads(body).get("visibility"))
+            hub.publish({".gitattributes": b"*.parquet filter=lfs"})
+        elif "/preupload/" in self.path:
+            answer = json.loads(body)
+            for file in answer["files"]:
+                file["uploadMode"] = "lfs" if in_lfs(file["path"]) else "regular"
+                file["shouldIgnore"] = False
+        elif self.path.endswith("/lfs/objects/batch"):
+            answer = {"objects": json.loads(body)["objects"]}
+            for item in answer["objects"]:
+                item["actions"] = {"upload": {"href": f"{hub.cdn_url}/lfs/{item['oid']}"}}
+        elif self.path.startswith("/lfs/"):
+            hub.large_files[hashlib.sha256(body).hexdigest()] = body
+        elif "/commit/" in self.path:
+            files = dict(hub.files)
+            for line in map(json.loads, body.splitlines()):
+                if line["key"] == "file":
+                    files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                elif line["key"] == "lfsFile":
+                    files[line["value"]["path"]] = hub.large_files[line["value"]["oid"]]
+                elif line["key"] == "deletedFile":
+                    del files[line["value"]["path"]]
+            commit = hub.publish(files)
+            answer = {"commitOid": commit, "commitUrl": f"{hub.url}{hub.page}/commit/{commit}"}
+        return self.reply(200, json.dumps(answer).encode())
+
+    do_PUT = do_POST
+
     def serve_repo(self, action, revision, rest):
         hub = self.hub
         commit = hub.refs.get(revision, revision)
         authorization = self.headers["Authorization"]
         allowed = hub.token is None or authorization == f"Bearer {hub.token}"
-        if not allowed and not hub.gated:
+        if not hub.commits or (not allowed and not hub.gated):
             self.refuse(401, "RepoNotFound")
         elif not allowed and action == "resolve":
             self.refuse(403 if authorization else 401, "GatedRepo")
         elif commit not in hub.commits:
             self.refuse(404, "RevisionNotFound")
         elif action == "revision":
-            self.reply(200, json.dumps({"id": hub.repo, "sha": commit}).encode())
+            info = {"id": hub.repo, "sha": commit, "private": hub.private}
+            self.reply(200, json.dumps(info).encode())
         elif action == "tree":
-            self.send_listing(commit, int(parse_qs(rest).get("cursor", [0])[0]), allowed)
+            self.send_listing(commit, parse_qs(rest), allowed)
         else:
             self.resolve(commit, rest)
 
-    def send_listing(self, commit, start, allowed):
-        entries = []
-        for name, content in self.hub.commits[commit].items():
+    def send_listing(self, commit, query, allowed):
+        start = int(query.get("cursor", [0])[0])
+        recursive = query.get("recursive", ["true"])[0].lower() == "true"
+        top = self.folder and f"{self.folder}/"
+        files = {n: c for n, c in self.hub.commits[commit].items() if n.startswith(top)}
+        if top and not files:
+            return self.refuse(404, "EntryNotFound")
+        inner = {n: top + n[len(top) :].split("/")[0] for n in files if "/" in n[len(top) :]}
+        folders = [] if recursive else sorted(set(inner.values()))
+        entries = [{"type": "directory", "path": path, "oid": "0" * 40} for path in folders]
+        for name, content in files.items():
+            if name in inner and not recursive:
+                continue
             entry = {"type": "file", "path": name, "size": len(content), "oid": git_id(content)}
             if in_lfs(name):
                 oid = etag(name, content) if allowed else "*" * 64
@@ -167,7 +227,7 @@ class Handler(BaseHTTPRequestHandler):
         end = start + self.hub.page_size
         link = f"{self.hub.link_base or self.hub.url}{self.hub.api}/tree/{commit}?cursor={end}"
         headers = {"Link": f'<{link}>; rel="next"'} if end < len(entries) else {}
-        self.reply(200, json.dumps(entries[start:end]).encode(), headers)
+        return self.reply(200, json.dumps(entries[start:end]).encode(), headers)
 
     def resolve(self, commit, quoted_name):
         name = unquote(quoted_name)
@@ -201,8 +261,9 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body[: self.fault.cut_after])
+        if self.command != "HEAD":
+            for piece in self.hub.pace(self.path, body[: self.fault.cut_after]):
+                self.wfile.write(piece)
         if self.fault.stall:
             self.hub.release.wait()
         if self.fault.cut_after is not None:

@@ -12,10 +12,6 @@ import tiny_models
 import torch
 import transformers
 
-DENSE_MODELS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "granite_dense"]
-MOE_MODELS = ["mixtral", "qwen3_moe", "deepseek_v3"]
-HYBRID_MODELS = ["granite_hybrid", "qwen3_5", "qwen3_5_moe"]
-ALL_MODELS = [*DENSE_MODELS, *MOE_MODELS, *HYBRID_MODELS]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_MODELS = [SMOLLM, "openai-community/gpt2", "ibm-granite/granite-4.0-350m"]
 

@@ -6,6 +6,7 @@ import check_output
 import torch
 from support.cli import chat
 from support.models import load_reference
+from transformers.decision.template_utils import Question
 
 STORY = "It was late, and the naïve clerk of 東京 had not yet wrapped the text. 😀"
 SCORE_ROWS = [
@@ -40,6 +41,14 @@ JOBS = {
 
 def scores_in(job):
     return [one for score in job.responses for one in score.get("choices", [score])]
+
+
+def confidence_of(answer):
+    """As transformers has it. That gives none for yes or no, which is a choice of two."""
+    options = [str(i) for i in range(len(answer["probabilities"]))]
+    kind = "score" if answer["type"] == "score" else "choice"
+    question = Question("", kind, "", options, options, options)
+    return question.answer(list(answer["probabilities"].values()))["confidence"]
 
 
 class Reference:
@@ -105,8 +114,7 @@ class Reference:
             got = [*answer["probabilities"].values(), answer["label_mass"]]
             self.compare(map(math.log, got), [*labels.log_softmax(0), labels.logsumexp(0)])
             shares, count = labels.softmax(0), len(labels)
-            confidence = (shares.max() - 1 / count) / (1 - 1 / count)
-            self.compare([answer["confidence"]], [confidence])
+            self.compare([answer["confidence"]], [confidence_of(answer)])
             if answer["type"] == "score":
                 self.compare([answer["score"]], [shares @ torch.arange(count).double()])
             elif answer["type"] != "choice":

@@ -31,6 +31,15 @@ bool HasWantedName(const CsvRecord& record, std::span<const std::string> wanted)
   });
 }
 
+bool IsPadded(std::string_view line, char separator) {
+  bool quoted = false;
+  for (size_t i = 0; i + 1 < line.size(); ++i) {
+    quoted ^= line[i] == '"';
+    if (!quoted && line[i] == separator && line[i + 1] == ' ') return true;
+  }
+  return false;
+}
+
 // `header` has the separator, and says where to start.
 HeaderGuess GuessHeader(std::string_view text, CsvHeader header,
                         std::span<const std::string> wanted) {
@@ -41,7 +50,7 @@ HeaderGuess GuessHeader(std::string_view text, CsvHeader header,
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
     const char separator = *header.dialect.separator;
     CsvHeader here = header;
-    here.dialect.padded = absl::StrContains(line, std::string{separator, ' '});
+    here.dialect.padded = IsPadded(line, separator);
     const CsvRecord record = *ParseCsvRecord(rest, /*at_end=*/true, here.dialect);
     header.offset += record.bytes;
     header.line += record.lines;

@@ -23,6 +23,7 @@ struct CsvRecord {
   // A cell starts with a quote and doesn't end with one. It was read as if it had no quoting, so
   // that it doesn't swallow the rows after it.
   bool stray_quote = false;
+  bool may_be_rows = false;  // for the reader, who knows the header, to say
 };
 
 // The record at the start of `text`, or none if it may go on past the end.

@@ -2,6 +2,8 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/str_split.h"
+#include "launch/formula_guard.h"
 #include "launch/input/text/csv_header.h"
 #include "launch/input/text/text_rows.h"
 #include "runtime/util/json_text.h"
@@ -31,14 +33,20 @@ class CsvRows final : public RowSource {
       return Invalid(stream_.name(), " has more than the limit of ", kMaxColumns, " columns");
     std::vector<std::string> names = header_;
     while (StripSpace(names.back()).empty()) names.pop_back();
+    from_chorus_ = names.back().ends_with("_meta");
     // Missing and repeated names become those that pandas gives.
     std::map<std::string, int> uses;
     for (std::string& cell : names) {
-      stream_.FinishRow(cell);
-      std::string name = RepairUtf8(StripSpace(cell));
+      if (FindInvalidUtf8(cell) != std::string::npos) {
+        return Annotate(NotText(stream_.encoding()),
+                        absl::StrCat(stream_.name(), " line ", line_ - record->lines));
+      }
+      if (from_chorus_ && LooksGuarded(cell)) cell.erase(0, 1);
+      std::string name(from_chorus_ && !dialect_.padded ? cell : StripSpace(cell));
       if (name.empty()) name = absl::StrCat("Unnamed: ", keys_.size());
       while (const int earlier = uses[name]++) absl::StrAppend(&name, ".", earlier);
       AppendQuotedJson(name, keys_.emplace_back());
+      names_.push_back(std::move(name));
     }
     return absl::OkStatus();
   }
@@ -57,6 +65,7 @@ class CsvRows final : public RowSource {
 
   bool done() const override { return stream_.at_end() && stream_.text().empty(); }
   std::optional<double> FractionRead() const override { return stream_.FractionRead(); }
+  const FormulaColumns* formula_columns() const override { return &formulas_; }
 
  private:
   // Passes over those that are blank.
@@ -69,6 +78,7 @@ class CsvRows final : public RowSource {
         continue;
       }
       if (std::optional<CsvRecord> record = ParseCsvRecord(text, stream_.at_end(), dialect_)) {
+        record->may_be_rows = record->lines > 1 && AreRows(text.substr(0, record->bytes));
         stream_.Consume(record->bytes);
         line_ += record->lines;
         if (record->filled_cells() > 0) return record;
@@ -89,12 +99,38 @@ class CsvRows final : public RowSource {
     return std::nullopt;
   }
 
+  // TSV is often written with no quoting, so a quote may open a cell by chance, and another one
+  // lines later close it.
+  bool AreRows(std::string_view record) const {
+    if (dialect_.separator != '\t') return false;
+    const std::vector<std::string_view> lines =
+        absl::StrSplit(record, absl::ByAnyChar("\r\n"), absl::SkipEmpty());
+    return lines.size() > 1 && std::ranges::all_of(lines, [&](std::string_view line) {
+             return line[0] != '\t' && std::ranges::count(line, '\t') + 1 == std::ssize(keys_);
+           });
+  }
+
+  void Unguard(std::string& cell, size_t column, bool from_chorus) {
+    if (from_chorus && LooksGuarded(cell)) {
+      cell.erase(0, 1);
+      if (LooksLikeFormula(cell)) formulas_[names_[column]] = Formulas::kGuarded;
+    } else if (LooksLikeFormula(cell)) {
+      formulas_.try_emplace(names_[column], Formulas::kBare);
+    }
+  }
+
   SourceRow MakeRow(CsvRecord record) {
     SourceRow row{.number = line_ - record.lines, .kind = RowKind::kCells};
     std::vector<std::string>& cells = record.cells;
     while (cells.size() > keys_.size() && StripSpace(cells.back()).empty()) cells.pop_back();
-    // TSV and single columns are often written with no quoting at all.
-    if (record.stray_quote && dialect_.separator.value_or('\t') != '\t') {
+    const bool from_chorus = from_chorus_ && cells.back().starts_with("{\"index\":");
+    if (record.may_be_rows && !from_chorus) {
+      row.error = Invalid(
+          "a quote here is closed only in line ", line_ - 1,
+          ", and the lines up to there each look like a row. If they are rows, put quotes around "
+          "this cell and write those inside it twice; if not, save the table as CSV");
+      // TSV and single columns are often written with no quoting at all.
+    } else if (record.stray_quote && dialect_.separator.value_or('\t') != '\t') {
       row.error = Invalid(
           "a cell starts with a quote and doesn't end with one; a quote inside a cell is written "
           "twice");
@@ -107,11 +143,12 @@ class CsvRows final : public RowSource {
     }
     cells.resize(keys_.size());
     for (size_t i = 0; i < cells.size() && row.text.size() <= kMaxRowBytes; ++i) {
-      stream_.FinishRow(cells[i]);
+      Unguard(cells[i], i, from_chorus);
       absl::StrAppend(&row.text, i == 0 ? "{" : ",", keys_[i], ":");
       AppendQuotedJson(cells[i], row.text);
     }
     row.text += '}';
+    stream_.FinishRow();
     if (row.text.size() > kMaxRowBytes) row = {.number = row.number, .error = RowTooLong()};
     return row;
   }
@@ -121,7 +158,10 @@ class CsvRows final : public RowSource {
   int64_t line_;
   Console& console_;
   std::vector<std::string> header_;  // as it was written
-  std::vector<std::string> keys_;    // as JSON
+  std::vector<std::string> names_;
+  std::vector<std::string> keys_;  // the names as JSON
+  bool from_chorus_ = false;       // as far as the header tells
+  FormulaColumns formulas_;
   bool noted_short_row_ = false;
   bool noted_repeated_header_ = false;
 };

@@ -100,11 +100,8 @@ class JsonDocumentRows final : public RowSource {
     }
     stream_.Consume(std::exchange(scanned_, 0));
     in_value_ = false;
-    stream_.FinishRow(row.text);
-    if (row.text.starts_with('"') && ParseJson(row.text).ok()) {
-      row.kind = RowKind::kPlain;
-      row.text = UnquoteJson(row.text);
-    }
+    stream_.FinishRow();
+    UnquoteIfString(row);
     return row;
   }
 
@@ -124,6 +121,14 @@ class JsonDocumentRows final : public RowSource {
 };
 
 }  // namespace
+
+bool UnquoteIfString(SourceRow& row) {
+  const std::string_view text = StripSpace(row.text);
+  if (!text.starts_with('"') || !ParseJson(text).ok()) return false;
+  row.kind = RowKind::kPlain;
+  row.text = UnquoteJson(text);
+  return true;
+}
 
 std::unique_ptr<RowSource> ReadJsonDocument(TextStream stream) {
   return std::make_unique<JsonDocumentRows>(std::move(stream));

@@ -16,14 +16,13 @@ constexpr size_t kBytesSearched = size_t{1} << 20;
 bool EndsLine(char byte) { return byte == '\n' || byte == '\r'; }
 
 bool IsJsonRow(std::string_view line) {
-  return StripSpace(line).starts_with('{') && ParseJson(StripSpace(line)).ok();
+  return StripSpace(line).starts_with('{') && ParseJson(StripSpace(line), kMaxRowValues).ok();
 }
 
 class LineRows final : public RowSource {
  public:
-  LineRows(TextStream stream, bool json_rows) : stream_(std::move(stream)) {
-    if (json_rows) json_rows_ = true;
-  }
+  LineRows(TextStream stream, bool named_json)
+      : stream_(std::move(stream)), named_json_(named_json) {}
 
   absl::StatusOr<std::optional<SourceRow>> Next(std::chrono::milliseconds wait) override {
     std::optional<SourceRow> row;
@@ -34,10 +33,12 @@ class LineRows final : public RowSource {
       ahead_.pop_front();
     }
     if (!row || !row->error.ok()) return row;
-    if (StripSpace(row->text).starts_with('{')) {
-      if (json_rows_ != true && IsJsonRow(row->text)) json_rows_ = true;
+    const bool is_object = StripSpace(row->text).starts_with('{');
+    if (is_object && json_rows_ != true && IsJsonRow(row->text)) json_rows_ = true;
+    if (named_json_ && (is_object || UnquoteIfString(*row))) return row;
+    if (is_object || named_json_) {
       RETURN_IF_ERROR(SearchForJsonRow());
-      if (*json_rows_) return row;
+      if (*json_rows_) return row;  // which fails, if it is no JSON
     }
     row->kind = RowKind::kPlain;
     row->first_among_json = json_rows_.value_or(false) && !std::exchange(mixed_, true);
@@ -76,13 +77,13 @@ class LineRows final : public RowSource {
       if (!skipping_ && StripSpace(line).empty()) continue;
       SourceRow row{.number = lines_, .text = std::string(skipping_ ? "" : line)};
       if (std::exchange(skipping_, false)) row.error = RowTooLong();
-      stream_.FinishRow(row.text);
+      stream_.FinishRow();
       return row;
     }
     return std::nullopt;
   }
 
-  // With no hint from the name or from an earlier row, the lines that follow decide.
+  // With no hint from an earlier row, the lines that follow decide.
   absl::Status SearchForJsonRow() {
     for (size_t bytes = 0; !json_rows_;) {
       if (stream_ended() || ahead_.size() == kLinesSearched || bytes > kBytesSearched) {
@@ -99,6 +100,7 @@ class LineRows final : public RowSource {
   }
 
   TextStream stream_;
+  const bool named_json_;
   size_t scanned_ = 0;  // no line ends before this
   bool after_carriage_return_ = false;
   bool skipping_ = false;  // the rest of a line that is too long
@@ -110,8 +112,8 @@ class LineRows final : public RowSource {
 
 }  // namespace
 
-std::unique_ptr<RowSource> ReadLines(TextStream stream, bool json_rows) {
-  return std::make_unique<LineRows>(std::move(stream), json_rows);
+std::unique_ptr<RowSource> ReadLines(TextStream stream, bool named_json) {
+  return std::make_unique<LineRows>(std::move(stream), named_json);
 }
 
 }  // namespace chorus

@@ -1,5 +1,9 @@
 #include "launch/input/text/text_rows.h"
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "launch/input/column_names.h"
 #include "runtime/util/json.h"
 #include "runtime/util/status.h"
 
@@ -41,16 +45,49 @@ bool IsDocumentAfterRemarks(std::string_view text) {
   return text.size() < size && IsJsonDocument(text, /*named_json=*/true).value_or(false);
 }
 
+// Excel's "Unicode Text" is a table in a .txt file, and a pipe has no name at all. Their headers
+// and whole lines would become prompts. Gives kTsv for a sure one, and refuses a likely one.
+absl::StatusOr<FileFormat> RecogniseTable(TextStream& stream, std::span<const std::string> wanted) {
+  const auto line_end = [&] { return stream.text().find_first_of("\r\n"); };
+  while (!stream.at_end() && line_end() == std::string_view::npos &&
+         stream.text().size() < kMostBytesExamined) {
+    RETURN_IF_ERROR(stream.FillTo(stream.text().size() + 1));
+  }
+  const std::string_view line = stream.text().substr(0, std::min(line_end(), kMostBytesExamined));
+  if (line.starts_with('{') || line.starts_with('[')) return FileFormat::kText;
+  const auto names_prompt = [&](char separator) {
+    const std::vector<std::string_view> cells = absl::StrSplit(line, separator);
+    return cells.size() > 1 && std::ranges::any_of(cells, [&](std::string_view cell) {
+             absl::ConsumePrefix(&cell, "\"");
+             absl::ConsumeSuffix(&cell, "\"");
+             return std::ranges::count(wanted, LooseName(cell), LooseName) > 0;
+           });
+  };
+  if (names_prompt('\t')) return FileFormat::kTsv;
+  const bool from_excel =
+      stream.encoding() == "UTF-16LE" &&
+      (absl::StrContains(line, '\t') || std::ranges::count(wanted, LooseName(line), LooseName) > 0);
+  const bool is_prose = absl::StrContains(line, ", ") || absl::StrContains(line, "; ");
+  if (!from_excel && (is_prose || !(names_prompt(',') || names_prompt(';'))))
+    return FileFormat::kText;
+  return Invalid(stream.name(), " line 1 looks like the header of a table; give --input-format ",
+                 from_excel ? "tsv" : "csv", ", or --input-format text if each line is a prompt");
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowSource>> ReadText(TextStream stream, FileFormat format,
-                                                    std::span<const std::string> wanted,
-                                                    Console& console) {
+absl::StatusOr<std::unique_ptr<RowSource>> ReadText(TextStream stream,
+                                                    const std::filesystem::path& file,
+                                                    const InputOptions& options, Console& console) {
+  FileFormat format = options.format != FileFormat::kUnknown ? options.format : FormatByName(file);
+  if (options.format == FileFormat::kUnknown && format <= FileFormat::kText) {
+    ASSIGN_OR_RETURN(format, RecogniseTable(stream, options.wanted_columns));
+  }
   if (format == FileFormat::kCsv || format == FileFormat::kTsv) {
-    return ReadCsv(std::move(stream), format, wanted, console);
+    return ReadCsv(std::move(stream), format, options.wanted_columns, console);
   }
   const bool named_json = format == FileFormat::kJson;
-  std::optional<bool> document;
+  std::optional<bool> document = IsJsonDocument(stream.text(), named_json);
   while (!document && !stream.at_end() && stream.text().size() < kMostBytesExamined) {
     RETURN_IF_ERROR(stream.FillTo(stream.text().size() + 1));
     document = IsJsonDocument(stream.text(), named_json);

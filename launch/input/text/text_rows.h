@@ -4,14 +4,20 @@
 #include <memory>
 #include <span>
 
+#include "launch/console.h"
 #include "launch/file_names.h"
 #include "launch/input/row_source.h"
 #include "launch/input/text/text_stream.h"
+#include "launch/options/options.h"
 
 namespace chorus {
 
-// A prompt or a JSON object on each line. With `json_rows`, a broken object is never a prompt.
-std::unique_ptr<RowSource> ReadLines(TextStream stream, bool json_rows);
+// A prompt or a JSON object on each line. With `named_json`, a broken object is never a prompt, nor
+// is any other line among objects.
+std::unique_ptr<RowSource> ReadLines(TextStream stream, bool named_json);
+
+// Makes a plain prompt of a row that is a JSON string.
+bool UnquoteIfString(SourceRow& row);
 
 // One JSON array, or objects that each spread over several lines.
 std::unique_ptr<RowSource> ReadJsonDocument(TextStream stream);
@@ -21,9 +27,9 @@ absl::StatusOr<std::unique_ptr<RowSource>> ReadCsv(TextStream stream, FileFormat
                                                    std::span<const std::string> wanted,
                                                    Console& console);
 
-// Chooses among those, by `format` and by the start of the text.
-absl::StatusOr<std::unique_ptr<RowSource>> ReadText(TextStream stream, FileFormat format,
-                                                    std::span<const std::string> wanted,
-                                                    Console& console);
+// Chooses among those, by --input-format, the name of `file` and the start of the text.
+absl::StatusOr<std::unique_ptr<RowSource>> ReadText(TextStream stream,
+                                                    const std::filesystem::path& file,
+                                                    const InputOptions& options, Console& console);
 
 }  // namespace chorus

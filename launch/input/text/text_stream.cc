@@ -1,13 +1,9 @@
 #include "launch/input/text/text_stream.h"
 
-#include <poll.h>
-
 #include <algorithm>
 #include <array>
-#include <thread>
 #include <utility>
 
-#include "launch/stop_watcher.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -18,15 +14,14 @@ constexpr size_t kPieceBytes = size_t{1} << 16;
 // Read as text, these would become prompts of noise.
 absl::Status RefuseBinaryFormat(const std::string& name, std::string_view start) {
   constexpr std::string_view kNeedsFile = "a table that chorus reads only from a plain file";
-  constexpr std::string_view kSpreadsheet =
-      "a spreadsheet or a zip archive; save it as CSV, or unpack it";
+  constexpr std::string_view kArchive = "an archive that chorus reads only from a plain file";
   constexpr auto kFormats = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"\x1F\x8B", "compressed twice"},
       {"\x28\xB5\x2F\xFD", "compressed twice"},
-      {"\xFD\x37zXZ", "compressed with xz; chorus reads gzip and zstd"},
-      {"BZh91AY", "compressed with bzip2; chorus reads gzip and zstd"},
-      {"PK\x03\x04", kSpreadsheet},
-      {"\xD0\xCF\x11\xE0", kSpreadsheet},
+      {"\xFD\x37zXZ", kArchive},
+      {"BZh91AY", kArchive},
+      {"PK\x03\x04", kArchive},
+      {"\xD0\xCF\x11\xE0", "a spreadsheet; save it as CSV"},
       {"PAR1\x15", kNeedsFile},
       {"ARROW1", kNeedsFile},
       {"\xFF\xFF\xFF\xFF", kNeedsFile},
@@ -45,64 +40,40 @@ absl::Status RefuseBinaryFormat(const std::string& name, std::string_view start)
   return absl::OkStatus();
 }
 
-bool IsHigh(char byte) { return (byte & 0x80) != 0; }
-
-bool HasUtf8Accent(std::string_view text) {
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (IsHigh(text[at]) && DecodeUtf8(text.substr(at)).valid) return true;
-  }
-  return false;
-}
-
-// None if it doesn't look like Western text, whose accents stand among ASCII letters. Cyrillic,
-// Greek and East Asian encodings have long runs of high bytes. 0xFF marks damaged UTF-16.
-std::optional<std::string> FromWindows1252(std::string_view bytes) {
-  constexpr std::u16string_view kFrom0x80 = u"€?‚ƒ„…†‡ˆ‰Š‹Œ?Ž??‘’“”•–—˜™š›œ?žŸ";
-  constexpr int kLongestRun = 3;
-  std::string text;
-  int run = 0;
-  for (const char byte : bytes) {
-    const auto code = static_cast<unsigned char>(byte);
-    const char32_t letter = code >= 0x80 && code < 0xA0 ? kFrom0x80[code - 0x80] : code;
-    run = !IsHigh(byte) ? 0 : run + static_cast<int>(code >= 0xC0);
-    if (run > kLongestRun || code == 0xFF || (IsHigh(byte) && letter == '?')) return std::nullopt;
-    AppendUtf8(letter, text);
-  }
-  return text;
-}
-
 }  // namespace
 
-TextStream::TextStream(File file, std::string name, Console& console)
-    : file_(std::move(file)),
-      name_(std::move(name)),
-      console_(&console),
-      file_bytes_(file_.Size().value_or(0)) {}
+TextStream::TextStream(std::unique_ptr<ByteSource> source, std::string name, std::string encoding)
+    : source_(std::move(source)), name_(std::move(name)), decoder_(std::move(encoding)) {}
 
 absl::StatusOr<bool> TextStream::ReadRaw(std::chrono::milliseconds wait) {
-  pollfd readable{.fd = file_.descriptor(), .events = POLLIN};
-  if (poll(&readable, 1, static_cast<int>(wait.count())) <= 0) return false;
   std::array<char, kPieceBytes> buffer;
-  ASSIGN_OR_RETURN(const size_t count, file_.ReadSome(buffer));
-  if (count == 0 && file_bytes_ == 0) {
-    // Ctrl-C also ends a pipe's writer, perhaps just before the signal reaches us.
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    if (StopWatcher::PendingSignal() != nullptr) return false;
-  }
+  ASSIGN_OR_RETURN(const std::optional<size_t> count, source_->Read(buffer, wait));
+  if (!count) return false;
   raw_.erase(0, std::exchange(raw_start_, 0));
-  raw_.append(buffer.data(), count);
-  raw_ended_ = count == 0;
-  bytes_read_ += count;
+  raw_.append(buffer.data(), *count);
+  raw_ended_ = *count == 0;
+  bytes_read_ += *count;
   return true;
 }
 
 absl::Status TextStream::Decode(std::string_view bytes) {
-  if (bytes_decoded_ == 0) RETURN_IF_ERROR(RefuseBinaryFormat(name_, bytes));
+  const bool at_start = bytes_decoded_ == 0;
+  if (at_start) RETURN_IF_ERROR(RefuseBinaryFormat(name_, bytes));
+  if (decompressor_ != nullptr || source_->inflates()) bytes_since_row_ += bytes.size();
+  if (bytes_since_row_ > kMaxInflatedBytesPerRow) {
+    return Invalid(name_, " decompresses to more than the limit of ", kMaxInflatedBytesPerRow >> 20,
+                   " MiB for one row");
+  }
   text_.erase(0, std::exchange(start_, 0));
   const size_t before = text_.size();
   decoder_.Append(bytes, text_);
   if (at_end_) decoder_.Finish(text_);
   bytes_decoded_ += text_.size() - before;
+  // Even its line endings would be misread.
+  if (at_start && text().substr(0, 4).find('\0') != std::string_view::npos) {
+    return Invalid(name_, " line 1: it has NUL bytes; if it is text, name its encoding, such as ",
+                   "--encoding utf-16le");
+  }
   return absl::OkStatus();
 }
 
@@ -131,11 +102,6 @@ absl::StatusOr<bool> TextStream::Fill(std::chrono::milliseconds wait) {
   drained_ = count < buffer.size();
   at_end_ = raw_ended_ && input.empty() && drained_;
   if (at_end_ && !decompressor_->whole()) return Invalid(name_, " is cut short");
-  bytes_since_row_ += count;
-  if (bytes_since_row_ > kMaxInflatedBytesPerRow) {
-    return Invalid(name_, " decompresses to more than the limit of ", kMaxInflatedBytesPerRow >> 20,
-                   " MiB for one row");
-  }
   RETURN_IF_ERROR(Decode({buffer.data(), count}));
   return true;
 }
@@ -145,24 +111,11 @@ absl::Status TextStream::FillTo(size_t bytes) {
   return absl::OkStatus();
 }
 
-void TextStream::FinishRow(std::string& row) {
-  bytes_since_row_ = 0;
-  if (accents_ == Accents::kUtf8 || std::ranges::none_of(row, IsHigh)) return;
-  if (accents_ == Accents::kUnseen && HasUtf8Accent(row)) {
-    accents_ = Accents::kUtf8;
-  } else if (FindInvalidUtf8(row) == std::string::npos) {
-    return;
-  } else if (std::optional<std::string> converted = FromWindows1252(row)) {
-    row = *std::move(converted);
-    if (std::exchange(accents_, Accents::kWindows) == Accents::kUnseen)
-      console_->Notice(name_ + " is not UTF-8, and is read as Windows-1252");
-  }
-}
-
 std::optional<double> TextStream::FractionRead() const {
-  if (file_bytes_ == 0 || bytes_decoded_ == 0) return std::nullopt;
+  const std::optional<double> read = source_->FractionRead();
+  if (!read || bytes_decoded_ == 0) return std::nullopt;
   const double consumed = 1 - static_cast<double>(text().size()) / bytes_decoded_;
-  return consumed * (bytes_read_ - raw_.size() + raw_start_) / file_bytes_;
+  return *read * consumed * (bytes_read_ - raw_.size() + raw_start_) / bytes_read_;
 }
 
 }  // namespace chorus

@@ -1,4 +1,4 @@
-// The text of a file or a pipe as it comes, whatever its compression and Unicode encoding.
+// The text of a file or a pipe as it comes, in UTF-8, with gzip or zstd undone.
 #pragma once
 
 #include <chrono>
@@ -6,9 +6,10 @@
 #include <optional>
 #include <string>
 
-#include "launch/console.h"
+#include "launch/input/text/byte_source.h"
 #include "launch/input/text/decompressor.h"
 #include "runtime/util/file.h"
+#include "runtime/util/text_decoder.h"
 #include "runtime/util/utf8.h"
 
 namespace chorus {
@@ -18,8 +19,8 @@ inline constexpr uint64_t kMaxInflatedBytesPerRow = uint64_t{128} << 20;
 
 class TextStream {
  public:
-  // `name` is for messages.
-  TextStream(File file, std::string name, Console& console);
+  // `name` is for messages, and `encoding` is as TextDecoder takes it.
+  TextStream(std::unique_ptr<ByteSource> source, std::string name, std::string encoding);
 
   // What has come and is not consumed: UTF-8, but not checked.
   std::string_view text() const { return std::string_view(text_).substr(start_); }
@@ -31,20 +32,21 @@ class TextStream {
   // Until `text` has that many bytes or the stream ends, however long that takes.
   absl::Status FillTo(size_t bytes);
 
-  // Call it on the text of each row or cell. It converts text that is in Windows-1252.
-  void FinishRow(std::string& row);
+  // Call it after each row, as the limit on decompressed text starts again there.
+  void FinishRow() { bytes_since_row_ = 0; }
 
   // How much of a regular file has been consumed.
   std::optional<double> FractionRead() const;
   const std::string& name() const { return name_; }
+  const std::string& encoding() const { return decoder_.encoding(); }
 
  private:
   absl::StatusOr<bool> ReadRaw(std::chrono::milliseconds wait);
   absl::Status Decode(std::string_view bytes);
 
-  File file_;
+  std::unique_ptr<ByteSource> source_;
   std::string name_;
-  Console* console_;
+
   std::string raw_;
   size_t raw_start_ = 0;
   bool raw_ended_ = false;
@@ -55,8 +57,7 @@ class TextStream {
   std::string text_;
   size_t start_ = 0;
   bool at_end_ = false;
-  enum class Accents { kUnseen, kUtf8, kWindows } accents_ = Accents::kUnseen;
-  uint64_t file_bytes_;
+
   uint64_t bytes_read_ = 0;
   uint64_t bytes_decoded_ = 0;
   uint64_t bytes_since_row_ = 0;

@@ -15,6 +15,9 @@ class ArrowTables final : public Tables {
  public:
   Source ReadParquet(const std::filesystem::path& path, const std::string& name) const override;
   Source ReadArrow(const std::filesystem::path& path, const std::string& name) const override;
+  std::string AddPartitions(const std::string& schema,
+                            std::span<const PartitionValue> values) const override;
+  absl::Status CheckWritable(std::span<const std::string> schemas) const override;
   absl::StatusOr<int> WriteParquet(const ParquetRequest& request) const override;
 };
 

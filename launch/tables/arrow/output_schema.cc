@@ -4,9 +4,13 @@
 #include <arrow/io/memory.h>
 #include <arrow/ipc/dictionary.h>
 #include <arrow/ipc/reader.h>
+#include <arrow/ipc/writer.h>
 #include <arrow/type.h>
 
 #include <algorithm>
+
+#include "launch/tables/arrow/arrow_tables.h"
+#include "launch/tables/arrow/table_metadata.h"
 
 namespace chorus::tables {
 namespace {
@@ -41,43 +45,105 @@ std::shared_ptr<arrow::DataType> TypeOfShape(const Shape& shape) {
   return arrow::extension::json();
 }
 
+// In JSON, a duration has no unit and bytes look like text.
+bool NeedsItsType(const arrow::DataType& type) {
+  const bool is_bytes = arrow::is_base_binary_like(type.id()) && !arrow::is_string(type.id());
+  return is_bytes || type.id() == arrow::Type::DURATION ||
+         std::ranges::any_of(type.fields(),
+                             [](const auto& field) { return NeedsItsType(*field->type()); });
+}
+
 // Null if no shard has it, or if they disagree in more than width and nulls.
-std::shared_ptr<arrow::Field> FindField(const Schemas& schemas, const std::string& name) {
+arrow::Result<std::shared_ptr<arrow::Field>> FindField(const Schemas& schemas,
+                                                       const std::string& name,
+                                                       Categories& categories) {
   auto widening = arrow::Field::MergeOptions::Defaults();
   widening.promote_numeric_width = true;
-  widening.promote_temporal_unit = true;
   widening.promote_list = true;
+  widening.promote_dictionary = true;
   std::shared_ptr<arrow::Field> merged;
   for (const auto& schema : schemas) {
     const std::shared_ptr<arrow::Field> field = schema->GetFieldByName(name);
     if (field == nullptr) continue;
-    merged = merged == nullptr ? field : merged->MergeWith(field, widening).ValueOr(nullptr);
-    if (merged == nullptr) break;
+    if (field->type()->id() != arrow::Type::NA) categories.Add(*field);
+    if (merged == nullptr) {
+      merged = Categories::Unlabel(*field);
+      continue;
+    }
+    const bool exact = NeedsItsType(*merged->type()) || NeedsItsType(*field->type());
+    widening.promote_temporal_unit = !exact;
+    const auto both = merged->MergeWith(field, widening);
+    if (both.ok()) {
+      merged = *both;
+    } else if (exact) {
+      return arrow::Status::Invalid("the column ", name, " is ", merged->type()->ToString(),
+                                    " in one file and ", field->type()->ToString(), " in another");
+    } else {
+      return nullptr;
+    }
   }
   return merged;
 }
 
 }  // namespace
 
-arrow::Result<std::shared_ptr<arrow::Schema>> ChooseSchema(const ParquetRequest& request) {
-  Schemas schemas;
+std::string SchemaBytes(const arrow::Schema& schema) {
+  // An empty one stands for a file without types.
+  const auto bytes = arrow::ipc::SerializeSchema(schema);
+  return bytes.ok() ? (*bytes)->ToString() : "";
+}
+
+arrow::Result<std::shared_ptr<arrow::Schema>> ParseSchema(const std::string& bytes) {
+  arrow::io::BufferReader reader(arrow::Buffer::FromString(bytes));
+  arrow::ipc::DictionaryMemo unused;
+  return arrow::ipc::ReadSchema(&reader, &unused);
+}
+
+arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
+                                         std::span<const std::string> schemas,
+                                         std::span<const std::string> untyped) {
+  Schemas parsed;
   // A file without types may have anything in any column.
-  if (std::ranges::none_of(request.schemas, &std::string::empty)) {
-    for (const std::string& bytes : request.schemas) {
-      arrow::io::BufferReader reader(arrow::Buffer::FromString(bytes));
-      arrow::ipc::DictionaryMemo unused;
-      ARROW_ASSIGN_OR_RAISE(schemas.emplace_back(), arrow::ipc::ReadSchema(&reader, &unused));
+  if (std::ranges::none_of(schemas, &std::string::empty)) {
+    for (const std::string& bytes : schemas) {
+      ARROW_ASSIGN_OR_RAISE(parsed.emplace_back(), ParseSchema(bytes));
     }
   }
+  OutputSchema output;
   arrow::FieldVector fields;
-  for (const Column& column : request.columns) {
-    const bool untyped = std::ranges::count(request.untyped, column.name) > 0;
-    const auto field = untyped ? nullptr : FindField(schemas, column.name);
-    fields.push_back(field != nullptr ? field->WithNullable(field->nullable() || column.has_null)
-                                      : arrow::field(column.name, TypeOfShape(column.shape)));
+  for (const Column& column : columns) {
+    std::shared_ptr<arrow::Field> field;
+    Categories categories;
+    if (std::ranges::count(untyped, column.name) == 0) {
+      ARROW_ASSIGN_OR_RAISE(field, FindField(parsed, column.name, categories));
+    }
+    if (field == nullptr) field = arrow::field(column.name, TypeOfShape(column.shape));
+    if (field->type()->id() == arrow::Type::DICTIONARY) {
+      field = field->WithType(
+          categories.Widen(static_cast<const arrow::DictionaryType&>(*field->type())));
+      output.categories[static_cast<int>(fields.size())] = std::move(categories);
+    }
+    fields.push_back(field->WithNullable(field->nullable() || column.has_null));
   }
-  // The metadata has what `datasets` knows beyond types, such as the names of class labels.
-  return arrow::schema(fields, schemas.empty() ? nullptr : schemas[0]->metadata());
+  ARROW_ASSIGN_OR_RAISE(const auto metadata, MergeMetadata(parsed, fields));
+  output.schema = arrow::schema(fields, metadata);
+  return output;
+}
+
+std::string ArrowTables::AddPartitions(const std::string& schema,
+                                       std::span<const PartitionValue> values) const {
+  const std::shared_ptr<arrow::Schema> own = ParseSchema(schema).ValueOr(nullptr);
+  if (own == nullptr) return "";
+  arrow::FieldVector fields = own->fields();
+  for (const PartitionValue& value : values) {
+    if (own->GetFieldByName(value.name) != nullptr) continue;
+    Categories categories;
+    categories.Add(value.json);
+    const auto type =
+        arrow::dictionary(arrow::int32(), value.is_integer ? arrow::int32() : arrow::utf8());
+    fields.push_back(categories.Label(arrow::Field(value.name, type)));
+  }
+  return SchemaBytes(arrow::Schema(fields, own->metadata()));
 }
 
 }  // namespace chorus::tables

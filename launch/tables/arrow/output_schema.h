@@ -1,13 +1,28 @@
-// Chooses the type of each column of a Parquet output.
+// Gives each output column a type: that of the input, or else one for the shape of its values.
 #pragma once
 
 #include <arrow/result.h>
-#include <arrow/type_fwd.h>
+#include <arrow/type.h>
 
+#include <map>
+
+#include "launch/tables/arrow/categories.h"
 #include "launch/tables/tables.h"
 
 namespace chorus::tables {
 
-arrow::Result<std::shared_ptr<arrow::Schema>> ChooseSchema(const ParquetRequest& request);
+struct OutputSchema {
+  std::shared_ptr<arrow::Schema> schema;
+  std::map<int, Categories> categories;  // by the index of each dictionary column
+};
+
+// The arguments are as in ParquetRequest.
+arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
+                                         std::span<const std::string> schemas,
+                                         std::span<const std::string> untyped);
+
+// As RowSource::schema gives it, and back.
+std::string SchemaBytes(const arrow::Schema& schema);
+arrow::Result<std::shared_ptr<arrow::Schema>> ParseSchema(const std::string& bytes);
 
 }  // namespace chorus::tables

@@ -1,7 +1,6 @@
 #include <arrow/array.h>
 #include <arrow/io/file.h>
 #include <arrow/ipc/reader.h>
-#include <arrow/ipc/writer.h>
 #include <arrow/record_batch.h>
 #include <parquet/arrow/reader.h>
 
@@ -9,7 +8,11 @@
 #include <set>
 
 #include "launch/tables/arrow/arrow_tables.h"
+#include "launch/tables/arrow/categories.h"
+#include "launch/tables/arrow/int96.h"
 #include "launch/tables/arrow/json_values.h"
+#include "launch/tables/arrow/output_schema.h"
+#include "launch/tables/arrow/table_metadata.h"
 
 namespace chorus::tables {
 namespace {
@@ -29,6 +32,12 @@ arrow::MemoryPool* ReadersPool() {
   return pool;
 }
 
+bool HoldsJsonType(const arrow::DataType& type) {
+  return IsJsonType(type) || std::ranges::any_of(type.fields(), [](const auto& field) {
+           return HoldsJsonType(*field->type());
+         });
+}
+
 class TableRows : public RowSource {
  public:
   explicit TableRows(std::string name) : name_(std::move(name)) {}
@@ -44,8 +53,12 @@ class TableRows : public RowSource {
         if (!names.insert(field->name()).second)
           return arrow::Status::Invalid("two columns are named ", field->name());
       }
-      ARROW_ASSIGN_OR_RAISE(const auto bytes, arrow::ipc::SerializeSchema(*schema));
-      schema_ = bytes->ToString();
+      schema_ = schema;
+      for (int i = 0; i < schema->num_fields(); ++i) {
+        const arrow::Field& field = *schema->field(i);
+        if (field.type()->id() == arrow::Type::DICTIONARY) coded_.push_back({i});
+        if (HoldsJsonType(*field.type())) json_columns_.push_back(field.name());
+      }
       return arrow::Status::OK();
     });
   }
@@ -56,7 +69,7 @@ class TableRows : public RowSource {
                               [this] { return NextBatch(); }));
     }
     if (done_) return std::nullopt;
-    SourceRow row{.number = ++rows_, .kind = RowKind::kTable};
+    SourceRow row{.number = ++rows_, .kind = RowKind::kTable, .json_columns = json_columns_};
     AppendJson(*batch_, in_batch_++, row.text);
     if (row.text.size() > kMaxRowBytes) {
       row = {.number = rows_, .error = RowTooLong()};
@@ -73,7 +86,12 @@ class TableRows : public RowSource {
     return FractionDecoded() * rows_ / (rows_ + batch_->length() - in_batch_);
   }
   std::string_view unit() const override { return "row"; }
-  std::string schema() const override { return schema_; }
+  std::string schema() const override {
+    arrow::FieldVector fields = schema_->fields();
+    for (const CodedColumn& column : coded_)
+      fields[column.index] = column.categories.Label(*fields[column.index]);
+    return SchemaBytes(arrow::Schema(fields, schema_->metadata()));
+  }
 
  protected:
   virtual arrow::Result<std::shared_ptr<arrow::Schema>> ReadSchema() = 0;
@@ -84,19 +102,33 @@ class TableRows : public RowSource {
   std::shared_ptr<arrow::io::ReadableFile> file_;
 
  private:
+  struct CodedColumn {
+    int index;
+    Categories categories;
+    std::shared_ptr<arrow::Array> last;  // the dictionary, which most batches repeat
+  };
+
   arrow::Status NextBatch() {
     batch_.reset();
     in_batch_ = 0;
     ARROW_ASSIGN_OR_RAISE(const auto batch, ReadBatch());
     done_ = batch == nullptr;
-    if (!done_) {
-      ARROW_ASSIGN_OR_RAISE(batch_, batch->ToStructArray());
+    if (done_) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(batch_, batch->ToStructArray());
+    for (CodedColumn& column : coded_) {
+      const auto dictionary =
+          static_cast<const arrow::DictionaryArray&>(*batch_->field(column.index)).dictionary();
+      if (column.last == nullptr || !column.last->Equals(dictionary))
+        column.categories.Add(*dictionary);
+      column.last = dictionary;
     }
     return arrow::Status::OK();
   }
 
   const std::string name_;
-  std::string schema_;
+  std::shared_ptr<arrow::Schema> schema_;
+  std::vector<CodedColumn> coded_;
+  std::vector<std::string> json_columns_;
   std::shared_ptr<arrow::StructArray> batch_;
   int64_t in_batch_ = 0;
   int64_t rows_ = 0;
@@ -119,10 +151,13 @@ class ParquetRows final : public TableRows {
     values.set_arrow_extensions_enabled(true);
     parquet::arrow::FileReaderBuilder builder;
     ARROW_RETURN_NOT_OK(builder.Open(file_, pages));
+    ARROW_ASSIGN_OR_RAISE(const auto unit, ChooseInt96Unit(*builder.raw_reader()));
+    values.set_coerce_int96_timestamp_unit(unit);
     ARROW_ASSIGN_OR_RAISE(reader_, builder.memory_pool(ReadersPool())->properties(values)->Build());
     std::shared_ptr<arrow::Schema> schema;
     ARROW_RETURN_NOT_OK(reader_->GetSchema(&schema));
-    return schema;
+    index_ = RangeIndex::Find(*schema, reader_->parquet_reader()->metadata()->num_rows());
+    return index_ ? index_->AddTo(*schema) : schema;
   }
 
   BatchResult ReadBatch() override {
@@ -130,9 +165,9 @@ class ParquetRows final : public TableRows {
       if (group_ != nullptr) {
         ARROW_ASSIGN_OR_RAISE(auto batch, group_->Next());
         if (batch != nullptr) {
-          decoded_ += batch->num_rows();
+          const int64_t first = std::exchange(decoded_, decoded_ + batch->num_rows());
           ARROW_RETURN_NOT_OK(batch->Validate());
-          return batch;
+          return index_ ? index_->AddTo(*batch, first) : batch;
         }
       }
       group_.reset();
@@ -151,6 +186,7 @@ class ParquetRows final : public TableRows {
 
   std::unique_ptr<parquet::arrow::FileReader> reader_;
   std::unique_ptr<arrow::RecordBatchReader> group_;
+  std::optional<RangeIndex> index_;
   int groups_opened_ = 0;
   int64_t decoded_ = 0;
 };

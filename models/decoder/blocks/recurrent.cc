@@ -68,6 +68,7 @@ void RecurrentMixer::Request(const std::string& layer_prefix, WeightLoader& load
   if (is_mamba()) request_per_head("D", skip_);
   norm_.Request(config_, prefix + "norm", is_mamba() ? axis().size() : shape_.value_dim, loader);
   norm_.shift = 0;
+  norm_.epsilon = whole_.norm_epsilon.value_or(config_.norm_epsilon);
   output_.Request(OutputSpec(parallel_, prefix + "out_proj", axis()), whole_.projection_bias,
                   loader);
 }

@@ -60,11 +60,34 @@ class RowSampler {
     return rank == ~Wide{0} ? kNoToken : Rank::IdOf(rank);
   }
 
-  __device__ const float* Penalize(const float* logits, const SeatState& seats, PlannedToken last,
-                                   const LogitsRequest& request) {
+  // A copy of the logits, with the request's penalties and bans.
+  __device__ const float* Adjust(const float* logits, const SeatState& seats, PlannedToken last,
+                                 const LogitsRequest& request) {
+    for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x) penalized_[id] = logits[id];
+    if (request.sampling.penalized()) Penalize(logits, seats, last, request);
+    __syncthreads();
+    for (int i = threadIdx.x; i < request.bans; i += blockDim.x)
+      penalized_[seats.Ban(last.seat, i)] = kBannedLogit;
+    if (request.sampling.no_repeat_ngram_size > 0)
+      BanRepeats(seats, last, request.sampling.no_repeat_ngram_size - 1);
+    __syncthreads();
+    return penalized_;
+  }
+
+  // Bans each token that has followed the last `lead` tokens before.
+  __device__ void BanRepeats(const SeatState& seats, PlannedToken last, int lead) {
+    const auto token_at = [&](int at) { return seats.cached_ids[seats.CacheSlot(last.seat, at)]; };
+    for (int at = lead + threadIdx.x; at <= last.position; at += blockDim.x) {
+      int same = 0;
+      while (same < lead && token_at(at - 1 - same) == token_at(last.position - same)) ++same;
+      if (same == lead) penalized_[token_at(at)] = kBannedLogit;
+    }
+  }
+
+  __device__ void Penalize(const float* logits, const SeatState& seats, PlannedToken last,
+                           const LogitsRequest& request) {
     const auto token_at = [&](int at) { return seats.cached_ids[seats.CacheSlot(last.seat, at)]; };
     int32_t* uses = integers_;  // in the output; only the history's entries are touched
-    for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x) penalized_[id] = logits[id];
     for (int at = threadIdx.x; at <= last.position; at += blockDim.x) uses[token_at(at)] = 0;
     __syncthreads();
     for (int at = request.prompt_length + threadIdx.x; at <= last.position; at += blockDim.x) {
@@ -80,8 +103,6 @@ class RowSampler {
       if (uses[id] > 0) logit -= sampling.presence_penalty + uses[id] * sampling.frequency_penalty;
       penalized_[id] = fminf(fmaxf(logit, -FLT_MAX), FLT_MAX);
     }
-    __syncthreads();
-    return penalized_;
   }
 
   __device__ void Filter(Distribution& distribution, const SamplingParams& filters) {
@@ -223,8 +244,8 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   const SamplingParams& sampling = request.sampling;
   if (request.target == kSample) {
     Distribution sampled{logits, reported.maximum, sampling.inverse_temperature()};
-    if (sampling.penalized()) {
-      sampled.logits = sampler.Penalize(logits, batch, token, request);
+    if (request.changes_logits()) {
+      sampled.logits = sampler.Adjust(logits, batch, token, request);
       chosen = sampler.Likeliest(sampled.logits);
       sampled.maximum = sampled.logits[chosen];
     }

@@ -39,8 +39,9 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
 }
 
 __global__ void __launch_bounds__(kMaxBlockThreads)
-    RopeTableKernel(const PlannedToken* tokens, const float* frequencies, int half, float scale,
-                    Rows<float> output) {
+    RopeTableKernel(const PlannedToken* tokens, Rows<const float> table, int usual_length,
+                    int table_rows, int half, float scale, Rows<float> output) {
+  const float* frequencies = table[FrequencyRow(tokens[blockIdx.x], usual_length, table_rows)];
   for (int i = threadIdx.x; i < half; i += blockDim.x) {
     // The angle is rounded to fp32, as in transformers.
     const float angle = static_cast<float>(tokens[blockIdx.x].position) * frequencies[i];
@@ -70,7 +71,8 @@ cudaError_t Embed(Queue queue, const Batch& batch, const EmbedOp& op) {
 cudaError_t RopeTable(Queue queue, const Batch& batch, const RopeTableOp& op) {
   const auto half = static_cast<int>(op.frequencies.columns);
   return Launch(queue, {op.output.rows, ThreadsFor(half)}, RopeTableKernel, batch.tokens.data(),
-                op.frequencies.row(0), half, op.scale, Rows<float>(op.output));
+                Rows<const float>(op.frequencies), op.usual_length,
+                static_cast<int>(op.frequencies.rows), half, op.scale, Rows<float>(op.output));
 }
 
 }  // namespace chorus::cuda

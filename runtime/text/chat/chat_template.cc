@@ -16,13 +16,13 @@ struct Variant {
   std::string name;
   // An error waits for the first chat: a job of plain prompts needs no template.
   absl::StatusOr<jinja::Template> compiled;
-  bool mentions_content;
+  std::string source;
 };
 
 std::optional<Variant> Compile(const std::optional<TemplateSource>& source, const std::tm& now) {
   if (!source) return std::nullopt;
   return Variant{source->name, jinja::Template::Compile(source->name, source->text, now),
-                 absl::StrContains(source->text, "content")};
+                 source->text};
 }
 
 const Json* NullIfAbsent(const Json* json) { return json && !json->is_null() ? json : nullptr; }
@@ -113,6 +113,14 @@ absl::StatusOr<int64_t> ChatTemplate::WallTime() {
   return timegm(&now);
 }
 
+bool ChatTemplate::Quotes(std::string_view word) const {
+  const auto has_it = [&](const std::optional<Variant>& variant) {
+    return variant && (absl::StrContains(variant->source, absl::StrCat("'", word, "'")) ||
+                       absl::StrContains(variant->source, absl::StrCat("\"", word, "\"")));
+  };
+  return has_it(state_->default_template) || has_it(state_->tool_use);
+}
+
 absl::StatusOr<std::string> ChatTemplate::Render(const ChatRequest& request) const {
   ASSIGN_OR_RETURN(Variables variables, ReadArguments(request));
   const bool uses_tools = state_->tool_use && NullIfAbsent(variables["tools"]);
@@ -123,9 +131,12 @@ absl::StatusOr<std::string> ChatTemplate::Render(const ChatRequest& request) con
   RETURN_IF_ERROR(variant->compiled.status());
 
   ASSIGN_OR_RETURN(Json messages, NormalizeMessages(*request.messages));
+  if (request.null_content) {
+    for (Json& message : messages) message.emplace("content", nullptr);
+  }
   std::string final_text;
   if (request.continue_final_message) {
-    if (!variant->mentions_content) {
+    if (!absl::StrContains(variant->source, "content")) {
       return Invalid(variant->name, ": the template has no \"content\" to continue");
     }
     ASSIGN_OR_RETURN(final_text, MarkFinalMessage(messages));

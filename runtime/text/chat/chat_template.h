@@ -20,6 +20,8 @@ struct ChatRequest {
   const Json* arguments = nullptr;
   // add_generation_prompt is the negation of this, unless `arguments` sets it.
   bool continue_final_message = false;
+  // A message without content gets one that is none, which some templates test for.
+  bool null_content = false;
 };
 
 class ChatTemplate {
@@ -39,6 +41,8 @@ class ChatTemplate {
 
   // Safe to call from several threads.
   absl::StatusOr<std::string> Render(const ChatRequest& request) const;
+  // Whether its source has `word` in quotes, as it has the roles that it knows.
+  bool Quotes(std::string_view word) const;
 
  private:
   struct State;

@@ -9,7 +9,7 @@ namespace {
 
 absl::StatusOr<TemplateSource> ReadSource(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
-  return TemplateSource{path.string(), std::move(text)};
+  return TemplateSource{path.filename(), std::move(text)};
 }
 
 absl::StatusOr<TemplateSources> ReadJinjaFiles(const std::filesystem::path& folder) {
@@ -38,7 +38,7 @@ absl::StatusOr<TemplateSources> ReadConfig(const std::filesystem::path& path) {
                      "\"template\"");
     }
     const std::string label = entry->is_string() ? "" : absl::StrCat(" ", PreviewJson(*name));
-    TemplateSource source = {absl::StrCat(path.string(), ": chat_template", label),
+    TemplateSource source = {absl::StrCat(path.filename().native(), ": chat_template", label),
                              text->get<std::string>()};
     if (*name == "default") {
       sources.default_template = std::move(source);

@@ -10,7 +10,7 @@
 namespace chorus {
 
 struct TemplateSource {
-  std::string name;  // for error messages
+  std::string name;  // for error rows, so without its folder
   std::string text;
 };
 

@@ -35,14 +35,6 @@ std::string ApplyEach(const std::vector<TextEdit>& edits, std::string_view piece
   return text;
 }
 
-// The byte that a token like "<0x0A>" stands for.
-std::optional<uint8_t> FallbackByte(std::string_view token) {
-  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
-  uint8_t byte = 0;
-  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
-  return byte;
-}
-
 // Whether `bytes` are the start of one character, and no more.
 bool IsIncomplete(std::string_view bytes) {
   const auto lead = static_cast<uint8_t>(bytes[0]);
@@ -52,10 +44,21 @@ bool IsIncomplete(std::string_view bytes) {
 
 }  // namespace
 
-DecodeStream::DecodeStream(const Decoder& decoder) : decoder_(&decoder) {
+std::optional<uint8_t> FallbackByte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return byte;
+}
+
+DecodeStream::DecodeStream(const Decoder& decoder, bool inside) : decoder_(&decoder) {
   for (const TextEdit& edit : decoder.text_edits) {
     progress_.left_to_strip.push_back(edit.strip_start);
   }
+  if (!inside) return;
+  Append("a");
+  text_.clear();
+  inside_ = true;
 }
 
 size_t DecodeStream::Append(std::string_view token) {
@@ -125,7 +128,8 @@ void DecodeStream::AppendSentencePiece(std::string_view token) {
     return;
   }
   EmitPendingBytes(/*wait_for_more=*/false);
-  if (text_.empty() && tokens_++ < rules.leading_spaces) absl::ConsumePrefix(&token, kSpaceMarker);
+  if (!inside_ && text_.empty() && tokens_++ < rules.leading_spaces)
+    absl::ConsumePrefix(&token, kSpaceMarker);
   text_ += absl::StrReplaceAll(token, {{kSpaceMarker, " "}});
 }
 

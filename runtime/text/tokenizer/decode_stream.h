@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,10 +11,14 @@ namespace chorus::tokenization {
 
 struct Decoder;
 
+// The byte that a token like "<0x0A>" stands for.
+std::optional<uint8_t> FallbackByte(std::string_view token);
+
 class DecodeStream {
  public:
   // `decoder` outlives the stream.
-  explicit DecodeStream(const Decoder& decoder);
+  // With `inside`, the tokens read as they do after other text, where no decoder drops a space.
+  explicit DecodeStream(const Decoder& decoder, bool inside = false);
 
   // Returns how many leading bytes of text() are as before. That is all of them, unless the token
   // spoils a run of fallback bytes: `tokenizers` then shows every byte of the run as U+FFFD.
@@ -53,6 +58,7 @@ class DecodeStream {
   std::string pending_;  // the start of a character
   size_t unchanged_ = 0;
   size_t tokens_ = 0;
+  bool inside_ = false;
   Progress progress_;
   ByteRun run_;
 };

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "runtime/util/file.h"
 #include "runtime/util/status.h"
@@ -44,6 +45,7 @@ bool StartsLikeSentencePiece(const fs::path& path) {
 
 TokenizerSource IdentifyTokenizer(const fs::path& file) {
   const bool json = file.extension() == ".json";
+  if (json && absl::StrContains(file.stem().native(), "tekken")) return {Kind::kTekken, file};
   // With no merges beside it, a JSON file of any name is taken for a tokenizer.json.
   if (const auto pair = PairOf(file); pair && (!json || PathExists(pair->merges))) return *pair;
   if (file.extension() == ".model" || (!json && StartsLikeSentencePiece(file))) {
@@ -53,7 +55,7 @@ TokenizerSource IdentifyTokenizer(const fs::path& file) {
 }
 
 absl::StatusOr<TokenizerSource> FindTokenizer(const fs::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "merges.txt"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "merges.txt", "tekken.json"}) {
     if (PathExists(folder / name)) return IdentifyTokenizer(folder / name);
   }
   std::vector<fs::path> found;
@@ -65,9 +67,10 @@ absl::StatusOr<TokenizerSource> FindTokenizer(const fs::path& folder) {
     if (pair ? pair->merges == path : path.extension() == ".model") found.push_back(path);
   }
   if (found.empty()) {
-    return absl::NotFoundError(absl::StrCat(
-        folder.string(), " has no tokenizer.json, SentencePiece model or vocab.json with ",
-        "merges.txt; give one with --tokenizer"));
+    return absl::NotFoundError(
+        absl::StrCat(folder.string(),
+                     " has no tokenizer.json, tekken.json, SentencePiece model or vocab.json with ",
+                     "merges.txt; give one with --tokenizer"));
   }
   std::ranges::sort(found);
   if (found.size() > 1) {

@@ -69,7 +69,8 @@ absl::StatusOr<std::unique_ptr<SentencePiece>> SentencePiece::Load(
   RETURN_IF_ERROR(Annotate(Parse(bytes, state->processor), file.string()));
   if (!state->side.Flag("add_prefix_space", true)) {
     state->processor.mutable_normalizer_spec()->set_add_dummy_prefix(false);
-  } else if (!state->side.Flag("legacy", true)) {
+  } else if (!state->side.Flag("legacy",
+                               !state->side.TokenizerClass().starts_with("LlamaTokenizer"))) {
     SentencePieceProcessor& unprefixed = state->unprefixed.emplace();
     RETURN_IF_ERROR(Annotate(Parse(bytes, unprefixed), file.string()));
     unprefixed.mutable_normalizer_spec()->set_add_dummy_prefix(false);

@@ -1,4 +1,5 @@
-// What a bare vocabulary lacks, from the tokenizer_config.json and added_tokens.json beside it.
+// What tokenizer_config.json, special_tokens_map.json and added_tokens.json add to the tokenizer
+// beside them, as AutoTokenizer has it.
 #pragma once
 
 #include <filesystem>
@@ -21,6 +22,9 @@ struct BareTokenizer {
   bool add_bos = false;
 };
 
+// The settings of a tokenizer that splits text by a pattern, and then works on its bytes.
+Json SplitThenBytes(std::string_view pattern, bool add_prefix_space);
+
 class SideFiles {
  public:
   // All of the files are optional.
@@ -32,13 +36,20 @@ class SideFiles {
 
   // Adds the added tokens and the post-processor.
   absl::StatusOr<TokenizerFile> Complete(BareTokenizer bare) const;
+  // Adds to a tokenizer.json the tokens that only these files declare.
+  absl::Status Amend(TokenizerFile& file) const;
 
  private:
   absl::StatusOr<std::map<TokenId, Json>> ListedTokens() const;
+  // The named special tokens, and then the others.
+  std::vector<std::string> SpecialContents() const;
+  absl::StatusOr<bool> HasLlamaPipeline(const Json& settings) const;
+  absl::Status FixMistralPattern(Json& settings) const;
 
   std::filesystem::path folder_;
   Json config_;
   Json added_;
+  Json special_map_;
   SpecialTokens named_;
 };
 

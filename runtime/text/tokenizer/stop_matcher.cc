@@ -5,16 +5,21 @@
 namespace chorus {
 
 StopMatcher::StopMatcher(const Tokenizer& tokenizer, std::span<const std::string> words,
-                         bool skip_special_tokens)
+                         bool skip_special_tokens, bool inside)
     : tokenizer_(&tokenizer),
       words_(words),
       skip_special_tokens_(skip_special_tokens),
-      stream_(tokenizer.decoder()) {}
+      stream_(tokenizer.decoder(), inside) {}
 
 std::optional<StopMatch> StopMatcher::Append(TokenId id) {
   if (words_.empty()) return std::nullopt;
   const auto token = tokenizer_->TokenToDecode(id, skip_special_tokens_);
-  if (!token) return std::nullopt;
+  if (!token) {
+    const auto word = std::ranges::find(
+        words_, tokenizer_->TokenToDecode(id, /*skip_special_tokens=*/false).value_or(""));
+    if (word == words_.end()) return std::nullopt;
+    return StopMatch{stream_.text().size(), static_cast<size_t>(word - words_.begin())};
+  }
   const size_t searched = stream_.Append(*token);
   std::optional<StopMatch> best;
   for (size_t index = 0; index < words_.size(); ++index) {

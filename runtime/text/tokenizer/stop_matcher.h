@@ -20,12 +20,14 @@ struct StopMatch {
 
 class StopMatcher {
  public:
-  // `words` are non-empty UTF-8. They and `tokenizer` outlive the matcher.
+  // `words` are non-empty UTF-8. They and `tokenizer` outlive the matcher. The switches are those
+  // of Decode.
   StopMatcher(const Tokenizer& tokenizer, std::span<const std::string> words,
-              bool skip_special_tokens);
+              bool skip_special_tokens, bool inside = false);
 
   // Returns a match at the first token after which Decode of all the ids contains a word. The
   // earliest start wins, then the longer word. An incomplete last character matches nothing yet.
+  // A word that is a skipped special token matches at that token.
   // The cost does not grow with the text. After a match, only further matches are reported.
   std::optional<StopMatch> Append(TokenId id);
 

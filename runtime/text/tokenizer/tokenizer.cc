@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "runtime/text/tokenizer/added_tokens.h"
 #include "runtime/text/tokenizer/alignment.h"
 #include "runtime/text/tokenizer/bpe.h"
+#include "runtime/text/tokenizer/byte_level.h"
 #include "runtime/text/tokenizer/decode_stream.h"
 #include "runtime/text/tokenizer/decoder.h"
 #include "runtime/text/tokenizer/locate.h"
@@ -12,6 +14,8 @@
 #include "runtime/text/tokenizer/post_processor.h"
 #include "runtime/text/tokenizer/pre_tokenizer.h"
 #include "runtime/text/tokenizer/sentence_piece.h"
+#include "runtime/text/tokenizer/side_files.h"
+#include "runtime/text/tokenizer/tekken.h"
 #include "runtime/text/tokenizer/tokenizer_file.h"
 #include "runtime/text/tokenizer/unicode.h"
 #include "runtime/text/tokenizer/vocab_and_merges.h"
@@ -54,6 +58,7 @@ struct Tokenizer::Parts {
     ASSIGN_OR_RETURN(parts->post_processor, PostProcessor::Create(root, parts->vocab_size()));
     ASSIGN_OR_RETURN(parts->decoder, Decoder::Create(root));
     parts->named = std::move(file.named);
+    parts->settings = DumpJson(*file.settings);
     return parts;
   }
 
@@ -66,6 +71,7 @@ struct Tokenizer::Parts {
   PostProcessor post_processor;
   Decoder decoder;
   SpecialTokens named;
+  std::string settings;
   std::unique_ptr<SentencePiece> sentence_piece;  // if set, `model` only lists its pieces
 };
 
@@ -84,6 +90,15 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
       if (content.tables.ids.empty() && name.ends_with("vocab.json")) {
         return Invalid(name, " has no merges.txt beside it, whose name starts in the same way");
       }
+      // A file of another name may lie beside the settings of another tokenizer.
+      if (file.filename() == "tokenizer.json") {
+        ASSIGN_OR_RETURN(const auto side, tokenization::SideFiles::Read(file.parent_path()));
+        RETURN_IF_ERROR(side.Amend(content));
+      }
+      break;
+    }
+    case TokenizerSource::Kind::kTekken: {
+      ASSIGN_OR_RETURN(content, tokenization::ReadTekken(file));
       break;
     }
     case TokenizerSource::Kind::kSentencePiece: {
@@ -134,22 +149,69 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
   return ids;
 }
 
-std::string Tokenizer::Decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
-  tokenization::DecodeStream stream(parts_->decoder);
+bool Tokenizer::IsFarLongerThan(std::string_view text, int64_t limit) const {
+  constexpr size_t kSliceBytes = size_t{1} << 18;
+  // A cut changes only the few tokens around it, and twice the limit leaves room for that.
+  for (int64_t left = 2 * limit; text.size() > kSliceBytes && std::ssize(text) > left;) {
+    size_t end = kSliceBytes;
+    while (end > 1 && IsContinuation(text[end])) --end;
+    const auto ids = Encode(text.substr(0, end), /*add_special_tokens=*/false);
+    if (!ids.ok()) break;
+    left -= std::ssize(*ids);
+    if (left < 0) return true;
+    text.remove_prefix(end);
+  }
+  return false;
+}
+
+std::string Tokenizer::Decode(std::span<const TokenId> ids, bool skip_special_tokens,
+                              bool inside) const {
+  tokenization::DecodeStream stream(parts_->decoder, inside);
   for (const TokenId id : ids) {
     if (const auto token = TokenToDecode(id, skip_special_tokens)) stream.Append(*token);
   }
   return std::move(stream).Finish();
 }
 
-std::string Tokenizer::DecodeInside(std::span<const TokenId> ids, bool skip_special_tokens) const {
-  tokenization::DecodeStream stream(parts_->decoder);
-  stream.Append("a");
-  const size_t before = stream.text().size();
+std::vector<std::string> Tokenizer::DecodeEach(std::span<const TokenId> ids, bool inside) const {
+  tokenization::DecodeStream stream(parts_->decoder, inside);
+  std::vector<size_t> starts;
   for (const TokenId id : ids) {
-    if (const auto token = TokenToDecode(id, skip_special_tokens)) stream.Append(*token);
+    starts.push_back(stream.text().size());
+    if (const auto token = TokenToDecode(id, /*skip_special_tokens=*/false)) stream.Append(*token);
   }
-  return std::move(stream).Finish().substr(before);
+  const std::string text = std::move(stream).Finish();
+  // A stray byte can rewrite the text before it, so an earlier offset may no longer fit.
+  std::vector<std::string> pieces(ids.size());
+  for (size_t i = ids.size(), end = text.size(); i-- > 0;) {
+    size_t start = std::min(starts[i], end);
+    while (start > 0 && start < text.size() && IsContinuation(text[start])) --start;
+    pieces[i] = text.substr(start, end - start);
+    end = start;
+  }
+  return pieces;
+}
+
+std::string Tokenizer::TokenText(TokenId id) const {
+  return Decode({&id, 1}, /*skip_special_tokens=*/false, /*inside=*/true);
+}
+
+std::string Tokenizer::TokenBytes(TokenId id) const {
+  std::string text = TokenText(id);
+  if (!absl::StrContains(text, kReplacementCharacter)) return text;
+  const std::string_view token = *TokenToDecode(id, /*skip_special_tokens=*/false);
+  if (parts_->decoder.bytes == Decoder::Bytes::kByteLevel) {
+    text.clear();
+    tokenization::AppendTokenBytes(token, text);
+  } else if (const std::optional<uint8_t> byte = tokenization::FallbackByte(token)) {
+    text = static_cast<char>(*byte);
+  }
+  return text;
+}
+
+bool Tokenizer::IsSpecial(TokenId id) const {
+  const std::optional<std::string_view> token = parts_->added.Text(id);
+  return token && parts_->added.IsSpecial(*token);
 }
 
 std::vector<size_t> Tokenizer::TokenEnds(std::span<const TokenId> ids,
@@ -183,6 +245,8 @@ int Tokenizer::vocab_size() const { return parts_->vocab_size(); }
 std::span<const TokenId> Tokenizer::special_prefix() const { return parts_->post_processor.prefix; }
 
 const SpecialTokens& Tokenizer::named_tokens() const { return parts_->named; }
+
+const std::string& Tokenizer::settings() const { return parts_->settings; }
 
 const Decoder& Tokenizer::decoder() const { return parts_->decoder; }
 

@@ -10,6 +10,10 @@
 namespace chorus::tokenization {
 namespace {
 
+constexpr std::string_view kQwen2Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 absl::Status ReadVocab(const std::filesystem::path& path, BpeTables& tables) {
   ASSIGN_OR_RETURN(const Json vocab, ReadJsonObject(path));
   if (vocab.empty()) return Invalid(path.string(), " has no tokens");
@@ -49,21 +53,25 @@ absl::Status ReadMerges(const std::filesystem::path& path, BpeTables& tables) {
 absl::StatusOr<TokenizerFile> ReadVocabAndMerges(const std::filesystem::path& vocab,
                                                  const std::filesystem::path& merges) {
   ASSIGN_OR_RETURN(const SideFiles side, SideFiles::Read(vocab.parent_path()));
-  // Other classes keep the same two files, and split text in a way that only their code knows.
-  if (const std::string name = side.TokenizerClass();
-      !name.empty() && !name.starts_with("GPT2Tokenizer")) {
+  const std::string name = side.TokenizerClass();
+  const bool add_prefix_space = side.Flag("add_prefix_space", false);
+  BareTokenizer bare;
+  if (name.starts_with("Qwen2Tokenizer")) {
+    bare.settings = SplitThenBytes(kQwen2Pattern, add_prefix_space);
+    bare.settings["normalizer"]["type"] = "NFC";
+  } else if (name.empty() || name.starts_with("GPT2Tokenizer")) {
+    bare.settings["pre_tokenizer"] = {{"type", "ByteLevel"},
+                                      {"add_prefix_space", add_prefix_space}};
+    bare.settings["decoder"]["type"] = "ByteLevel";
+    bare.named["bos_token"] = "<|endoftext|>";
+  } else {
+    // Other classes keep the same two files, and split text in a way that only their code knows.
     return Unsupported(vocab.string(), " belongs to a ", Quoted(name),
                        ", which does not split text as GPT-2 does; give its tokenizer.json");
   }
-  BareTokenizer bare;
+  bare.named["eos_token"] = bare.named["unk_token"] = "<|endoftext|>";
   RETURN_IF_ERROR(ReadVocab(vocab, bare.tables));
   RETURN_IF_ERROR(ReadMerges(merges, bare.tables));
-  bare.settings["pre_tokenizer"] = {{"type", "ByteLevel"},
-                                    {"add_prefix_space", side.Flag("add_prefix_space", false)}};
-  bare.settings["decoder"]["type"] = "ByteLevel";
-  for (const char* name : {"bos_token", "eos_token", "unk_token"}) {
-    bare.named[name] = "<|endoftext|>";
-  }
   return side.Complete(std::move(bare));
 }
 

@@ -25,14 +25,15 @@ Report SomeReport(std::string text) {
 }
 
 TEST(WireTest, SamplesOfARowShareItsText) {
-  const auto row =
-      std::make_shared<const Row>(Row{3, "f\xFF", std::string(1000, 'x'), "e", true, false, 4});
+  const auto row = std::make_shared<const Row>(
+      Row{3, "f\xFF", std::string(1000, 'x'), "e", true, false, 4, {"c"}});
   const std::string bytes = *Encode({0, Order{{{5, 0, row}, {6, 1, row, "so far"}}, 2}});
   EXPECT_LT(bytes.size(), 1100);
   const Order order = std::get<Order>(Decode(bytes)->body);
   ASSERT_EQ(order.tasks.size(), 2);
   EXPECT_THAT(order.tasks[1], testing::FieldsAre(6, 1, order.tasks[0].row, "so far"));
-  EXPECT_THAT(*order.tasks[1].row, testing::FieldsAre(3, "f\xFF", row->text, "e", true, false, 4));
+  EXPECT_THAT(*order.tasks[1].row,
+              testing::FieldsAre(3, "f\xFF", row->text, "e", true, false, 4, ElementsAre("c")));
   EXPECT_EQ(order.recall, 2);
 }
 

@@ -2,6 +2,7 @@
 //   hub_fetch ID [--revision NAME] [--token TOKEN] [--no-weights] [--refuse]
 
 #include <iostream>
+#include <mutex>
 #include <span>
 
 #include "models/hub/hub.h"
@@ -10,6 +11,8 @@
 namespace {
 
 void Print(std::string_view event, std::string_view text) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   std::cout << "[" << chorus::QuoteJson(event) << ", " << chorus::QuoteJson(text) << "]\n"
             << std::flush;
 }

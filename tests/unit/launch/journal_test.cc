@@ -2,6 +2,7 @@
 #include <numeric>
 #include <random>
 
+#include "launch/journal/carrier.h"
 #include "launch/journal/generation.h"
 #include "launch/journal/reader.h"
 #include "launch/journal/task_source.h"
@@ -21,10 +22,9 @@ class JournalTest : public testing::Test {
  protected:
   void Write(const std::vector<int64_t>& places) {
     const JobIdentity identity{.fingerprint = {{"weights", ""}, {"settings", Json::object()}}};
-    ASSERT_OK(Writer::Create(path, identity, [&](RecordVisitor add) {
-      for (const int64_t place : places) RETURN_IF_ERROR(add(RowAt(place)));
-      return absl::OkStatus();
-    }));
+    const std::unique_ptr<Writer> writer = *Writer::Draft(path, identity);
+    for (const int64_t place : places) writer->Append(RowAt(place));
+    ASSERT_OK(writer->Commit());
   }
 
   // None if the journal is refused.
@@ -172,6 +172,60 @@ TEST(TaskSource, GivesExactlyTheUnfinishedSamples) {
     EXPECT_TRUE(tasks.done());
     EXPECT_EQ(tasks.places(), std::ssize(all));
     EXPECT_EQ(tasks.read().rows, 1500);
+  }
+}
+
+TEST(Carrier, KeepsExactlyTheResultsWhoseRowsAreUnchanged) {
+  const ScratchFolder folder;
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 20; ++trial) {
+    const auto row = [](unsigned text, unsigned samples) {
+      return absl::StrCat(R"({"prompt": ")", text, R"(", "sampling": {"n": )", samples, "}");
+    };
+    std::string input;
+    std::vector<FinishedRow> earlier;
+    std::vector<std::pair<int64_t, std::string>> expected;  // by their new places
+    int64_t changed = 0;
+    for (int64_t index = 0, place = 0; index < 100; ++index) {
+      const unsigned text = random() % 3;
+      const unsigned samples = 1 + random() % 3;
+      const unsigned new_text = random() % 5 == 0 ? random() % 3 : text;
+      const unsigned new_samples = random() % 5 == 0 ? 1 + random() % 3 : samples;
+      absl::StrAppend(&input, row(new_text, new_samples), "}\n");
+      for (int sample = 0; sample < static_cast<int>(samples); ++sample) {
+        if (random() % 4 == 0) continue;
+        const std::string result =
+            absl::StrCat(row(text, samples), ",\"r\":", earlier.size(), "}\n");
+        earlier.push_back({{.index = index, .sample = sample}, {FinishReason::kEos}, result});
+        if (text == new_text && samples == new_samples) {
+          expected.emplace_back(place + sample, result);
+        } else {
+          ++changed;
+        }
+      }
+      place += new_samples;
+    }
+
+    Console console(/*speaks=*/false);
+    RowReader reader = *RowReader::Open({.path = folder.Write("in.jsonl", input)}, console);
+    const SamplingSettings flags;
+    const Contents nothing;
+    std::vector<std::pair<int64_t, std::string>> kept;
+    int64_t dropped = 0;
+    Carrier carrier(
+        reader, flags, {.own_columns = {"r"}}, nothing.partial,
+        [&](Record record) {
+          kept.emplace_back(std::get<FinishedRow>(record).key.place,
+                            std::get<FinishedRow>(record).text);
+        },
+        [&](std::string_view) {
+          ++dropped;
+          return absl::OkStatus();
+        });
+    for (const FinishedRow& result : earlier) ASSERT_OK(carrier.Take(result));
+    EXPECT_EQ(carrier.Finish()->changed, changed);
+    EXPECT_EQ(dropped, changed);
+    ASSERT_EQ(kept, expected);
   }
 }
 

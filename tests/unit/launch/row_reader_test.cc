@@ -67,7 +67,7 @@ TEST(RowReader, ARemarkBeforeAJsonDocumentIsRefused) {
   for (const std::string remark : {"```json\n", "// exported\r\n# today\n"})
     EXPECT_ERROR(ReadRows("in.json", remark + "[\n{\"prompt\": \"a\"}\n]").status(),
                  "before its JSON");
-  EXPECT_THAT(Prompts("in.json", "# b\n{\"prompt\": \"a\"}"), ElementsAre("# b", "a"));
+  EXPECT_THAT(Prompts("in.json", "# b\n{\"prompt\": \"a\"}"), ElementsAre("ERROR", "a"));
 }
 
 TEST(RowReader, ABrokenObjectIsAPromptOnlyInAFileWithoutJsonRows) {
@@ -95,16 +95,16 @@ TEST(RowReader, RefusesFilesThatAreCutOrNoText) {
   EXPECT_ERROR(ReadRows("in.json", "[{\"prompt\": \"a\"},\n{\"prompt\": \"b]"), "line 2");
   EXPECT_ERROR(ReadRows("in.jsonl", "[{\"role\": 1}]\n[{\"role\": 2}]"), "after the end");
   EXPECT_ERROR(ReadRows("in.jsonl", "\x1F\x8B\x08"), "cut short");
-  EXPECT_ERROR(ReadRows("in.csv", "PK\x03\x04"), "save it as CSV");
+  EXPECT_ERROR(ReadRows("in.csv", "\xD0\xCF\x11\xE0"), "save it as CSV");
   EXPECT_ERROR(ReadRows("in.jsonl", "version https://git-lfs.github.com/spec/v1\n"), "git lfs");
   EXPECT_ERROR(ReadRows("in.txt", "\n \n"), "no rows");
   EXPECT_ERROR(ReadRows("in.csv", "id,prompt\n"), "no rows");
 }
 
-TEST(RowReader, Windows1252IsReadAndOtherEncodingsAreErrors) {
-  EXPECT_THAT(Prompts("in.txt", "caf\xE9 \x93\x80\x94\n\xCF\xF0\xE8\xE2\xE5\xF2\né"),
-              ElementsAre("café “€”", "ERROR", "é"));
-  EXPECT_THAT(Prompts("in.csv", "n\xB0;prompt\n1;\xC9t\xE9\n"), ElementsAre("Été"));
+TEST(RowReader, NoEncodingIsGuessed) {
+  EXPECT_THAT(Prompts("in.txt", "caf\xE9\né"), ElementsAre("ERROR", "é"));
+  EXPECT_ERROR(ReadRows("in.csv", "n\xB0;prompt\n1;a\n"), "line 1: not UTF-8");
+  EXPECT_ERROR(ReadRows("in.txt", std::string("a\0b\0", 4)), "--encoding");
 }
 
 std::string RandomText(std::mt19937& random) {
@@ -146,7 +146,8 @@ TEST(RowReader, CsvGivesItsCellsWithAnySeparatorTitleAndLineEnding) {
                     "note");
     std::vector<std::string> prompts;
     for (int row = 0; row < (trial < 10 ? 3000 : 3); ++row) {
-      prompts.push_back(RandomText(random));
+      // In TSV, a cell whose lines each have a row's number of tabs is ambiguous.
+      prompts.push_back(RandomText(random) + (separator == "\t" ? "\nno tab\n" : ""));
       if (random() % 9 == 0) absl::StrAppend(&content, ending, separator, separator, ending);
       absl::StrAppend(&content, ending, row, separator, "\"",
                       absl::StrReplaceAll(prompts.back(), {{"\"", "\"\""}}), "\"", separator);

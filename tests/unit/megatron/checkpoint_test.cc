@@ -67,15 +67,16 @@ int64_t BytesToRead(const char* sample_name, const std::string& tensor, Range ro
   return BytesReadSoFar() - before;
 }
 
-// A chunk's archive has about 1 KiB of headers.
 TEST(Checkpoint, ReadsLittleMoreThanItIsAskedFor) {
+  // libarchive looks for a chunk's directory in its last 16 KiB, and then reads each header.
+  constexpr int64_t kOverhead = (16 + 4) << 10;
   // Part of a chunk of 48 KiB.
   EXPECT_LE(BytesToRead("llama_tp2_pp2", "model.embed_tokens.weight", {100, 200}, {32, 64}),
-            2 * 100 * 32 + 2048);
+            2 * 100 * 32 + kOverhead);
   // One of the 96 chunks of a key.
   EXPECT_LE(BytesToRead("qwen3_moe_tp2_ep2", "model.layers.1.mlp.experts.5.up_proj.weight", {8, 16},
                         {0, 64}),
-            2 * 8 * 64 + 2048);
+            2 * 8 * 64 + kOverhead);
 }
 
 }  // namespace

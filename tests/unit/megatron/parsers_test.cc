@@ -2,10 +2,10 @@
 
 #include "models/megatron/checkpoint.h"
 #include "models/megatron/hf_config.h"
-#include "models/megatron/pickle.h"
 #include "models/megatron/saved_maths.h"
-#include "models/megatron/torch_archive.h"
 #include "models/model_config.h"
+#include "models/torch/pickle.h"
+#include "models/torch/torch_archive.h"
 #include "runtime/util/status.h"
 #include "tests/support/matchers.h"
 

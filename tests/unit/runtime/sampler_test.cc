@@ -17,7 +17,7 @@ struct Distribution {
 };
 
 // By sorting, in fp64.
-Distribution ScalarTwin(const SampleRow& row, const SamplingParams& params) {
+Distribution ScalarTwin(const SampleRow& row, const SamplingParams& params, bool with_bans = true) {
   const std::vector<TokenId>& history = row.history;
   std::vector<double> scores(row.logits.begin(), row.logits.end());
   for (TokenId id = 0; id < std::ssize(scores); ++id) {
@@ -25,6 +25,12 @@ Distribution ScalarTwin(const SampleRow& row, const SamplingParams& params) {
     if (std::ranges::count(history, id) == 0) continue;
     scores[id] *= scores[id] < 0 ? params.repetition_penalty : 1.0 / params.repetition_penalty;
     scores[id] -= (uses > 0 ? params.presence_penalty : 0) + 1.0 * uses * params.frequency_penalty;
+  }
+  for (int i = 0; i < row.request.bans && with_bans; ++i) scores[row.bans[i]] = -INFINITY;
+  const int size = params.no_repeat_ngram_size;
+  for (auto run = history.begin(); size > 0 && history.end() - run >= size; ++run) {
+    if (std::equal(run, run + size - 1, history.end() - (size - 1)))
+      scores[run[size - 1]] = -INFINITY;
   }
   std::vector<TokenId> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
@@ -87,7 +93,8 @@ void ExpectScore(ScoredToken token, const Distribution& reported) {
 void ExpectOutcome(const SampleRow& row, const SampleOutcome& outcome) {
   ASSERT_NO_FATAL_FAILURE(ExpectChoice(row, outcome));
   if (row.request.alternatives < 0) return;
-  const Distribution reported = ScalarTwin(row, Reported(row.request));
+  const Distribution reported =
+      ScalarTwin(row, Reported(row.request), row.request.logprobs_mode == LogprobsMode::kProcessed);
   ExpectScore(outcome.token, reported);
   for (size_t i = 0; i < outcome.alternatives.size(); ++i) {
     const bool kept = i < reported.order.size() && reported.probabilities[reported.order[i]] > 0;
@@ -201,6 +208,20 @@ TEST_P(SamplerTest, PenalizesAHistoryOfAnyLength) {
   rows[0].request.prompt_length = 7;
   rows[2].request.prompt_length = 0;
   for (SampleRow& row : rows) row.request.sampling = {2, 0.5F, 0.125F, /*temperature=*/1};
+  Check(rows);
+}
+
+TEST_P(SamplerTest, BansTokensAndRepeatedRuns) {
+  std::vector<SampleRow> rows;
+  for (int i = 0; i < 12; ++i) {
+    SampleRow& row = rows.emplace_back(RandomRow(40, i < 2 ? 6 : 200));
+    for (TokenId& id : row.history) id %= 4;
+    for (int ban = 0; ban < 2 * i; ++ban) row.bans.push_back(random_() % 40);
+    row.request.bans = i;
+    row.request.sampling.no_repeat_ngram_size = std::array{7, 6, 0, 1, 2, 4}[i % 6];
+    if (i % 4 == 3) row.request.sampling.temperature = 0;
+    if (i == 10) row.request.logprobs_mode = LogprobsMode::kRaw;
+  }
   Check(rows);
 }
 

@@ -41,8 +41,9 @@ TEST_P(StepTest, BeginStepResolvesLastSampledAndRecordsIds) {
   std::vector<TokenId> cached(seating.slots(), kUnwritten);
   for (size_t i = 0; i < tokens.size(); ++i) {
     const PlannedToken& token = sent.tokens[i];
-    EXPECT_THAT(tokens[i], ::testing::FieldsAre(ids[i], token.position, token.seat,
-                                                token.cache_slot, token.shared_spans));
+    EXPECT_THAT(tokens[i],
+                ::testing::FieldsAre(ids[i], token.position, token.seat, token.cache_slot,
+                                     token.shared_spans, token.prompt_length));
     cached[token.cache_slot] = ids[i];
   }
   EXPECT_EQ(bench.ReadArray(batch.cached_ids).value(), cached);

@@ -4,6 +4,8 @@
 
 #include <random>
 
+#include "runtime/util/text_decoder.h"
+
 namespace chorus {
 namespace {
 
@@ -29,17 +31,20 @@ TEST(Utf8, StripsWhatPythonStrips) {
 }
 
 TEST(TextDecoder, GivesTheSameTextForEveryEncodingAndChunking) {
-  std::vector<std::string> files = {"hi é😀\n", "\uFEFFhi é😀\n"};
+  // Each with the encoding that is named for it, which a byte-order mark overrules.
+  std::vector<std::pair<std::string, std::string>> files = {
+      {"hi é😀\n", ""}, {"\uFEFFhi é😀\n", "cp1252"}, {"hi \xA8\xA6\x94\x39\xFC\x36\n", "gb18030"}};
   for (const bool big_endian : {false, true}) {
-    for (const size_t skip_mark : {0, 1}) {
-      files.push_back(Bytes(std::u16string_view(u"\uFEFFhi é😀\n").substr(skip_mark), big_endian));
-      files.push_back(Bytes(std::u32string_view(U"\uFEFFhi é😀\n").substr(skip_mark), big_endian));
-    }
+    const std::string order = big_endian ? "be" : "le";
+    files.emplace_back(Bytes(std::u16string_view(u"\uFEFFhi é😀\n"), big_endian), "");
+    files.emplace_back(Bytes(std::u32string_view(U"\uFEFFhi é😀\n"), big_endian), "");
+    files.emplace_back(Bytes(std::u16string_view(u"hi é😀\n"), big_endian), "utf-16" + order);
+    files.emplace_back(Bytes(std::u32string_view(U"hi é😀\n"), big_endian), "utf-32" + order);
   }
   std::mt19937 random(2);
   for (int trial = 0; trial < 500; ++trial) {
-    std::string_view rest = files[trial % files.size()];
-    TextDecoder decoder;
+    std::string_view rest = files[trial % files.size()].first;
+    TextDecoder decoder(files[trial % files.size()].second);
     std::string text;
     while (!rest.empty()) {
       const std::string_view chunk = rest.substr(0, random() % 6);

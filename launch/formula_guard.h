@@ -1,0 +1,30 @@
+// Keeps a spreadsheet from running a cell of a CSV file, by an apostrophe that chorus takes off
+// again when it reads its own file.
+#pragma once
+
+#include <string_view>
+
+#include "absl/strings/numbers.h"
+#include "runtime/util/utf8.h"
+
+namespace chorus {
+
+inline constexpr char kFormulaGuard = '\'';
+
+// Quotes don't stop a spreadsheet from running a cell, and some strip its spaces first.
+inline bool LooksLikeFormula(std::string_view text) {
+  text = StripSpace(text);
+  if (text.empty() || std::string_view("=+-@").find(text[0]) == std::string_view::npos)
+    return false;
+  const bool digits_follow = text.find_first_not_of("0123456789.,%", 1) == std::string_view::npos;
+  double number = 0;
+  return text[0] == '=' || text[0] == '@' || !(digits_follow || absl::SimpleAtod(text, &number));
+}
+
+// Such a text gets one more guard, so that taking one off always gives it back.
+inline bool LooksGuarded(std::string_view text) {
+  const size_t first = text.find_first_not_of(kFormulaGuard);
+  return first > 0 && first != std::string_view::npos && LooksLikeFormula(text.substr(first));
+}
+
+}  // namespace chorus

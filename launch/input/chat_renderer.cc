@@ -1,0 +1,218 @@
+#include "launch/input/chat_renderer.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "launch/input/input_row.h"
+#include "runtime/util/status.h"
+#include "runtime/util/utf8.h"
+
+namespace chorus {
+namespace {
+
+Json Message(const char* role, Json content) {
+  return {{"role", role}, {"content", std::move(content)}};
+}
+
+bool TakesTextParts(const ChatTemplate& chat_template) {
+  Json plain = Json::array();
+  Json parts = Json::array();
+  for (const char* role : {"system", "user", "assistant", "user"}) {
+    plain.push_back(Message(role, role));
+    parts.push_back(Message(role, Json::array({{{"type", "text"}, {"text", role}}})));
+  }
+  if (!chat_template.Render({&plain}).ok()) {  // some take no system message
+    plain.erase(0);
+    parts.erase(0);
+  }
+  const absl::StatusOr<std::string> rendered = chat_template.Render({&parts});
+  return rendered.ok() && rendered == chat_template.Render({&plain});
+}
+
+void JoinTextParts(Json& message) {
+  const Json* content = FindMember(message, "content");
+  if (content == nullptr || !content->is_array() ||
+      !std::all_of(content->begin(), content->end(), IsTextPart)) {
+    return;
+  }
+  message["content"] = absl::StrJoin(*content, "\n", [](std::string* text, const Json& part) {
+    *text += (part.is_string() ? part : part["text"]).get_ref<const std::string&>();
+  });
+}
+
+// Most templates take one system message, at the start, so all are joined there, as in vLLM.
+void TurnDeveloperIntoSystem(Json& messages) {
+  const auto is_developer = [](const Json& message) { return message["role"] == "developer"; };
+  if (std::none_of(messages.begin(), messages.end(), is_developer)) return;
+  std::vector<std::string> instructions;
+  Json shaped = Json::array({nullptr});
+  for (Json& message : messages) {
+    if (!is_developer(message) && message["role"] != "system") {
+      shaped.push_back(std::move(message));
+      continue;
+    }
+    JoinTextParts(message);
+    instructions.push_back(message["content"]);
+  }
+  shaped[0] = Message("system", absl::StrJoin(instructions, "\n\n"));
+  messages = std::move(shaped);
+}
+
+bool HasCalls(const Json& message) { return FindMember(message, "tool_calls") != nullptr; }
+
+bool HasContent(const Json& message) {
+  const Json* content = FindMember(message, "content");
+  return content != nullptr && !content->empty() && *content != Json("");
+}
+
+// Templates trim, escape and cut what they are given, so they get a copy of the chat with a short
+// mark in the place of each text and name. A mark that doesn't come out was dropped.
+class DropCheck {
+ public:
+  explicit DropCheck(Chat chat) : chat_(std::move(chat)) {
+    for (Json& tool : chat_.tools) {
+      Json& function = FindMember(tool, "function") != nullptr ? tool["function"] : tool;
+      if (FindMember(function, "name") != nullptr) MarkName("the tool ", function);
+    }
+    for (size_t number = 1; Json& message : chat_.messages) {
+      const std::string name = absl::StrCat(
+          "message ", number++, " (", Abbreviate(message["role"].get<std::string>(), 40), ")");
+      // Many formats have no place for what an assistant says beside its calls.
+      if (HasCalls(message)) {
+        for (Json& call : message["tool_calls"])
+          MarkName(absl::StrCat("the call in ", name, " of "), call["function"]);
+      } else if (HasContent(message)) {
+        // It keeps its shape, as a template may print only text.
+        Json& content = message["content"];
+        const Json part = {{"type", "text"}, {"text", Mark(name)}};
+        const Json object = {{"result", part["text"]}};
+        if (content.is_array()) {
+          content = Json::array({IsTextPart(content[0]) ? part : object});
+        } else {
+          content = content.is_object() ? object : part["text"];
+        }
+      }
+    }
+  }
+
+  absl::Status Run(const ChatTemplate& chat_template, ChatRequest request) const {
+    request.messages = &chat_.messages;
+    request.tools = &chat_.tools;
+    const absl::StatusOr<std::string> text = chat_template.Render(request);
+    if (!text.ok()) return absl::OkStatus();  // it cares what the texts are, so marks tell nothing
+    absl::flat_hash_set<std::string_view> found;
+    for (const std::string_view rest : absl::StrSplit(*text, kMark))
+      found.insert(rest.substr(0, rest.find('x')));
+    for (size_t i = 0; i < marked_.size(); ++i) {
+      if (!found.contains(absl::StrCat(i)))
+        return Invalid("the chat template would drop ", marked_[i], "; see --chat-template");
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr std::string_view kMark = "chorusmark";
+
+  std::string Mark(std::string description) {
+    marked_.push_back(std::move(description));
+    return absl::StrCat(kMark, marked_.size() - 1, "x");
+  }
+  void MarkName(std::string_view lead, Json& function) {
+    function["name"] = Mark(absl::StrCat(lead, PreviewJson(function["name"])));
+  }
+
+  Chat chat_;
+  std::vector<std::string> marked_;
+};
+
+}  // namespace
+
+ChatRenderer::ChatRenderer(const ChatTemplate& chat_template)
+    : template_(chat_template),
+      takes_text_parts_(TakesTextParts(chat_template)),
+      knows_developer_(chat_template.Quotes("developer")) {}
+
+void ChatRenderer::ShapeCalls(const CallForm& form, Json& messages) {
+  if (form.numbered_ids) NumberToolCalls(messages);
+  for (Json& message : messages) {
+    if (!HasCalls(message)) continue;
+    for (Json& call : message["tool_calls"]) {
+      Json& arguments = call["function"]["arguments"];
+      if (arguments.is_string() != form.arguments_as_text)
+        arguments = form.arguments_as_text ? Json(DumpJson(arguments)) : Unpacked(arguments);
+    }
+    if (HasContent(message) || form.no_content == CallForm::NoContent::kMissing) continue;
+    message["content"] = form.no_content == CallForm::NoContent::kEmpty ? Json("") : Json();
+  }
+}
+
+ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
+  const Json tools = *ParseJson(R"([{"type": "function", "function": {"name": "tide",
+      "description": "Tides", "parameters": {"type": "object", "required": ["port"],
+      "properties": {"port": {"type": "string", "description": "A port"}}}}}])");
+  const Json chat = *ParseJson(R"([{"role": "user", "content": "Tide?"},
+      {"role": "assistant", "tool_calls": [{"id": "call_0123456789", "type": "function",
+       "function": {"name": "tide", "arguments": "{\"port\": \"Brest\"}"}}]},
+      {"role": "tool", "tool_call_id": "call_0123456789", "content": "High"},
+      {"role": "assistant", "content": "It is high."}, {"role": "user", "content": "Thanks"}])");
+  using enum CallForm::NoContent;
+  for (const bool numbered_ids : {false, true}) {
+    for (const bool arguments_as_text : {false, true}) {
+      for (const CallForm::NoContent no_content : {kMissing, kEmpty, kNull}) {
+        const CallForm form{numbered_ids, arguments_as_text, no_content};
+        Json messages = chat;
+        ShapeCalls(form, messages);
+        const std::string text =
+            template_
+                .Render(
+                    {.messages = &messages, .tools = &tools, .null_content = no_content == kNull})
+                .value_or("");
+        // Neither escaped twice, nor printed as Python prints a dict.
+        if (absl::StrContains(text, "Brest") && !absl::StrContains(text, R"(\"Brest)") &&
+            !absl::StrContains(text, "{'port'")) {
+          return form;
+        }
+      }
+    }
+  }
+  return {.no_content = kEmpty};  // it drops calls, which the row's error will say
+}
+
+absl::StatusOr<std::string> ChatRenderer::Render(Chat chat, const Json& arguments,
+                                                 bool continue_final_message) const {
+  Json& messages = chat.messages;
+  ChatRequest request{&messages, &chat.tools, &arguments, continue_final_message};
+  if (!knows_developer_) TurnDeveloperIntoSystem(messages);
+  if (!takes_text_parts_) std::for_each(messages.begin(), messages.end(), JoinTextParts);
+  if (std::any_of(messages.begin(), messages.end(), HasCalls)) {
+    std::call_once(call_form_found_, [this] { call_form_ = FindCallForm(); });
+    ShapeCalls(call_form_, messages);
+    request.null_content = call_form_.no_content == CallForm::NoContent::kNull;
+  }
+  ASSIGN_OR_RETURN(std::string text, template_.Render(request));
+  RETURN_IF_ERROR(DropCheck(std::move(chat)).Run(template_, request));
+  return text;
+}
+
+std::optional<TokenId> FindTurnEnd(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
+  constexpr std::string_view kReply = "chorusreply";
+  const Json arguments = {{"add_generation_prompt", false}};
+  Json messages = Json::array({Message("user", "Hi"), Message("assistant", kReply)});
+  // Some templates end a reply only by starting the next turn. Others end earlier replies with a
+  // token that the model also writes in the middle of its last one.
+  for (; messages.size() < 4; messages.push_back(Message("user", "Bye"))) {
+    const std::string text = chat_template.Render({&messages, nullptr, &arguments}).value_or("");
+    const size_t at = text.find(kReply);
+    if (at == std::string::npos) continue;
+    const std::string_view after = StripSpace(std::string_view(text).substr(at + kReply.size()));
+    const auto ids = tokenizer.Encode(after, /*add_special_tokens=*/false);
+    if (!ids.ok() || ids->empty()) continue;
+    return tokenizer.IsSpecial(ids->front()) ? std::optional(ids->front()) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+}  // namespace chorus

@@ -1,0 +1,47 @@
+// Gives a chat to a template in the form that the template expects, and sees that all of it comes
+// out.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "launch/input/chat_messages.h"
+#include "runtime/text/chat/chat_template.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+
+namespace chorus {
+
+// Templates don't say what they expect, so it tries them on small chats.
+class ChatRenderer {
+ public:
+  // The template outlives this.
+  explicit ChatRenderer(const ChatTemplate& chat_template);
+
+  // A message, a call or a tool that the template drops is an error. Any thread may call it.
+  absl::StatusOr<std::string> Render(Chat chat, const Json& arguments,
+                                     bool continue_final_message) const;
+
+ private:
+  // How a template takes an assistant's calls.
+  struct CallForm {
+    enum class NoContent { kMissing, kEmpty, kNull };
+
+    bool numbered_ids = false;
+    bool arguments_as_text = false;
+    NoContent no_content = NoContent::kMissing;
+  };
+
+  static void ShapeCalls(const CallForm& form, Json& messages);
+  CallForm FindCallForm() const;
+
+  const ChatTemplate& template_;
+  const bool takes_text_parts_;
+  const bool knows_developer_;
+  mutable std::once_flag call_form_found_;
+  mutable CallForm call_form_;
+};
+
+// The special token with which the template ends a reply, if it has one.
+std::optional<TokenId> FindTurnEnd(const ChatTemplate& chat_template, const Tokenizer& tokenizer);
+
+}  // namespace chorus

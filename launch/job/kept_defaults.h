@@ -1,0 +1,15 @@
+// A job goes on with the defaults that it began with, so that all its rows are alike, also after a
+// release or an edit of generation_config.json has changed them.
+#pragma once
+
+#include "launch/console.h"
+#include "launch/options/options.h"
+#include "models/model_config.h"
+
+namespace chorus {
+
+// `earlier` is the settings of the job's fingerprint. What a flag has set stays as it is.
+void KeepEarlierDefaults(const Json& earlier, Options& options, ModelConfig& model,
+                         Console& console);
+
+}  // namespace chorus

@@ -1,0 +1,86 @@
+#include "launch/output/public_record.h"
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "launch/file_names.h"
+#include "launch/input/prompt_template.h"
+#include "launch/options/command_line.h"
+#include "launch/shell_words.h"
+#include "models/hub/hub.h"
+#include "runtime/util/file.h"
+
+namespace chorus {
+namespace {
+
+class PathShortener {
+ public:
+  // A relative path may look like a Hub id, so only those that the job fetched count as ids.
+  explicit PathShortener(Json& record) {
+    Json& source = record["source"];
+    const std::string tokenizer = record["settings"].value("tokenizer", "");
+    if (!source.value("commit", "").empty()) {
+      const std::string name = source.value("name", "");
+      ids_ = {name, name + "@" + source.value("commit", ""), record["settings"].value("input", "")};
+    }
+    if (LooksLikeHubId(tokenizer) && !PathExists(tokenizer)) ids_.insert(tokenizer);
+    has_hub_model_ = !record.value("model_commit", "").empty();
+  }
+
+  std::string Shorten(const std::string& path) const {
+    return ids_.contains(path) || IsTemplateText(path) ? path : BaseName(path);
+  }
+  std::string ShortenModel(const std::string& name) const {
+    return has_hub_model_ && LooksLikeHubId(name) && !PathExists(name) ? name : BaseName(name);
+  }
+
+  // It has the form `chorus COMMAND INPUT OUTPUT FLAGS`, with --output if there is no INPUT.
+  std::string ShortenCommand(const std::string& command) const {
+    constexpr size_t kInput = 2;
+    constexpr size_t kOutput = 3;
+    std::vector<std::string> words = SplitShellWords(command);
+    if (words.size() <= kOutput) return "";
+    words[kInput] = Shorten(words[kInput]);
+    words[kOutput] = BaseName(words[kOutput]);
+    const std::map<std::string, std::string> flags = FlagsThatTakePaths();
+    for (size_t i = kOutput + 1; i < words.size(); ++i) {
+      const size_t equals = words[i].find('=');
+      const auto flag = flags.find(words[i].substr(0, equals));
+      if (flag == flags.end() || (equals == std::string::npos && ++i == words.size())) continue;
+      const size_t start = equals + 1;  // 0 if the value is a word of its own
+      const std::string value = words[i].substr(start);
+      words[i].replace(start, value.size(),
+                       flag->second == "--model" ? ShortenModel(value) : Shorten(value));
+    }
+    for (size_t i = 0; i < words.size(); ++i) {
+      const bool is_path = i == kOutput || (i == kInput && words[i] != "--output");
+      words[i] = is_path ? QuotePath(words[i]) : QuoteForShell(words[i]);
+    }
+    return absl::StrJoin(words, " ");
+  }
+
+ private:
+  std::set<std::string> ids_;
+  bool has_hub_model_ = false;
+};
+
+}  // namespace
+
+Json PublicRecord(Json record) {
+  const PathShortener paths(record);
+  record["command"] = paths.ShortenCommand(record.value("command", ""));
+  record["model"] = paths.ShortenModel(record.value("model", ""));
+  record["source"]["name"] = paths.Shorten(record["source"].value("name", ""));
+  // A setting has the name of its flag.
+  const std::map<std::string, std::string> flags = FlagsThatTakePaths();
+  for (const auto& [key, value] : record["settings"].items()) {
+    if (value.is_string() && flags.contains("--" + absl::StrReplaceAll(key, {{"_", "-"}})))
+      value = paths.Shorten(value);
+  }
+  return record;
+}
+
+}  // namespace chorus

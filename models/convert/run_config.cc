@@ -1,0 +1,344 @@
+#include "models/convert/run_config.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "absl/strings/match.h"
+#include "models/convert/megatron_writer.h"
+#include "models/megatron/saved_maths.h"
+#include "runtime/util/status.h"
+
+namespace chorus::convert {
+namespace {
+
+// The number with the fewest digits that rounds to `value`.
+double Shortest(float value) {
+  char text[32];
+  double number = 0;
+  std::from_chars(text, std::to_chars(text, std::end(text), value).ptr, number);
+  return number;
+}
+
+void EmitYaml(const Json& value, YAML::Emitter& yaml) {
+  if (value.is_object()) {
+    yaml << YAML::BeginMap;
+    for (const auto& [key, member] : value.items()) {
+      yaml << YAML::Key << key << YAML::Value;
+      EmitYaml(member, yaml);
+    }
+    yaml << YAML::EndMap;
+  } else if (value.is_array()) {
+    yaml << YAML::Flow << YAML::BeginSeq;
+    for (const Json& item : value) EmitYaml(item, yaml);
+    yaml << YAML::EndSeq;
+  } else if (value.is_string()) {
+    yaml << YAML::DoubleQuoted << value.get<std::string>();
+  } else if (value.is_null()) {
+    yaml << YAML::Null;
+  } else {
+    std::string text = DumpJson(value);
+    // PyYAML takes 1e-06 for text.
+    if (value.is_number_float() && !absl::StrContains(text, '.')) text.insert(text.find('e'), ".0");
+    yaml << text;
+  }
+}
+
+std::string InBridge(std::string_view name) { return absl::StrCat("megatron.bridge.", name); }
+
+// How Bridge refers to a function or a dtype.
+Json Reference(std::string_view name) { return {{"_call_", false}, {"_target_", name}}; }
+
+class RunConfigBuilder {
+ public:
+  explicit RunConfigBuilder(const DecoderConfig& config)
+      : config_(config), hybrid_(UsualStack(config) == LayerStack::kHybrid) {}
+
+  absl::StatusOr<RunConfig> Build(DType dtype, const HubOrigin& origin) && {
+    NameClasses();
+    AddFrame(dtype);
+    AddAttention();
+    if (config_.rope) AddRope(*config_.rope);
+    if (config_.experts) AddExperts(*config_.experts);
+    if (config_.recurrent) AddRecurrent(*config_.recurrent);
+    RETURN_IF_ERROR(status_);
+
+    Json tokenizer = {{"_target_", InBridge("training.tokenizers.config.TokenizerConfig")},
+                      {"tokenizer_type", "HuggingFaceTokenizer"}};
+    if (!origin.id.empty()) {
+      model_["extra_checkpoint_metadata"] = {{"hf_model_id", origin.id},
+                                             {"hf_model_revision", origin.commit}};
+      tokenizer["tokenizer_model"] = origin.id;
+    }
+    model_["transformer"] = std::move(layers_);
+    YAML::Emitter yaml;
+    EmitYaml({{"model", model_}, {"tokenizer", tokenizer}}, yaml);
+    return RunConfig{absl::StrCat(yaml.c_str(), "\n"), std::move(differences_)};
+  }
+
+ private:
+  void Require(bool holds, std::string_view what) {
+    if (!holds) status_.Update(Unsupported("Megatron has no setting for ", what));
+  }
+
+  // One entry for each layer as Megatron counts them, where a hybrid stack has `of_mixer` and
+  // `of_mlp` in turn.
+  template <typename Mixer, typename Mlp>
+  Json LayerFlags(Mixer of_mixer, Mlp of_mlp) const {
+    Json flags = Json::array();
+    for (const LayerConfig& layer : config_.layers) {
+      if (hybrid_) flags.push_back(int{of_mixer(layer)});
+      flags.push_back(int{of_mlp(layer) || (!hybrid_ && of_mixer(layer))});
+    }
+    return flags;
+  }
+  static bool Never(const LayerConfig&) { return false; }
+
+  void NameClasses() {
+    const auto name = [&](std::string_view config, std::string_view builder) {
+      model_ = {{"_target_", InBridge(config)}, {"_builder_", InBridge(builder)}};
+    };
+    if (config_.attention_gate) {
+      name("models.qwen.modeling_qwen35.model_config.Qwen35HybridModelConfig",
+           "models.qwen.modeling_qwen35.model_config.Qwen35HybridModelBuilder");
+      model_["hybrid_stack_spec"] =
+          Reference(InBridge("models.qwen.modeling_qwen35.hybrid.qwen35_hybrid_stack_spec"));
+    } else if (hybrid_) {
+      name("models.hybrid.model_config.BridgeHybridModelConfig",
+           "models.hybrid.BridgeHybridModelBuilder");
+    } else {
+      name(config_.latent ? "models.gpt.model_config.BridgeGPTMLAModelConfig"
+                          : "models.gpt.model_config.BridgeGPTModelConfig",
+           "models.gpt.gpt_builder.GPTModelBuilder");
+    }
+    layers_["_target_"] = InBridge(config_.latent ? "models.transformer_config.MLATransformerConfig"
+                                                  : "models.transformer_config.TransformerConfig");
+    if (!hybrid_) return;
+    std::string pattern;
+    for (const LayerConfig& layer : config_.layers) {
+      pattern += !layer.recurrent ? '*' : config_.attention_gate ? 'G' : 'M';
+      pattern += layer.sparse ? 'E' : '-';
+    }
+    model_["hybrid_layer_pattern"] = pattern;
+    layers_["is_hybrid_model"] = true;
+  }
+
+  void AddFrame(DType dtype) {
+    Require(config_.embedding_scale == 1, "embedding_multiplier");
+    Require(config_.residual_scale == 1, "residual_multiplier");
+    Require(config_.logits_scale == 1, "logits_scaling");
+    // add_bias_linear is for every linear in a layer, and add_qkv_bias for one of them.
+    const bool biases = config_.attention_output_bias;
+    Require(
+        biases == config_.mlp_bias && !(biases && config_.experts),
+        biases ? "attention_bias without a bias in the MLP" : "mlp_bias without attention_bias");
+
+    const bool learned = !config_.names.positions.empty();
+    model_.update({{"vocab_size", config_.vocab_size},
+                   {"should_pad_vocab", true},
+                   {"make_vocab_size_divisible_by", kVocabularyMultiple},
+                   {"seq_length", config_.context_length()},
+                   {"share_embeddings_and_output_weights", config_.tied_embeddings},
+                   {"position_embedding_type", learned ? "learned_absolute" : "none"}});
+    const char* activation = config_.activation == Activation::kSilu   ? "silu"
+                             : config_.activation == Activation::kRelu ? "relu"
+                                                                       : "fast_gelu";
+    const char* dtype_name = dtype == DType::kBF16  ? "torch.bfloat16"
+                             : dtype == DType::kF16 ? "torch.float16"
+                                                    : "torch.float32";
+    const int mlp_size =
+        config_.mlp_size == 0 && config_.experts ? config_.experts->size : config_.mlp_size;
+    layers_.update({{"num_layers", CountMegatronLayers(config_, UsualStack(config_))},
+                    {"hetereogenous_dist_checkpoint", !StacksLayers(config_)},  // sic
+                    {"hidden_size", config_.hidden_size},
+                    {"ffn_hidden_size", mlp_size},
+                    {"gated_linear_unit", !config_.names.gate.empty()},
+                    {"activation_func", activation},
+                    {"normalization", config_.layer_norm ? "LayerNorm" : "RMSNorm"},
+                    {"layernorm_epsilon", Shortest(config_.norm_epsilon)},
+                    {"layernorm_zero_centered_gamma", config_.zero_centered_norms},
+                    {"add_bias_linear", biases},
+                    {"add_qkv_bias", config_.qkv_bias},
+                    {"hidden_dropout", 0.0},
+                    {"attention_dropout", 0.0},
+                    {"bf16", dtype == DType::kBF16},
+                    {"fp16", dtype == DType::kF16},
+                    {"params_dtype", Reference(dtype_name)}});
+  }
+
+  void AddAttention() {
+    layers_.update({{"num_attention_heads", config_.heads},
+                    {"num_query_groups", config_.kv_heads},
+                    {"kv_channels", config_.head_dim},
+                    {"qk_layernorm", !config_.names.query_norm.empty()},
+                    {"attention_output_gate", config_.attention_gate}});
+    if (config_.latent) return AddLatents(*config_.latent);
+    const float scale = config_.layers.front().attention_scale;
+    int window = 0;
+    for (const LayerConfig& layer : config_.layers) {
+      Require(layer.attention_scale == scale, "scale_attn_by_inverse_layer_idx");
+      window = std::max(window, layer.window);
+    }
+    if (scale != static_cast<float>(1 / std::sqrt(config_.head_dim))) {
+      layers_["softmax_scale"] = Shortest(scale);
+    }
+    if (window == 0) return;
+    layers_["window_size"] = {window - 1, 0};
+    const auto slides = [](const LayerConfig& layer) { return layer.window > 0; };
+    if (!std::ranges::all_of(config_.layers, slides)) {
+      layers_["window_attn_skip_freq"] = LayerFlags(slides, Never);
+    }
+  }
+
+  void AddLatents(const LatentConfig& latent) {
+    Require(latent.rope_interleaved, "latent attention without rope_interleave");
+    if (latent.norm_epsilon != config_.norm_epsilon) {
+      differences_.push_back(absl::StrCat("gives the latents' norms an epsilon of ",
+                                          config_.norm_epsilon, ", not ", latent.norm_epsilon));
+    }
+    // Core's own layers would normalise a query that has no latent.
+    model_["transformer_layer_spec"] = {
+        {"_target_", InBridge("models.deepseek.attention.get_deepseek_decoder_block_spec")},
+        {"_partial_", true},
+        {"use_transformer_engine", true}};
+    layers_.update({{"multi_latent_attention", true},
+                    {"qk_layernorm", true},
+                    {"kv_channels", latent.value_dim},
+                    {"q_lora_rank", latent.query_rank > 0 ? Json(latent.query_rank) : Json()},
+                    {"kv_lora_rank", latent.latent_rank},
+                    {"qk_head_dim", config_.head_dim - latent.rope_dim},
+                    {"qk_pos_emb_head_dim", latent.rope_dim},
+                    {"v_head_dim", latent.value_dim}});
+  }
+
+  void AddRope(const Rope& rope) {
+    const RopeSettings& settings = rope.settings;
+    const std::string what = "this model's rope of type " + settings.type;
+    model_["position_embedding_type"] = "rope";
+    Json& owner = config_.latent ? layers_ : model_;
+    owner["rotary_base"] = settings.theta;
+    if (config_.latent) {
+      Require(settings.type == "default" || (settings.type == "yarn" && settings.truncate), what);
+      layers_.update({{"rope_type", settings.type == "yarn" ? "yarn" : "rope"},
+                      {"rotary_scaling_factor", settings.factor}});
+    } else {
+      // Megatron rounds the product down, so the share must not fall short of it.
+      const auto rotated = static_cast<double>(2 * rope.frequencies.size());
+      const double share = rotated / config_.head_dim;
+      Require(share == 1 || settings.type != "yarn", "YaRN on a part of each head");
+      model_["rotary_percent"] =
+          share * config_.head_dim < rotated ? std::nextafter(share, 1) : share;
+    }
+    if (settings.type == "yarn") {
+      AddYarn(rope);
+    } else if (settings.type == "linear") {
+      model_["seq_len_interpolation_factor"] = settings.factor;
+    } else if (settings.type == "llama3") {
+      Require(!hybrid_ && settings.few_turns == 1 && settings.many_turns == 4 &&
+                  settings.original_context == 8192,
+              what);
+      model_.update({{"rope_scaling", true}, {"rope_scaling_factor", settings.factor}});
+    } else {
+      Require(settings.type == "default", what);
+    }
+  }
+
+  void AddYarn(const Rope& rope) {
+    const RopeSettings& settings = rope.settings;
+    // Megatron turns each weight w into a gain of 1 + 0.1 w ln(factor). It scales the cosines by
+    // the first gain over the second, and latent attention's logits by the square of the second.
+    const double slope = 0.1 * std::log(std::max(settings.factor, 1.0));
+    const double second = config_.latent ? std::sqrt(rope.logit_gain) : 1;
+    const auto weight = [&](double gain) {
+      if (slope == 0) return 1.0;
+      const double exact = (gain - 1) / slope;
+      const double round = std::round(exact * 1e4) / 1e4;
+      return std::abs(round - exact) * slope < 2e-7 ? round : exact;
+    };
+    Require(slope > 0 || rope.scale == 1, "an attention_factor without a factor above 1");
+    const std::string prefix = config_.latent ? "" : "yarn_";
+    layers_[prefix + "original_max_position_embeddings"] = settings.original_context;
+    layers_[prefix + "beta_fast"] = settings.many_turns;
+    layers_[prefix + "beta_slow"] = settings.few_turns;
+    layers_[prefix + "mscale"] = weight(rope.scale * second);
+    layers_[prefix + "mscale_all_dim"] = weight(second);
+    if (config_.latent) return;
+    model_["position_embedding_type"] = "yarn";
+    layers_.update({{"yarn_rotary_scaling_factor", settings.factor},
+                    {"yarn_correction_range_round_to_int", settings.truncate}});
+  }
+
+  void AddExperts(const ExpertsConfig& experts) {
+    const RoutingRule& rule = experts.routing;
+    Require(!rule.sigmoid || rule.normalize == (rule.top_k > 1), "this model's norm_topk_prob");
+    Require(rule.sigmoid || rule.top_k > 1 || !rule.normalize,
+            "one expert with a normalised score");
+    const auto sparse = [](const LayerConfig& layer) { return layer.sparse; };
+    layers_.update({{"num_moe_experts", experts.count},
+                    {"moe_ffn_hidden_size", experts.size},
+                    {"moe_layer_freq", StacksLayers(config_) ? Json(1) : LayerFlags(Never, sparse)},
+                    {"moe_router_topk", rule.top_k},
+                    {"moe_router_score_function", rule.sigmoid ? "sigmoid" : "softmax"},
+                    {"moe_router_pre_softmax", rule.sigmoid || !rule.normalize},
+                    {"moe_router_enable_expert_bias", !config_.names.experts.router_bias.empty()},
+                    {"moe_router_dtype", "fp32"}});
+    if (rule.scale != 1) layers_["moe_router_topk_scaling_factor"] = Shortest(rule.scale);
+    if (rule.top_groups < rule.groups) {
+      layers_.update(
+          {{"moe_router_num_groups", rule.groups}, {"moe_router_group_topk", rule.top_groups}});
+    }
+    if (!ScoresGroupsAlike(rule)) {
+      differences_.push_back(absl::StrCat("scores a group of experts by its best ",
+                                          rule.top_k / rule.top_groups, ", not 2"));
+    }
+    if (experts.shared_size == 0) return;
+    layers_.update({{"moe_shared_expert_intermediate_size", experts.shared_size},
+                    {"moe_shared_expert_gate", !config_.names.experts.shared_switch.empty()}});
+  }
+
+  void AddRecurrent(const RecurrentConfig& recurrent) {
+    const RecurrentShape& shape = recurrent.shape;
+    if (shape.rule == RecurrenceRule::kGatedDelta) {
+      const auto linear = [](const LayerConfig& layer) { return layer.recurrent; };
+      layers_.update({{kAttentionVariant, "gdn"},
+                      {"linear_attention_freq", LayerFlags(linear, Never)},
+                      {"linear_conv_kernel_dim", shape.conv_width},
+                      {"linear_key_head_dim", shape.key_dim},
+                      {"linear_value_head_dim", shape.value_dim},
+                      {"linear_num_key_heads", shape.key_heads},
+                      {"linear_num_value_heads", shape.heads}});
+      return;
+    }
+    Require(shape.conv_width == 4, "mamba_d_conv");
+    Require(recurrent.conv_bias, "mamba_conv_bias");
+    Require(!recurrent.projection_bias, "mamba_proj_bias");
+    Require(recurrent.least_step == 0 && std::isinf(recurrent.most_step), "time_step_limit");
+    const float epsilon = recurrent.norm_epsilon.value_or(config_.norm_epsilon);
+    if (epsilon != static_cast<float>(kMegatronMambaEpsilon)) {
+      differences_.push_back(absl::StrCat("gives Mamba's norm an epsilon of ",
+                                          kMegatronMambaEpsilon, ", not ", epsilon));
+    }
+    layers_.update({{"mamba_num_heads", shape.heads},
+                    {"mamba_head_dim", shape.value_dim},
+                    {"mamba_num_groups", shape.key_heads},
+                    {"mamba_state_dim", shape.key_dim}});
+  }
+
+  const DecoderConfig& config_;
+  bool hybrid_;
+  Json model_;
+  Json layers_;  // the TransformerConfig
+  std::vector<std::string> differences_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<RunConfig> BuildRunConfig(const DecoderConfig& config, DType dtype,
+                                         const HubOrigin& origin) {
+  return RunConfigBuilder(config).Build(dtype, origin);
+}
+
+}  // namespace chorus::convert
