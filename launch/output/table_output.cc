@@ -30,7 +30,7 @@ absl::Status WriteDataset(const OutputFiles& files, const TableFacts& facts,
   const DatasetPart& part = facts.part;
   RETURN_IF_ERROR(part.Check());
   RETURN_IF_ERROR(CreateFolder(folder));
-  CopyExactAccess(files.output, files.draft, S_IRWXU);  // before any row is in it
+  CopyAccess(files.output, files.draft, S_IRWXU);  // before any row is in it
   RETURN_IF_ERROR(CreateFolder(folder / part.folder()));
   const auto path_of = [&](int shard) {
     return folder / absl::StrFormat("%s%05d", part.prefix(), shard);
@@ -93,7 +93,7 @@ absl::Status WriteDraft(const OutputFiles& files, const TableFacts& facts, RowRe
 }
 
 absl::Status CommitDraft(const OutputFiles& files) {
-  if (files.format == OutputFormat::kDataset) CopyExactAccess(files.output, files.draft);
+  if (files.format == OutputFormat::kDataset) CopyAccess(files.output, files.draft, /*added=*/0);
   // A rename replaces only an empty folder.
   if (files.format == OutputFormat::kDataset && files.HasOutput()) {
     RETURN_IF_ERROR(CheckFolderIsOurs(files));

@@ -138,8 +138,8 @@ absl::StatusOr<std::unique_ptr<OutputFolder>> OutputFolder::Start(const fs::path
   RETURN_IF_ERROR(ClearWork(work));
   fs::create_directory(folder->draft(), error);
   if (error) return FolderError("create", folder->draft(), error);
-  CopyExactAccess(target, folder->draft(),
-                  S_IRWXU);  // a private folder's successor is private at once
+  // A private folder's successor is private at once.
+  CopyAccess(target, folder->draft(), S_IRWXU);
   return folder;
 }
 
@@ -161,14 +161,15 @@ absl::Status OutputFolder::Publish() {
   RETURN_IF_ERROR(ListWrittenFiles(draft()));
   for (const fs::path& entry : Entries(draft())) {
     const fs::path former = path_ / entry.filename();
-    for (const fs::path& inner : Entries(entry)) CopyExactAccess(former / inner.filename(), inner);
+    for (const fs::path& inner : Entries(entry))
+      CopyAccess(former / inner.filename(), inner, /*added=*/0);
     if (IsDirectory(entry)) RETURN_IF_ERROR(SyncFolder(entry));
-    CopyExactAccess(former, entry, IsDirectory(entry) ? S_IRWXU : 0);
+    CopyAccess(former, entry, IsDirectory(entry) ? S_IRWXU : 0);
   }
   RETURN_IF_ERROR(SyncFolder(draft()));
   RETURN_IF_ERROR(
       CheckReplaceable(path_, overwrite_, UINT64_MAX));  // it may have changed meanwhile
-  CopyExactAccess(path_, draft());
+  CopyAccess(path_, draft(), /*added=*/0);
   const fs::path replaced = WorkFolder(path_) / kReplaced;
   if (HoldsAnything(path_) && rename(path_.c_str(), replaced.c_str()) != 0) {
     return ErrnoError("replace", path_.native());

@@ -1,7 +1,6 @@
 #include "runtime/util/file.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -91,21 +90,18 @@ absl::Status File::Sync() {
   return absl::OkStatus();
 }
 
-void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path) {
+void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path,
+                mode_t added) {
   struct stat info{};
   if (stat(like.c_str(), &info) != 0) return;
-  mode_t mode = (info.st_mode & (S_ISDIR(info.st_mode) ? 0666 : 0777)) | S_IRUSR | S_IWUSR;
-  // What was meant for one group is not for another.
-  if (chown(path.c_str(), -1, info.st_gid) != 0) mode &= ~S_IRWXG;
-  chmod(path.c_str(), mode);  // some file systems have no modes
-}
-
-void CopyExactAccess(const std::filesystem::path& like, const std::filesystem::path& path,
-                     mode_t added) {
-  struct stat info{};
-  if (stat(like.c_str(), &info) != 0) return;
-  [[maybe_unused]] const int ignored = chown(path.c_str(), static_cast<uid_t>(-1), info.st_gid);
-  chmod(path.c_str(), (info.st_mode & ALLPERMS) | added);
+  mode_t mode = info.st_mode & ALLPERMS;
+  if (!IsDirectory(path)) mode &= S_ISDIR(info.st_mode) ? DEFFILEMODE : ACCESSPERMS;
+  if (chown(path.c_str(), -1, info.st_gid) != 0) {
+    // `path` stays in another group, so only what both the group and the others could do is safe.
+    const mode_t shared = (mode >> 3) & mode & S_IRWXO;
+    mode = (mode & S_IRWXU) | (shared << 3) | shared;
+  }
+  chmod(path.c_str(), mode | added);  // some file systems have no modes
 }
 
 bool PathExists(const std::filesystem::path& path) {

@@ -1,7 +1,7 @@
 // Files whose every error names the path and the cause.
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -58,13 +58,10 @@ class File {
 // "cannot ACTION NAME: what errno says".
 absl::Status ErrnoError(std::string_view action, std::string_view name);
 
-// Gives `path` the group and mode of the file `like`, if that exists. Its owner may still write it.
-void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path);
-
-// For a folder or a file that takes the place of `like`: its group, and its whole mode with the
-// bits of `added`. Some file systems have neither, and a user may not be in that group.
-void CopyExactAccess(const std::filesystem::path& like, const std::filesystem::path& path,
-                     mode_t added = 0);
+// Gives `path` the group and mode of `like`, if that exists, and the bits of `added`. A user who is
+// not in that group gets a stricter mode, so that nobody gains access.
+void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path,
+                mode_t added = S_IRUSR | S_IWUSR);
 
 bool PathExists(const std::filesystem::path& path);
 bool IsDirectory(const std::filesystem::path& path);

@@ -13,8 +13,8 @@ import datasets
 import huggingface_hub
 import markdown_it
 import pytest
-from support.cli import chorus, read_rows, write_rows
-from support.machine import ROOT
+from support.cli import chorus, command, read_rows, write_rows
+from support.machine import ROOT, cannot_run
 
 FIRST_RELEASE = ROOT / "tests/fixtures/dataset_v1"
 ESCAPES = "\x1b]0;pwn\x07\x1b[2J\x9b"
@@ -150,6 +150,24 @@ def test_our_folder_is_known_after_a_move_or_an_edit_and_keeps_its_mode(llama):
     Path("moved/README.md").write_text("edited")
     run(llama, "moved/", "--overwrite")
     assert stat.S_IMODE(os.stat("moved").st_mode) == 0o2750
+
+
+@pytest.mark.parametrize("output", ["out/", "out.jsonl", "saved"])
+def test_nobody_gains_access_when_the_group_cannot_be_kept(llama, output):
+    if os.geteuid() != 0:
+        cannot_run("only root can give a file to a group that it is not in")
+    write_rows(["Hi"])
+    job = ["tokenize", "in.jsonl", output]
+    if output == "saved":
+        job = ["convert", "--to", "megatron", "--output", output]
+    job += ["--model", llama, "--overwrite"]
+    chorus(*job)
+    as_a_user = ["setpriv", "--bounding-set=-chown", "--inh-caps=-chown", *command(*job)]
+    for before, after in [(0o750, 0o700), (0o705, 0o700), (0o775, 0o755)]:
+        os.chown(output, -1, 54321)
+        os.chmod(output, before)
+        subprocess.run(as_a_user, check=True)
+        assert stat.S_IMODE(os.stat(output).st_mode) == after
 
 
 @pytest.mark.parametrize(("name", "record"), [("out", True), ("out", False), ("tokens", False)])
