@@ -41,6 +41,7 @@ add_library(chorus_launch STATIC
   input/input_files.cc
   input/input_row.cc
   input/openai_request.cc
+  input/logged_tables.cc
   input/partitions.cc
   input/path_pattern.cc
   input/prompt_builder.cc

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "launch/hub_progress.h"
 #include "launch/input/dataset_layout.h"
+#include "launch/input/logged_tables.h"
 #include "launch/input/partitions.h"
 #include "launch/input/path_pattern.h"
 #include "launch/input/text/archive_rows.h"
@@ -163,6 +164,7 @@ absl::Status InputFiles::FindOnHub() {
   ASSIGN_OR_RETURN(
       names,
       Annotate(ChooseDataFiles(names, {options_.subset, options_.split}, read, *console_), id));
+  RETURN_IF_ERROR(RefuseLoggedTables(id, dataset->listing(), names));
   KeepCommonestFormat(names, *console_);
   for (const std::string& name : names)
     shards_.push_back({absl::StrCat(id, "/", name), dataset->listing().at(name).size});
@@ -175,19 +177,13 @@ absl::Status InputFiles::FindOnHub() {
 absl::Status InputFiles::FindInFolder() {
   const fs::path folder = options_.path;
   name_ = folder / "";
-  // Their files also hold rows that were deleted or replaced.
-  for (const char* log : {"_delta_log", ".hoodie", "metadata/version-hint.text"}) {
-    if (PathExists(folder / log)) {
-      return Unsupported(options_.path, " is a table whose rows depend on its log, ", log,
-                         "; export it as plain Parquet");
-    }
-  }
   ASSIGN_OR_RETURN(std::vector<std::string> names,
                    ListFiles(folder, kMaxFolderDepth, options_.output_path));
   const auto read = [&](const std::string& name) { return ReadTextFile(folder / name); };
   ASSIGN_OR_RETURN(
       names, Annotate(ChooseDataFiles(names, {options_.subset, options_.split}, read, *console_),
                       options_.path));
+  RETURN_IF_ERROR(RefuseLoggedTables(folder, names));
   RETURN_IF_ERROR(RefuseEarlierOutput(name_, names));
   KeepCommonestFormat(names, *console_);
   for (const std::string& name : names) AddLocal(name_ + name);

@@ -72,6 +72,13 @@ def downloads(hub):
     return [seen.path.rsplit("/")[-1] for seen in hub.seen if seen.server == "cdn"]
 
 
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/snap-1.avro", "data/.hoodie/a"])
+def test_a_table_with_a_log_is_refused_before_its_data_comes(hub, llama, log):
+    hub.publish(FILES | {log: b"{}"})
+    assert "rows depend on its" in read(llama, code=2)
+    assert not [name for name in downloads(hub) if name.endswith(".parquet")]
+
+
 @pytest.mark.parametrize(
     ("names", "choices"),
     [

@@ -94,10 +94,29 @@ def test_shards_whose_metadata_differs(llama):
     assert "label has other class labels" in run(llama, "*-in.parquet", "out.parquet", code=2)
 
 
-def test_a_delta_table_is_no_plain_folder(llama):
-    Path("in/_delta_log").mkdir(parents=True)
-    pd.DataFrame(ROWS).to_parquet("in/part-0.parquet")
-    assert "_delta_log" in run(llama, "in", code=2)
+@pytest.mark.parametrize(
+    ("kind", "log", "part"),
+    [  # Hudi's names are from its docs; the others are as deltalake, PyIceberg and PyPaimon write.
+        ("Delta", "_delta_log/00000000000000000000.json", "lang=en"),
+        ("Hudi", ".hoodie/hoodie.properties", "lang=en"),
+        ("Iceberg", "metadata/snap-5677284790056486298-0-7a4df216.avro", "data/lang=en"),
+        ("Paimon", "manifest/manifest-list-d580ab66-0", "bucket-0"),
+    ],
+)
+def test_a_table_with_a_log_is_no_plain_folder(llama, kind, log, part):
+    table = Path("lake/table")
+    (table / part).mkdir(parents=True)
+    pd.DataFrame(ROWS).to_parquet(table / part / "part-0.parquet")
+    (table / "metadata").mkdir()
+    (table / "metadata/part-0.metadata.avro").touch()
+    run(llama, table)
+    assert len(read_rows("out.jsonl")) == len(ROWS)
+    (table / log).parent.mkdir(exist_ok=True)
+    (table / log).write_text("{}")
+    for source in ("lake", table, table / part):
+        assert f"lake/table is a table whose rows depend on its {kind} log" in run(
+            llama, source, code=2
+        )
 
 
 def test_int96_timestamps(llama):

@@ -1,0 +1,23 @@
+// Recognises the tables of Delta, Hudi, Iceberg and Paimon. They look like folders of Parquet, but
+// their files also hold rows that were deleted or replaced, and only their log says which.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "models/hub/listing.h"
+
+namespace chorus {
+
+// Fails if one of `files`, whose names start from `folder`, belongs to such a table. The table may
+// lie within the folder, or the folder may be one part of the table.
+absl::Status RefuseLoggedTables(const std::filesystem::path& folder,
+                                std::span<const std::string> files);
+
+// The same for some files of the Hub repository `id`.
+absl::Status RefuseLoggedTables(const std::string& id, const hub::Listing& listing,
+                                std::span<const std::string> files);
+
+}  // namespace chorus
