@@ -59,6 +59,7 @@ OutputFiles::OutputFiles(const std::string& given)
   if (fs::is_symlink(name, error) && PathExists(name)) output = fs::canonical(name, error);
   partial = output.string() + ".partial";
   draft = output.string() + ".draft";
+  old_folder = output.string() + ".draft.old";
   replaced = output.string() + ".replaced";
   journal = output.string() + ".journal";
   lock = output.string() + ".journal.lock";
@@ -106,7 +107,9 @@ absl::Status OutputFiles::CheckVacant() const {
   }
   // These would be replaced, and no job has left them.
   const bool is_record = ReadJsonObject(record).value_or(Json()).contains("format_version");
-  for (const fs::path& other : {draft, is_record ? fs::path() : record}) {
+  const bool is_folder = format == OutputFormat::kDataset;
+  for (const fs::path& other :
+       {draft, is_folder ? old_folder : fs::path(), is_record ? fs::path() : record}) {
     if (PathExists(other))
       return Invalid(other.string(), " is in the way; move it, or give --overwrite to replace it");
   }

@@ -26,7 +26,7 @@ struct OutputFiles {
     return format == OutputFormat::kJsonLines && compression == Compression::kNone;
   }
   std::vector<std::filesystem::path> All() const {
-    return {output, partial, draft, journal, replaced, lock, record};
+    return {output, partial, draft, old_folder, journal, replaced, lock, record};
   }
   // An empty folder is no output.
   bool HasOutput() const;
@@ -35,8 +35,9 @@ struct OutputFiles {
   OutputFormat format;
   Compression compression;
   std::filesystem::path output;
-  std::filesystem::path partial;  // JSON Lines, while they are being written
-  std::filesystem::path draft;    // any other format, likewise
+  std::filesystem::path partial;     // JSON Lines, while they are being written
+  std::filesystem::path draft;       // any other format, likewise
+  std::filesystem::path old_folder;  // a dataset, while its draft takes its place
   std::filesystem::path journal;
   std::filesystem::path replaced;  // the results of rows that were edited afterwards
   std::filesystem::path lock;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "launch/output/output_files.h"
+#include "runtime/util/file_access.h"
 #include "runtime/util/file_lock.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"

@@ -10,6 +10,7 @@
 #include "launch/output/openai_batch.h"
 #include "launch/tables/tables.h"
 #include "runtime/util/file.h"
+#include "runtime/util/file_access.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -17,11 +18,22 @@ namespace {
 
 constexpr uint64_t kShardBytes = 500'000'000;  // as in `datasets`
 
-std::filesystem::path Replaced(const OutputFiles& files) { return files.draft.string() + ".old"; }
-
 absl::Status CreateFolder(const std::filesystem::path& folder) {
   if (mkdir(folder.c_str(), ACCESSPERMS) != 0) return ErrnoError("create", folder.native());
   return absl::OkStatus();
+}
+
+// All new shards are like the first old one, as their names and number may change.
+void CopyAccessOfDataset(const OutputFiles& files) {
+  const std::vector<std::string> former = ListShards(files.output);
+  const std::vector<std::string> shards = ListShards(files.draft);
+  if (!former.empty() && !shards.empty()) {
+    const std::filesystem::path like = files.output / former[0];
+    for (const std::string& shard : shards) CopyAccess(like, files.draft / shard, /*added=*/0);
+    CopyAccess(like.parent_path(), (files.draft / shards[0]).parent_path(), /*added=*/0);
+  }
+  CopyAccess(files.output / kCardFile, files.draft / kCardFile, /*added=*/0);
+  CopyAccess(files.output, files.draft, /*added=*/0);
 }
 
 absl::Status WriteDataset(const OutputFiles& files, const TableFacts& facts,
@@ -30,7 +42,9 @@ absl::Status WriteDataset(const OutputFiles& files, const TableFacts& facts,
   const DatasetPart& part = facts.part;
   RETURN_IF_ERROR(part.Check());
   RETURN_IF_ERROR(CreateFolder(folder));
-  CopyAccess(files.output, files.draft, S_IRWXU);  // before any row is in it
+  // Before any row is in it. Old shards may be private in a folder that is not.
+  CopyAccess(files.output, folder, S_IRWXU);
+  if (files.HasOutput()) chmod(folder.c_str(), S_IRWXU);
   RETURN_IF_ERROR(CreateFolder(folder / part.folder()));
   const auto path_of = [&](int shard) {
     return folder / absl::StrFormat("%s%05d", part.prefix(), shard);
@@ -93,11 +107,11 @@ absl::Status WriteDraft(const OutputFiles& files, const TableFacts& facts, RowRe
 }
 
 absl::Status CommitDraft(const OutputFiles& files) {
-  if (files.format == OutputFormat::kDataset) CopyAccess(files.output, files.draft, /*added=*/0);
+  if (files.format == OutputFormat::kDataset) CopyAccessOfDataset(files);
   // A rename replaces only an empty folder.
   if (files.format == OutputFormat::kDataset && files.HasOutput()) {
     RETURN_IF_ERROR(CheckFolderIsOurs(files));
-    RETURN_IF_ERROR(RenameDurably(files.output, Replaced(files)));
+    RETURN_IF_ERROR(RenameDurably(files.output, files.old_folder));
   }
   RETURN_IF_ERROR(RenameDurably(files.draft, files.output));
   RemoveDraft(files);
@@ -105,11 +119,11 @@ absl::Status CommitDraft(const OutputFiles& files) {
 }
 
 void RemoveDraft(const OutputFiles& files) {
-  for (const std::filesystem::path& path : {files.draft, Replaced(files)}) {
+  for (const std::filesystem::path& path : {files.draft, files.old_folder}) {
     // A user's folder may have such a name, and then stays in the way of the output.
     if (IsDirectory(path) && !FindForeignEntry(path).empty()) continue;
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
+    if (path == files.old_folder && files.format != OutputFormat::kDataset) continue;
+    RemoveTree(path).IgnoreError();
   }
 }
 

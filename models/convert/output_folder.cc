@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "models/convert/written_files.h"
+#include "runtime/util/file_access.h"
 #include "runtime/util/file_lock.h"
 #include "runtime/util/status.h"
 
@@ -83,12 +84,8 @@ absl::Status FolderError(std::string_view action, const fs::path& path, std::err
 }
 
 absl::Status ClearWork(const fs::path& work) {
-  for (const char* name : {kDraft, kReplaced}) {
-    std::error_code error;
-    fs::remove_all(work / name, error);
-    if (error) return FolderError("remove", work / name, error);
-  }
-  return absl::OkStatus();
+  RETURN_IF_ERROR(RemoveTree(work / kDraft));
+  return RemoveTree(work / kReplaced);
 }
 
 }  // namespace

@@ -1,12 +1,14 @@
 #include "runtime/util/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <vector>
 
 #include "runtime/util/draft_file.h"
+#include "runtime/util/file_access.h"
 #include "runtime/util/status.h"
 #include "runtime/util/text_decoder.h"
 #include "runtime/util/utf8.h"
@@ -88,20 +90,6 @@ absl::Status File::Write(std::string_view bytes) {
 absl::Status File::Sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) return ErrnoError("write", name_);
   return absl::OkStatus();
-}
-
-void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path,
-                mode_t added) {
-  struct stat info{};
-  if (stat(like.c_str(), &info) != 0) return;
-  mode_t mode = info.st_mode & ALLPERMS;
-  if (!IsDirectory(path)) mode &= S_ISDIR(info.st_mode) ? DEFFILEMODE : ACCESSPERMS;
-  if (chown(path.c_str(), -1, info.st_gid) != 0) {
-    // `path` stays in another group, so only what both the group and the others could do is safe.
-    const mode_t shared = (mode >> 3) & mode & S_IRWXO;
-    mode = (mode & S_IRWXU) | (shared << 3) | shared;
-  }
-  chmod(path.c_str(), mode | added);  // some file systems have no modes
 }
 
 bool PathExists(const std::filesystem::path& path) {

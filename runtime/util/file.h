@@ -1,7 +1,7 @@
 // Files whose every error names the path and the cause.
 #pragma once
 
-#include <sys/stat.h>
+#include <sys/types.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -57,11 +57,6 @@ class File {
 
 // "cannot ACTION NAME: what errno says".
 absl::Status ErrnoError(std::string_view action, std::string_view name);
-
-// Gives `path` the group and mode of `like`, if that exists, and the bits of `added`. A user who is
-// not in that group gets a stricter mode, so that nobody gains access.
-void CopyAccess(const std::filesystem::path& like, const std::filesystem::path& path,
-                mode_t added = S_IRUSR | S_IWUSR);
 
 bool PathExists(const std::filesystem::path& path);
 bool IsDirectory(const std::filesystem::path& path);

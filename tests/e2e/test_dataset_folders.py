@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import stat
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -168,6 +169,47 @@ def test_nobody_gains_access_when_the_group_cannot_be_kept(llama, output):
         os.chmod(output, before)
         subprocess.run(as_a_user, check=True)
         assert stat.S_IMODE(os.stat(output).st_mode) == after
+
+
+@pytest.mark.parametrize("output", ["out/", "out.jsonl", "out.parquet", "saved"])
+def test_an_acl_stays(llama, output):
+    job = ["generate", write_rows(["Hi"]), output, "--max-new-tokens", 1]
+    if output == "saved":
+        job = ["convert", "--to", "megatron", "--output", output]
+    job += ["--model", llama, "--overwrite"]
+    chorus(*job)
+    # As Linux stores it: the owner, user 1234, the group (nothing), the mask and the others.
+    anyone = 2**32 - 1
+    entries = [(1, 7, anyone), (2, 5, 1234), (4, 0, anyone), (16, 5, anyone), (32, 0, anyone)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    try:
+        os.setxattr(output, "system.posix_acl_access", acl)
+    except OSError as error:
+        pytest.skip(f"this file system has no ACLs: {error}")
+    chorus(*job)
+    assert os.getxattr(output, "system.posix_acl_access") == acl
+
+
+def test_the_modes_inside_a_folder_stay_and_may_be_read_only(llama):
+    job = ["generate", write_rows(["Hi"]), "out/", "--model", llama, "--overwrite"]
+    chorus(*job)
+    shard = "out/data/train-00000-of-00001.parquet"
+    modes = {"out": 0o555, "out/data": 0o500, shard: 0o400, "out/README.md": 0o440}
+    for path, mode in modes.items():
+        os.chmod(path, mode)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+    subprocess.run([*as_a_user * (os.geteuid() == 0), *command(*job)], check=True)
+    assert {path: stat.S_IMODE(os.stat(path).st_mode) for path in modes} == modes
+    assert sorted(map(str, Path().glob("out*"))) == ["out", "out.run.json"]
+
+
+def test_a_users_file_with_the_old_folders_name_is_spared(llama):
+    job = ["generate", write_rows(["Hi"]), "--model", llama]
+    for name in ("out.draft.old", "out.parquet.draft.old"):
+        Path(name).write_text("mine")
+    assert "out.draft.old is in the way" in chorus(*job[:2], "out/", *job[2:], code=2).stderr
+    chorus(*job[:2], "out.parquet", *job[2:])
+    assert [path.read_text() for path in Path().glob("*.old")] == ["mine"] * 2
 
 
 @pytest.mark.parametrize(("name", "record"), [("out", True), ("out", False), ("tokens", False)])
