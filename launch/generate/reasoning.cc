@@ -2,23 +2,11 @@
 
 #include <algorithm>
 
+#include "runtime/text/tokenizer/thinking.h"
 #include "runtime/util/utf8.h"
 
 namespace chorus {
 namespace {
-
-struct ThinkingTags {
-  std::string_view start;
-  std::string_view end;
-};
-
-// Of most models, and then of Mistral's, Seed's, Cohere's and Kimi's.
-constexpr auto kThinkingTags =
-    std::to_array<ThinkingTags>({{"<think>", "</think>"},
-                                 {"[THINK]", "[/THINK]"},
-                                 {"<seed:think>", "</seed:think>"},
-                                 {"<|START_THINKING|>", "<|END_THINKING|>"},
-                                 {"◁think▷", "◁/think▷"}});
 
 // Where a tag is in a response's text. A special token that was left out of it is empty.
 struct TagPlace {
@@ -66,7 +54,7 @@ class TagFinder {
 
 Response Split(std::string_view text, size_t start, std::optional<TagPlace> end) {
   if (!end || end->begin < start) return {.reasoning = std::string(StripSpace(text.substr(start)))};
-  const size_t answer = std::min(text.find_first_not_of(" \r\n", end->end), text.size());
+  const size_t answer = std::min(text.find_first_not_of(kSpaceBeforeAnswer, end->end), text.size());
   return {std::string(text.substr(answer)),
           std::string(StripSpace(text.substr(start, end->begin - start)))};
 }

@@ -164,6 +164,7 @@ absl::StatusOr<PreparedRow> RowPreparer::Prepare(InputRow input) const {
     row.opens_thinking =
         !OpenThinkingEnd(prompts_.TextOf(row.prompt), options_.prompt.continue_final_message)
              .empty();
+    settings->stop.thinking = row.opens_thinking ? Thinking::kOpen : Thinking::kPossible;
   }
   row.settings = *std::move(settings);
   return row;

@@ -107,8 +107,9 @@ Engine::Record& Engine::OnStart(RequestId id, int32_t cached_tokens) {
   active.since_first_step.emplace();
   if (active.completion.tokens.empty()) active.completion.cached_prompt_tokens = cached_tokens;
   if (!rules.stop_words.empty()) {
-    active.matcher = std::make_unique<StopMatcher>(
-        tokenizer_, rules.stop_words, !rules.keep_special_tokens, rules.continues_text);
+    active.matcher =
+        std::make_unique<StopMatcher>(tokenizer_, rules.stop_words, !rules.keep_special_tokens,
+                                      rules.continues_text, rules.thinking);
     for (const TokenId token : active.completion.tokens) active.matcher->Append(token);
   }
   if (rules.timeout_seconds > 0) timed_.push_back(id);

@@ -23,7 +23,8 @@ namespace chorus {
 struct StopRules {
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stop_words;
-  int tokens_before_stop_words = 0;  // a word that ends within so many is passed over
+  int tokens_before_stop_words = 0;     // a word that ends within so many is passed over
+  Thinking thinking = Thinking::kNone;  // stop words wait for the answer
   bool keep_stop_word = false;
   bool keep_special_tokens = false;
   bool continues_text = false;  // the response goes on from its prompt, so it keeps its first space
