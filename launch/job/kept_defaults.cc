@@ -54,7 +54,9 @@ void KeepEarlierDefaults(const Json& earlier, Options& options, ModelConfig& mod
     options.result_flags.insert(options.result_flags.end(), {"--sampling-column", "sampling"});
   }
   options.prompt.as_first_release = earlier.contains("as_first_release");
-  if (const Json* chat = FindMember(earlier, "chat_sampling"); chat != nullptr && chat->is_object())
+  // Later releases follow the whole file, so for their jobs a difference is a change to it.
+  const Json* chat = FindMember(earlier, "chat_sampling");
+  if (options.prompt.as_first_release && chat != nullptr && chat->is_object())
     DropLaterSuggestions(*chat, model, console);
 }
 

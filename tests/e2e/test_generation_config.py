@@ -55,6 +55,14 @@ def test_every_setting_is_followed_for_chats(llama):
             assert [unchanged] == generate(llama, ["Hi"], *EXACT).meta("generated_token_ids")
 
 
+def test_a_setting_that_is_added_makes_another_job(llama):
+    model = copy_model(llama)
+    job = ["generate", write_rows(CHATS), "out.jsonl", "--model", model, "--max-new-tokens", 2]
+    chorus(*job)
+    edit_json(model / "generation_config.json", **REPEATS)
+    assert "--repetition-penalty was not set and is now 0.3" in chorus(*job, code=2).stderr
+
+
 def test_an_older_model_has_them_in_its_config(llama):
     model = copy_model(llama)
     (model / "generation_config.json").unlink()
