@@ -7,8 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "launch/input/input_row.h"
-#include "launch/input/row_source.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -144,16 +142,19 @@ absl::Status CutAfterRole(std::string_view role, Json& messages) {
                           : absl::OkStatus();
 }
 
-// LlamaFactory lists bare functions, gives calls no ids, and has a column for the system message.
-void CompleteShareGpt(const Json* system, Chat& chat) {
-  for (Json& tool : chat.tools) {
+// LlamaFactory and OpenAI's first form list bare functions.
+Json AsFunctions(Json tools) {
+  for (Json& tool : tools) {
     if (FindMember(tool, "name") != nullptr) tool = AsFunction(std::move(tool));
   }
-  NumberToolCalls(chat.messages);
-  if (system != nullptr && system->is_string() && *system != Json("") &&
-      chat.messages[0]["role"] != "system") {
-    chat.messages.insert(chat.messages.begin(), Json{{"role", "system"}, {"content", *system}});
-  }
+  return tools;
+}
+
+// Null unless the column holds a list of objects. Any other value is only data.
+Json ObjectsIn(const InputRow& row, std::string_view name) {
+  const Json* column = row.FindColumn(name);
+  const Json list = column != nullptr ? Unpacked(row.Unpadded(*column)) : Json();
+  return list.is_array() && !list.empty() && list[0].is_object() ? list : Json();
 }
 
 }  // namespace
@@ -173,27 +174,50 @@ absl::StatusOr<std::optional<Json>> ParseChatInString(std::string_view text) {
   };
   if (starts_with_key("'"))
     return Invalid("it is a chat in Python's notation; write it with json.dumps");
-  absl::StatusOr<Json> chat = ParseJson(text, kMaxRowValues);
+  absl::StatusOr<Json> chat = ParseRowJson(text);
   if (!chat.ok() && starts_with_key("\"")) return chat.status();
   if (!chat.ok() || !(chat->at(0).contains("role") || chat->at(0).contains("from")))
     return std::nullopt;
   return std::optional<Json>(std::in_place, *std::move(chat));
 }
 
-absl::StatusOr<Chat> ReadChat(Json messages, ChatExtras extras) {
-  if (!extras.tools.is_null() && !extras.tools.is_array() && extras.tools != Json(""))
-    return Invalid("tools is ", PreviewJson(extras.tools), "; expected a list");
+ChatColumns ToolsOf(const InputRow& row) {
+  const Json* tools = FindMember(row.columns, "tools");
+  return {.tools = tools != nullptr ? row.Unpadded(*tools) : Json()};
+}
+
+ChatColumns ChatColumnsOf(const InputRow& row) {
+  ChatColumns columns = ToolsOf(row);
+  if (columns.tools.empty()) columns.tools = ObjectsIn(row, "tools");  // in another spelling
+  if (columns.tools.empty()) columns.tools = AsFunctions(ObjectsIn(row, "functions"));
+  columns.documents = ObjectsIn(row, "documents");
+  columns.system = row.FindColumn("system");
+  return columns;
+}
+
+absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_view until_role) {
+  if (!columns.tools.is_null() && !columns.tools.is_array() && columns.tools != Json(""))
+    return Invalid("tools is ", PreviewJson(columns.tools), "; expected a list");
   const bool is_sharegpt = FindMember(messages[0], "from") != nullptr;
   for (Json& message : messages) NameRole(message);
-  if (!extras.until_role.empty()) RETURN_IF_ERROR(CutAfterRole(extras.until_role, messages));
+  if (!until_role.empty()) RETURN_IF_ERROR(CutAfterRole(until_role, messages));
   for (size_t i = 0; i < messages.size(); ++i) {
     if (const absl::Status status = ReadMessage(messages[i]); !status.ok())
       return Annotate(status, absl::StrCat("message ", i + 1));
   }
-  Chat chat{.messages = std::move(messages)};
-  if (extras.tools.is_array() && !extras.tools.empty()) chat.tools = std::move(extras.tools);
-  if (is_sharegpt) CompleteShareGpt(extras.system, chat);
+  if (is_sharegpt) NumberToolCalls(messages);  // it gives calls no ids
+  const Json* system = columns.system;
+  if (system != nullptr && system->is_string() && *system != Json("") &&
+      !StartsWithInstructions(messages))
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *system}});
+  Chat chat{.messages = std::move(messages), .documents = std::move(columns.documents)};
+  if (columns.tools.is_array() && !columns.tools.empty())
+    chat.tools = is_sharegpt ? AsFunctions(std::move(columns.tools)) : std::move(columns.tools);
   return chat;
+}
+
+bool StartsWithInstructions(const Json& messages) {
+  return messages[0]["role"] == "system" || messages[0]["role"] == "developer";
 }
 
 bool IsTextPart(const Json& part) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "launch/input/input_row.h"
 #include "runtime/util/json.h"
 
 namespace chorus {
@@ -14,22 +15,29 @@ namespace chorus {
 // arguments of a call are an object, or the JSON text of one.
 struct Chat {
   Json messages;
-  Json tools;  // a list that isn't empty, or null
+  Json tools;      // a list that isn't empty, or null
+  Json documents;  // likewise
 };
 
-// The columns and flags that go with a list of messages.
-struct ChatExtras {
+// The columns that go with a list of messages.
+struct ChatColumns {
   Json tools;
-  const Json* system = nullptr;  // where ShareGPT keeps its system message
-  std::string_view until_role;
+  Json documents;
+  const Json* system = nullptr;
 };
+
+// The first is for a row that has a chat. The second is for a text that is made into one, whose
+// other columns may be in that text already.
+ChatColumns ChatColumnsOf(const InputRow& row);
+ChatColumns ToolsOf(const InputRow& row);
 
 // Refuses what a template would print wrongly or drop without a word, such as an image.
-absl::StatusOr<Chat> ReadChat(Json messages, ChatExtras extras);
+absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_view until_role);
 
 // The chat that a string holds as JSON. None if it doesn't look like one.
 absl::StatusOr<std::optional<Json>> ParseChatInString(std::string_view text);
 
+bool StartsWithInstructions(const Json& messages);
 bool IsTextPart(const Json& part);
 
 // Numbers the calls from 1, and gives each result the id of its call. The ids are nine letters and

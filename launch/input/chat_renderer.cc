@@ -17,19 +17,40 @@ Json Message(const char* role, Json content) {
   return {{"role", role}, {"content", std::move(content)}};
 }
 
-bool TakesTextParts(const ChatTemplate& chat_template) {
-  Json plain = Json::array();
-  Json parts = Json::array();
-  for (const char* role : {"system", "user", "assistant", "user"}) {
-    plain.push_back(Message(role, role));
-    parts.push_back(Message(role, Json::array({{{"type", "text"}, {"text", role}}})));
+Json TextPart(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
+
+// Whether that message may be a list of parts: one reads as its text does, and a second is kept.
+bool TakesTextParts(const ChatTemplate& chat_template, Json messages, size_t message,
+                    ChatRequest request = {}) {
+  request.messages = &messages;
+  const auto with = [&](Json content) {
+    messages[message]["content"] = std::move(content);
+    return chat_template.Render(request).value_or("");
+  };
+  const std::string two = with(Json::array({TextPart("chorusone"), TextPart("chorustwo")}));
+  return absl::StrContains(two, "chorusone") && absl::StrContains(two, "chorustwo") &&
+         with(Json::array({TextPart("chorusone")})) == with("chorusone");
+}
+
+std::vector<std::string> RolesThatTakeTextParts(const ChatTemplate& chat_template) {
+  const Json turns =
+      Json::array({Message("user", "Hi"), Message("assistant", "Hello"), Message("user", "Bye")});
+  std::vector<std::string> roles;
+  if (TakesTextParts(chat_template, turns, 0)) roles.emplace_back("user");
+  if (TakesTextParts(chat_template, turns, 1)) roles.emplace_back("assistant");
+  for (const char* role : {"system", "developer"}) {
+    Json instructed = turns;
+    instructed.insert(instructed.begin(), Message(role, ""));
+    if (TakesTextParts(chat_template, instructed, 0)) roles.emplace_back(role);
   }
-  if (!chat_template.Render({&plain}).ok()) {  // some take no system message
-    plain.erase(0);
-    parts.erase(0);
-  }
-  const absl::StatusOr<std::string> rendered = chat_template.Render({&parts});
-  return rendered.ok() && rendered == chat_template.Render({&plain});
+  return roles;
+}
+
+bool PrintsDocuments(const ChatTemplate& chat_template) {
+  const Json messages = Json::array({Message("user", "Hi")});
+  const Json arguments = {{"documents", Json::array({{{"title", "A title"}, {"text", "A text"}}})}};
+  return chat_template.Render({&messages, nullptr, &arguments}) !=
+         chat_template.Render({&messages});
 }
 
 void JoinTextParts(Json& message) {
@@ -85,15 +106,7 @@ class DropCheck {
         for (Json& call : message["tool_calls"])
           MarkName(absl::StrCat("the call in ", name, " of "), call["function"]);
       } else if (HasContent(message)) {
-        // It keeps its shape, as a template may print only text.
-        Json& content = message["content"];
-        const Json part = {{"type", "text"}, {"text", Mark(name)}};
-        const Json object = {{"result", part["text"]}};
-        if (content.is_array()) {
-          content = Json::array({IsTextPart(content[0]) ? part : object});
-        } else {
-          content = content.is_object() ? object : part["text"];
-        }
+        MarkContent(name, message["content"]);
       }
     }
   }
@@ -120,6 +133,17 @@ class DropCheck {
     marked_.push_back(std::move(description));
     return absl::StrCat(kMark, marked_.size() - 1, "x");
   }
+  // It keeps its shape, as a template may print only text, or only the first part.
+  void MarkContent(const std::string& name, Json& content) {
+    if (content.is_array() && std::all_of(content.begin(), content.end(), IsTextPart)) {
+      for (Json& part : content) (part.is_string() ? part : part["text"]) = Mark(name);
+    } else if (content.is_structured()) {
+      const Json object = {{"result", Mark(name)}};
+      content = content.is_array() ? Json::array({object}) : object;
+    } else {
+      content = Mark(name);
+    }
+  }
   void MarkName(std::string_view lead, Json& function) {
     function["name"] = Mark(absl::StrCat(lead, PreviewJson(function["name"])));
   }
@@ -132,8 +156,9 @@ class DropCheck {
 
 ChatRenderer::ChatRenderer(const ChatTemplate& chat_template)
     : template_(chat_template),
-      takes_text_parts_(TakesTextParts(chat_template)),
-      knows_developer_(chat_template.Quotes("developer")) {}
+      roles_with_parts_(RolesThatTakeTextParts(chat_template)),
+      knows_developer_(chat_template.Quotes("developer")),
+      prints_documents_(PrintsDocuments(chat_template)) {}
 
 void ChatRenderer::ShapeCalls(const CallForm& form, Json& messages) {
   if (form.numbered_ids) NumberToolCalls(messages);
@@ -162,17 +187,16 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
   for (const bool numbered_ids : {false, true}) {
     for (const bool arguments_as_text : {false, true}) {
       for (const CallForm::NoContent no_content : {kMissing, kEmpty, kNull}) {
-        const CallForm form{numbered_ids, arguments_as_text, no_content};
+        CallForm form{numbered_ids, arguments_as_text, no_content};
         Json messages = chat;
         ShapeCalls(form, messages);
-        const std::string text =
-            template_
-                .Render(
-                    {.messages = &messages, .tools = &tools, .null_content = no_content == kNull})
-                .value_or("");
+        const ChatRequest request{
+            .messages = &messages, .tools = &tools, .null_content = no_content == kNull};
+        const std::string text = template_.Render(request).value_or("");
         // Neither escaped twice, nor printed as Python prints a dict.
         if (absl::StrContains(text, "Brest") && !absl::StrContains(text, R"(\"Brest)") &&
             !absl::StrContains(text, "{'port'")) {
+          form.results_take_parts = TakesTextParts(template_, messages, 2, request);
           return form;
         }
       }
@@ -181,16 +205,25 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
   return {.no_content = kEmpty};  // it drops calls, which the row's error will say
 }
 
+const ChatRenderer::CallForm& ChatRenderer::call_form() const {
+  std::call_once(call_form_found_, [this] { call_form_ = FindCallForm(); });
+  return call_form_;
+}
+
 absl::StatusOr<std::string> ChatRenderer::Render(Chat chat, const Json& arguments,
                                                  bool continue_final_message) const {
   Json& messages = chat.messages;
   ChatRequest request{&messages, &chat.tools, &arguments, continue_final_message};
   if (!knows_developer_) TurnDeveloperIntoSystem(messages);
-  if (!takes_text_parts_) std::for_each(messages.begin(), messages.end(), JoinTextParts);
+  for (Json& message : messages) {
+    const std::string role = message["role"];
+    const bool takes_parts = role == "tool" ? call_form().results_take_parts
+                                            : std::ranges::count(roles_with_parts_, role) > 0;
+    if (!takes_parts) JoinTextParts(message);
+  }
   if (std::any_of(messages.begin(), messages.end(), HasCalls)) {
-    std::call_once(call_form_found_, [this] { call_form_ = FindCallForm(); });
-    ShapeCalls(call_form_, messages);
-    request.null_content = call_form_.no_content == CallForm::NoContent::kNull;
+    ShapeCalls(call_form(), messages);
+    request.null_content = call_form().no_content == CallForm::NoContent::kNull;
   }
   ASSIGN_OR_RETURN(std::string text, template_.Render(request));
   RETURN_IF_ERROR(DropCheck(std::move(chat)).Run(template_, request));

@@ -4,6 +4,8 @@
 
 #include <mutex>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "launch/input/chat_messages.h"
 #include "runtime/text/chat/chat_template.h"
@@ -21,6 +23,8 @@ class ChatRenderer {
   absl::StatusOr<std::string> Render(Chat chat, const Json& arguments,
                                      bool continue_final_message) const;
 
+  bool prints_documents() const { return prints_documents_; }
+
  private:
   // How a template takes an assistant's calls.
   struct CallForm {
@@ -29,14 +33,17 @@ class ChatRenderer {
     bool numbered_ids = false;
     bool arguments_as_text = false;
     NoContent no_content = NoContent::kMissing;
+    bool results_take_parts = false;
   };
 
   static void ShapeCalls(const CallForm& form, Json& messages);
   CallForm FindCallForm() const;
+  const CallForm& call_form() const;
 
   const ChatTemplate& template_;
-  const bool takes_text_parts_;
+  const std::vector<std::string> roles_with_parts_;  // in which it takes a list of text parts
   const bool knows_developer_;
+  const bool prints_documents_;
   mutable std::once_flag call_form_found_;
   mutable CallForm call_form_;
 };

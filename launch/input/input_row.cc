@@ -24,7 +24,7 @@ void SettleCell(const InputRow& row, std::string_view name, Json& columns) {
 }  // namespace
 
 absl::Status InputRow::Parse() {
-  ASSIGN_OR_RETURN(Json parsed, ParseJson(text, kMaxRowValues));
+  ASSIGN_OR_RETURN(Json parsed, ParseRowJson(text));
   if (!parsed.is_object()) return Invalid("expected an object or a string");
   columns = std::move(parsed);
   if (kind == RowKind::kCells) {
@@ -34,7 +34,7 @@ absl::Status InputRow::Parse() {
   for (const std::string_view name : kStructuredColumns) {
     const auto column = columns.find(name);
     if (column == columns.end() || !column->is_string()) continue;
-    absl::StatusOr<Json> value = ParseJson(column->get_ref<const std::string&>(), kMaxRowValues);
+    absl::StatusOr<Json> value = ParseRowJson(column->get_ref<const std::string&>());
     if (!value.ok() || !(value->is_structured() || value->is_null())) continue;
     *column = *std::move(value);
     if (std::ranges::count(json_columns, name) == 0) json_columns.emplace_back(name);
@@ -68,7 +68,7 @@ std::string InputRow::ListColumns() const {
 
 Json Unpacked(const Json& value) {
   if (!value.is_string()) return value;
-  absl::StatusOr<Json> parsed = ParseJson(value.get_ref<const std::string&>(), kMaxRowValues);
+  absl::StatusOr<Json> parsed = ParseRowJson(value.get_ref<const std::string&>());
   return parsed.ok() && parsed->is_structured() ? *std::move(parsed) : Json(value);
 }
 

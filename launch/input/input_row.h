@@ -47,6 +47,11 @@ struct InputRow {
   uint64_t digest = 0;  // of this row and all before it
 };
 
+// For a row or a part of one.
+inline absl::StatusOr<Json> ParseRowJson(std::string_view text) {
+  return ParseJson(text, kMaxRowValues, LongIntegers::kKept);
+}
+
 // A list or an object, which a table may hold as JSON in a string. Any other value stays as it is.
 Json Unpacked(const Json& value);
 

@@ -157,8 +157,7 @@ absl::StatusOr<Prompt> PromptBuilder::Build(const InputRow& row, PromptUse use) 
   }
   // An empty prompt stays empty: neither a template nor BOS makes it a question.
   if (use == PromptUse::kAnswered && !prompt.chat && prompt.text && !prompt.text->empty()) {
-    const bool adds = options_.add_special_tokens.value_or(true) && !StartsWithBos(*prompt.text);
-    ASSIGN_OR_RETURN(prompt.ids, Encode(*prompt.text, adds));
+    ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text));
   }
   RETURN_IF_ERROR(CheckIds(prompt.ids));
   prompt.starts_reply |= options_.as_first_release;
@@ -167,7 +166,7 @@ absl::StatusOr<Prompt> PromptBuilder::Build(const InputRow& row, PromptUse use) 
 
 absl::StatusOr<Prompt> PromptBuilder::Ask(const InputRow& row, const std::string& message) const {
   Prompt prompt;
-  RETURN_IF_ERROR(FromChat(row, UserTurn(message), prompt));
+  RETURN_IF_ERROR(FromChat(row, UserTurn(message), ToolsOf(row), prompt));
   return prompt;
 }
 
@@ -196,6 +195,16 @@ absl::StatusOr<std::vector<TokenId>> PromptBuilder::Encode(std::string_view text
   return tools_.tokenizer->Encode(text, add_special_tokens);
 }
 
+absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodePlain(std::string_view text) const {
+  if (options_.add_special_tokens.value_or(options_.as_first_release))
+    return Encode(text, !StartsWithBos(text));
+  // A tokenizer that was saved for training may add EOS too, after which a model starts a new text.
+  ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, /*add_special_tokens=*/false));
+  const std::span<const TokenId> start = StartOf(text);
+  ids.insert(ids.begin(), start.begin(), start.end());
+  return ids;
+}
+
 // As a text does that a template has made already. A second BOS would harm the model.
 bool PromptBuilder::StartsWithBos(std::string_view text) const {
   const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
@@ -220,7 +229,7 @@ absl::Status PromptBuilder::FromColumn(const InputRow& row, PromptUse use, Promp
   ASSIGN_OR_RETURN(prompt.column, ChooseColumn(row));
   const Json& value = *row.FindColumn(prompt.column);
   if (value.is_array() && !value.empty() && value[0].is_object())
-    return FromChat(row, row.Unpadded(value), prompt);
+    return FromChat(row, row.Unpadded(value), ChatColumnsOf(row), prompt);
   if (prompt.column == "prompt_token_ids") {
     ASSIGN_OR_RETURN(prompt.ids, ReadIds(value));
     return absl::OkStatus();
@@ -232,7 +241,7 @@ absl::Status PromptBuilder::FromColumn(const InputRow& row, PromptUse use, Promp
     // A cell has no other way to hold a list.
     if (wants_chat || row.kind == RowKind::kCells) {
       ASSIGN_OR_RETURN(std::optional<Json> chat, Annotate(ParseChatInString(text), prompt.column));
-      if (chat) return FromChat(row, *std::move(chat), prompt);
+      if (chat) return FromChat(row, *std::move(chat), ChatColumnsOf(row), prompt);
     }
     if (!wants_chat || prompt.column == options_.prompt_column)
       return FromText(row, text, use, prompt);
@@ -248,7 +257,7 @@ absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& tex
   const bool alone = use == PromptUse::kScoredAlone && !options_.as_first_release;
   const bool wraps = (!options_.prompt_column.empty() || prompt_template_) && !alone;
   if (options_.chat.value_or(wraps && has_template())) {
-    return FromChat(row, UserTurn(text), prompt);
+    return FromChat(row, UserTurn(text), ToolsOf(row), prompt);
   }
   if (options_.system || options_.continue_final_message || !options_.until_role.empty() ||
       !options_.template_arguments.empty() || !options_.chat_template.empty()) {
@@ -264,11 +273,8 @@ absl::Status PromptBuilder::FromText(const InputRow& row, const std::string& tex
   return absl::OkStatus();
 }
 
-absl::StatusOr<Chat> PromptBuilder::ShapeChat(const InputRow& row, Json given) const {
-  const Json* tools = FindMember(row.columns, "tools");
-  ASSIGN_OR_RETURN(Chat chat,
-                   ReadChat(std::move(given), {tools != nullptr ? row.Unpadded(*tools) : Json(),
-                                               row.FindColumn("system"), options_.until_role}));
+absl::StatusOr<Chat> PromptBuilder::ShapeChat(Json given, ChatColumns columns) const {
+  ASSIGN_OR_RETURN(Chat chat, ReadChat(std::move(given), std::move(columns), options_.until_role));
   Json& messages = chat.messages;
   if (messages.back()["role"] == "assistant" && options_.until_role.empty() &&
       !options_.continue_final_message && !openai_batch_) {
@@ -276,20 +282,28 @@ absl::StatusOr<Chat> PromptBuilder::ShapeChat(const InputRow& row, Json given) c
         "the chat ends with an assistant turn; give --messages-until-role user to answer "
         "anew, or --continue-final-message to go on with it");
   }
-  if (options_.system && messages[0]["role"] != "system" && messages[0]["role"] != "developer") {
+  if (options_.system && !StartsWithInstructions(messages)) {
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *options_.system}});
   }
   return chat;
 }
 
-absl::Status PromptBuilder::FromChat(const InputRow& row, Json messages, Prompt& prompt) const {
+absl::Status PromptBuilder::FromChat(const InputRow& row, Json messages, ChatColumns columns,
+                                     Prompt& prompt) const {
   if (!tools_.chat_template.ok()) {
     return Invalid(absl::StrReplaceAll(tools_.chat_template.status().message(),
                                        {{(tools_.settings_folder / "").native(), ""}}));
   }
   if (!has_template()) return Invalid(kNoTemplate);
-  ASSIGN_OR_RETURN(Chat chat, ShapeChat(row, std::move(messages)));
+  ASSIGN_OR_RETURN(Chat chat, ShapeChat(std::move(messages), std::move(columns)));
   Json arguments = options_.template_arguments;
+  if (!chat.documents.is_null()) {
+    // No error, since many datasets have put them into the messages already.
+    if (!renderer_->prints_documents())
+      console_.Notice(
+          "the chat template has no place for the column documents, so it is in no prompt");
+    arguments["documents"] = std::move(chat.documents);
+  }
   if (const Json* own = FindMember(row.columns, "chat_template_kwargs")) {
     if (!own->is_object())
       return Invalid("chat_template_kwargs is ", PreviewJson(*own), "; expected an object");
@@ -320,7 +334,9 @@ std::vector<std::string> OtherPromptColumns(const InputRow& row, std::string_vie
     const std::string lower = absl::AsciiStrToLower(name);
     const bool likely =
         std::ranges::count(kPromptColumns, lower) + std::ranges::count(kLikelyColumns, lower) > 0;
-    if (likely && &value != row.FindColumn(chosen) && !value.is_null()) others.push_back(name);
+    const Json* source = row.FindColumn(chosen);
+    const bool joins_chat = lower == "system" && source != nullptr && source->is_array();
+    if (likely && &value != source && !value.is_null() && !joins_chat) others.push_back(name);
   }
   return others;
 }

@@ -57,12 +57,14 @@ class PromptBuilder {
   absl::Status CheckColumns(const std::deque<InputRow>& preview) const;
   absl::Status CheckEarlierResults(const InputRow& row) const;
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
+  absl::StatusOr<std::vector<TokenId>> EncodePlain(std::string_view text) const;
   bool StartsWithBos(std::string_view text) const;
   absl::Status FromColumn(const InputRow& row, PromptUse use, Prompt& prompt) const;
   absl::Status FromText(const InputRow& row, const std::string& text, PromptUse use,
                         Prompt& prompt) const;
-  absl::Status FromChat(const InputRow& row, Json messages, Prompt& prompt) const;
-  absl::StatusOr<Chat> ShapeChat(const InputRow& row, Json given) const;
+  absl::Status FromChat(const InputRow& row, Json messages, ChatColumns columns,
+                        Prompt& prompt) const;
+  absl::StatusOr<Chat> ShapeChat(Json given, ChatColumns columns) const;
 
   const PromptOptions& options_;
   const TextTools& tools_;

@@ -159,7 +159,7 @@ void DeclareInput(FlagGroup group, Options& options) {
   group.Object("--chat-template-kwargs", prompt.template_arguments, "Variables for the template");
 
   group.Bool("--add-special-tokens,!--no-add-special-tokens", prompt.add_special_tokens,
-             "A plain prompt gets what its tokenizer adds, such as BOS (default)");
+             "A plain prompt gets its tokenizer's BOS (default); if given, also any EOS");
   if (options.command == Command::kTokenize) return;
   group.Bool("--skip-long-prompts,!--no-skip-long-prompts", options.skip_long_prompts,
              "Skip a prompt that fills the context (default), or fail the job");

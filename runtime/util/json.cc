@@ -1,5 +1,6 @@
 #include "runtime/util/json.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -14,13 +15,19 @@ namespace {
 // The library's own builder searches an ordered object for each new key, and has no depth limit.
 class TreeBuilder final : public nlohmann::json_sax<Json> {
  public:
-  explicit TreeBuilder(int64_t max_values) : max_values_(max_values) {}
+  TreeBuilder(int64_t max_values, LongIntegers long_integers)
+      : max_values_(max_values), long_integers_(long_integers) {}
 
   bool null() override { return Add(nullptr); }
   bool boolean(bool value) override { return Add(value); }
   bool number_integer(int64_t value) override { return Add(value); }
   bool number_unsigned(uint64_t value) override { return Add(value); }
-  bool number_float(double value, const std::string&) override { return Add(value); }
+  bool number_float(double value, const std::string& text) override {
+    if (long_integers_ == LongIntegers::kRounded ||
+        text.find_first_not_of("-0123456789") != std::string::npos)
+      return Add(value);
+    return Add(Json::binary(std::vector<uint8_t>(text.begin(), text.end())));
+  }
   bool string(std::string& value) override { return Add(std::move(value)); }
   bool binary(binary_t&) override { return false; }
   bool start_object(size_t) override { return Open(); }
@@ -102,6 +109,7 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
   }
 
   int64_t max_values_;
+  LongIntegers long_integers_;
   int64_t values_ = 0;
   std::vector<Container> open_;
   Json root_;
@@ -124,12 +132,33 @@ std::string ReplaceNonFiniteWords(std::string_view text) {
   return result;
 }
 
+bool HoldsLongInteger(const Json& value) {
+  return value.is_structured() ? std::any_of(value.begin(), value.end(), HoldsLongInteger)
+                               : value.is_binary();
+}
+
+void AppendWithLongIntegers(const Json& value, std::string& text) {
+  if (!value.is_structured()) {
+    text += value.is_binary() ? std::string(DigitsOf(value)) : DumpJson(value);
+    return;
+  }
+  text += value.is_object() ? '{' : '[';
+  for (auto member = value.begin(); member != value.end(); ++member) {
+    if (member != value.begin()) text += ',';
+    if (value.is_object()) text += QuoteJson(member.key()) + ':';
+    AppendWithLongIntegers(*member, text);
+  }
+  text += value.is_object() ? '}' : ']';
+}
+
 }  // namespace
 
-absl::StatusOr<Json> ParseJson(std::string_view text, int64_t max_values) {
-  absl::StatusOr<Json> value = TreeBuilder(max_values).Parse(text);
+absl::StatusOr<Json> ParseJson(std::string_view text, int64_t max_values,
+                               LongIntegers long_integers) {
+  absl::StatusOr<Json> value = TreeBuilder(max_values, long_integers).Parse(text);
   if (!value.ok() && (absl::StrContains(text, "NaN") || absl::StrContains(text, "Infinity"))) {
-    if (auto retry = TreeBuilder(max_values).Parse(ReplaceNonFiniteWords(text)); retry.ok())
+    if (auto retry = TreeBuilder(max_values, long_integers).Parse(ReplaceNonFiniteWords(text));
+        retry.ok())
       return retry;
   }
   return value;
@@ -145,6 +174,11 @@ absl::StatusOr<Json> ReadJsonObject(const std::filesystem::path& path) {
 absl::StatusOr<Json> ReadOptionalJsonObject(const std::filesystem::path& path) {
   if (!PathExists(path)) return Json::object();
   return ReadJsonObject(path);
+}
+
+std::string_view DigitsOf(const Json& long_integer) {
+  const Json::binary_t& digits = long_integer.get_binary();
+  return {reinterpret_cast<const char*>(digits.data()), digits.size()};
 }
 
 const Json* FindMember(const Json& object, std::string_view key) {
@@ -166,7 +200,11 @@ void EraseNullMembers(Json& value) {
 }
 
 std::string DumpJson(const Json& value, int indent) {
-  return value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  if (!HoldsLongInteger(value))
+    return value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  std::string text;
+  AppendWithLongIntegers(value, text);
+  return text;
 }
 
 std::string QuoteJson(std::string_view text) { return DumpJson(Json(text)); }

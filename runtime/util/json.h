@@ -15,9 +15,14 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 200;
 
+// What becomes of an integer beyond 64 bits: the nearest double, or a binary value that holds its
+// digits. DumpJson and templates print that as it was written.
+enum class LongIntegers { kRounded, kKept };
+
 // Python writes NaN and Infinity as bare words; they are read as null. A repeated key keeps its
 // first place and its last value, as in Python.
-absl::StatusOr<Json> ParseJson(std::string_view text, int64_t max_values = INT64_MAX);
+absl::StatusOr<Json> ParseJson(std::string_view text, int64_t max_values = INT64_MAX,
+                               LongIntegers long_integers = LongIntegers::kRounded);
 
 // Reads a file that holds one object, in any encoding of ReadTextFile. Errors name the file.
 absl::StatusOr<Json> ReadJsonObject(const std::filesystem::path& path);
@@ -25,13 +30,17 @@ absl::StatusOr<Json> ReadJsonObject(const std::filesystem::path& path);
 // The same, with an empty object for a file that doesn't exist.
 absl::StatusOr<Json> ReadOptionalJsonObject(const std::filesystem::path& path);
 
+// The text of an integer that LongIntegers::kKept has kept.
+std::string_view DigitsOf(const Json& long_integer);
+
 // The member `key`; null if it is missing or null, or if `object` is no object.
 const Json* FindMember(const Json& object, std::string_view key);
 
 // Takes the members that are null out of `value` and all that it holds.
 void EraseNullMembers(Json& value);
 
-// Never throws: bytes that aren't UTF-8 become U+FFFD. With no indent, one line.
+// Never throws: bytes that aren't UTF-8 become U+FFFD. With no indent, or with a long integer, one
+// line.
 std::string DumpJson(const Json& value, int indent = -1);
 
 // `text` as a JSON string, quotes included.

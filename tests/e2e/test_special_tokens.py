@@ -8,6 +8,7 @@ import pytest
 import transformers
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from lm_eval.models.utils import postprocess_generated_text
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from support.cli import DETAILS, chat, chorus, generate, read_rows, run_job, write_rows
@@ -202,6 +203,37 @@ def test_split_reasoning(tiny, tags, special):
     assert list(job.rows[0]) == ["prompt", "response", "response_reasoning", "response_meta"]
     assert [row["response_reasoning"] for row in job.rows] == ["a", "a", "a", ""]
     assert job.responses == ["b", "b", "", "\nb"]
+
+
+@pytest.mark.parametrize("kind", ["special", "added", "spelled"])
+def test_stop_words_wait_for_the_answer(tiny, kind):
+    start, end = ["<think>"], ["</think>"]
+    if kind == "spelled":
+        start, end = ["<thi", "nk>"], ["</th", "ink>"]
+    model = with_tokens(tiny / "mistral", *start, *end, special=kind == "special")
+    make_it_say(model, ["Q", *start, "a", "Ċ", "c", *end, "Ġ", "b", "d", "e", "<|im_end|>"])
+    words = ["\n", " ", "a", "e"]
+    rows = [{"prompt": p, "sampling": {"stop": words}} for p in ("Q", "Q<think>", "b")]
+    rows.append({"prompt": "Q", "sampling": {"stop": ["</think>"]}})
+    job = generate(model, rows, "--split-reasoning")
+    whole = postprocess_generated_text("<think>a\nc</think> bde", words, "</think>")
+    assert job.responses == [whole, whole, "d", ""] and job.meta("finish_reason") == ["stop"] * 4
+    assert [row["response_reasoning"] for row in job.rows] == ["a\nc", "a\nc", "", "a\nc"]
+
+
+def test_a_tokenizer_that_was_saved_for_training_ends_no_prompt(llama):
+    model = with_llama2_tokenizer(llama)
+    usual = transformers.AutoTokenizer.from_pretrained(model).encode("the boats")
+    trained = transformers.AutoTokenizer.from_pretrained(
+        model, add_bos_token=True, add_eos_token=True
+    )
+    trained.save_pretrained(model)
+    assert ids_of(model, ["the boats"], "--add-special-tokens") == [trained.encode("the boats")]
+    assert trained.encode("the boats") == [*usual, 2]
+    job = ["generate", write_rows(["the boats"] * 2), "out.jsonl", "--model", model, *DETAILS]
+    chorus(*job, "--max-samples", 1)
+    chorus(*job)
+    assert [r["response_meta"]["prompt_token_ids"] for r in read_rows("out.jsonl")] == [usual] * 2
 
 
 def test_a_reply_ends_where_its_template_ends_a_turn(tiny):

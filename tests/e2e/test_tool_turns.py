@@ -32,9 +32,11 @@ def tokenize(model, source, template=TEMPLATE, *flags):
 def render(llama):
     tokenizer = transformers.AutoTokenizer.from_pretrained(llama)
 
-    def apply(messages, tools=None, template=TEMPLATE):
+    def apply(messages, tools=None, template=TEMPLATE, **more):
         options = {"chat_template": Path(template).read_text(), "add_generation_prompt": True}
-        return tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **options)
+        return tokenizer.apply_chat_template(
+            messages, tools=tools, tokenize=False, **options, **more
+        )
 
     return apply
 
@@ -157,3 +159,55 @@ def test_a_result_that_is_no_text_is_shown_or_refused(llama):
     rows = [[*turns(ARGUMENTS)[:2], say("tool", result)] for result in ({"a": 1}, [{"a": 1}], 2.5)]
     *dropped, number = tokenize(llama, write_rows({"messages": row} for row in rows), "t.jinja")
     assert all("would drop message 3" in error for error in dropped) and number.endswith("2.5")
+
+
+def test_every_text_part_is_text_in_every_real_template(llama):
+    parts = [{"type": "text", "text": text} for text in ("First part", "Second part")]
+    chats = [
+        [say("system", parts), ASK],
+        [say("user", parts)],
+        [ASK, say("assistant", parts), ASK],
+        [*turns(ARGUMENTS)[:2], say("tool", parts, tool_call_id="call00001")],
+    ]
+    texts = json.loads(json.dumps(chats).replace(json.dumps(parts), '"Text"'))
+    write_rows([*({"messages": messages} for messages in chats + texts), "Hi"])
+    for template in sorted(TRL_TEMPLATES.glob("*.jinja")):
+        if template.stem.endswith("_training"):
+            continue
+        prompts = tokenize(llama, "in.jsonl", template)
+        for ours, with_text in zip(prompts[:4], prompts[4:8], strict=True):
+            if not with_text.startswith("in.jsonl line"):
+                assert "First part" in ours and "Second part" in ours, (template.name, ours)
+                assert "'text'" not in ours and '"text"' not in ours, (template.name, ours)
+
+
+def test_the_columns_that_go_with_a_chat(llama, render):
+    documents = [{"title": "Tides", "text": "High at noon"}]
+    Path("t.jinja").write_text("{{ documents | tojson }}" + TEMPLATE.read_text())
+    rows = [
+        {"messages": [ASK], "documents": documents},
+        {"messages": [ASK], "functions": [WEATHER["function"]], "system": "Be brief."},
+        {"messages": [say("system", "Be brief."), ASK], "Tools": [WEATHER], "system": "Other"},
+        {"messages": [ASK], "documents": ["a.pdf"], "functions": "def f(): pass"},
+    ]
+    briefly = render([say("system", "Be brief."), ASK], [WEATHER], "t.jinja")
+    assert tokenize(llama, write_rows(rows), "t.jinja") == [
+        render([ASK], template="t.jinja", documents=documents),
+        briefly,
+        briefly,
+        render([ASK], template="t.jinja"),
+    ]
+    job = chorus("tokenize", write_rows(rows[:1]), "--model", llama)
+    assert "no place for the column documents" in job.stderr
+
+
+def test_a_long_integer_in_a_call(llama, render):
+    arguments = {"n": 10**29 + 1, "more": [{"é": None}]}
+    write_rows({"messages": turns(form)} for form in (arguments, json.dumps(arguments)))
+    assert tokenize(llama, "in.jsonl") == [render(turns(arguments))] * 2
+    Path("t.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+        "{{ c.function.name + '=' + c.function.arguments }}\n{% endfor %}{% endfor %}"
+    )
+    for prompt in tokenize(llama, "in.jsonl", "t.jinja"):
+        assert json.loads(prompt.split("=")[1].split("\n")[0]) == arguments

@@ -82,7 +82,7 @@ void UseRow(const InputRow& row) {
     static const auto kTemplate = ChatTemplate::Load(
         {}, WriteFile("chat.jinja", "{{ tools | tojson }}{{ messages | tojson }}"), {});
     static const ChatRenderer kRenderer(**kTemplate);
-    absl::StatusOr<Chat> chat = ReadChat(column, {row.columns.value("tools", Json())});
+    absl::StatusOr<Chat> chat = ReadChat(column, ChatColumnsOf(row), /*until_role=*/"");
     if (chat.ok()) kRenderer.Render(*std::move(chat), Json(), false).IgnoreError();
   }
 }

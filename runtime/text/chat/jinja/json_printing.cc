@@ -32,6 +32,7 @@ class JsonPrinter {
     if (value.is(Kind::kNone)) return "null";
     if (value.is(Kind::kBool)) return value.IsTrue() ? "true" : "false";
     if (value.is(Kind::kInt)) return IntegerText(value.integer());
+    if (value.is(Kind::kLongInt)) return std::string(value.text());
     if (!value.is(Kind::kFloat)) Fail("a ", value.TypeName(), " cannot be written as JSON here");
     if (std::isnan(value.number())) return "NaN";
     if (std::isinf(value.number())) return value.number() < 0 ? "-Infinity" : "Infinity";

@@ -52,7 +52,7 @@ std::optional<Integer> ParseInteger(std::string_view text, int base, Budget& bud
 std::optional<double> ToFloat(const Value& value, Budget& budget) {
   value.RequireDefined();
   if (value.is_number()) return value.number();
-  if (!value.is_string()) return std::nullopt;
+  if (!value.is_string() && !value.is(Kind::kLongInt)) return std::nullopt;
   const std::string clean = CleanNumber(value.text(), absl::ascii_isdigit, budget);
   double number = 0;
   // Abseil also reads hexadecimal and "nan(…)".

@@ -111,6 +111,8 @@ void AppendRepr(const Value& value, TextBuilder& out) {
       return out.Append(value.IsTrue() ? "True" : "False");
     case Kind::kInt:
       return out.Append(IntegerText(value.integer()));
+    case Kind::kLongInt:
+      return out.Append(value.text());
     case Kind::kFloat:
       return out.Append(FloatText(value.number()));
     case Kind::kString:

@@ -48,6 +48,7 @@ Value Import(const Json& json, int& depth, Budget& budget) {
     }
     return Value::FromDict(std::move(dict));
   }
+  if (json.is_binary()) return Value::BorrowLongInt(DigitsOf(json));
   if (json.is_boolean()) return Value::Bool(json.get<bool>());
   if (json.is_number_unsigned()) return Value::Int(json.get<uint64_t>());
   if (json.is_number_integer()) return Value::Int(json.get<int64_t>());

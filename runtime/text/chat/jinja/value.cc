@@ -66,6 +66,12 @@ Value Value::Borrow(std::string_view text) {
   return value;
 }
 
+Value Value::BorrowLongInt(std::string_view text) {
+  Value value = Borrow(text);
+  value.kind_ = Kind::kLongInt;
+  return value;
+}
+
 Value Value::String(std::string_view text, Budget& budget) {
   TextBuilder builder(budget);
   builder.Append(text);
@@ -167,7 +173,7 @@ bool Value::IsSameObject(const Value& other) const {
   if (kind_ != other.kind_ || is(Kind::kUndefined)) return false;
   if (is_integer()) return integer_ == other.integer_;
   if (is(Kind::kFloat)) return float_ == other.float_;
-  if (is_string()) return text() == other.text();
+  if (is_string() || is(Kind::kLongInt)) return text() == other.text();
   if (has_items() && (view_.data != other.view_.data || view_.size != other.view_.size)) {
     return false;
   }
@@ -176,9 +182,9 @@ bool Value::IsSameObject(const Value& other) const {
 
 std::string_view Value::TypeName() const {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"Undefined", "NoneType", "bool", "int", "float", "str", "list", "tuple", "range",
-       "dict_keys", "dict_values", "dict_items", "dict", "Namespace", "generator", "LoopContext",
-       "function", "Macro"});
+      {"Undefined", "NoneType", "bool", "int", "float", "int beyond 64 bits", "str", "list",
+       "tuple", "range", "dict_keys", "dict_values", "dict_items", "dict", "Namespace", "generator",
+       "LoopContext", "function", "Macro"});
   static_assert(kNames.size() == static_cast<size_t>(Kind::kMacro) + 1);
   return kNames[static_cast<size_t>(kind_)];
 }

@@ -15,7 +15,7 @@
 
 namespace chorus::jinja {
 
-// Values stay below 2^64 in magnitude, which covers every JSON integer. The width leaves room to
+// Values stay below 2^64 in magnitude, apart from Kind::kLongInt. The width leaves room to
 // compute first and check afterwards.
 using Integer = __int128;
 
@@ -25,6 +25,7 @@ enum class Kind : uint8_t {
   kBool,
   kInt,
   kFloat,
+  kLongInt,  // beyond 64 bits, so it has text() and can only be printed
   kString,
   // These have items().
   kList,
@@ -58,6 +59,7 @@ class Value {
   static Value Float(double number);
   // `text` must outlive the value.
   static Value Borrow(std::string_view text);
+  static Value BorrowLongInt(std::string_view text);
   static Value String(std::string_view text, Budget& budget);
   static Value Sequence(Kind kind, std::vector<Value> items, Budget& budget);
   static Value List(std::vector<Value> items, Budget& budget);
