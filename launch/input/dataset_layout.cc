@@ -33,26 +33,54 @@ FileNames Within(const FileNames& names, const std::string& folder) {
   return found;
 }
 
-FileNames SplitsNamedIn(std::string_view text) {
+// Empty if the word names none.
+std::string SplitOfWord(std::string_view word) {
   static const std::map<std::string_view, std::string> kSplitOfWord = {
       {"train", "train"},    {"training", "train"}, {"validation", "validation"},
       {"val", "validation"}, {"dev", "validation"}, {"valid", "validation"},
       {"test", "test"},      {"testing", "test"},   {"eval", "test"},
       {"evaluation", "test"}};
+  const auto found = kSplitOfWord.find(word);
+  return found != kSplitOfWord.end() ? found->second : "";
+}
+
+// A partition's folder, such as task=pre-training, holds data and has no say here.
+FileNames SplitsNamedIn(std::string_view path) {
   FileNames splits;
-  for (const std::string_view word : absl::StrSplit(text, absl::ByAnyChar("/-._ 0123456789"))) {
-    const auto found = kSplitOfWord.find(word);
-    if (found != kSplitOfWord.end() && std::ranges::count(splits, found->second) == 0)
-      splits.push_back(found->second);
+  for (const std::string_view name : absl::StrSplit(path, '/')) {
+    if (absl::StrContains(name, '=')) continue;
+    for (const std::string_view word : absl::StrSplit(name, absl::ByAnyChar("-._ 0123456789"))) {
+      const std::string split = SplitOfWord(word);
+      if (!split.empty() && std::ranges::count(splits, split) == 0) splits.push_back(split);
+    }
+  }
+  return splits;
+}
+
+// Empty unless every file is in a folder such as split=test.
+Splits SplitsByPartition(const FileNames& names) {
+  Splits splits;
+  for (const std::string& name : names) {
+    std::string split;
+    for (const auto& folder : std::filesystem::path(name).parent_path()) {
+      const auto [key, value] =
+          std::pair<std::string, std::string>(absl::StrSplit(folder.native(), '='));
+      if (split.empty())
+        split = key == "split" && SplitOfWord(value).empty() ? value : SplitOfWord(value);
+    }
+    if (split.empty()) return {};
+    splits[split].push_back(name);
   }
   return splits;
 }
 
 // From the names of the files below `folder`: data/SPLIT-00000-of-00001.*, else words such as
-// "test" in a folder's name, else in a file's. Without any, all files are the default split.
+// "test" in a folder's name, else partitions, else such words in a file's name. Without any, all
+// files are the default split.
 Splits GuessSplits(const FileNames& names, const std::string& folder) {
-  std::array<Splits, 4> by_rule;
-  for (const std::string& name : Within(names, folder)) {
+  const FileNames files = Within(names, folder);
+  std::array<Splits, 5> by_rule;
+  for (const std::string& name : files) {
     const std::filesystem::path path = std::filesystem::path(name).lexically_proximate(folder);
     const std::string file = path.filename();
     constexpr std::string_view kDigits = "[0-9][0-9][0-9][0-9][0-9]";
@@ -61,9 +89,10 @@ Splits GuessSplits(const FileNames& names, const std::string& folder) {
     }
     for (const std::string& split : SplitsNamedIn(path.parent_path().native()))
       by_rule[1][split].push_back(name);
-    for (const std::string& split : SplitsNamedIn(file)) by_rule[2][split].push_back(name);
-    by_rule[3][std::string(kDefaultSplit)].push_back(name);
+    for (const std::string& split : SplitsNamedIn(file)) by_rule[3][split].push_back(name);
+    by_rule[4][std::string(kDefaultSplit)].push_back(name);
   }
+  by_rule[2] = SplitsByPartition(files);
   const auto* first = std::ranges::find_if_not(by_rule, &Splits::empty);
   return first != by_rule.end() ? *first : Splits();
 }
@@ -238,7 +267,8 @@ bool IsDataFile(const std::string& name) {
        "requirements.txt", "LICENSE.txt", "README.txt"});
   const std::filesystem::path path = name;
   const auto is_hidden = [](const std::filesystem::path& part) {
-    return part.native().starts_with('.') || part.native().starts_with("__");
+    return part.native().starts_with('.') || part.native().starts_with("__") ||
+           part == kUncommittedFolder;
   };
   return (FormatByName(path) != FileFormat::kUnknown || Extension(path) == ".zip") &&
          !name.ends_with(".run.json") &&

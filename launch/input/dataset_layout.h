@@ -10,6 +10,9 @@
 
 namespace chorus {
 
+// Where Spark and Hadoop leave the files of tasks that failed or are still running.
+inline constexpr std::string_view kUncommittedFolder = "_temporary";
+
 struct DatasetChoice {
   std::string subset;  // empty: the default one
   std::string split;   // empty: train

@@ -1,5 +1,6 @@
 #include "launch/input/earlier_job.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "runtime/util/status.h"
 #include "runtime/util/utf8.h"
@@ -9,8 +10,19 @@ namespace {
 
 constexpr std::string_view kMetaSuffix = "_meta";
 
+// As pandas writes a dict into a cell of CSV.
+std::string FinishReasonInPython(std::string_view meta) {
+  constexpr std::string_view kKey = "'finish_reason': '";
+  const size_t key = meta.find(kKey);
+  if (key == std::string_view::npos || !absl::StrContains(meta, "'sample': ")) return "";
+  meta.remove_prefix(key + kKey.size());
+  return std::string(meta.substr(0, meta.find('\'')));
+}
+
 // Empty unless `meta` is a job's metadata.
 std::string FinishReasonIn(const Json& meta) {
+  if (meta.is_string() && meta.get_ref<const std::string&>().starts_with("{'"))
+    return FinishReasonInPython(meta.get_ref<const std::string&>());
   const Json unpacked = meta.is_string() ? Unpacked(meta) : Json();
   const Json& object = meta.is_string() ? unpacked : meta;
   const Json* reason = FindMember(object, "finish_reason");

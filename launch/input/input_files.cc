@@ -45,8 +45,9 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const fs::path& folder, int d
        end;
        !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().lexically_relative(folder);
+    const std::string last = entry->path().filename();
     const bool left_out =
-        own_names.contains(name) || entry->path().filename().native().starts_with('.');
+        own_names.contains(name) || last.starts_with('.') || last == kUncommittedFolder;
     if (left_out || entry.depth() >= depth) entry.disable_recursion_pending();
     // A broken link counts, so that a missing shard is reported.
     if (!left_out && !IsDirectory(entry->path())) names.push_back(name);
@@ -193,15 +194,16 @@ absl::Status InputFiles::FindInFolder() {
 absl::Status InputFiles::FindByGlob() {
   const std::string& path = options_.path;
   name_ = FolderOfGlob(path);
+  const fs::path folder = name_.empty() ? "." : fs::path(name_).parent_path();
   const std::string pattern = path.substr(name_.size());
   const int depth = absl::StrContains(pattern, "**")
                         ? kMaxFolderDepth
                         : static_cast<int>(std::ranges::count(pattern, '/'));
-  ASSIGN_OR_RETURN(std::vector<std::string> names,
-                   ListFiles(name_.empty() ? "." : name_, depth, options_.output_path));
+  ASSIGN_OR_RETURN(std::vector<std::string> names, ListFiles(folder, depth, options_.output_path));
   std::erase_if(names, [&](const std::string& name) {
     return !MatchesPattern(pattern, name) || IsWorkingFile(name);
   });
+  RETURN_IF_ERROR(RefuseLoggedTables(folder, names));
   RETURN_IF_ERROR(RefuseEarlierOutput(name_, names));
   for (const std::string& name : names) AddLocal(name_ + name);
   return shards_.empty() ? Invalid("no file matches ", path) : absl::OkStatus();

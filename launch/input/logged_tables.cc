@@ -21,7 +21,8 @@ struct Log {
 constexpr auto kLogs = std::to_array<Log>({{"Delta", "_delta_log", ""},
                                            {"Hudi", ".hoodie", ""},
                                            {"Iceberg", "metadata", "snap-"},
-                                           {"Paimon", "manifest", "manifest-list-"}});
+                                           {"Paimon", "manifest", "manifest-list-"},
+                                           {"Spark streaming", "_spark_metadata", ""}});
 
 using HasEntry = absl::FunctionRef<bool(const fs::path& folder, std::string_view prefix)>;
 
@@ -63,10 +64,15 @@ bool HasLocalEntry(const fs::path& folder, std::string_view prefix) {
 }  // namespace
 
 absl::Status RefuseLoggedTables(const fs::path& folder, std::span<const std::string> files) {
-  std::set<fs::path> folders = FoldersOf(folder, files);
-  for (fs::path part = RealPath(folder); IsPartOfTable(part.filename());)
-    folders.insert(part = part.parent_path());
-  return RefuseLogs(folders, HasLocalEntry);
+  const std::set<fs::path> folders = FoldersOf(folder, files);
+  RETURN_IF_ERROR(RefuseLogs(folders, HasLocalEntry));
+  // Any of them may be a link into a table.
+  std::set<fs::path> above;
+  for (const fs::path& inner : folders) {
+    for (fs::path part = RealPath(inner); IsPartOfTable(part.filename());)
+      above.insert(part = part.parent_path());
+  }
+  return RefuseLogs(above, HasLocalEntry);
 }
 
 absl::Status RefuseLoggedTables(const std::string& id, const hub::Listing& listing,

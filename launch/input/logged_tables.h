@@ -1,5 +1,6 @@
-// Recognises the tables of Delta, Hudi, Iceberg and Paimon. They look like folders of Parquet, but
-// their files also hold rows that were deleted or replaced, and only their log says which.
+// Recognises the tables of Delta, Hudi, Iceberg, Paimon and Spark's streaming. They look like
+// folders of Parquet, but their files also hold rows that were deleted, replaced or never
+// committed, and only their log says which.
 #pragma once
 
 #include <filesystem>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "launch/digest.h"
 #include "launch/input/openai_request.h"
 #include "launch/output/output_files.h"
@@ -114,6 +115,7 @@ absl::Status RowReader::OpenNextShard() {
   if (source_ != nullptr) facts_.Add(*source_);
   ASSIGN_OR_RETURN(source_, files_.Open(files_.shards()[shards_opened_]));
   ++shards_opened_;
+  at_start_of_shard_ = true;
   if (CanReopen(files_.options())) return absl::OkStatus();
   auto pipe = std::make_unique<RecordedRows>(std::move(source_),
                                              ScratchFolderFor(files_.options().output_path));
@@ -184,11 +186,22 @@ std::optional<double> RowReader::EstimateRows() const {
   return max_rows_ < INT64_MAX ? std::optional<double>(max_rows_) : std::nullopt;
 }
 
+// InputFiles knows other outputs by their run.json. chorus tokenize writes none.
+absl::Status RowReader::RefuseTokenizedCopy(const SourceRow& first_of_shard) {
+  const bool tokenized = absl::StrContains(first_of_shard.text, R"("tokenize_meta":)");
+  if (!tokenized_) tokenized_ = tokenized;
+  if (*tokenized_ == tokenized) return absl::OkStatus();
+  return Invalid(files_.shards()[shards_opened_ - 1].name, tokenized ? " is" : " is not",
+                 " an output of chorus tokenize, unlike the input's earlier files; name the files "
+                 "to read, or move the others away");
+}
+
 absl::StatusOr<bool> RowReader::ReadRow(milliseconds wait, ParseIf parse_if) {
   while (!exhausted()) {
     if (source_ == nullptr || source_->done()) RETURN_IF_ERROR(OpenNextShard());
     ASSIGN_OR_RETURN(std::optional<SourceRow> read, source_->Next(wait));
     if (read) {
+      if (std::exchange(at_start_of_shard_, false)) RETURN_IF_ERROR(RefuseTokenizedCopy(*read));
       const auto place = [&, number = read->number] {
         return absl::StrCat(files_.ShortName(files_.shards()[shards_opened_ - 1]), " ",
                             source_->unit(), " ", number);

@@ -68,6 +68,7 @@ class RowReader {
   absl::Status OpenNextShard();
   absl::Status ReadPreview();
   bool exhausted() const;
+  absl::Status RefuseTokenizedCopy(const SourceRow& first_of_shard);
   // Adds a row to `ready_`, if one comes.
   absl::StatusOr<bool> ReadRow(std::chrono::milliseconds wait, ParseIf parse_if);
   void Add(SourceRow read, absl::FunctionRef<std::string()> place, ParseIf parse_if);
@@ -78,7 +79,9 @@ class RowReader {
   std::unique_ptr<RowSource> source_;  // of the last of those
   RecordedRows* pipe_ = nullptr;       // is that, if it is a pipe
   bool rewinds_ = false;
-  ColumnFacts facts_;  // without those of `source_`
+  bool at_start_of_shard_ = false;
+  std::optional<bool> tokenized_;  // whether chorus tokenize wrote the shards so far
+  ColumnFacts facts_;              // without those of `source_`
   std::deque<InputRow> ready_;
   int64_t rows_ = 0;
   int64_t max_rows_;

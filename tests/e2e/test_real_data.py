@@ -96,11 +96,12 @@ def test_shards_whose_metadata_differs(llama):
 
 @pytest.mark.parametrize(
     ("kind", "log", "part"),
-    [  # Hudi's names are from its docs; the others are as deltalake, PyIceberg and PyPaimon write.
+    [  # Delta, Iceberg and Paimon are as deltalake, PyIceberg and PyPaimon write them.
         ("Delta", "_delta_log/00000000000000000000.json", "lang=en"),
         ("Hudi", ".hoodie/hoodie.properties", "lang=en"),
         ("Iceberg", "metadata/snap-5677284790056486298-0-7a4df216.avro", "data/lang=en"),
         ("Paimon", "manifest/manifest-list-d580ab66-0", "bucket-0"),
+        ("Spark streaming", "_spark_metadata/0", "lang=en"),
     ],
 )
 def test_a_table_with_a_log_is_no_plain_folder(llama, kind, log, part):
@@ -113,10 +114,59 @@ def test_a_table_with_a_log_is_no_plain_folder(llama, kind, log, part):
     assert len(read_rows("out.jsonl")) == len(ROWS)
     (table / log).parent.mkdir(exist_ok=True)
     (table / log).write_text("{}")
-    for source in ("lake", table, table / part):
+    Path("links").mkdir()
+    Path("links/part").symlink_to((table / part).resolve())
+    for source in ("lake", table, table / part, "lake/**/*.parquet", "links"):
         assert f"lake/table is a table whose rows depend on its {kind} log" in run(
             llama, source, code=2
         )
+
+
+@pytest.mark.parametrize("source", ["in", "in/**/*.parquet"])
+def test_what_a_failed_task_of_spark_left(llama, source):
+    Path("in/_temporary/0/attempt_1").mkdir(parents=True)
+    for folder in ("in", "in/_temporary/0/attempt_1"):
+        pd.DataFrame(ROWS).to_parquet(f"{folder}/part-0.parquet")
+    assert columns_of(llama, source) == pq.read_table("in").to_pylist()
+
+
+def test_a_partition_is_a_split_only_if_all_are(llama):
+    frame = pd.DataFrame({"prompt": list("abc"), "task": ["chat", "eval", "pre-training"]})
+    frame.to_parquet("in", partition_cols=["task"])
+    assert columns_of(llama, "in") == pq.read_table("in").to_pylist()
+    frame.assign(task=["test", "train", "test"]).to_parquet("parted", partition_cols=["task"])
+    for split in ("train", "test"):
+        expected = pq.read_table("parted", filters=[("task", "=", split)]).to_pylist()
+        assert columns_of(llama, "parted", "--split", split) == expected
+
+
+def test_empty_cells_as_pandas_writes_them(llama):
+    pd.DataFrame({"prompt": ["a", "", "c", None]}).to_csv("in.csv", index=False)
+    failed = [bool(error) for error in errors_of(llama, "in.csv")]
+    assert failed == list(pd.read_csv("in.csv")["prompt"].isna())
+    pd.DataFrame({"prompt": ["Text", "b", "c"]}).to_csv("in.csv")
+    assert columns_of(llama, "in.csv") == pd.read_csv("in.csv", dtype=str).to_dict("records")
+    # A spreadsheet saves a blank row in the same way, so it is no error.
+    pd.DataFrame({"prompt": ["a", None, "c"], "x": None}).to_csv("in.csv", index=False)
+    assert "line 3 has only empty cells" in run(llama, "in.csv")
+
+
+def test_a_long_integer_reaches_the_prompt_whole(llama):
+    row = {"a": 10**29 + 1, "b": [-(10**40) - 1, 1e22]}
+    template = "{{ a }} {{ b }} {{ b | tojson }} {{ a is integer }}"
+    job = ["tokenize", write_rows([row]), "--model", llama, "--no-chat", "--prompt-template"]
+    ours = json.loads(chorus(*job, template).stdout)
+    assert ours["prompt_text"] == jinja2.Template(template).render(row) and ours["a"] == row["a"]
+    assert "beyond 64 bits" in chorus(*job, "{{ a % 7 }}", code=2).stderr
+
+
+def test_a_failed_row_is_known_after_pandas_has_saved_it_as_csv(llama):
+    run(llama, write_rows([{"prompt": "a"}, {"prompt": ""}]), "first.jsonl", code=3)
+    pd.read_json("first.jsonl", lines=True).to_csv("in.csv", index=False)
+    flags = ["--output-column", "judged", "--prompt-template", "Judge: {{ response }}"]
+    run(llama, "in.csv", "out.jsonl", *flags)
+    skipped = [row["judged_meta"]["finish_reason"] == "skipped" for row in read_rows("out.jsonl")]
+    assert skipped == [False, True]
 
 
 def test_int96_timestamps(llama):
@@ -308,6 +358,9 @@ def test_a_folder_with_inputs_and_an_earlier_output(llama):
     run(llama, "in", "in/answers.parquet")
     for source in ("in", "in/*"):
         assert "answers.parquet, which an earlier job wrote" in run(llama, source, code=2)
+    write_rows(ROWS, "b.jsonl")
+    chorus("tokenize", "b.jsonl", "b-tokens.jsonl", "--model", llama)
+    assert "b.jsonl is not an output of chorus tokenize" in run(llama, "b*.jsonl", code=2)
 
 
 def test_large_columns_come_back_in_place(llama):

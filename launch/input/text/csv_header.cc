@@ -72,6 +72,8 @@ HeaderGuess GuessHeader(std::string_view text, CsvHeader header,
                                ? guess.has_wanted_name && fullest == 1
                                : guess.has_wanted_name || (fullest == 1 && guess.agreeing > 1);
     if (fullest == 0 || is_better) best = guess;
+    // pandas leaves its index unnamed, and a title would be in the first cell.
+    if (best.has_wanted_name && record.cells[0].empty()) break;
     fullest = filled;
   }
   if (best.width == 1) best.header.dialect = {};

@@ -55,6 +55,12 @@ class CsvRows final : public RowSource {
     for (;;) {
       ASSIGN_OR_RETURN(std::optional<CsvRecord> record, ReadRecord(wait));
       if (!record) return std::nullopt;
+      // At the end of a file, where spreadsheets leave many, they move no other row.
+      if (empty_row_line_ > 0 && !std::exchange(noted_empty_row_, true)) {
+        console_.Notice(
+            absl::StrCat(stream_.name(), " line ", empty_row_line_,
+                         " has only empty cells; it and any other such line is passed over"));
+      }
       if (keys_.size() == 1 || record->cells != header_) return MakeRow(*std::move(record));
       if (std::exchange(noted_repeated_header_, true)) continue;
       console_.Notice(absl::StrCat(stream_.name(), " line ", line_ - record->lines,
@@ -79,9 +85,13 @@ class CsvRows final : public RowSource {
       }
       if (std::optional<CsvRecord> record = ParseCsvRecord(text, stream_.at_end(), dialect_)) {
         record->may_be_rows = record->lines > 1 && AreRows(text.substr(0, record->bytes));
+        // In a table of one column, the quotes of "" are what tells a row from a blank line.
+        const bool is_empty_cell = keys_.size() == 1 && text.starts_with('"');
         stream_.Consume(record->bytes);
         line_ += record->lines;
-        if (record->filled_cells() > 0) return record;
+        if (record->filled_cells() > 0 || is_empty_cell) return record;
+        if (record->cells.size() > 1 && !keys_.empty() && empty_row_line_ == 0)
+          empty_row_line_ = line_ - record->lines;
         continue;
       }
       if (text.size() > kMaxRowBytes) {
@@ -162,6 +172,8 @@ class CsvRows final : public RowSource {
   std::vector<std::string> keys_;  // the names as JSON
   bool from_chorus_ = false;       // as far as the header tells
   FormulaColumns formulas_;
+  int64_t empty_row_line_ = 0;  // of the first
+  bool noted_empty_row_ = false;
   bool noted_short_row_ = false;
   bool noted_repeated_header_ = false;
 };
