@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "launch/input/column_names.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -189,9 +190,9 @@ ChatColumns ToolsOf(const InputRow& row) {
 ChatColumns ChatColumnsOf(const InputRow& row) {
   ChatColumns columns = ToolsOf(row);
   if (columns.tools.empty()) columns.tools = ObjectsIn(row, "tools");  // in another spelling
-  if (columns.tools.empty()) columns.tools = AsFunctions(ObjectsIn(row, "functions"));
-  columns.documents = ObjectsIn(row, "documents");
-  columns.system = row.FindColumn("system");
+  if (columns.tools.empty()) columns.tools = AsFunctions(ObjectsIn(row, kFunctionsColumn));
+  columns.documents = ObjectsIn(row, kDocumentsColumn);
+  columns.system = row.FindColumn(kSystemColumn);
   return columns;
 }
 

@@ -15,6 +15,12 @@ inline constexpr auto kPromptColumns =
 // These hold lists or objects, which a table may store as JSON in a string.
 inline constexpr auto kStructuredColumns = std::to_array<std::string_view>(
     {"prompt_token_ids", "messages", "tools", "chat_template_kwargs", "sampling"});
+// A chat's prompt takes these too, if they have the right form.
+inline constexpr std::string_view kSystemColumn = "system";
+inline constexpr std::string_view kFunctionsColumn = "functions";
+inline constexpr std::string_view kDocumentsColumn = "documents";
+inline constexpr std::array kColumnsBesideChat = {kSystemColumn, kFunctionsColumn,
+                                                  kDocumentsColumn};
 
 // The same for "Question text", " question_text" and "QuestionText".
 inline std::string LooseName(std::string_view name) {

@@ -26,7 +26,8 @@ ColumnStash::ColumnStash(const Options& options)
                  std::ranges::count(read_names_, "row") > 0),
       values_(std::make_shared<ScratchFile>(ScratchFolderFor(options.output.path))) {
   read_names_.insert(read_names_.end(), kStructuredColumns.begin(), kStructuredColumns.end());
-  read_names_.insert(read_names_.end(), {"system", options.sampling.column});
+  read_names_.insert(read_names_.end(), kColumnsBesideChat.begin(), kColumnsBesideChat.end());
+  read_names_.push_back(options.sampling.column);
   if (IsScoring(options.command)) {
     read_names_.insert(read_names_.end(),
                        {"continuation", "choices", "questions", options.scoring.continuation_column,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import transformers
-from support.cli import chorus, write_rows
+from support.cli import chorus, generate, write_rows
 from test_chat_templates import SEARCH, TRL_TEMPLATES, WEATHER, attempt, call, say
 
 TEMPLATE = TRL_TEMPLATES / "qwen3.jinja"
@@ -211,3 +211,23 @@ def test_a_long_integer_in_a_call(llama, render):
     )
     for prompt in tokenize(llama, "in.jsonl", "t.jinja"):
         assert json.loads(prompt.split("=")[1].split("\n")[0]) == arguments
+
+
+def test_large_columns_beside_a_chat_reach_its_prompt(llama, render):
+    Path("t.jinja").write_text(
+        "{{ documents[0].title if documents }}{{ tools[0].function.name if tools }}"
+        "{{ messages[0].content }}"
+    )
+    long = "word " * 10_000
+    documents, function = [{"title": "Tides", "text": long}], {"name": "f", "description": long}
+    rows = [
+        {"messages": [ASK], "documents": documents},
+        {"messages": [ASK], "functions": [function]},
+    ]
+    flags = ["--chat-template", "t.jinja", "--max-new-tokens", 1, "--return-token-ids"]
+    expected = [
+        render([ASK], template="t.jinja", documents=documents),
+        render([ASK], [{"type": "function", "function": function}], "t.jinja"),
+    ]
+    prompts = generate(llama, rows, *flags).meta("prompt_token_ids")
+    assert transformers.AutoTokenizer.from_pretrained(llama).batch_decode(prompts) == expected
