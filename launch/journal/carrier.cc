@@ -27,12 +27,12 @@ bool IsSameValue(std::string_view given, std::string_view stored, OutputFormat f
            IsSameValue(given, cell(stored), OutputFormat::kJsonLines);
   }
   // A tool that mends one line may write all the others anew, with other spaces and escapes.
-  const absl::StatusOr<Json> one = ParseJson(given);
-  const absl::StatusOr<Json> other = ParseJson(stored);
+  const absl::StatusOr<Json> one = ParseRowJson(given);
+  const absl::StatusOr<Json> other = ParseRowJson(stored);
   if (!one.ok() || !other.ok()) return false;
   if (format == OutputFormat::kJsonLines) return DumpJson(*one) == DumpJson(*other);
   // Parquet may turn 1 into 1.0, and makes decimals of huge integers.
-  return *one == *other || (one->is_number_float() && *other == given);
+  return *one == *other || ((one->is_number_float() || one->is_binary()) && *other == given);
 }
 
 }  // namespace

@@ -48,6 +48,15 @@ def test_a_pilot_is_extended_edited_and_mended(llama, output):
     assert replaced["prompt"] == "Row 0" and replaced["response_meta"]["generated_tokens"] > 0
 
 
+@pytest.mark.parametrize("output", ["out.jsonl", "out.parquet", "out.csv"])
+def test_the_last_digit_of_a_long_integer_is_part_of_its_row(llama, output):
+    flags = ["--prompt-template", "{{ n }}", "--no-chat"]
+    write_rows({"n": 10**29 + i} for i in (1, 2))
+    assert finish(llama, output, *flags) == 0
+    write_rows({"n": 10**29 + i} for i in (3, 2))
+    assert finish(llama, output, *flags) == 1
+
+
 @pytest.mark.parametrize("output", ["out.parquet", "out.tsv"])
 def test_scores_of_a_table(llama, output):
     for texts, kept in [(["a b", "", "c d"], 0), (["a b", "e", "c d", "f"], 2)]:
