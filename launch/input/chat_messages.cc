@@ -211,7 +211,7 @@ absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_vi
   if (system != nullptr && system->is_string() && *system != Json("") &&
       !StartsWithInstructions(messages))
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *system}});
-  Chat chat{.messages = std::move(messages), .documents = std::move(columns.documents)};
+  Chat chat{.messages = std::move(messages)};
   if (columns.tools.is_array() && !columns.tools.empty())
     chat.tools = is_sharegpt ? AsFunctions(std::move(columns.tools)) : std::move(columns.tools);
   return chat;

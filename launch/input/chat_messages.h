@@ -15,8 +15,7 @@ namespace chorus {
 // arguments of a call are an object, or the JSON text of one.
 struct Chat {
   Json messages;
-  Json tools;      // a list that isn't empty, or null
-  Json documents;  // likewise
+  Json tools;  // a list that isn't empty, or null
 };
 
 // The columns that go with a list of messages.

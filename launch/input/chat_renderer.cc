@@ -53,12 +53,13 @@ bool PrintsDocuments(const ChatTemplate& chat_template) {
          chat_template.Render({&messages});
 }
 
+bool IsListOfTextParts(const Json& content) {
+  return content.is_array() && std::all_of(content.begin(), content.end(), IsTextPart);
+}
+
 void JoinTextParts(Json& message) {
   const Json* content = FindMember(message, "content");
-  if (content == nullptr || !content->is_array() ||
-      !std::all_of(content->begin(), content->end(), IsTextPart)) {
-    return;
-  }
+  if (content == nullptr || !IsListOfTextParts(*content)) return;
   message["content"] = absl::StrJoin(*content, "\n", [](std::string* text, const Json& part) {
     *text += (part.is_string() ? part : part["text"]).get_ref<const std::string&>();
   });
@@ -135,7 +136,7 @@ class DropCheck {
   }
   // It keeps its shape, as a template may print only text, or only the first part.
   void MarkContent(const std::string& name, Json& content) {
-    if (content.is_array() && std::all_of(content.begin(), content.end(), IsTextPart)) {
+    if (IsListOfTextParts(content)) {
       for (Json& part : content) (part.is_string() ? part : part["text"]) = Mark(name);
     } else if (content.is_structured()) {
       const Json object = {{"result", Mark(name)}};

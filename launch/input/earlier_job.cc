@@ -54,6 +54,7 @@ Json OwnSampling(const InputRow& row, const SamplingSettings& flags) {
 }
 
 absl::Status CheckEarlierResult(const InputRow& row, std::string_view column) {
+  if (column.empty()) return absl::OkStatus();  // no flag has named one
   std::string_view result = column;
   absl::ConsumeSuffix(&result, "_reasoning");
   const Json* meta = row.FindColumn(absl::StrCat(result, kMetaSuffix));

@@ -295,14 +295,15 @@ absl::Status PromptBuilder::FromChat(const InputRow& row, Json messages, ChatCol
                                        {{(tools_.settings_folder / "").native(), ""}}));
   }
   if (!has_template()) return Invalid(kNoTemplate);
+  Json documents = std::move(columns.documents);
   ASSIGN_OR_RETURN(Chat chat, ShapeChat(std::move(messages), std::move(columns)));
   Json arguments = options_.template_arguments;
-  if (!chat.documents.is_null()) {
+  if (!documents.is_null()) {
     // No error, since many datasets have put them into the messages already.
     if (!renderer_->prints_documents())
       console_.Notice(
           "the chat template has no place for the column documents, so it is in no prompt");
-    arguments["documents"] = std::move(chat.documents);
+    arguments["documents"] = std::move(documents);
   }
   if (const Json* own = FindMember(row.columns, "chat_template_kwargs")) {
     if (!own->is_object())

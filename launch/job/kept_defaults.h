@@ -1,5 +1,5 @@
 // A job goes on with the defaults that it began with, so that all its rows are alike, also after a
-// release or an edit of generation_config.json has changed them.
+// release has changed them.
 #pragma once
 
 #include "launch/console.h"

@@ -39,8 +39,9 @@ absl::StatusOr<InputSurvey> SurveyInput(RowReader& reader, const SamplingSetting
         const std::optional<InputRow> row,
         plan.for_table ? reader.Next(kLongWait) : reader.Skim(kLongWait, MayCountSamples));
     if (!row) continue;
-    for (const auto& [name, value] : row->columns.get_ref<const Json::object_t&>()) {
-      if (plan.for_table) columns.insert(name);
+    if (plan.for_table) {
+      for (const auto& [name, value] : row->columns.get_ref<const Json::object_t&>())
+        columns.insert(name);
     }
     if (columns.size() > kMaxColumns) {
       return Invalid(row->place, ": the rows have more than the limit of ", kMaxColumns,

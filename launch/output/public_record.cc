@@ -37,6 +37,8 @@ class PathShortener {
     return has_hub_model_ && LooksLikeHubId(name) && !PathExists(name) ? name : BaseName(name);
   }
 
+  bool TakesPath(const std::string& flag) const { return path_flags_.contains(flag); }
+
   // It has the form `chorus COMMAND INPUT OUTPUT FLAGS`, with --output if there is no INPUT.
   std::string ShortenCommand(const std::string& command) const {
     constexpr size_t kInput = 2;
@@ -45,11 +47,11 @@ class PathShortener {
     if (words.size() <= kOutput) return "";
     words[kInput] = Shorten(words[kInput]);
     words[kOutput] = BaseName(words[kOutput]);
-    const std::map<std::string, std::string> flags = FlagsThatTakePaths();
     for (size_t i = kOutput + 1; i < words.size(); ++i) {
       const size_t equals = words[i].find('=');
-      const auto flag = flags.find(words[i].substr(0, equals));
-      if (flag == flags.end() || (equals == std::string::npos && ++i == words.size())) continue;
+      const auto flag = path_flags_.find(words[i].substr(0, equals));
+      if (flag == path_flags_.end() || (equals == std::string::npos && ++i == words.size()))
+        continue;
       const size_t start = equals + 1;  // 0 if the value is a word of its own
       const std::string value = words[i].substr(start);
       words[i].replace(start, value.size(),
@@ -63,6 +65,7 @@ class PathShortener {
   }
 
  private:
+  const std::map<std::string, std::string> path_flags_ = FlagsThatTakePaths();
   std::set<std::string> ids_;
   bool has_hub_model_ = false;
 };
@@ -75,9 +78,8 @@ Json PublicRecord(Json record) {
   record["model"] = paths.ShortenModel(record.value("model", ""));
   record["source"]["name"] = paths.Shorten(record["source"].value("name", ""));
   // A setting has the name of its flag.
-  const std::map<std::string, std::string> flags = FlagsThatTakePaths();
   for (const auto& [key, value] : record["settings"].items()) {
-    if (value.is_string() && flags.contains("--" + absl::StrReplaceAll(key, {{"_", "-"}})))
+    if (value.is_string() && paths.TakesPath("--" + absl::StrReplaceAll(key, {{"_", "-"}})))
       value = paths.Shorten(value);
   }
   return record;
