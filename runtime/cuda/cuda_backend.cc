@@ -242,7 +242,7 @@ class CudaBackend final : public Backend {
 
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
     stream_.Run("launch a recurrence",
-                [&] { return Kernels().Recur(queue_, batch, op, inputs_->run_starts()); });
+                [&] { return Kernels().Recur(queue_, batch, op, inputs_->runs()); });
   }
 
   void JoinShares(const JoinSharesOp& op) override {

@@ -8,7 +8,7 @@ namespace chorus::cuda {
 namespace {
 
 constexpr int64_t kGiB = int64_t{1} << 30;
-constexpr int64_t kSections = 9;
+constexpr int64_t kSections = 10;
 
 }  // namespace
 

@@ -93,7 +93,7 @@ void StepInputs::PackAttention(const StepPlan& plan, Packer& packer) {
 }
 
 void StepInputs::PackRuns(const StepPlan& plan, Packer& packer) {
-  run_starts_ = {};
+  runs_ = {};
   if (plan.IsDecode()) return;
   host_run_starts_.assign(1, 0);
   for (int32_t end = 1; end <= std::ssize(plan.tokens); ++end) {
@@ -101,7 +101,10 @@ void StepInputs::PackRuns(const StepPlan& plan, Packer& packer) {
       host_run_starts_.push_back(end);
     }
   }
-  run_starts_ = packer.Put<int32_t>(host_run_starts_);
+  const std::array count = {static_cast<int32_t>(std::ssize(host_run_starts_) - 1)};
+  runs_.count = packer.Put<int32_t>(count).data();
+  runs_.starts = packer.Put<int32_t>(host_run_starts_).data();
+  runs_.most = static_cast<int>(plan.tokens.size());
 }
 
 void StepInputs::Transfer(const Packer& packer) {

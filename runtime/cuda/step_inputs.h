@@ -27,7 +27,7 @@ class StepInputs {
   // Of the last plan.
   const AttentionWork& attention_work() const { return work_; }
   bool shares_spans() const { return shares_spans_; }
-  std::span<const int32_t> run_starts() const { return run_starts_; }  // as Recur takes them
+  RunList runs() const { return runs_; }
 
  private:
   class Packer;
@@ -46,7 +46,7 @@ class StepInputs {
   AttentionWork work_;
   bool shares_spans_ = false;
   std::vector<int32_t> host_run_starts_;
-  std::span<const int32_t> run_starts_;
+  RunList runs_;
 };
 
 }  // namespace chorus::cuda

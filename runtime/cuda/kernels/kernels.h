@@ -92,10 +92,15 @@ constexpr bool FitsFlashAttention(const KvCacheView& cache) {
 cudaError_t FlashAttention(Queue queue, const Batch& batch, const AttentionOp& op,
                            const AttentionWork& work);
 
-// `run_starts` has the first token of each sequence, and then the number of tokens. It is empty if
-// each token has a sequence to itself.
-cudaError_t Recur(Queue queue, const Batch& batch, const RecurrenceOp& op,
-                  std::span<const int32_t> run_starts);
+// A step's runs: the tokens that each sequence has in it. Only the device knows their lengths, so
+// that one graph serves all steps with as many tokens.
+struct RunList {
+  // The first token of each run, and then the number of tokens. Null if each token is a run.
+  const int32_t* starts = nullptr;
+  const int32_t* count = nullptr;
+  int most = 0;  // that `count` may be; it sizes the grids
+};
+cudaError_t Recur(Queue queue, const Batch& batch, const RecurrenceOp& op, RunList runs);
 
 // Each is [logits rows, vocabulary].
 struct SamplerScratch {

@@ -1,8 +1,6 @@
 // Mamba-2 and Gated DeltaNet. The first kernel does all that tokens can do apart, and the second
 // takes each sequence's tokens in turn, with the state in registers.
-#include "runtime/cuda/kernels/elements.cuh"
-#include "runtime/cuda/kernels/reduce.cuh"
-#include "runtime/recurrence_layout.h"
+#include "runtime/cuda/kernels/recurrence.cuh"
 
 namespace chorus::cuda {
 namespace {
@@ -13,47 +11,24 @@ constexpr int kValuesPerWarp = 128;  // to convolve
 constexpr int kColumnLanes = 8;      // share a column of a state; changing it changes the bytes
 constexpr int kColumnsPerBlock = kThreads / kColumnLanes;
 
-template <typename T>
-struct Recurrence {
-  Recurrence(const Batch& batch, const RecurrenceOp& op)
-      : layout{op.shape},
-        tokens(batch.tokens),
-        heads_per_key(op.heads_per_key),
-        head_offset(op.head_offset),
-        input(op.input),
-        steps(op.steps),
-        betas(op.betas),
-        conv_weight(op.conv_weight),
-        conv_bias(op.conv_bias.row(0)),
-        log_rates(op.log_rates.row(0)),
-        step_bias(op.step_bias.row(0)),
-        skip(op.skip.row(0)),
-        least_step(op.least_step),
-        most_step(op.most_step),
-        states(op.states),
-        scratch(op.scratch),
-        output(op.output) {}
+// Far more runs may be allowed for than there are, and even a block with no work takes time to
+// start. So a grid has only enough blocks to keep the GPU busy, and each takes several runs.
+Grid GridForRuns(Queue queue, RunList runs, int64_t tokens, int64_t height) {
+  if (runs.starts == nullptr) return {tokens, kThreads, 0, height};
+  constexpr int64_t kBlocksPerMultiprocessor = 64;
+  const int64_t enough = CeilDiv(kBlocksPerMultiprocessor * queue.multiprocessors, height);
+  return {std::min<int64_t>(runs.most, enough), kThreads, 0, height};
+}
 
-  __device__ bool IsDelta() const { return layout.rule == RecurrenceRule::kGatedDelta; }
-
-  RecurrenceLayout layout;
-  std::span<const PlannedToken> tokens;
-  int heads_per_key;
-  int head_offset;
-  Rows<const T> input;
-  Rows<const T> steps;
-  Rows<const T> betas;
-  Rows<const float> conv_weight;
-  const float* conv_bias;
-  const float* log_rates;
-  const float* step_bias;
-  const float* skip;
-  float least_step;
-  float most_step;
-  Rows<float> states;
-  Rows<float> scratch;
-  Rows<T> output;
-};
+// Calls visit(begin, end) with the tokens of each of this block's runs.
+template <typename Visit>
+__device__ __forceinline__ void ForEachRun(RunList runs, Visit visit) {
+  const bool listed = runs.starts != nullptr;
+  const int count = listed ? *runs.count : gridDim.x;
+  for (int run = blockIdx.x; run < count; run += gridDim.x) {
+    visit(listed ? runs.starts[run] : run, listed ? runs.starts[run + 1] : run + 1);
+  }
+}
 
 // A warp convolves some of a token's channels. Returns this lane's part of their sum of squares.
 template <typename T>
@@ -82,14 +57,9 @@ __device__ __forceinline__ float Convolve(const Recurrence<T>& op, int index, Ra
 template <typename T>
 __device__ __forceinline__ void FindDecaysAndGains(const Recurrence<T>& op, int index) {
   for (int head = Lane(); head < op.layout.heads; head += kWarpLanes) {
-    const float raw = Widen(op.steps[index][head]) + op.step_bias[head];
-    float step = raw > 20 ? raw : log1pf(expf(raw));
-    // Unlike fminf and fmaxf, these keep a NaN.
-    step = step < op.least_step ? op.least_step : step;
-    step = step > op.most_step ? op.most_step : step;
-    op.scratch[index][op.layout.Decay(head)] = expf(-expf(op.log_rates[head]) * step);
-    op.scratch[index][op.layout.Gain(head)] =
-        op.IsDelta() ? Sigmoid(Widen(op.betas[index][head])) : step;
+    const float step = op.Step(index, head);
+    op.scratch[index][op.layout.Decay(head)] = expf(op.LogDecay(head, step));
+    op.scratch[index][op.layout.Gain(head)] = op.Gain(index, head, step);
   }
 }
 
@@ -99,9 +69,8 @@ constexpr int64_t PreparingWarps(const RecurrentShape& shape) {
 
 // A token's warps take a query or a key each, then the values, and the last the decays and gains.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) PrepareRecurrenceKernel(Recurrence<T> op) {
+__device__ __forceinline__ void PrepareToken(const Recurrence<T>& op, int index) {
   const RecurrenceLayout& layout = op.layout;
-  const int index = blockIdx.x;
   const int warp = blockIdx.y * kWarps + Warp();
   const int64_t last_warp = PreparingWarps(layout) - 1;
   if (warp < 2 * layout.key_heads) {
@@ -119,6 +88,15 @@ __global__ void __launch_bounds__(kThreads) PrepareRecurrenceKernel(Recurrence<T
   } else if (warp == last_warp) {
     FindDecaysAndGains(op, index);
   }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    PrepareRecurrenceKernel(Recurrence<T> op, RunList runs, int longest) {
+  ForEachRun(runs, [&](int begin, int end) {
+    if (end - begin > longest) return;
+    for (int index = begin; index < end; ++index) PrepareToken(op, index);
+  });
 }
 
 // A lane's part of a vector of key_dim floats, with zeros past its end.
@@ -201,13 +179,8 @@ __device__ __forceinline__ void SaveHistory(const Recurrence<T>& op, int begin, 
 
 // A state's columns never meet. They are stored one after another, through all the heads.
 template <typename T, int kChunks>
-__global__ void __launch_bounds__(kThreads)
-    ScanRecurrenceKernel(Recurrence<T> op, const int32_t* run_starts) {
+__device__ __forceinline__ void ScanRun(const Recurrence<T>& op, int begin, int end) {
   const RecurrenceLayout& layout = op.layout;
-  const int begin = run_starts != nullptr ? run_starts[blockIdx.x] : blockIdx.x;
-  const int end = run_starts != nullptr ? run_starts[blockIdx.x + 1] : begin + 1;
-  SaveHistory(op, begin, end);
-
   // Spare lanes repeat the last column, as the whole warp must take part in each sum.
   const int wanted = blockIdx.y * kColumnsPerBlock + threadIdx.x / kColumnLanes;
   const int column = min(wanted, static_cast<int>(layout.value_size()) - 1);
@@ -235,6 +208,15 @@ __global__ void __launch_bounds__(kThreads)
   if (wanted == column) state.Store(stored, layout.key_dim);
 }
 
+template <typename T, int kChunks>
+__global__ void __launch_bounds__(kThreads)
+    ScanRecurrenceKernel(Recurrence<T> op, RunList runs, int longest) {
+  ForEachRun(runs, [&](int begin, int end) {
+    SaveHistory(op, begin, end);
+    if (end - begin <= longest) ScanRun<T, kChunks>(op, begin, end);
+  });
+}
+
 template <typename T>
 auto ScanKernelFor(int key_dim) {
   static_assert(KeyPart<8>::kMaxKeyDim == kMaxStateKeyDim);
@@ -245,18 +227,25 @@ auto ScanKernelFor(int key_dim) {
 
 }  // namespace
 
-cudaError_t Recur(Queue queue, const Batch& batch, const RecurrenceOp& op,
-                  std::span<const int32_t> run_starts) {
+cudaError_t RecurShortRuns(Queue queue, const Batch& batch, const RecurrenceOp& op, RunList runs,
+                           int longest) {
+  const int64_t tokens = op.input.rows;
+  // If no run is left out, each token can be prepared by blocks of its own.
+  const RunList to_prepare = longest < tokens ? runs : RunList{};
   return WithType(op.input.dtype, [&]<typename T>(T) {
     const Recurrence<T> typed(batch, op);
-    const cudaError_t error =
-        Launch(queue, {op.input.rows, kThreads, 0, CeilDiv(PreparingWarps(op.shape), kWarps)},
-               PrepareRecurrenceKernel<T>, typed);
+    const cudaError_t error = Launch(
+        queue, GridForRuns(queue, to_prepare, tokens, CeilDiv(PreparingWarps(op.shape), kWarps)),
+        PrepareRecurrenceKernel<T>, typed, to_prepare, longest);
     if (error != cudaSuccess) return error;
-    const int64_t runs = run_starts.empty() ? op.input.rows : std::ssize(run_starts) - 1;
-    return Launch(queue, {runs, kThreads, 0, CeilDiv(op.shape.value_size(), kColumnsPerBlock)},
-                  ScanKernelFor<T>(op.shape.key_dim), typed, run_starts.data());
+    return Launch(
+        queue, GridForRuns(queue, runs, tokens, CeilDiv(op.shape.value_size(), kColumnsPerBlock)),
+        ScanKernelFor<T>(op.shape.key_dim), typed, runs, longest);
   });
+}
+
+cudaError_t Recur(Queue queue, const Batch& batch, const RecurrenceOp& op, RunList runs) {
+  return RecurShortRuns(queue, batch, op, runs, INT32_MAX);
 }
 
 }  // namespace chorus::cuda
