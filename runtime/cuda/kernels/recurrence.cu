@@ -90,8 +90,9 @@ __device__ __forceinline__ void PrepareToken(const Recurrence<T>& op, int index)
   }
 }
 
+// Left to itself, the compiler spills registers to fit ten blocks on a multiprocessor.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 9)
     PrepareRecurrenceKernel(Recurrence<T> op, RunList runs, int longest) {
   ForEachRun(runs, [&](int begin, int end) {
     if (end - begin > longest) return;
