@@ -34,11 +34,13 @@ block(PROPAGATE CHORUS_KERNEL_DIGEST)
 endblock()
 
 set(CHORUS_KERNEL_SOURCES
+  chunked_scan.cu
   flash_attention.cu
   float_product.cu
   grouped_product.cu
   plain_attention.cu
   prepare_attention.cu
+  prepare_chunked_scan.cu
   random.cu
   recurrence.cu
   routing.cu

@@ -91,6 +91,7 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(Finish());
     graphs_.Clear();
     limits_ = limits;
+    scan_scratch_ = {};
     const ScratchSizes sizes(limits, options_, linear_->has_blas());
     RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear));
     inputs_.emplace(stream_, queue_, limits, options_.deterministic);
@@ -241,6 +242,18 @@ class CudaBackend final : public Backend {
   }
 
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
+    if (options_.chunked_scan && FitsChunkedScan(op.shape, op.input.dtype)) {
+      const size_t bytes = ChunkedScanScratchBytes(op.shape, limits_.tokens);
+      if (bytes > 0 && scan_scratch_.data() == nullptr) {
+        absl::StatusOr<Buffer> scratch = Allocate(bytes);
+        if (!scratch.ok()) return stream_.Check(scratch.status());
+        scan_scratch_ = *std::move(scratch);
+      }
+      stream_.Run("launch a recurrence", [&] {
+        return Kernels().ChunkedRecur(queue_, batch, op, inputs_->runs(), scan_scratch_.data());
+      });
+      return;
+    }
     stream_.Run("launch a recurrence",
                 [&] { return Kernels().Recur(queue_, batch, op, inputs_->runs()); });
   }
@@ -295,6 +308,7 @@ class CudaBackend final : public Backend {
   std::optional<StepInputs> inputs_;
   Buffer penalized_logits_;
   Buffer sampler_integers_;
+  Buffer scan_scratch_;
   GraphCache graphs_{stream_};
   int64_t step_tokens_ = 0;
   int64_t waits_ = 0;

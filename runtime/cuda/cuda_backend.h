@@ -17,6 +17,7 @@ struct CudaOptions {
   bool deterministic = false;  // our own matrix product, in place of cuBLASLt's
   bool plain_attention = false;
   bool graphs = true;
+  bool chunked_scan = false;
   double timeout_seconds = 3600;                    // the longest wait for another rank
   std::function<void(std::string_view)> on_notice;  // optional
   // Ends the process. Called from another thread, when the timeout finds this one stuck inside

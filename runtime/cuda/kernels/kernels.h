@@ -7,6 +7,7 @@
 #include <span>
 
 #include "runtime/cuda/kernels/attention_work.h"
+#include "runtime/cuda/kernels/chunked_scan_sizes.h"
 #include "runtime/expert_ops.h"
 #include "runtime/ops.h"
 #include "runtime/random_field.h"
@@ -101,6 +102,10 @@ struct RunList {
   int most = 0;  // that `count` may be; it sizes the grids
 };
 cudaError_t Recur(Queue queue, const Batch& batch, const RecurrenceOp& op, RunList runs);
+// Does the same with other rounding, taking long runs a chunk of tokens at a time on the tensor
+// cores. It needs FitsChunkedScan, and ChunkedScanScratchBytes of `scratch`, aligned to 16 bytes.
+cudaError_t ChunkedRecur(Queue queue, const Batch& batch, const RecurrenceOp& op, RunList runs,
+                         std::byte* scratch);
 
 // Each is [logits rows, vocabulary].
 struct SamplerScratch {

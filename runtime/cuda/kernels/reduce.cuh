@@ -38,10 +38,11 @@ __device__ __forceinline__ T ReduceLanes(T value, Combine combine) {
 }
 
 // The sum over this lane and those below it. The whole warp calls it.
-__device__ __forceinline__ int SumUpToLane(int value) {
+template <typename T>
+__device__ __forceinline__ T SumUpToLane(T value) {
 #pragma unroll
   for (int distance = 1; distance < kWarpLanes; distance *= 2) {
-    const int below = __shfl_up_sync(kAllLanes, value, distance);
+    const T below = __shfl_up_sync(kAllLanes, value, distance);
     if (Lane() >= distance) value += below;
   }
   return value;

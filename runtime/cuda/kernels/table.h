@@ -35,6 +35,7 @@ struct KernelTable {
   CHORUS_KERNEL(PlainAttention);
   CHORUS_KERNEL(FlashAttention);
   CHORUS_KERNEL(Recur);
+  CHORUS_KERNEL(ChunkedRecur);
   CHORUS_KERNEL(Sample);
 };
 
