@@ -166,7 +166,7 @@ absl::StatusOr<Values> RecurrenceProblem::Run(Workbench& bench) const {
   for (int step = 0;; ++step) {
     StepPlan plan = PlanStep(sequences, step, seating);
     if (plan.tokens.empty()) break;
-    for (int i = plan.IsDecode() ? decode_padding : 0; i > 0; --i) {
+    for (int i = pads_all_steps || plan.IsDecode() ? decode_padding : 0; i > 0; --i) {
       seating.AddToken(spare_seat, 0, 0, plan);
       RequestLogits({}, plan);
     }

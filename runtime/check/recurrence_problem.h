@@ -25,6 +25,7 @@ class RecurrenceProblem final : public Problem {
   Range share;  // the heads to run, as a rank would
   std::vector<Chunking> sequences;
   int decode_padding = 0;        // tokens that share a spare seat
+  bool pads_all_steps = false;   // not only those that decode
   std::vector<Values> products;  // for each sequence
   Values conv_weight;
   Values conv_bias;  // may be empty

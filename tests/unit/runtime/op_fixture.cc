@@ -62,7 +62,8 @@ Backend& OpTest::backend() {
                                           .dtype = GetParam().dtype,
                                           .deterministic = kernels_.deterministic,
                                           .plain_attention = kernels_.plain_attention,
-                                          .graphs = kernels_.graphs})
+                                          .graphs = kernels_.graphs,
+                                          .chunked_scan = kernels_.chunked_scan})
                              .value()
                        : NewCpu(2, "auto");
   return *backend_;

@@ -58,6 +58,7 @@ struct Kernels {
   bool deterministic = false;
   bool plain_attention = false;
   bool graphs = true;
+  bool chunked_scan = false;
 };
 
 // Skips on CUDA if there is no GPU.

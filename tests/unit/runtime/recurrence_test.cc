@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <span>
 
 #include "runtime/check/recurrence_problem.h"
+#include "runtime/cuda/kernels/chunked_scan_sizes.h"
 #include "tests/unit/runtime/op_fixture.h"
 
 namespace chorus::check {
@@ -70,7 +73,30 @@ Doubles Advance(const RecurrenceProblem& problem, int head, const Doubles& chann
   return output;
 }
 
-Expected ScalarTwin(const RecurrenceProblem& problem, DType activations) {
+double Length(std::span<const double> values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
+
+// For each of a head's outputs, the most that the terms of its sum can add up to.
+Doubles SizesOfTerms(const RecurrenceProblem& problem, int head, std::span<const double> channels,
+                     std::span<const double> state) {
+  const RecurrentShape& shape = problem.shape;
+  const double query =
+      Length(channels.subspan(head / problem.heads_per_key() * shape.key_dim, shape.key_dim));
+  // The delta rule subtracts, so a column can be short while its terms are as large as usual.
+  const double usual_column = Length(state) / std::sqrt(shape.value_dim);
+  Doubles sizes(shape.value_dim);
+  for (int v = 0; v < shape.value_dim; ++v) {
+    const double column = Length(state.subspan(v * shape.key_dim, shape.key_dim));
+    const double value = channels[2 * shape.key_size() + head * shape.value_dim + v];
+    sizes[v] = shape.rule == kMamba2 ? query * column + std::abs(problem.skip[head] * value)
+                                     : std::max(column, usual_column) / std::sqrt(shape.key_dim);
+  }
+  return sizes;
+}
+
+// Each term of an output's sum may be off by `term_error` of its size.
+Expected ScalarTwin(const RecurrenceProblem& problem, DType activations, double term_error = 0) {
   const RecurrentShape& shape = problem.shape;
   Expected expected;
   for (size_t sequence = 0; sequence < problem.sequences.size(); ++sequence) {
@@ -79,9 +105,12 @@ Expected ScalarTwin(const RecurrenceProblem& problem, DType activations) {
     for (int position = 0; position < problem.sequences[sequence].length; ++position) {
       const Doubles channels = Convolved(problem, product, position);
       const float* row = &product[position * problem.product_columns()];
-      for (int head = 0; head < shape.heads; ++head) {
-        for (const double value : Advance(problem, head, channels, row, states[head])) {
-          expected.Add(value, NarrowingError(activations) * std::abs(value));
+      for (auto head = static_cast<int>(problem.share.begin); head < problem.share.end; ++head) {
+        const Doubles output = Advance(problem, head, channels, row, states[head]);
+        const Doubles terms = SizesOfTerms(problem, head, channels, states[head]);
+        for (int v = 0; v < shape.value_dim; ++v) {
+          expected.Add(output[v],
+                       NarrowingError(activations) * std::abs(output[v]) + term_error * terms[v]);
         }
       }
     }
@@ -227,6 +256,155 @@ TEST_P(WideRecurrenceTest, BitsDoNotDependOnTheShareOfHeads) {
       }
     });
   }
+}
+
+class ChunkedScanTest : public OpTest {
+ protected:
+  // On its way through the state, a term is rounded to bf16 five times, whatever the activations
+  // are: as a query, a key, a value, a decayed update and a state.
+  static constexpr double kTermError = 5 * RoundingError(DType::kBF16);
+
+  ChunkedScanTest() { Use({.chunked_scan = true}); }
+
+  void Check(const RecurrenceProblem& problem) {
+    SCOPED_TRACE(problem.Describe());
+    ASSERT_TRUE(cuda::FitsChunkedScan(problem.shape, formats().activations));
+    const Values actual = Solve(problem, backend());
+    const Expected expected = ScalarTwin(problem, formats().activations, kTermError);
+    ASSERT_NO_FATAL_FAILURE(ExpectNear(actual, expected, kRecurrenceTolerance));
+    // That allows for the worst case in every output. Taken together they must do far better.
+    Doubles errors = expected.values;
+    for (size_t i = 0; i < errors.size(); ++i) errors[i] -= actual[i];
+    EXPECT_LT(Length(errors), kTermError * Length(expected.values));
+  }
+
+  // Gives every token the same value in these columns of its product.
+  static void Fill(RecurrenceProblem& problem, int sequence, Range columns, float value) {
+    Values& product = problem.products[sequence];
+    for (size_t row = 0; row < product.size(); row += problem.product_columns()) {
+      std::fill_n(&product[row + columns.begin], columns.size(), value);
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Cuda, ChunkedScanTest, Targets(true, {DType::kBF16, DType::kF16}),
+                         ::testing::PrintToStringParamName());
+
+// The dtype only sets how inputs are read and outputs are written.
+class Bf16ChunkedScanTest : public ChunkedScanTest {};
+INSTANTIATE_TEST_SUITE_P(Cuda, Bf16ChunkedScanTest, Targets(true, {DType::kBF16}),
+                         ::testing::PrintToStringParamName());
+
+// The first sequence goes from chunks to single tokens, the second the other way.
+TEST_P(ChunkedScanTest, RecurrenceAlternatesWithTheTokenByTokenKernelInEachLayout) {
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    RecurrenceProblem problem({rule, 2, 1, 32, 32, 4}, {{84, 81, 1}, {45, 2, 20}}, formats());
+    for (const Layout layout : kLayouts) {
+      problem.layout = layout;
+      Check(problem);
+    }
+  }
+}
+
+TEST_P(Bf16ChunkedScanTest, RecurrenceMatchesItsScalarTwinInEachShape) {
+  const RecurrentShape shapes[] = {{kGatedDelta, 2, 1, 128, 128, 4}, {kMamba2, 5, 1, 128, 64, 4},
+                                   {kGatedDelta, 3, 3, 64, 96, 3},   {kMamba2, 2, 2, 64, 32, 2},
+                                   {kGatedDelta, 5, 1, 32, 64, 1},   {kMamba2, 11, 1, 32, 32, 4}};
+  for (const RecurrentShape& shape : shapes) Check({shape, {{87, 70, 17}}, formats()});
+}
+
+TEST_P(ChunkedScanTest, RealSizeRecurrenceOfAFullStep) {
+  const int tokens = RealOr(8192, 200);
+  const int dim = RealOr(128, 32);
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    RecurrenceProblem problem({rule, 2, 1, dim, dim, 4}, {{tokens + 2, tokens, 1}}, formats());
+    problem.log_rates[0] = -7;  // this head remembers many chunks
+    Check(problem);
+  }
+}
+
+TEST_P(Bf16ChunkedScanTest, RecurrenceTakesRunsOfAnyLengthAmongDecodingAndPadding) {
+  std::vector<Chunking> sequences(40, {2, 1});
+  for (const int length : {15, 16, 17, 63, 64, 65}) sequences.push_back({length + 1, length});
+  sequences[3] = sequences[4] = sequences[31] = {33, 16, 17};
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    RecurrenceProblem problem({rule, 1, 1, 32, 32, 4}, sequences, formats());
+    problem.decode_padding = 70;
+    problem.pads_all_steps = true;
+    Check(problem);
+  }
+}
+
+// On a small GPU such as the emulator's, each block has to take several runs.
+TEST_P(Bf16ChunkedScanTest, RecurrenceTakesMoreRunsThanItsGridsHaveRoomFor) {
+  std::vector<Chunking> sequences(26, {1});
+  std::fill_n(sequences.begin(), 7, Chunking{16});
+  Check({{kMamba2, 4, 1, 32, 96, 4}, sequences, formats()});
+}
+
+TEST_P(Bf16ChunkedScanTest, RecurrenceTakesAShareOfHeads) {
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    RecurrenceProblem problem({rule, 20, 2, 32, 32, 4}, {{21, 20}}, formats());
+    for (const Range share : {Range{1, 11}, Range{8, 13}}) {
+      problem.share = share;
+      Check(problem);
+    }
+  }
+}
+
+TEST_P(Bf16ChunkedScanTest, RecurrenceRoundsDifferentlyOnlyInLongRuns) {
+  const RecurrentShape shape{kGatedDelta, 1, 1, 32, 32, 4};
+  const int length = cuda::kShortestChunkedRun;
+  const RecurrenceProblem problem(shape, {{length - 1}, {length}}, formats());
+  const Values chunked = Solve(problem, backend());
+  Use({});
+  const Values by_token = Solve(problem, backend());
+  ASSERT_EQ(chunked.size(), by_token.size());
+  const auto first_difference = std::ranges::mismatch(chunked, by_token).in1;
+  EXPECT_GE(first_difference - chunked.begin(), (length - 1) * shape.value_size());
+  EXPECT_NE(first_difference, chunked.end());
+}
+
+TEST_P(ChunkedScanTest, RecurrenceKeepsItsBitsBesideSequencesThatAreNotFinite) {
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    const RecurrentShape shape{rule, 1, 1, 32, 32, 4};
+    const Chunking healthy{61, 21, 20};
+    const Values alone = Solve(RecurrenceProblem(shape, {healthy}, formats()), backend());
+    RecurrenceProblem problem(shape, {healthy, {54, 18}, {3, 1}}, formats());
+    Fill(problem, 1, {0, problem.product_columns()}, std::numeric_limits<float>::infinity());
+    Fill(problem, 2, {0, problem.product_columns()}, std::numeric_limits<float>::infinity());
+    Values together = Solve(problem, backend());
+    ASSERT_GT(together.size(), alone.size());
+    EXPECT_FALSE(std::isfinite(together[alone.size()]));
+    together.resize(alone.size());
+    EXPECT_OK(Compare(together, alone, 0)) << problem.Describe();
+  }
+}
+
+// The tokens after it must still decay by their own small steps.
+TEST_P(Bf16ChunkedScanTest, RecurrenceForgetsAllAtAHugeStep) {
+  for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
+    RecurrenceProblem problem({rule, 1, 1, 32, 32, 4}, {{90}}, formats());
+    problem.products[0][5 * problem.product_columns() + problem.shape.channels()] = 0x1p40F;
+    Check(problem);
+  }
+}
+
+// Each update then depends as much as it can on the earlier ones.
+TEST_P(Bf16ChunkedScanTest, DeltaRecurrenceTakesARepeatedKeyThatNeverDecays) {
+  RecurrenceProblem problem({kGatedDelta, 1, 1, 32, 32, 4}, {{130}}, formats());
+  Fill(problem, 0, {0, 2 * problem.shape.key_size()}, 1);
+  problem.log_rates = {-30};
+  Check(problem);
+}
+
+// Large keys and values make a state of millions, and small queries bring the outputs back.
+TEST_P(ChunkedScanTest, RecurrenceTakesAStateBeyondTheRangeOfFp16) {
+  RecurrenceProblem problem({kMamba2, 1, 1, 32, 32, 1}, {{80}}, formats());
+  problem.conv_bias.clear();
+  for (int i = 0; i < problem.shape.channels(); ++i) {
+    problem.conv_weight[i] = i < problem.shape.key_size() ? 1e-6F : 2000;
+  }
+  Check(problem);
 }
 
 }  // namespace
