@@ -81,6 +81,11 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned flags) {
   });
 }
 
+// CUDA takes any priority, and promises no order for it.
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* handle, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(handle, flags);
+}
+
 cudaError_t cudaStreamCreate(cudaStream_t* handle) {
   return cudaStreamCreateWithFlags(handle, cudaStreamDefault);
 }

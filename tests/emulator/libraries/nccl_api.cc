@@ -1,6 +1,7 @@
 // The entry points of the NCCL stand-in: argument checks, groups, and a communicator's life.
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <format>
@@ -40,13 +41,26 @@ auto& group = *new Group;
 // What ncclMemAlloc has given out, with the communicators that have registered it.
 auto& allocations = *new std::map<const void*, std::vector<std::weak_ptr<Communicator>>>;
 
-int64_t RegisteredOffset(const Communicator& communicator, const void* pointer) {
-  for (const std::span<const std::byte> bytes : communicator.registered) {
+// Where a pointer lies among buffers. Both are -1 if it is in none.
+struct Place {
+  int index = -1;
+  int64_t offset = -1;
+};
+
+Place Locate(const std::list<std::span<const std::byte>>& buffers, const void* pointer) {
+  for (int index = 0; const std::span<const std::byte> bytes : buffers) {
     const uintptr_t offset =
         reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(bytes.data());
-    if (offset < bytes.size()) return static_cast<int64_t>(offset);
+    if (offset < bytes.size()) return {index, static_cast<int64_t>(offset)};
+    ++index;
   }
-  return -1;
+  return {};
+}
+
+// A window is registered memory too.
+int64_t RegisteredOffset(const Communicator& communicator, const void* pointer) {
+  return std::max(Locate(communicator.registered, pointer).offset,
+                  Locate(communicator.windows, pointer).offset);
 }
 
 // As NCCL does for the settings that it finds in the environment. It reads no files.
@@ -99,6 +113,7 @@ ncclResult_t Accept(Operation operation, ncclRedOp_t reduction, ncclComm_t handl
   if (operation.is_collective()) {
     operation.input_offset = RegisteredOffset(*communicator, operation.input);
     operation.output_offset = RegisteredOffset(*communicator, operation.output);
+    operation.window = Locate(communicator->windows, operation.output).index;
   }
   Batch& batch =
       group.batches.try_emplace(communicator->number, communicator, stream).first->second;
@@ -273,6 +288,51 @@ ncclResult_t ncclCommDeregister(ncclComm_t handle, void* registration) {
   return Refuse(ncclInvalidUsage, "ncclCommDeregister: no such registration");
 }
 
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* data, size_t bytes,
+                                    ncclWindow_t* window, int flags) {
+  if (!handle || !window) return NullArgument();
+  if (group.depth > 0) Unimplemented("ncclCommWindowRegister within a group");
+  if (flags != NCCL_WIN_COLL_SYMMETRIC) Unimplemented("windows that are not symmetric");
+  const std::shared_ptr<Communicator> communicator = communicators.Get(handle);
+  // NCCL shares the memory by its handle from cuMemCreate, which that of cudaMalloc lacks.
+  if (!allocations.contains(data) || bytes == 0 || !IsDeviceMemory(data, bytes)) {
+    Fault("ncclCommWindowRegister: the buffer is not one from ncclMemAlloc");
+  }
+  // NCCL waits for a stream of its own here, which a capture forbids.
+  if (const cudaError_t error = cudaEventQuery(communicator->last_launch);
+      error != cudaSuccess && error != cudaErrorNotReady) {
+    return Refuse(ncclUnhandledCudaError, cudaGetErrorString(error));
+  }
+  *window = nullptr;
+  MeetForWindow(*communicator, bytes);
+  if (communicator->fault.kind == PlantedFault::Kind::kNoWindow) return ncclSuccess;
+  if (communicator->fault.kind == PlantedFault::Kind::kWindowError) {
+    return Refuse(ncclUnhandledCudaError, "planted by CHORUS_EMULATOR_NCCL_FAULT");
+  }
+  allocations[data].push_back(communicator);
+  *window = reinterpret_cast<ncclWindow_t>(
+      &communicator->windows.emplace_back(static_cast<std::byte*>(data), bytes));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t handle, ncclWindow_t window) {
+  if (!window) return ncclSuccess;
+  const std::shared_ptr<Communicator> communicator = communicators.Get(handle);
+  if (communicator->captured_launches > 0) {
+    Fault("ncclCommWindowDeregister: destroy the graphs that may use the window first");
+  }
+  // NCCL unmaps the peers' memory without waiting for the kernels that use it.
+  if (communicator->unfinished_launches > 0) {
+    Fault("ncclCommWindowDeregister: wait for the communicator's work first");
+  }
+  const auto is_it = [&](const auto& entry) { return &entry == static_cast<const void*>(window); };
+  if (communicator->windows.remove_if(is_it) == 0)
+    Fault("ncclCommWindowDeregister: no such window");
+  return ncclSuccess;
+}
+#endif
+
 ncclResult_t ncclGroupStart() {
   ++group.depth;
   return ncclSuccess;
@@ -292,6 +352,7 @@ ncclResult_t ncclGroupEnd() {
   for (ncclComm_t handle : ended.to_free) {
     cudaEventDestroy(communicators.Get(handle)->last_launch);
     communicators.Get(handle)->registered.clear();
+    communicators.Get(handle)->windows.clear();
     communicators.Remove(handle);
   }
   return result;

@@ -3,12 +3,14 @@
 #include <mpi.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <format>
+#include <map>
 #include <set>
 #include <span>
 #include <thread>
@@ -65,21 +67,29 @@ PlantedFault ReadPlantedFault(int rank) {
   const char* text = std::getenv("CHORUS_EMULATOR_NCCL_FAULT");
   if (!text || !*text) return {};
   const std::vector<std::string_view> words = absl::StrSplit(text, ':');
+  using enum PlantedFault::Kind;
+  const std::map<std::pair<std::string_view, size_t>, PlantedFault::Kind> kinds = {
+      {{"error", 3}, kError},          {{"hang", 3}, kHang},
+      {{"stuck", 3}, kStuck},          {{"wrong", 3}, kWrong},
+      {{"hang-init", 2}, kHangInInit}, {{"no-register", 2}, kNoRegistration},
+      {{"no-window", 2}, kNoWindow},   {{"window-error", 2}, kWindowError}};
+  const auto kind = kinds.find({words[0], words.size()});
   PlantedFault fault;
-  if (words.size() == 2 && words[0] == "hang-init") fault.kind = PlantedFault::Kind::kHangInInit;
-  if (words.size() == 2 && words[0] == "no-register") {
-    fault.kind = PlantedFault::Kind::kNoRegistration;
-  }
-  if (words.size() == 3 && absl::SimpleAtoi(words[2], &fault.collective) && fault.collective > 0) {
-    if (words[0] == "error") fault.kind = PlantedFault::Kind::kError;
-    if (words[0] == "hang") fault.kind = PlantedFault::Kind::kHang;
-  }
   int victim = 0;
-  if (fault.kind == PlantedFault::Kind::kNone || !absl::SimpleAtoi(words[1], &victim)) {
-    Fault(
-        "CHORUS_EMULATOR_NCCL_FAULT must be error:RANK:N, hang:RANK:N, hang-init:RANK or "
-        "no-register:RANK");
+  bool valid = kind != kinds.end() && absl::SimpleAtoi(words[1], &victim);
+  if (valid && words.size() == 3) {
+    if (std::ranges::count(kTraits, words[2]) > 0) {
+      fault.trait = words[2];
+    } else {
+      valid = absl::SimpleAtoi(words[2], &fault.collective) && fault.collective > 0;
+    }
   }
+  if (!valid) {
+    Fault(
+        "CHORUS_EMULATOR_NCCL_FAULT must be error:RANK:N, or another form that docs/emulator.md "
+        "lists");
+  }
+  fault.kind = kind->second;
   return victim == rank ? fault : PlantedFault{};
 }
 
@@ -154,6 +164,24 @@ ncclResult_t Join(const ncclUniqueId& id, int rank, int size, Communicator& comm
   Hello mine = {.world_rank = world.rank, .rank = rank, .size = size, .gpu = properties.uuid};
   gethostname(mine.host.data(), mine.host.size() - 1);
   return Seat(Greet(mine, world, communicator.Tag(Communicator::Channel::kHello)), communicator);
+}
+
+void MeetForWindow(const Communicator& communicator, size_t bytes) {
+  const int tag = communicator.Tag(Communicator::Channel::kWindow);
+  const auto mine = std::as_bytes(std::span(&bytes, 1));
+  MpiExchange exchange;
+  for (int other = 0; other < communicator.size(); ++other) {
+    if (other == communicator.rank) continue;
+    const int process = communicator.world_ranks[other];
+    exchange.Send(process, tag, {mine.begin(), mine.end()}, MpiExchange::Until::kSent);
+    exchange.Receive(process, tag);
+  }
+  while (!exchange.Poll()) std::this_thread::sleep_for(kNap);
+  for (int i = 0; i + 1 < communicator.size(); ++i) {
+    if (!std::ranges::equal(exchange.received(i), mine)) {
+      Fault("NCCL ranks disagree on the size of a window");
+    }
+  }
 }
 
 ncclResult_t Refuse(ncclResult_t result, std::string reason) {

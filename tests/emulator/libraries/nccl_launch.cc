@@ -92,10 +92,38 @@ class Run {
   std::array<size_t, 2> own_receives_ = {};
 };
 
+bool IsLoneReceive(std::span<const Operation> operations) {
+  return operations.size() == 1 && operations[0].kind == Kind::kRecv && !operations[0].captured;
+}
+
+// `trait` is one of kTraits, or empty.
+bool HasTrait(std::string_view trait, const Communicator& communicator,
+              std::span<const Operation> operations, cudaStream_t stream) {
+  const Operation& first = operations.front();
+  // The sum with which a job warms NCCL up is in fp32.
+  const bool narrow_sum = first.kind == Kind::kAllReduce && first.type != ncclFloat32;
+  const bool large = narrow_sum && first.count > (1 << 16);
+  if (trait == "window") return first.window >= 0;
+  if (trait == "window-in-graph") return first.window >= 0 && first.captured;
+  if (trait == "large-window") return first.window >= 0 && large;
+  if (trait == "large") return large;
+  if (trait == "sum-outside-window") return narrow_sum && first.count % 32 == 0 && first.window < 0;
+  if (trait == "second-stream") return stream != communicator.first_stream;
+  if (trait == "uneven-group") {
+    return std::ranges::any_of(operations, [&](const auto& op) { return op.count != first.count; });
+  }
+  return trait == "queued-receive" && IsLoneReceive(operations) &&
+         communicator.lone_receives_queued > 0;
+}
+
 class Work {
  public:
-  Work(std::shared_ptr<Communicator> communicator, std::vector<Operation> operations)
-      : communicator_(std::move(communicator)), operations_(std::move(operations)) {
+  Work(std::shared_ptr<Communicator> communicator, std::vector<Operation> operations, bool marked)
+      : communicator_(std::move(communicator)),
+        operations_(std::move(operations)),
+        marked_(marked) {
+    communicator_->unfinished_launches += !operations_.front().captured;
+    communicator_->lone_receives_queued += IsLoneReceive(operations_);
     communicator_->captured_launches += operations_.front().captured;
   }
   Work(const Work&) = delete;
@@ -103,17 +131,25 @@ class Work {
   ~Work() { communicator_->captured_launches -= operations_.front().captured; }
 
   bool Poll() {
+    using enum PlantedFault::Kind;
+    const PlantedFault::Kind fault = communicator_->fault.kind;
+    if (struck_ && fault == kStuck) return false;
     if (communicator_->aborted) {
       run_.reset();
       return true;
     }
     if (!run_) {
-      // A communicator runs one launch at a time. One that meets a planted fault never ends.
-      if (std::exchange(communicator_->running, true) || MeetsPlantedFault()) return false;
+      // A communicator runs one launch at a time. One that meets a planted hang never ends.
+      if (std::exchange(communicator_->running, true)) return false;
+      struck_ = MeetsPlantedFault();
+      if (struck_ && fault != kWrong) return false;
       run_.emplace(*communicator_, operations_);
     }
     if (!run_->Poll()) return false;
     run_.reset();
+    if (struck_) std::ranges::for_each(operations_, &Operation::Spoil);
+    communicator_->unfinished_launches -= !operations_.front().captured;
+    communicator_->lone_receives_queued -= IsLoneReceive(operations_);
     communicator_->running = false;
     return true;
   }
@@ -122,8 +158,8 @@ class Work {
   bool MeetsPlantedFault() {
     const PlantedFault& fault = communicator_->fault;
     communicator_->collectives_run += std::ranges::count_if(operations_, &Operation::is_collective);
-    if (fault.collective == 0) return false;
-    if (communicator_->collectives_run < fault.collective) return false;
+    const bool due = fault.collective > 0 && communicator_->collectives_run >= fault.collective;
+    if (!due && !marked_) return false;
     if (fault.kind == PlantedFault::Kind::kError) {
       communicator_->async_error = Refuse(ncclRemoteError, "planted by CHORUS_EMULATOR_NCCL_FAULT");
     }
@@ -132,6 +168,8 @@ class Work {
 
   std::shared_ptr<Communicator> communicator_;
   std::vector<Operation> operations_;
+  bool marked_;  // it has the trait of the planted fault
+  bool struck_ = false;
   std::optional<Run> run_;
 };
 
@@ -159,7 +197,9 @@ ncclResult_t Launch(const std::shared_ptr<Communicator>& communicator,
     if (operation.is_collective()) operation.call = ++communicator->collectives_called;
   }
   const std::string name(operations.size() == 1 ? NameOf(operations[0].kind) : "ncclGroupEnd");
-  auto work = std::make_shared<Work>(communicator, std::move(operations));
+  if (!communicator->first_stream) communicator->first_stream = stream;
+  const bool marked = HasTrait(communicator->fault.trait, *communicator, operations, stream);
+  auto work = std::make_shared<Work>(communicator, std::move(operations), marked);
 
   // NCCL runs a communicator's launches in the order of the calls, whatever their streams.
   if (!error && !captured) error = cudaStreamWaitEvent(stream, communicator->last_launch, 0);

@@ -90,6 +90,7 @@ std::string Signature::ToString() const {
   if (kind != Kind::kSend) text += std::format(", its collective {}", call);
   if (input_offset >= 0) text += std::format(", from registered byte {}", input_offset);
   if (output_offset >= 0) text += std::format(", to registered byte {}", output_offset);
+  if (window >= 0) text += std::format(" of window {}", window);
   return captured ? text + ", in a graph" : text;
 }
 
@@ -101,6 +102,7 @@ Signature Operation::signature() const {
           .captured = captured,
           .input_offset = input_offset,
           .output_offset = output_offset,
+          .window = window,
           .call = call};
 }
 
@@ -157,6 +159,10 @@ void Operation::Finish(std::span<const std::span<const std::byte>> parts) const 
       }
       return;
   }
+}
+
+void Operation::Spoil() const {
+  if (!Output(*this).empty()) Output(*this).back() ^= std::byte{0x20};
 }
 
 }  // namespace chorus::emulator::nccl

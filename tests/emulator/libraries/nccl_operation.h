@@ -25,6 +25,7 @@ struct Signature {
   // Where a collective's buffers lie within registered memory; -1 if they don't.
   int64_t input_offset = -1;
   int64_t output_offset = -1;
+  int window = -1;    // Which one holds the output, in the order of registration.
   uint64_t call = 0;  // A collective's place among those called on its communicator.
 
   bool operator==(const Signature&) const = default;
@@ -45,6 +46,7 @@ struct Operation {
   bool captured = false;
   int64_t input_offset = -1;
   int64_t output_offset = -1;
+  int window = -1;
   uint64_t call = 0;
 
   bool is_collective() const { return kind != Kind::kSend && kind != Kind::kRecv; }
@@ -64,6 +66,8 @@ struct Operation {
 
   // Writes the output, given each rank's part for this one.
   void Finish(std::span<const std::span<const std::byte>> parts) const;
+  // Changes the exponent of the output's last value.
+  void Spoil() const;
 };
 
 }  // namespace chorus::emulator::nccl

@@ -74,6 +74,27 @@ class Nccl : public testing::Test {
     return true;
   }
 
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+  struct Window {
+    float* values = nullptr;
+    ncclWindow_t handle = nullptr;
+  };
+
+  Window NewWindow(size_t count = 2) {
+    void* data = nullptr;
+    ncclWindow_t handle = nullptr;
+    EXPECT_EQ(ncclMemAlloc(&data, count * sizeof(float)), ncclSuccess);
+    EXPECT_EQ(ncclCommWindowRegister(comm_, data, count * sizeof(float), &handle,
+                                     NCCL_WIN_COLL_SYMMETRIC),
+              ncclSuccess);
+    return {static_cast<float*>(data), handle};
+  }
+
+  ncclResult_t SumOne(float* value) {
+    return ncclAllReduce(value, value, 1, ncclFloat, ncclSum, comm_, stream_);
+  }
+#endif
+
   void ExpectSecondCollectiveStuck(const char* fault, ncclResult_t on_rank_one) {
     setenv("CHORUS_EMULATOR_NCCL_FAULT", fault, 1);
     if (!Join()) return;
@@ -218,6 +239,34 @@ TEST_F(Nccl, ReplaysInAGraph) {
   cudaGraphExecDestroy(graph);
 }
 
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+TEST_F(Nccl, SumsInAWindow) {
+  if (!Join()) return;
+  const Window window = NewWindow();
+  const DeviceArray array({static_cast<float>(rank_ + 1)}, kF32);
+  cudaMemcpyAsync(window.values + 1, array.at(), sizeof(float), cudaMemcpyDeviceToDevice, stream_);
+  EXPECT_EQ(SumOne(window.values + 1), ncclSuccess);
+  cudaMemcpyAsync(array.at(), window.values + 1, sizeof(float), cudaMemcpyDeviceToDevice, stream_);
+  EXPECT_EQ(array.Read()[0], 1 + 2 + 3);
+  EXPECT_EQ(ncclCommWindowDeregister(comm_, window.handle), ncclSuccess);
+  EXPECT_EQ(ncclMemFree(window.values), ncclSuccess);
+}
+
+TEST_F(Nccl, RefusesAWindowDuringACapture) {
+  if (!Join()) return;
+  void* data = nullptr;
+  ncclWindow_t window = nullptr;
+  cudaGraph_t graph = nullptr;
+  ncclMemAlloc(&data, 1);
+  cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal);
+  EXPECT_EQ(ncclCommWindowRegister(comm_, data, 1, &window, NCCL_WIN_COLL_SYMMETRIC),
+            ncclUnhandledCudaError);
+  EXPECT_EQ(cudaStreamEndCapture(stream_, &graph), cudaErrorStreamCaptureInvalidated);
+  cudaGetLastError();
+  ncclMemFree(data);
+}
+#endif
+
 TEST_F(Nccl, PlantsAnError) { ExpectSecondCollectiveStuck("error:1:2", ncclRemoteError); }
 TEST_F(Nccl, PlantsAHang) { ExpectSecondCollectiveStuck("hang:1:2", ncclSuccess); }
 
@@ -256,6 +305,23 @@ TEST_F(NcclFault, Registration) {
   if (rank_ == 0) ncclCommRegister(comm_, data, sizeof(float), &handle);
   ncclAllReduce(data, data, 1, ncclFloat, ncclSum, comm_, stream_);
 }
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+TEST_F(NcclFault, WindowSize) {
+  if (Join()) NewWindow(rank_ == 0 ? 1 : 2);
+}
+
+TEST_F(NcclFault, WindowOffset) {
+  if (Join()) SumOne(NewWindow().values + (rank_ == 0 ? 1 : 0));
+}
+
+TEST_F(NcclFault, WindowInUse) {
+  if (!Join()) return;
+  const Window window = NewWindow();
+  SumOne(window.values);
+  ncclCommWindowDeregister(comm_, window.handle);
+}
+#endif
 
 TEST_F(NcclFault, InPlace) {
   if (!Join()) return;
