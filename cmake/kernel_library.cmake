@@ -47,6 +47,7 @@ set(CHORUS_KERNEL_SOURCES
   rowwise.cu
   sample.cu
   step.cu
+  sum_rows.cu
   table.cu
   tensor_core_product.cu)
 list(TRANSFORM CHORUS_KERNEL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/)

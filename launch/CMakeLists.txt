@@ -24,8 +24,11 @@ add_library(chorus_launch STATIC
   doctor/devices.cc
   doctor/doctor.cc
   doctor/findings.cc
+  doctor/link_trials.cc
+  doctor/links.cc
   doctor/machine.cc
   doctor/model_problem.cc
+  doctor/row_pattern.cc
   doctor/self_check.cc
   generate/generation_runner.cc
   generate/openai_response.cc
@@ -68,6 +71,7 @@ add_library(chorus_launch STATIC
   job/kept_defaults.cc
   job/notices.cc
   job/replica.cc
+  job/replica_links.cc
   job/report.cc
   job/row_loop.cc
   job/row_transfer.cc

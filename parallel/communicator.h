@@ -2,16 +2,25 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "parallel/dtype.h"
 
 namespace chorus {
+
+// What this rank sends to one rank, which may be itself, and receives from it. Either may be empty.
+struct Transfer {
+  int peer;
+  std::span<const std::byte> sent;
+  std::span<std::byte> received;
+};
 
 // Every rank of the group calls the same collectives in the same order. A call that fails with
 // kAborted leaves the ranks out of step, and only World::Abort can follow. Buffers are in the
@@ -43,6 +52,28 @@ class Communicator {
   virtual absl::Status Post(std::span<const std::byte>, int /*to*/) {
     return absl::InternalError("this group cannot post a message");
   }
+
+  // Makes all the transfers at once. Two ranks list those between them in the same order, with
+  // matching sizes.
+  virtual absl::Status Exchange(std::span<const Transfer>) {
+    return absl::InternalError("this group cannot exchange messages");
+  }
+  // Waits until a message from a rank is ready to Receive, and returns true, or until `give_up`
+  // holds, which is asked first. A group that cannot look for messages gives up at once.
+  virtual absl::StatusOr<bool> AwaitMessage(int /*from*/, absl::FunctionRef<bool()> /*give_up*/) {
+    return false;
+  }
+
+  // Runs `calls`, which are on this group, beside the stream: they follow the work that is queued
+  // so far, and later work does not wait for them until Rejoin gets their ticket or a later one.
+  // Not in a step that is replayed, and no other group may be called meanwhile. By default they
+  // take their turn in the stream.
+  using Ticket = uint64_t;
+  virtual absl::StatusOr<Ticket> Beside(absl::FunctionRef<absl::Status()> calls) {
+    if (absl::Status status = calls(); !status.ok()) return status;
+    return Ticket{0};
+  }
+  virtual void Rejoin(Ticket) {}
 
   // While the host waits for other ranks it calls `poll` now and then, and gives up on an error.
   virtual void PollWhileWaiting(const std::function<absl::Status()>& /*poll*/) {}

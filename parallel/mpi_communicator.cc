@@ -53,12 +53,12 @@ absl::Status MpiCommunicator::Run(size_t count, Start start) const {
 }
 
 // MPI's own waits have no deadline and may spin, which starves a rank that shares the core.
-absl::Status MpiCommunicator::Await(MPI_Request& request) const {
+absl::Status MpiCommunicator::AwaitTest(absl::FunctionRef<int(int* done)> test) const {
   const auto begin = std::chrono::steady_clock::now();
   int code = MPI_SUCCESS;
   while (code == MPI_SUCCESS) {
     int done = 0;
-    code = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    code = test(&done);
     if (done != 0) break;
     if (absl::Status status = poll_ ? poll_() : absl::OkStatus(); !status.ok()) return status;
     const auto now = std::chrono::steady_clock::now();
@@ -75,6 +75,10 @@ absl::Status MpiCommunicator::Await(MPI_Request& request) const {
     }
   }
   return MpiStatus(code);
+}
+
+absl::Status MpiCommunicator::Await(MPI_Request& request) const {
+  return AwaitTest([&](int* done) { return MPI_Test(&request, done, MPI_STATUS_IGNORE); });
 }
 
 absl::Status MpiCommunicator::Broadcast(std::span<std::byte> data, int root) {
@@ -136,6 +140,41 @@ absl::Status MpiCommunicator::Post(std::span<const std::byte> data, int to) {
   Posted& message = posted_.emplace_back(std::vector(data.begin(), data.end()));
   return MpiStatus(MPI_Isend(message.data.data(), static_cast<int>(data.size()), MPI_BYTE, to, kTag,
                              handle_, &message.request));
+}
+
+absl::Status MpiCommunicator::Exchange(std::span<const Transfer> transfers) {
+  std::vector<MPI_Request> requests;
+  requests.reserve(2 * transfers.size());
+  for (const auto& [peer, sent, received] : transfers) {
+    if (std::max(sent.size(), received.size()) > INT_MAX) return TooLarge();
+    int code = MPI_SUCCESS;
+    if (!received.empty()) {
+      code = MPI_Irecv(received.data(), static_cast<int>(received.size()), MPI_BYTE, peer, kTag,
+                       handle_, &requests.emplace_back());
+    }
+    if (!sent.empty() && code == MPI_SUCCESS) {
+      code = MPI_Isend(sent.data(), static_cast<int>(sent.size()), MPI_BYTE, peer, kTag, handle_,
+                       &requests.emplace_back());
+    }
+    if (code != MPI_SUCCESS) return MpiStatus(code);
+  }
+  return AwaitTest([&](int* done) {
+    return MPI_Testall(static_cast<int>(requests.size()), requests.data(), done,
+                       MPI_STATUSES_IGNORE);
+  });
+}
+
+absl::StatusOr<bool> MpiCommunicator::AwaitMessage(int from, absl::FunctionRef<bool()> give_up) {
+  int arrived = 0;
+  absl::Status status = AwaitTest([&](int* done) {
+    const bool gives_up = give_up();
+    const int code =
+        gives_up ? MPI_SUCCESS : MPI_Iprobe(from, kTag, handle_, &arrived, MPI_STATUS_IGNORE);
+    *done = gives_up ? 1 : arrived;
+    return code;
+  });
+  if (!status.ok()) return status;
+  return arrived != 0;
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> MpiCommunicator::Split(int color) {

@@ -37,6 +37,8 @@ class MpiCommunicator final : public Communicator {
   absl::Status Send(std::span<const std::byte> data, int to) override;
   absl::Status Receive(std::span<std::byte> data, int from) override;
   absl::Status Post(std::span<const std::byte> data, int to) override;
+  absl::Status Exchange(std::span<const Transfer> transfers) override;
+  absl::StatusOr<bool> AwaitMessage(int from, absl::FunctionRef<bool()> give_up) override;
   void PollWhileWaiting(const std::function<absl::Status()>& poll) override { poll_ = poll; }
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int color) override;
 
@@ -46,6 +48,8 @@ class MpiCommunicator final : public Communicator {
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
+  // Calls `test`, which returns MPI's code, until it sets its argument.
+  absl::Status AwaitTest(absl::FunctionRef<int(int* done)> test) const;
   absl::Status Await(MPI_Request& request) const;
   // Starts a non-blocking call on `count` items, and waits for it.
   template <typename Start>

@@ -6,6 +6,7 @@ add_library(chorus_runtime STATIC
   backend.cc
   dtype.cc
   expert_parallel.cc
+  parcel_plan.cc
   step_plan.cc
   tensor_parallel.cc
   cpu/amx.cc

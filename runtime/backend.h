@@ -16,6 +16,7 @@
 #include "runtime/ops.h"
 #include "runtime/random_field.h"
 #include "runtime/recurrence_op.h"
+#include "runtime/sum_rows_op.h"
 
 namespace chorus {
 
@@ -45,6 +46,12 @@ struct BackendDefaults {
   bool dedicated_memory;
   int full_step_tokens;  // from this many on, a step is bound by arithmetic
   DraftCosts drafts;
+};
+
+// How long a device may wait for other ranks, and the error if it has to wait longer.
+struct Patience {
+  double seconds;
+  std::string error;
 };
 
 // Calls are queued in order and may return before they have run. Their errors surface in Wait.
@@ -82,6 +89,17 @@ class Backend {
   virtual absl::StatusOr<Buffer> AllocateRegistered(size_t bytes, Communicator& /*group*/) {
     return Allocate(bytes);
   }
+  // Memory that all ranks of `group`, which outlives it, map into each other's devices, for a
+  // faster all-reduce. Collective, with one size. Unless it is a kAborted, all ranks get the same
+  // error: kUnimplemented if the group has no use for such memory.
+  virtual absl::StatusOr<Buffer> AllocateWindow(size_t /*bytes*/, Communicator& /*group*/) {
+    return absl::UnimplementedError("the back end has no windows");
+  }
+  // Replaces the job's limit on waits for other ranks' devices. None brings it back.
+  virtual void LimitWaits(const std::optional<Patience>& /*patience*/) {}
+  // Ends the work of all groups that Connect gave out, which may then only be destroyed, and
+  // forgets any error. Fails if the device itself is beyond use.
+  virtual absl::Status Disconnect() { return absl::OkStatus(); }
   // Null if calls have run by the time that they return, so that the host's clock will do.
   virtual std::unique_ptr<DeviceClock> MakeClock() { return nullptr; }
 
@@ -94,6 +112,13 @@ class Backend {
   virtual void FillRandom(const RandomField& field, const Tensor& tensor);
   virtual Fence RecordFence() = 0;
   virtual absl::Status Wait(Fence fence) = 0;
+  // Whether Wait would return at once.
+  virtual bool HasReached(Fence /*fence*/) { return true; }
+  // A Download that waits, for use within a step that is not replayed.
+  virtual absl::Status Fetch(std::span<const std::byte> device, std::byte* host) {
+    if (!device.empty()) Download(device, host);
+    return Finish();
+  }
   // Looks for errors without waiting, for a host that is waiting for something else.
   virtual absl::Status Poll() { return absl::OkStatus(); }
 
@@ -121,6 +146,7 @@ class Backend {
   virtual void SortRoutes(const SortRoutesOp& op) = 0;
   virtual void ExpertLinear(const ExpertLinearOp& op) = 0;
   virtual void CombineExperts(const CombineExpertsOp& op) = 0;
+  virtual void SumRows(const SumRowsOp& op) = 0;
   virtual void JoinShares(const JoinSharesOp& op) = 0;
   // to[i] = from[requests[i].token_index]
   virtual void GatherRows(const Tensor& from, std::span<const LogitsRequest> requests,

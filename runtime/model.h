@@ -14,6 +14,7 @@ struct ModelStep {
   std::span<const KvCacheView> caches;               // one for each of CacheSpecs
   Tensor states;                                     // [seats, StateFloats], fp32
   int64_t cohort_tokens = std::ssize(batch.tokens);  // as in StepPlan
+  bool replayed = false;  // its calls may be recorded, and replayed for other steps
 };
 
 class Model {
@@ -32,6 +33,8 @@ class Model {
   // Runs this stage's layers, keeping the final hidden states. With no tokens of its own, a rank
   // still runs its experts for the cohort's.
   virtual absl::Status Forward(const ModelStep& step) = 0;
+  // Whether Forward waits for the device in a step that is not replayed.
+  virtual bool waits_within_steps() const = 0;
 
   // Logits exist for this many positions at a time, however many a step asks for.
   virtual int64_t logits_rows() const = 0;

@@ -1,6 +1,10 @@
 // Joins the partial results of a tensor-parallel group, exactly or in Megatron's cheaper way.
 #pragma once
 
+#include <array>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "parallel/communicator.h"
 #include "parallel/range.h"
@@ -14,20 +18,43 @@ struct MatrixShare {
   Range columns;
 };
 
+// The faster ways between a tensor group's GPUs that a job has found to work.
+struct TensorLinks {
+  std::span<std::byte> window;  // from Backend::AllocateWindow, of TensorParallel::WindowBytes
+  // A projection goes in halves, and one's collective runs beside the other's product, if each
+  // product still has about this many rows. 0 for never.
+  int64_t overlap_rows = 0;
+};
+
+// The halves of a full step are still bound by arithmetic, or nearly so.
+inline int64_t OverlapRows(const BackendDefaults& gpu) { return gpu.full_step_tokens / 2; }
+
 class TensorParallel {
  public:
   // If `exact`, no sum is ever split between ranks, so results don't depend on the group's size.
   // With `split_tokens`, Megatron's sequence parallelism, each rank keeps only some tokens' sums.
-  TensorParallel(Backend& backend, Communicator& group, bool exact, bool split_tokens)
+  TensorParallel(Backend& backend, Communicator& group, bool exact, bool split_tokens,
+                 TensorLinks links = {})
       : backend_(backend),
         group_(group),
         exact_(exact),
-        split_tokens_(split_tokens && group.size() > 1) {}
+        split_tokens_(split_tokens && group.size() > 1),
+        links_(links) {}
+
+  // A window holds two tensors from AllocateSums, each with a step's tokens.
+  static size_t WindowBytes(int64_t tokens, int64_t columns, DType dtype, int ranks);
 
   Range Mine(SplitAxis axis) const { return axis.ShareOf(group_.rank(), group_.size()); }
 
   // Makes room for joins of up to `rows` rows along `axis`.
   absl::Status Reserve(int64_t rows, SplitAxis axis, DType dtype);
+  // Activations that Sum and Project will fill, in the window if there is one. All ranks ask for
+  // the same ones in the same order.
+  absl::StatusOr<OwnedTensor> AllocateSums(int64_t rows, int64_t columns);
+  bool has_window() const { return !links_.window.empty(); }
+
+  // Only a step that is not replayed overlaps its collectives.
+  void BeginStep(bool replayed) { replayed_ = replayed; }
 
   // Where to put this rank's columns of `whole` before calling Gather with the same arguments.
   Tensor Part(const Tensor& whole, SplitAxis axis) const;
@@ -62,14 +89,29 @@ class TensorParallel {
   // A projection whose inputs were computed in shares: Megatron's row-parallel layer.
   MatrixShare ProjectionShare(int64_t outputs, SplitAxis inputs) const;
   // `op.input` is the whole input, of which this rank has filled Part(op.input, inputs). The weight
-  // and bias follow ProjectionShare. The rows MyTokens of `op.output` get all their columns.
+  // and bias follow ProjectionShare. The rows MyTokens of `op.output` get all their columns, which
+  // later work may touch only after AwaitSums.
   absl::Status Project(LinearOp op, SplitAxis inputs);
   // Likewise, where every rank already has all of `op.input`.
   absl::Status ProjectWhole(LinearOp op, SplitAxis inputs);
   // The first half of Project: the inputs of this rank's ProjectionShare.
   absl::StatusOr<Tensor> ProjectionInput(const Tensor& whole, SplitAxis inputs);
+  // Also before a call on any other group. The host does not wait.
+  void AwaitSums();
+
+  // In the place of AwaitSums, for work that takes each token by itself, from its row of `sums` to
+  // a projection into the same row. `work` gets one half of the rows while the other is being
+  // summed, so it hides the last projection's second all-reduce, and its own first.
+  bool Staggers(int64_t tokens) const { return LeavesSums() && Overlaps(tokens); }
+  absl::Status Stagger(const Tensor& sums, absl::FunctionRef<absl::Status(Range)> work);
 
  private:
+  // Rows whose collective runs beside the stream.
+  struct Pending {
+    const std::byte* rows;
+    Communicator::Ticket ticket;
+  };
+
   int64_t WidestShare(SplitAxis axis) const {
     return CeilDiv(axis.units, group_.size()) * axis.unit_size;
   }
@@ -78,15 +120,36 @@ class TensorParallel {
   Tensor PaddedPiece(const Tensor& whole) const;
   Tensor OutgoingPiece(const Tensor& whole) const;
   absl::Status GatherPieces(const Tensor& whole);
-  absl::Status ExchangeColumnsForTokens(const Tensor& whole);
+
+  // How many rows of a projection's output each rank gets, with the padding.
+  int64_t RowsKept(int64_t tokens) const { return split_tokens_ ? PieceSize(tokens) : tokens; }
+  bool Overlaps(int64_t tokens) const {
+    return !replayed_ && links_.overlap_rows > 0 && RowsKept(tokens) >= 2 * links_.overlap_rows;
+  }
+  // Whether a collective leaves its results in place, so that no work has to follow it.
+  bool LeavesSums() const { return !exact_ && !split_tokens_; }
+  std::array<Range, 2> Halves(int64_t rows) const;
+
   absl::Status Multiply(LinearOp op);
+  absl::Status MultiplyInHalves(const LinearOp& op);
+  // In these, `kept` is a range of the RowsKept of `output`.
+  Tensor Products(const Tensor& output) const;
+  Tensor Shares(const Tensor& output, Range kept) const;
+  absl::Status Join(const Tensor& output, Range kept);
+  absl::Status JoinBeside(const Tensor& output, Range kept);
+  void PlaceShares(const Tensor& output, Range kept);
 
   Backend& backend_;
   Communicator& group_;
   bool exact_;
   bool split_tokens_;
-  Buffer outgoing_;  // [rows, widest share]
-  Buffer incoming_;  // [ranks, rows, widest share]
+  TensorLinks links_;
+  size_t window_used_ = 0;
+  bool replayed_ = false;
+  bool staggering_ = false;
+  std::vector<Pending> pending_;  // oldest first
+  Buffer outgoing_;               // [rows, widest share]
+  Buffer incoming_;               // [ranks, rows, widest share]
 };
 
 }  // namespace chorus

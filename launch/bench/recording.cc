@@ -78,6 +78,7 @@ class Recorder final : public Backend {
   void ChooseRoutes(const RouteOp& op) override { Note(op); }
   void SortRoutes(const SortRoutesOp& op) override { Note(op); }
   void CombineExperts(const CombineExpertsOp& op) override { Note(op); }
+  void SumRows(const SumRowsOp&) override {}  // only between the ranks of an expert group
   void JoinShares(const JoinSharesOp& op) override { Note(op); }
   void Sample(const Batch&, const SampleOp& op) override { Note(op); }
   void GatherRows(const Tensor& from, std::span<const LogitsRequest>, const Tensor& to) override {

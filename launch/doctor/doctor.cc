@@ -4,6 +4,7 @@
 #include "launch/device.h"
 #include "launch/doctor/collectives.h"
 #include "launch/doctor/devices.h"
+#include "launch/doctor/links.h"
 #include "launch/doctor/machine.h"
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/util/status.h"
@@ -60,6 +61,7 @@ class Examination {
       for (const DType dtype : {DType::kBF16, DType::kF16}) {
         if (all_gpus) RETURN_IF_ERROR(CheckGpuCollectives(dtype));
       }
+      if (all_gpus) RETURN_IF_ERROR(ExamineLinks(options_, world_, console_, findings_));
     }
     ASSIGN_OR_RETURN(const int64_t failures, findings_.CountFailures());
     findings_.Announce(failures == 0 ? "All checks passed."

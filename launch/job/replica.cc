@@ -57,15 +57,21 @@ absl::Status Replica::FormGroups() {
   return absl::OkStatus();
 }
 
-absl::Status Replica::Connect(const ModelConfig& config) {
-  Backend& backend = *device_.backend;
+absl::Status Replica::ConnectGroups() {
   for (Group* group : {&tensor_, &pipeline_, &experts_, &expert_tensor_}) {
     if (group->hosts == nullptr) continue;
     // An error in one group must stop the other groups' ranks before their next collective.
-    auto devices = backend.Connect(*group->hosts);
+    auto devices = device_.backend->Connect(*group->hosts);
     RETURN_IF_ERROR(AgreeOnStatus(*cohort_hosts_, devices.status()));
     group->devices = *std::move(devices);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Replica::Connect(const ModelConfig& config) {
+  Backend& backend = *device_.backend;
+  RETURN_IF_ERROR(ConnectGroups());
+  if (device_.is_gpu) RETURN_IF_ERROR(ChooseLinks(config.decoder));
   if (device_.is_gpu || !options_.trace.path.empty()) ObserveWork();
   if (!device_.is_gpu) return absl::OkStatus();
 
@@ -96,6 +102,7 @@ void Replica::ObserveWork() {
   observe(experts_.devices, "experts", kDevice);
   observe(expert_tensor_.devices, "expert tensor", kDevice);
   observe(tensor_.hosts, "tensor hosts", kHost);
+  observe(experts_.hosts, "expert hosts", kHost);
   observe(pipeline_.hosts, "pipeline hosts", kHost);
   observe(cohort_leads_, "cohort leads", kHost);
   device_.backend = trace::Observe(std::move(device_.backend), observers_);
@@ -142,7 +149,8 @@ absl::Status Replica::LoadWeights(const ModelConfig& config, const ModelFolder& 
   DecoderOptions decoder = sizes_.decoder;
   decoder.deterministic = device_.deterministic;
   decoder.stage = pipeline_.hosts->rank();
-  decoder.expert_groups = {experts_.devices.get(), expert_tensor_.devices.get()};
+  decoder.expert_groups = {experts_.devices.get(), expert_tensor_.devices.get(),
+                           Uses(doctor::Link::kParcels) ? experts_.hosts.get() : nullptr};
   ASSIGN_OR_RETURN(model_, LoadDecoder(config.decoder, decoder, *checkpoint, *device_.backend,
                                        *tensor_.devices));
   return absl::OkStatus();

@@ -3,9 +3,11 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "launch/console.h"
 #include "launch/device.h"
+#include "launch/doctor/link_trials.h"
 #include "launch/job/job_sizes.h"
 #include "launch/model_files.h"
 #include "launch/options/options.h"
@@ -60,6 +62,12 @@ class Replica {
   };
 
   absl::Status FormGroups();
+  absl::Status ConnectGroups();
+  // These are in replica_links.cc. The first leaves the groups connected, perhaps anew.
+  absl::Status ChooseLinks(const DecoderConfig& model);
+  // Says whether the groups are still connected.
+  absl::StatusOr<bool> TryLinks(const DecoderConfig& model);
+  bool Uses(doctor::Link link) const { return !failed_links_.contains(link); }
   void ObserveWork();
   void NoteIdleFlags(const DecoderConfig& model) const;
 
@@ -77,6 +85,8 @@ class Replica {
   Group pipeline_;
   Group experts_;  // these two stay empty if they would hold this rank alone
   Group expert_tensor_;
+  std::set<doctor::Link> failed_links_;
+  Buffer window_;  // of the tensor group
   std::unique_ptr<Model> model_;
   std::unique_ptr<Executor> executor_;
   JobSizes sizes_;

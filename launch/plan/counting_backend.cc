@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "absl/strings/str_format.h"
 #include "runtime/util/status.h"
@@ -34,6 +35,18 @@ absl::StatusOr<Buffer> CountingBackend::Allocate(size_t bytes) {
   }
   taken_ += size;
   return Buffer({&address_, bytes}, [this, size](std::byte*) { taken_ -= size; });
+}
+
+absl::StatusOr<Buffer> CountingBackend::AllocateOnHost(size_t bytes) {
+  return Buffer({new std::byte[bytes], bytes}, [](std::byte* data) { delete[] data; });
+}
+
+absl::Status CountingBackend::Fetch(std::span<const std::byte> device, std::byte* host) {
+  for (size_t at = 0; at < device.size(); at += sizeof(Route)) {
+    const Route route{static_cast<int32_t>(MixKey(0, at) % experts_), 1};
+    std::memcpy(host + at, &route, sizeof(route));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Matrix> CountingBackend::AllocateMatrix(const MatrixShape& shape) {
@@ -70,6 +83,7 @@ void CountingBackend::HeadLinear(const HeadLinearOp& op) {
 // Routes are taken to fall evenly and independently on all experts.
 void CountingBackend::ExpertLinear(const ExpertLinearOp& op) {
   const Matrix& weight = *op.weight;
+  experts_ = std::max(op.all_experts, weight.parts);
   const double all_routes = 1.0 * op.sorted.order.size();
   const double routes = all_routes * weight.parts / experts_;
   const double visited = weight.parts * (1 - std::pow(1 - 1.0 / experts_, all_routes));
@@ -109,6 +123,8 @@ void CountingBackend::CombineExperts(const CombineExpertsOp& op) {
   const double read = op.routes.empty() ? 1 : std::min(1.0 * op.experts.size() / experts_, 1.0);
   Charge(read * BytesOf({op.results}) + BytesOf({op.shared, op.output}));
 }
+
+void CountingBackend::SumRows(const SumRowsOp& op) { Charge(BytesOf({op.input, op.output})); }
 
 void CountingBackend::Embed(const Batch&, const EmbedOp& op) { Charge(2 * BytesOf({op.output})); }
 

@@ -24,7 +24,7 @@ class CountingBackend final : public Backend {
   int64_t FreeBytes() const override;
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override;
-  absl::StatusOr<Buffer> AllocateOnHost(size_t) override { return Buffer(); }
+  absl::StatusOr<Buffer> AllocateOnHost(size_t bytes) override;
   absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override;
   void WriteMatrixRows(const Tensor&, int64_t, Matrix&) override {}
   size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
@@ -41,6 +41,8 @@ class CountingBackend final : public Backend {
   void Zero(std::span<std::byte> bytes) override { Charge(1.0 * bytes.size()); }
   Fence RecordFence() override { return 0; }
   absl::Status Wait(Fence) override { return absl::OkStatus(); }
+  // A step fetches nothing but routes. These fall evenly on the experts.
+  absl::Status Fetch(std::span<const std::byte> device, std::byte* host) override;
   // `plan` must outlive the result.
   Batch BeginStep(const StepPlan& plan, const SeatState& seats) override {
     return {seats, plan.tokens, plan.logits};
@@ -59,6 +61,7 @@ class CountingBackend final : public Backend {
   void SortRoutes(const SortRoutesOp& op) override;
   void ExpertLinear(const ExpertLinearOp& op) override;
   void CombineExperts(const CombineExpertsOp& op) override;
+  void SumRows(const SumRowsOp& op) override;
   void JoinShares(const JoinSharesOp& op) override;
   void GatherRows(const Tensor& from, std::span<const LogitsRequest> requests,
                   const Tensor& to) override;
@@ -71,7 +74,7 @@ class CountingBackend final : public Backend {
   int64_t taken_;
   int64_t matrices_ = 0;
   double seconds_ = 0;
-  int64_t experts_ = 1;  // that the last router chose from
+  int64_t experts_ = 1;  // that the latest routes spread over
   std::byte address_{};  // of every buffer, as a null one would stand for "none"
   Buffer reserved_;
 };

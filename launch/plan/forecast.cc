@@ -20,9 +20,10 @@ class PlannedRank {
   PlannedRank(const Hardware& hardware, const Mesh& mesh, int rank)
       : memory_{.rank = rank},
         backend_(hardware),
-        tensor_(hardware, mesh, Axis::kTensor, rank),
+        tensor_(hardware, mesh, Axis::kTensor, rank, &backend_),
         pipeline_(hardware, mesh, Axis::kPipeline, rank),
         experts_(hardware, mesh, Axis::kAllExperts, rank),
+        expert_hosts_(hardware, mesh, Axis::kAllExperts, rank),
         expert_tensor_(hardware, mesh, Axis::kExpertTensor, rank) {}
 
   int stage() const { return pipeline_.rank(); }
@@ -36,9 +37,9 @@ class PlannedRank {
       return NcclGroupBytes(group.size(), direct_peers, hardware.has_nvlink);
     };
     // Peers on other nodes share one set of buffers. A stage receives from only one rank.
-    const int64_t estimate = bytes_of(tensor_, all_to_all ? tensor_.RanksOnMyNode() - 1 : 0) +
-                             bytes_of(pipeline_, 1) + bytes_of(experts_, 0) +
-                             bytes_of(expert_tensor_, 0);
+    const int64_t estimate =
+        bytes_of(tensor_, all_to_all ? tensor_.RanksOnMyNode() - 1 : 0) + bytes_of(pipeline_, 1) +
+        bytes_of(experts_, experts_.RanksOnMyNode() - 1) + bytes_of(expert_tensor_, 0);
     const std::optional<double> given_gb = options.plan.nccl_gb;
     memory_.nccl_bytes =
         estimate > 0 && given_gb ? static_cast<int64_t>(*given_gb * kGiB) : estimate;
@@ -48,7 +49,10 @@ class PlannedRank {
 
   absl::Status Load(const DecoderConfig& config, DecoderOptions options) {
     options.stage = stage();
-    options.expert_groups = {&experts_, &expert_tensor_};
+    options.expert_groups = {&experts_, &expert_tensor_, &expert_hosts_};
+    if (backend_.defaults().dedicated_memory && tensor_.size() > 1) {
+      options.tensor_links.overlap_rows = OverlapRows(backend_.defaults());
+    }
     ASSIGN_OR_RETURN(model_, LoadDecoder(config, options, NoWeights(), backend_, tensor_));
     memory_.weight_bytes = backend_.matrix_bytes();
     memory_.buffer_bytes = backend_.taken_bytes() - memory_.weight_bytes - memory_.nccl_bytes;
@@ -99,6 +103,7 @@ class PlannedRank {
   CountingGroup tensor_;
   CountingGroup pipeline_;
   CountingGroup experts_;
+  MirroredHosts expert_hosts_;
   CountingGroup expert_tensor_;
   Buffer nccl_;
   std::unique_ptr<Model> model_;

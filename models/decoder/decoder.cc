@@ -20,7 +20,8 @@ class Decoder final : public Model {
       : config_(std::move(config)),
         options_(options),
         backend_(backend),
-        parallel_(backend, tensor_group, options_.deterministic, options_.sequence_parallel),
+        parallel_(backend, tensor_group, options_.deterministic, options_.sequence_parallel,
+                  options_.tensor_links),
         experts_(backend, options_.expert_groups, options_.deterministic,
                  options_.register_expert_buffers),
         context_{config_, options_.dtype, backend, parallel_, experts_},
@@ -70,9 +71,9 @@ class Decoder final : public Model {
     RETURN_IF_ERROR(ReserveBlocks());
     RETURN_IF_ERROR(workspace_.Allocate());
     RETURN_IF_ERROR(ReserveBlocks());
-    ASSIGN_OR_RETURN(residual_, backend_.AllocateActivations(tokens, hidden));
+    ASSIGN_OR_RETURN(residual_, parallel_.AllocateSums(tokens, hidden));
     ASSIGN_OR_RETURN(normed_, backend_.AllocateActivations(tokens, hidden));
-    ASSIGN_OR_RETURN(delta_, backend_.AllocateActivations(tokens, hidden));
+    ASSIGN_OR_RETURN(delta_, parallel_.AllocateSums(tokens, hidden));
     // Aligned rows let a GPU use its fastest products, whatever the vocabulary's size.
     ASSIGN_OR_RETURN(logits_, backend_.AllocateTensor(logit_count, RoundUp(config_.vocab_size, 16),
                                                       DType::kF32));
@@ -112,6 +113,8 @@ class Decoder final : public Model {
     const int64_t tokens = std::ssize(batch.tokens);
     BlockStep step{batch, model_step.cohort_tokens, normed_.FirstRows(tokens),
                    delta_.FirstRows(tokens), rope_table_.FirstRows(tokens)};
+    step.replayed = model_step.replayed;
+    parallel_.BeginStep(step.replayed);
     if (tokens == 0) return ServeOtherRanks(step);
 
     if (is_first()) RETURN_IF_ERROR(Embed(batch, residual_.FirstRows(tokens)));
@@ -124,6 +127,7 @@ class Decoder final : public Model {
     AddNormOp add{.residual = residual_.Rows(parallel_.MyTokens(tokens)),
                   .delta_scale = config_.residual_scale};
     const auto add_and_normalize = [&](const Norm& norm) {
+      parallel_.AwaitSums();
       backend_.AddNorm({add.residual, add.delta, add.delta_scale, norm.weights(),
                         parallel_.TokenPart(step.input)});
       add.delta = step.output.Rows(parallel_.MyTokens(step.tokens()));
@@ -143,13 +147,20 @@ class Decoder final : public Model {
       if (half.block->CacheSpec()) step.cache = *cache++;
       state = Range{0, half.block->StateFloats()} + state.end;
       step.states = model_step.states.Columns(state);
+      if (half.block->takes_tokens_apart() && parallel_.Staggers(step.tokens())) {
+        RETURN_IF_ERROR(ForwardStaggered(half, add, step));
+        continue;
+      }
       RETURN_IF_ERROR(add_and_normalize(half.norm));
       RETURN_IF_ERROR(half.block->Forward(step));
     }
     if (is_last()) return add_and_normalize(final_norm_);
+    parallel_.AwaitSums();
     backend_.AddNorm(add);
     return absl::OkStatus();
   }
+
+  bool waits_within_steps() const override { return experts_.plans_on_host(); }
 
   int64_t logits_rows() const override {
     return std::min(options_.logits_rows, options_.max_batch_tokens);
@@ -212,11 +223,26 @@ class Decoder final : public Model {
     return absl::OkStatus();
   }
 
+  // The pending addition, the norm and the block, for each half of the step's tokens in turn.
+  absl::Status ForwardStaggered(const HalfLayer& layer, AddNormOp& add, const BlockStep& step) {
+    RETURN_IF_ERROR(parallel_.Stagger(step.output, [&](Range rows) {
+      BlockStep part = step;
+      part.input = step.input.Rows(rows);
+      part.output = step.output.Rows(rows);
+      backend_.AddNorm({add.residual.Rows(rows), add.delta ? add.delta.Rows(rows) : Tensor(),
+                        add.delta_scale, layer.norm.weights(), part.input});
+      return layer.block->Forward(part);
+    }));
+    add.delta = step.output;
+    return absl::OkStatus();
+  }
+
   // Does the pending addition, and turns the step into one with a token for each request. The
   // residual and the blocks' output swap buffers.
   absl::Status KeepRequested(AddNormOp& add, BlockStep& step) {
     const std::span<const LogitsRequest> requests = step.batch.requests;
     const int64_t count = std::ssize(requests);
+    parallel_.AwaitSums();
     if (count > 0) {
       backend_.AddNorm(add);
       ASSIGN_OR_RETURN(const Tensor whole, parallel_.AllTokens(add.residual, step.input));

@@ -21,6 +21,7 @@ struct DecoderOptions {
   ExpertGroups expert_groups;  // they outlive the model
   bool register_expert_buffers = false;
   bool cache_latents = true;
+  TensorLinks tensor_links;  // its window outlives the model
 };
 
 // Loads this rank's share. Calls no collective. `backend` and `tensor_group` outlive the model.

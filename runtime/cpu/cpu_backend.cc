@@ -201,6 +201,19 @@ class CpuBackend final : public Backend {
     ScanRecurrence(batch, op, runs_, pool_);
   }
 
+  void SumRows(const SumRowsOp& op) override {
+    ForEachToken(op.output.rows, pool_, [&](int64_t index) {
+      const size_t length = op.rows.size() / op.output.rows;
+      const std::span<float> sums(op.output.row(index), op.output.columns);
+      std::ranges::fill(sums, 0);
+      for (const int32_t row : op.rows.subspan(index * length, length)) {
+        if (row == kNoRow) break;
+        const float* values = op.input.row(row);
+        for (size_t i = 0; i < sums.size(); ++i) sums[i] += values[i];
+      }
+    });
+  }
+
   void JoinShares(const JoinSharesOp& op) override {
     ForEachToken(op.whole.rows, pool_, [&](int64_t row) {
       for (int rank = 0; rank < op.ranks; ++rank) {

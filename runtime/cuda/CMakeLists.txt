@@ -15,6 +15,7 @@ add_library(chorus_cuda_host OBJECT
   kernel_library.cc
   linear.cc
   shared_library.cc
+  side_stream.cc
   staged_communicator.cc
   step_inputs.cc
   stream.cc

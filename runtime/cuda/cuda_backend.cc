@@ -130,6 +130,22 @@ class CudaBackend final : public Backend {
     return Allocate(bytes);
   }
 
+  absl::StatusOr<Buffer> AllocateWindow(size_t bytes, Communicator& group) override {
+    auto* nccl = dynamic_cast<NcclGroup*>(&group);
+    if (nccl == nullptr) return Unsupported("the group does not go through NCCL");
+    return nccl->AllocateWindow(bytes);
+  }
+
+  void LimitWaits(const std::optional<Patience>& patience) override {
+    stream_.LimitWaits(patience);
+  }
+
+  absl::Status Disconnect() override {
+    RETURN_IF_ERROR(stream_.Restart());
+    watchdog_.Relax();
+    return absl::OkStatus();
+  }
+
   std::unique_ptr<DeviceClock> MakeClock() override { return MakeEventClock(stream_); }
 
   void Upload(std::span<const std::byte> host, std::byte* device) override {
@@ -173,6 +189,7 @@ class CudaBackend final : public Backend {
     return stream_.Wait(fence);
   }
 
+  bool HasReached(Fence fence) override { return stream_.Query(fence); }
   absl::Status Poll() override { return stream_.Poll(); }
 
   Batch BeginStep(const StepPlan& plan, const SeatState& seats) override {
@@ -212,6 +229,10 @@ class CudaBackend final : public Backend {
 
   void CombineExperts(const CombineExpertsOp& op) override {
     stream_.Run("launch a sum of experts", [&] { return Kernels().CombineExperts(queue_, op); });
+  }
+
+  void SumRows(const SumRowsOp& op) override {
+    stream_.Run("launch a sum of rows", [&] { return Kernels().SumRows(queue_, op); });
   }
 
   void AddNorm(const AddNormOp& op) override {

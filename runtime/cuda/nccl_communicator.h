@@ -27,6 +27,8 @@ class NcclGroup : public Communicator {
   virtual const absl::Status& registration() const = 0;
   // The buffer must go before the group does, and takes the back end's graphs with it.
   virtual absl::StatusOr<Buffer> AllocateRegistered(size_t bytes) = 0;
+  // A symmetric window, as Backend::AllocateWindow says. Its buffer has the same rules.
+  virtual absl::StatusOr<Buffer> AllocateWindow(size_t bytes) = 0;
 };
 
 // Says why this process cannot use NCCL, if it cannot.

@@ -70,6 +70,23 @@ class StagedCommunicator final : public Communicator {
     return absl::OkStatus();
   }
 
+  absl::Status Exchange(std::span<const Transfer> transfers) override {
+    std::vector<std::vector<std::byte>> copies;
+    copies.reserve(2 * transfers.size());
+    std::vector<Transfer> on_host;
+    for (const auto& [peer, sent, received] : transfers) {
+      backend_.Download(sent, copies.emplace_back(sent.size()).data());
+      on_host.push_back({peer, copies.back(), {}});
+      on_host.back().received = copies.emplace_back(received.size());
+    }
+    RETURN_IF_ERROR(backend_.Finish());
+    RETURN_IF_ERROR(hosts_->Exchange(on_host));
+    for (size_t i = 0; i < transfers.size(); ++i) {
+      backend_.Upload(on_host[i].received, transfers[i].received.data());
+    }
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int color) override {
     ASSIGN_OR_RETURN(auto hosts, hosts_->Split(color));
     return MakeStagedCommunicator(backend_, std::move(hosts));

@@ -1,5 +1,6 @@
 #include "runtime/cuda/stream.h"
 
+#include <chrono>
 #include <thread>
 
 #include "runtime/util/status.h"
@@ -15,7 +16,11 @@ constexpr std::string_view kWaiting = "run its queued work";
 
 }  // namespace
 
-Stream::Stream(double timeout_seconds) : timeout_(timeout_seconds) {
+Stream::Stream(double timeout_seconds)
+    : usual_patience_{timeout_seconds,
+                      absl::StrCat("waited ", timeout_seconds,
+                                   " s for another rank's GPU, which is the limit of "
+                                   "--distributed-timeout-minutes")} {
   cudaStream_t stream = nullptr;
   Run("create a stream", [&] { return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking); });
   stream_.reset(stream);
@@ -47,6 +52,21 @@ absl::Status Stream::Wait(Backend::Fence fence) {
   return status_;
 }
 
+bool Stream::Query(Backend::Fence fence) {
+  if (!status_.ok() || fence <= reached_) return true;
+  const cudaError_t state = cudaEventQuery(EventOf(fence));
+  if (state == cudaErrorNotReady) return false;
+  Check(StatusOf(state, kWaiting));
+  return true;
+}
+
+absl::Status Stream::Restart() {
+  Check(absl::CancelledError("could not end the GPUs' connections"));  // if that should hang
+  AbandonPeers();
+  status_ = absl::OkStatus();
+  return Wait(Record());
+}
+
 void Stream::AbandonPeers() {
   if (peers_.empty()) return;
   Peers* last = peers_.back();
@@ -63,16 +83,15 @@ absl::Status Stream::Poll() {
 }
 
 absl::Status Stream::PollUntil(cudaEvent_t event) {
+  const Patience& patience = special_patience_ ? *special_patience_ : usual_patience_;
   const auto begin = std::chrono::steady_clock::now();
   for (;;) {
     const cudaError_t state = cudaEventQuery(event);
     if (state != cudaErrorNotReady) return StatusOf(state, kWaiting);
     for (Peers* peers : peers_) RETURN_IF_ERROR(peers->Poll());
     const auto waited = std::chrono::steady_clock::now() - begin;
-    if (waited > timeout_) {
-      return absl::AbortedError(absl::StrCat(
-          "waited ", timeout_.count(),
-          " s for another rank's GPU, which is the limit of --distributed-timeout-minutes"));
+    if (waited > std::chrono::duration<double>(patience.seconds)) {
+      return absl::AbortedError(patience.error);
     }
     if (waited > 200ms) {
       std::this_thread::sleep_for(200us);

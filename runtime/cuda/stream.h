@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <chrono>
+#include <optional>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -41,6 +41,8 @@ class Stream {
 
   Backend::Fence Record();
   absl::Status Wait(Backend::Fence fence);
+  // Whether Wait would return at once, perhaps with an error.
+  bool Query(Backend::Fence fence);
   absl::Status Poll();
   Backend::Fence next_fence() const { return recorded_ + 1; }
   // Whether the host has waited for `fence` or a later one, with no error.
@@ -48,13 +50,17 @@ class Stream {
 
   void Watch(Peers& peers) { peers_.push_back(&peers); }
   void Forget(Peers& peers) { std::erase(peers_, &peers); }
+  // As Backend::LimitWaits and Backend::Disconnect.
+  void LimitWaits(const std::optional<Patience>& patience) { special_patience_ = patience; }
+  absl::Status Restart();
 
  private:
   cudaEvent_t EventOf(Backend::Fence fence) const { return events_[fence % events_.size()].get(); }
   absl::Status PollUntil(cudaEvent_t event);
   void AbandonPeers();
 
-  std::chrono::duration<double> timeout_;
+  Patience usual_patience_;
+  std::optional<Patience> special_patience_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   // A ring. An old fence shares its event with a newer one, and so waits a little longer.
   std::array<Owned<cudaEvent_t, cudaEventDestroy>, 64> events_;

@@ -35,6 +35,8 @@ class Watchdog {
   void Start();
   // The job has failed with `error`. Cleaning up gets a few seconds, and the alarm tells the error.
   void Hurry(std::string_view error);
+  // The job goes on after all.
+  void Relax() { failed_ = false; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -43,7 +45,7 @@ class Watchdog {
 
   std::chrono::duration<double> timeout_;
   Alarm alarm_;
-  std::string error_;  // set once, before `failed_`
+  std::string error_;  // set only before `failed_` is
   std::atomic<bool> failed_ = false;
   std::atomic<int> guards_ = 0;
   std::atomic<Clock::time_point> last_progress_{};

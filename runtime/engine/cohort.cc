@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "parallel/range.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -13,14 +14,21 @@ struct Offer {
   bool shares_spans;
   bool busy;
   bool leaving;
+  int32_t wanted;
 };
 
 }  // namespace
 
+int32_t Cohort::EvenShare(int32_t wanted) const {
+  const int64_t mean = CeilDiv(wanted_by_others_ + wanted, others_wanting_ + 1);
+  return mean < wanted ? static_cast<int32_t>(mean) : INT32_MAX;
+}
+
 absl::StatusOr<CohortStep> Cohort::Agree(const StepPlan& plan, bool plans_in_flight, bool leaving) {
   const auto tokens = static_cast<int32_t>(plan.tokens.size());
-  const Offer mine{tokens, tokens > 0 && !plan.IsDecode(), plan.SharesSpans(),
-                   tokens > 0 || plans_in_flight, leaving};
+  const Offer mine{
+      tokens,  tokens > 0 && !plan.IsDecode(), plan.SharesSpans(), tokens > 0 || plans_in_flight,
+      leaving, leaving ? 0 : wanted_};
   if (leads_ == nullptr) {
     all_leaving_ = leaving;
     return CohortStep{tokens, tokens > 0 && !mine.prefills, mine.shares_spans};
@@ -28,6 +36,13 @@ absl::StatusOr<CohortStep> Cohort::Agree(const StepPlan& plan, bool plans_in_fli
   ASSIGN_OR_RETURN(const std::vector<Offer> offers, AllGatherValue(*leads_, mine));
   others_busy_ = std::ranges::count(offers, true, &Offer::busy) > (mine.busy ? 1 : 0);
   all_leaving_ = std::ranges::all_of(offers, &Offer::leaving);
+  wanted_by_others_ = 0;
+  others_wanting_ = 0;
+  for (int lead = 0; lead < leads_->size(); ++lead) {
+    if (lead == leads_->rank() || offers[lead].wanted == 0) continue;
+    wanted_by_others_ += offers[lead].wanted;
+    ++others_wanting_;
+  }
   const int32_t most = std::ranges::max(offers, {}, &Offer::tokens).tokens;
   return CohortStep{most, most > 0 && std::ranges::none_of(offers, &Offer::prefills),
                     std::ranges::any_of(offers, &Offer::shares_spans)};

@@ -80,13 +80,23 @@ bool Engine::paused() const {
   return own_steps_ >= step_limit_ && std::ranges::count(own_plans_, true) == 0;
 }
 
+void Engine::MakeNextPlan() {
+  StepPlan& plan = executor_.next_plan();
+  Cohort& cohort = executor_.cohort();
+  if (own_steps_ >= step_limit_) {
+    plan.Clear();
+    cohort.Want(0);
+  } else if (cohort.alone()) {
+    scheduler_.Plan(plan);
+  } else {
+    scheduler_.Plan(plan, cohort.EvenShare(scheduler_.WantedTokens()));
+    cohort.Want(scheduler_.WantedTokens());
+  }
+}
+
 absl::Status Engine::Step() {
   while (!executor_.full()) {
-    if (own_steps_ < step_limit_) {
-      scheduler_.Plan(executor_.next_plan());
-    } else {
-      executor_.next_plan().Clear();
-    }
+    MakeNextPlan();
     const bool has_tokens = !executor_.next_plan().tokens.empty();
     ASSIGN_OR_RETURN(const bool submitted, executor_.Submit());
     if (!submitted) break;

@@ -89,6 +89,7 @@ class Engine final : private Scheduler::Listener {
     double earlier_seconds = 0;
   };
 
+  void MakeNextPlan();
   Record& OnStart(RequestId id, int32_t cached_tokens) override;
   bool OnResult(Record& record, bool generated, std::span<const ScoredToken> result) override;
   void Finish(RequestId id, FinishReason reason, std::optional<StopMatch> stop = std::nullopt);

@@ -7,7 +7,8 @@
 namespace chorus {
 namespace {
 
-// What the lead tells the others. A positive order is the length of a plan, which follows.
+// What the first rank of a stage tells the others. A positive order is the length of a plan, which
+// follows.
 constexpr int64_t kDismiss = 0;
 constexpr int64_t kCollect = -1;
 
@@ -34,6 +35,7 @@ Executor::Executor(const ExecutorOptions& options, Backend& backend, Model& mode
       model_(model),
       groups_(groups),
       cohort_(groups.cohort_leads),
+      queues_ahead_(options.later_stages_queue_ahead),
       steps_(options.plans_in_flight) {
   // The rank that this one waits for may itself be waiting for this one's device.
   PollWhileWaiting([&backend] { return backend.Poll(); });
@@ -122,8 +124,23 @@ absl::Status Executor::Spread(int64_t& order) {
   return groups_.tensor_hosts.Broadcast(BytesOf(message_), 0);
 }
 
+// Says whether a later stage should take the next plan now, or first finish its oldest. It never
+// waits for a plan alone while it has one in flight, as the lead may need those results to go on.
+absl::StatusOr<bool> Executor::AwaitPlanOrOldest() {
+  if (idle()) return true;
+  if (full() || !queues_ahead_) return false;
+  const Backend::Fence oldest = steps_[collected_ % steps_.size()].done;
+  return groups_.pipeline_hosts.AwaitMessage(stage() - 1,
+                                             [&] { return backend_.HasReached(oldest); });
+}
+
 absl::Status Executor::Hear(int64_t& order) {
   if (speaks_for_stage()) {
+    ASSIGN_OR_RETURN(const bool takes_plan, AwaitPlanOrOldest());
+    if (!takes_plan) {
+      order = kCollect;
+      return Spread(order);
+    }
     RETURN_IF_ERROR(groups_.pipeline_hosts.Receive(BytesOfValue(order), stage() - 1));
     message_.resize(order);
     if (order > 0) RETURN_IF_ERROR(groups_.pipeline_hosts.Receive(BytesOf(message_), stage() - 1));
@@ -169,7 +186,11 @@ absl::Status Executor::Launch() {
       plan.cohort.decode ? backend_.DecodeBucket(plan.cohort.tokens) : std::nullopt;
   if (bucket) Pad(plan, *bucket);
   const ModelStep model_step{backend_.BeginStep(plan, seats_), caches_, states_,
-                             bucket.value_or(plan.cohort.tokens)};
+                             bucket.value_or(plan.cohort.tokens), bucket.has_value()};
+  // Earlier results must not sit here while the host is held up in this step.
+  if (stage() > 0 && !model_step.replayed && model_.waits_within_steps()) {
+    while (collected_ + 1 < submitted_) RETURN_IF_ERROR(FinishStage());
+  }
   if (!states_)
     plan.restores = plan.checkpoints = plan.saves = {};  // this stage has no recurrent layer
   for (const StateCopy copy : plan.restores)
@@ -262,12 +283,11 @@ absl::Status Executor::Follow() {
     RETURN_IF_ERROR(Hear(order));
     if (order == kDismiss) break;
     if (order == kCollect) {
-      RETURN_IF_ERROR(WaitForOldest().status());
+      RETURN_IF_ERROR(FinishStage());
       continue;
     }
     next_plan().Deserialize(message_);
     RETURN_IF_ERROR(Launch());
-    if (stage() > 0) RETURN_IF_ERROR(FinishStage());
   }
   RETURN_IF_ERROR(PassOn(kDismiss));
   return backend_.Finish();

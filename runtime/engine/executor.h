@@ -22,7 +22,8 @@ struct ExecutorOptions {
   int max_alternatives = 0;
   int plans_in_flight = 1;
   int snapshots = 0;
-  int max_bans = 0;  // of one request
+  int max_bans = 0;                      // of one request
+  bool later_stages_queue_ahead = true;  // else they finish each plan before they take the next
 };
 
 // The groups that a rank of a replica is in. They outlive the executor.
@@ -54,6 +55,7 @@ class Executor {
   bool idle() const { return submitted_ == collected_; }
   // Whether another replica is waiting for this one's next Submit, or soon will be.
   bool needed_by_cohort() const { return cohort_.others_busy(); }
+  Cohort& cohort() { return cohort_; }
 
   // The plan to fill for the next Submit. Needs !full().
   StepPlan& next_plan() { return steps_[submitted_ % steps_.size()].plan; }
@@ -88,6 +90,7 @@ class Executor {
   // Gives every rank of the stage the first one's order, and its plan in `message_`.
   absl::Status Spread(int64_t& order);
   absl::Status Hear(int64_t& order);
+  absl::StatusOr<bool> AwaitPlanOrOldest();
   absl::Status PassOn(int64_t order);
   absl::StatusOr<bool> Offer(bool leaving);
   absl::Status Lead();
@@ -104,6 +107,7 @@ class Executor {
   Model& model_;
   ExecutorGroups groups_;
   Cohort cohort_;
+  bool queues_ahead_;
   std::vector<Step> steps_;  // a ring
   size_t submitted_ = 0;
   size_t collected_ = 0;

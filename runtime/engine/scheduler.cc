@@ -112,14 +112,31 @@ int64_t Scheduler::StepsLeft(const Sequence& sequence) const {
   return CeilDiv(known - planned, options_.max_batch_tokens) + sequence.end - known;
 }
 
+bool Scheduler::SpreadsPrompts() const {
+  return options_.full_step_tokens > 0 && !options_.static_batches && options_.chunked_prefill;
+}
+
+int32_t Scheduler::WantedTokens() const {
+  int64_t decoding = 0;
+  int64_t prompts = 0;
+  for (const Sequence* sequence : running_) {
+    if (sequence->ended || sequence->planned == sequence->end) continue;
+    const int32_t unplanned = sequence->known() - sequence->planned;
+    (unplanned > 1 ? prompts : decoding) += std::max(unplanned, 1);
+  }
+  // Arrivals queue behind the others.
+  for (size_t i = 0; i < std::min(waiting(), free_seats_.size()); ++i) {
+    prompts += (i < waiting_.size() ? waiting_[i] : arrivals_[i - waiting_.size()])->known();
+  }
+  return static_cast<int32_t>(std::min<int64_t>(CeilDiv(decoding, options_.micro_batches) + prompts,
+                                                options_.max_batch_tokens));
+}
+
 // The step's budget. At the end of a job, even steps keep the arithmetic busy while weights are
 // read, where large ones would leave a tail of small ones. No row is made to end later for that.
 int32_t Scheduler::Pace() const {
   const int32_t most = options_.max_batch_tokens;
-  if (options_.full_step_tokens == 0 || options_.static_batches || !options_.chunked_prefill ||
-      waiting_.empty() || waiting() > free_seats_.size()) {
-    return most;
-  }
+  if (!SpreadsPrompts() || waiting_.empty() || waiting() > free_seats_.size()) return most;
   int64_t tokens = 0;
   int64_t longest_decoding = 0;
   int64_t longest_other = 0;
@@ -139,13 +156,19 @@ int32_t Scheduler::Pace() const {
       most, std::max<int64_t>({even, options_.full_step_tokens, std::ssize(running_)})));
 }
 
-void Scheduler::Plan(StepPlan& plan) {
+void Scheduler::Plan(StepPlan& plan, int32_t share) {
   plan.Clear();
   snapshots_.BeginPlan();
   if (draining_ && !in_flight_.empty()) return;
   draining_ = false;
   OrderArrivals();
   step_tokens_ = Pace();
+  if (SpreadsPrompts()) {
+    // The running rows' tokens cannot wait, and prompts always get some room beside them.
+    const auto rows = static_cast<int32_t>(CeilDiv(std::ssize(running_), options_.micro_batches));
+    const int32_t full = options_.full_step_tokens;
+    step_tokens_ = std::min(step_tokens_, std::max({share, full, rows + full / 2}));
+  }
   if (ProposeDrafts() && ServeRunning(plan)) AdmitWaiting(plan);
   DropUnplannedDrafts();
   AdvanceBranches();

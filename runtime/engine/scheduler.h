@@ -87,7 +87,10 @@ class Scheduler {
   void CancelAll();
 
   // Leaves `plan` empty if nothing can run until a plan is committed or a request added.
-  void Plan(StepPlan& plan);
+  // Prompts that may be spread fill it only up to `share`, or to a full step if that is more.
+  void Plan(StepPlan& plan, int32_t share = INT32_MAX);
+  // About how many tokens the next plan could have. Cached prefixes count as if they weren't.
+  int32_t WantedTokens() const;
   // Takes the results of the oldest plan in flight. Empty plans are not committed.
   void Commit(const StepResults& results);
 
@@ -152,6 +155,7 @@ class Scheduler {
   std::span<const Waypoint> SkippablePath(const Sequence& sequence) const;
   int64_t StepsLeft(const Sequence& sequence) const;
   void OrderArrivals();
+  bool SpreadsPrompts() const;
   int32_t Pace() const;
   bool ServeRunning(StepPlan& plan);
   void AdmitWaiting(StepPlan& plan);

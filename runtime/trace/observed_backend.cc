@@ -59,6 +59,13 @@ class ObservedBackend final : public Backend {
   absl::StatusOr<Buffer> AllocateRegistered(size_t bytes, Communicator& group) override {
     return backend_->AllocateRegistered(bytes, Unobserved(group));
   }
+  absl::StatusOr<Buffer> AllocateWindow(size_t bytes, Communicator& group) override {
+    return backend_->AllocateWindow(bytes, Unobserved(group));
+  }
+  void LimitWaits(const std::optional<Patience>& patience) override {
+    backend_->LimitWaits(patience);
+  }
+  absl::Status Disconnect() override { return backend_->Disconnect(); }
   std::unique_ptr<DeviceClock> MakeClock() override { return backend_->MakeClock(); }
 
   void Upload(std::span<const std::byte> host, std::byte* device) override {
@@ -89,6 +96,11 @@ class ObservedBackend final : public Backend {
   absl::Status Wait(Fence fence) override {
     const Scope scope(observers_, {.kind = SpanKind::kWait, .on_stream = false, .name = "Wait"});
     return backend_->Wait(fence);
+  }
+  bool HasReached(Fence fence) override { return backend_->HasReached(fence); }
+  absl::Status Fetch(std::span<const std::byte> device, std::byte* host) override {
+    const Scope scope(observers_, {.kind = SpanKind::kWait, .on_stream = false, .name = "Wait"});
+    return backend_->Fetch(device, host);
   }
   absl::Status Poll() override { return backend_->Poll(); }
 
@@ -159,6 +171,10 @@ class ObservedBackend final : public Backend {
   void CombineExperts(const CombineExpertsOp& op) override {
     const Scope scope = Op("CombineExperts", op.output);
     backend_->CombineExperts(op);
+  }
+  void SumRows(const SumRowsOp& op) override {
+    const Scope scope = Op("SumRows", op.output);
+    backend_->SumRows(op);
   }
   void JoinShares(const JoinSharesOp& op) override {
     const Scope scope = Op("JoinShares", op.whole);

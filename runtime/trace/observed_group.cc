@@ -59,6 +59,31 @@ class ObservedGroup final : public Communicator {
     return group_->Post(data, to);
   }
 
+  absl::Status Exchange(std::span<const Transfer> transfers) override {
+    int64_t bytes = 0;
+    for (const Transfer& transfer : transfers) bytes += std::ssize(transfer.sent);
+    const Scope scope = Collective("Exchange", bytes);
+    return group_->Exchange(transfers);
+  }
+
+  absl::StatusOr<bool> AwaitMessage(int from, absl::FunctionRef<bool()> give_up) override {
+    const Scope scope(observers_, {.kind = SpanKind::kWait, .on_stream = false, .name = "Wait"});
+    return group_->AwaitMessage(from, give_up);
+  }
+
+  absl::StatusOr<Ticket> Beside(absl::FunctionRef<absl::Status()> calls) override {
+    beside_ = true;
+    absl::StatusOr<Ticket> ticket = group_->Beside(calls);
+    beside_ = false;
+    return ticket;
+  }
+
+  // On the device, it lasts for as much of those calls as other work has not hidden.
+  void Rejoin(Ticket ticket) override {
+    const Scope scope = Collective("Rejoin", 0);
+    group_->Rejoin(ticket);
+  }
+
   void PollWhileWaiting(const std::function<absl::Status()>& poll) override {
     group_->PollWhileWaiting(poll);
   }
@@ -70,18 +95,22 @@ class ObservedGroup final : public Communicator {
 
  private:
   Scope Collective(const char* name, std::span<const std::byte> data, Detail peer = {}) const {
+    return Collective(name, std::ssize(data), peer);
+  }
+  Scope Collective(const char* name, int64_t bytes, Detail peer = {}) const {
     return {observers_,
             {.kind = SpanKind::kCollective,
-             .on_stream = memory_ == GroupMemory::kDevice,
+             .on_stream = memory_ == GroupMemory::kDevice && !beside_,
              .name = name,
              .group = name_,
-             .details = {{{"bytes", std::ssize(data)}, {"ranks", size()}, peer}}}};
+             .details = {{{"bytes", bytes}, {"ranks", size()}, peer}}}};
   }
 
   std::unique_ptr<Communicator> group_;
   const char* name_;
   GroupMemory memory_;
   const Observers& observers_;
+  bool beside_ = false;
 };
 
 }  // namespace

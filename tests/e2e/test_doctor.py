@@ -96,6 +96,8 @@ def test_ranks_check_their_own_gpus_and_the_collectives(emulated, gpus):
     assert ("ranks share a GPU" in done.stderr) == (gpus == 1)
     assert "cannot register" not in done.stderr
     collectives = [f"Collectives of {what}" for what in ("hosts", "GPUs, bf16", "GPUs, fp16")]
+    collectives += ["Symmetric windows"] * (gpus == 2) + ["Overlapped collectives"]
+    collectives += ["Direct sends to experts", "Queueing ahead in later stages"]
     expected = []
     for rank in range(2):
         expected += on_rank(rank, [f"GPU {rank % gpus}, {mode}" for mode in MODES] + collectives)

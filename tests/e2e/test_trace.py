@@ -127,7 +127,7 @@ def test_replicas_that_share_experts(tiny):
     assert sum(timeline.tokens(0) + timeline.tokens(1)) == sum(STEP_TOKENS)
     for rank in (0, 1):
         assert timeline.find("ExpertLinear", rank)
-        assert timeline.find("AllGather", rank, group="experts")
+        assert timeline.find("Exchange", rank, group="experts")
         assert timeline.find("AllGather", rank, group="cohort leads")
 
 

@@ -46,6 +46,7 @@ class IdleBackend : public Backend {
   void SortRoutes(const SortRoutesOp&) override {}
   void ExpertLinear(const ExpertLinearOp&) override {}
   void CombineExperts(const CombineExpertsOp&) override {}
+  void SumRows(const SumRowsOp&) override {}
   void GatherRows(const Tensor&, std::span<const LogitsRequest>, const Tensor&) override {}
   void Sample(const Batch&, const SampleOp&) override {}
 

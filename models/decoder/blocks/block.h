@@ -27,8 +27,9 @@ struct BlockStep {
   Tensor input;   // [tokens, hidden], normalised
   Tensor output;  // [tokens, hidden]; the block fills the rows MyTokens
   Tensor rope_table;
-  KvCacheView cache;  // as CacheSpec asked
-  Tensor states;      // as StateFloats asked
+  KvCacheView cache;      // as CacheSpec asked
+  Tensor states;          // as StateFloats asked
+  bool replayed = false;  // as in ModelStep
 
   int64_t tokens() const { return input.rows; }
 };
@@ -51,6 +52,8 @@ class Block {
 
   // Whether Forward must run for a step with no tokens too.
   virtual bool serves_other_ranks() const { return false; }
+  // Whether Forward may take any rows of a step's input and output by themselves.
+  virtual bool takes_tokens_apart() const { return false; }
   virtual absl::Status Forward(const BlockStep& step) const = 0;
 
  protected:

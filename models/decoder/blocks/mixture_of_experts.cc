@@ -53,7 +53,8 @@ absl::Status MixtureOfExperts::Reserve(Workspace& space) {
   const int top_k = experts_.routing.top_k;
   const int64_t my_tokens = parallel_.PieceSize(space.tokens());
   const DType dtype = backend_.activation_dtype();
-  RETURN_IF_ERROR(ranks_.Reserve(space.tokens(), my_tokens, top_k, config_.hidden_size));
+  RETURN_IF_ERROR(
+      ranks_.Reserve(space.tokens(), my_tokens, experts_.count, top_k, config_.hidden_size));
   const int64_t visits = ranks_.most_visits();
   RETURN_IF_ERROR(ranks_.within().Reserve(visits, axis_, dtype));
   space.ExpectProducts({&router_.weight});
@@ -75,10 +76,12 @@ absl::Status MixtureOfExperts::Forward(const BlockStep& step) const {
   const Tensor logits = logits_.FirstRows(piece.size());
   const Tensor output = parallel_.PiecePart(step.output);
   const std::span<Route> routes = routes_.first(padded * top_k);
+  // The step's output is in the window, and is free until JoinPieces.
+  const Tensor shared_output = parallel_.has_window() ? step.output : shared_output_;
 
   if (shared_ && step.tokens() > 0) {
     BlockStep shared_step = step;
-    shared_step.output = shared_output_.FirstRows(step.tokens());
+    shared_step.output = shared_output.FirstRows(step.tokens());
     RETURN_IF_ERROR(shared_->Forward(shared_step));
   }
   if (piece.size() > 0) backend_.Linear(router_.Op(inputs, logits));
@@ -88,16 +91,19 @@ absl::Status MixtureOfExperts::Forward(const BlockStep& step) const {
          step.batch.tokens.subspan(std::min(piece.begin, step.tokens()), piece.size()),
          step.batch.padding_seat});
   }
+  parallel_.AwaitSums();
 
-  for (int64_t first = 0; first < padded; first += ranks_.round_tokens()) {
-    const Range round{first, std::min(first + ranks_.round_tokens(), padded)};
+  ASSIGN_OR_RETURN(const int64_t round_tokens,
+                   ranks_.BeginLayer(routes, piece.size(), step.replayed));
+  for (int64_t first = 0; first < padded; first += round_tokens) {
+    const Range round{first, std::min(first + round_tokens, padded)};
     const Range real{std::min(round.begin, piece.size()), std::min(round.end, piece.size())};
-    const auto sent = routes.subspan(round.begin * top_k, round.size() * top_k);
-    ASSIGN_OR_RETURN(const auto visitors, ranks_.Dispatch(inputs.Rows(real), sent));
-    RETURN_IF_ERROR(RunExperts(visitors));
-    CombineExpertsOp combine{
-        .routes = sent.first(real.size() * top_k), .experts = mine_, .output = output.Rows(real)};
-    if (shared_) combine.shared = shared_output_.Rows(real + piece.begin);
+    ASSIGN_OR_RETURN(const auto visitors, ranks_.Dispatch(round, inputs.Rows(real)));
+    if (!visitors.routes.empty()) RETURN_IF_ERROR(RunExperts(visitors));
+    CombineExpertsOp combine{.routes = routes.subspan(real.begin * top_k, real.size() * top_k),
+                             .experts = mine_,
+                             .output = output.Rows(real)};
+    if (shared_) combine.shared = shared_output.Rows(real + piece.begin);
     if (logits.columns > experts_.count) {
       combine.shared_gate = logits.Rows(real).Columns({experts_.count, logits.columns});
     }
@@ -112,18 +118,18 @@ absl::Status MixtureOfExperts::RunExperts(const ExpertParallel::Visitors& visito
   const Tensor activated = activated_.FirstRows(std::ssize(visitors.routes));
   backend_.SortRoutes({visitors.routes, mine_, sorted});
   backend_.ExpertLinear({.input = visitors.inputs,
-                         .routes_per_input = experts_.routing.top_k,
+                         .routes_per_input = visitors.routes_per_input,
                          .weight = &up_,
                          .sorted = sorted,
                          .activation = config_.activation,
                          .output = within.Part(activated, axis_),
-                         .all_experts = experts_.count});
+                         .all_experts = visitors.all_experts});
   ASSIGN_OR_RETURN(const Tensor input, within.ProjectionInput(activated, axis_));
   backend_.ExpertLinear({.input = input,
                          .weight = &down_,
                          .sorted = sorted,
                          .output = ranks_.Results(visitors),
-                         .all_experts = experts_.count});
+                         .all_experts = visitors.all_experts});
   return absl::OkStatus();
 }
 

@@ -19,6 +19,7 @@ class Mlp final : public Block {
 
   void Request(const std::string& prefix, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
+  bool takes_tokens_apart() const override { return true; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:

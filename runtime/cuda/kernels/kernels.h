@@ -12,6 +12,7 @@
 #include "runtime/ops.h"
 #include "runtime/random_field.h"
 #include "runtime/recurrence_op.h"
+#include "runtime/sum_rows_op.h"
 
 namespace chorus::cuda {
 
@@ -59,6 +60,7 @@ cudaError_t GatherRows(Queue queue, const Tensor& from, std::span<const LogitsRe
 cudaError_t ChooseRoutes(Queue queue, const RouteOp& op);
 cudaError_t SortRoutes(Queue queue, const SortRoutesOp& op);
 cudaError_t CombineExperts(Queue queue, const CombineExpertsOp& op);
+cudaError_t SumRows(Queue queue, const SumRowsOp& op);
 
 // Which rows and columns of a product's tensors go with each part of its weight.
 struct Grouping {

@@ -28,6 +28,7 @@ struct KernelTable {
   CHORUS_KERNEL(ChooseRoutes);
   CHORUS_KERNEL(SortRoutes);
   CHORUS_KERNEL(CombineExperts);
+  CHORUS_KERNEL(SumRows);
   CHORUS_KERNEL(TensorCoreProduct);
   CHORUS_KERNEL(GroupedProduct);
   CHORUS_KERNEL(FloatProduct);

@@ -211,6 +211,32 @@ TEST_P(CombineExpertsTest, RealSizeCombinesAFullStep) {
              kRoutingTolerance);
 }
 
+TEST_P(CombineExpertsTest, SumRowsAddsTheListedRows) {
+  const std::vector<int32_t> lists = {2,      kNoRow, kNoRow, 3, 0, 3,
+                                      kNoRow, kNoRow, kNoRow, 1, 2, kNoRow};
+  for (const int columns : {1, 43, 2056}) {
+    // Row r has 10 r + i % 7 in column i. The last row is never written, nor listed.
+    Values input;
+    for (int i = 0; i < 4 * columns; ++i) input.push_back(10 * (i / columns) + i % columns % 7);
+    Values expected;
+    for (const auto& [tens, terms] : {std::pair{20, 1}, {60, 3}, {0, 0}, {30, 2}}) {
+      for (int i = 0; i < columns; ++i) expected.push_back(tens + terms * (i % 7));
+    }
+    for (const Layout layout : kLayouts) {
+      Workbench bench(backend());
+      const Tensor from = bench.NewTensor(5, columns, formats().activations, layout).value();
+      const Tensor to = bench.NewTensor(4, columns, formats().activations, layout).value();
+      const std::span<int32_t> rows = bench.NewArray<int32_t>(std::ssize(lists)).value();
+      bench.Write(input, from.FirstRows(4));
+      backend().Upload(std::as_bytes(std::span(lists)), std::as_writable_bytes(rows).data());
+      backend().SumRows({from, rows, to});
+      backend().SumRows({from, {}, to.FirstRows(0)});
+      EXPECT_EQ(bench.Read(to).value(), expected);
+      EXPECT_OK(bench.CheckGaps());
+    }
+  }
+}
+
 TEST_P(CombineExpertsTest, MatchesItsScalarTwin) {
   int count = 0;
   for (const RouteShape& shape : std::initializer_list<RouteShape>{

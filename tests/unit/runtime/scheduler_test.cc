@@ -70,7 +70,7 @@ class Simulation final : public Scheduler::Listener {
   void Step() {
     while (queue_.size() < depth_) {
       StepPlan plan;
-      scheduler_.Plan(plan);
+      scheduler_.Plan(plan, share);
       if (plan.tokens.empty()) break;
       ASSERT_LE(plan.tokens.size(), options_.max_batch_tokens);
       ASSERT_LE(plan.logits.size(), options_.max_batch_tokens);
@@ -95,6 +95,7 @@ class Simulation final : public Scheduler::Listener {
 
   Scheduler& scheduler() { return scheduler_; }
 
+  int32_t share = INT32_MAX;  // of a cohort's step
   int64_t computed_tokens = 0;
   int64_t restores = 0;
   int64_t shared_spans = 0;
@@ -248,6 +249,7 @@ TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
                                    .drafts = {.step_tokens = seed % 3 == 0 ? 0 : upto(20)},
                                    .full_step_tokens = upto(10) - 1};
     Simulation simulation(options, upto(3));
+    if (seed % 7 == 0) simulation.share = 1 + seed % 11;
     const int most_tokens = std::min<int>(40, simulation.scheduler().CacheTokens());
     const int longest_prompt =
         std::min(most_tokens, options.chunked_prefill ? 25 : options.max_batch_tokens);
