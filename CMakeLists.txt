@@ -8,6 +8,7 @@ option(CHORUS_UNITY "Compile the sources of a folder as one file" ON)
 option(CHORUS_SANITIZE "Build with ASan and UBSan" OFF)
 option(CHORUS_FUZZ "Build for libFuzzer, with clang; see scripts/fuzz" OFF)
 set(CHORUS_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is an nvcc")
+set(CHORUS_FLASHINFER_DIR "" CACHE PATH "flashinfer/data of its wheel, to build the vendor kernels")
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)

@@ -18,10 +18,10 @@ function(chorus_included_files file result)
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-# A digest of the headers that the program and the library share. gpu_check/kernel_sources.py
-# computes the same.
-block(PROPAGATE CHORUS_KERNEL_DIGEST)
-  chorus_included_files(runtime/cuda/kernels/table.h headers)
+# Sets `result` to a digest of `header` and all that it includes: what the program and a library
+# share. gpu_check/kernel_sources.py computes the same.
+function(chorus_interface_digest header result)
+  chorus_included_files(${header} headers)
   list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
   set(digests "")
@@ -30,11 +30,14 @@ block(PROPAGATE CHORUS_KERNEL_DIGEST)
     string(APPEND digests ${digest})
   endforeach()
   string(SHA256 digest "${digests}")
-  string(SUBSTRING ${digest} 0 16 CHORUS_KERNEL_DIGEST)
-endblock()
+  string(SUBSTRING ${digest} 0 16 digest)
+  set(${result} ${digest} PARENT_SCOPE)
+endfunction()
+chorus_interface_digest(runtime/cuda/kernels/table.h CHORUS_KERNEL_DIGEST)
 
 set(CHORUS_KERNEL_SOURCES
   chunked_scan.cu
+  expand_latents.cu
   flash_attention.cu
   float_product.cu
   grouped_product.cu

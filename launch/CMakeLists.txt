@@ -8,17 +8,15 @@ add_library(chorus_launch STATIC
   megatron_model.cc
   model_files.cc
   rank_watch.cc
+  spawn.cc
   stop_watcher.cc
   test_hooks.cc
   text_tools.cc
   tokenize.cc
   totals.cc
-  bench/any_op.cc
   bench/bench.cc
   bench/cases.cc
-  bench/operands.cc
-  bench/recording.cc
-  bench/timing.cc
+  doctor/candidates.cc
   doctor/checks.cc
   doctor/collectives.cc
   doctor/devices.cc
@@ -90,6 +88,10 @@ add_library(chorus_launch STATIC
   journal/task_source.cc
   journal/weights_digest.cc
   journal/writer.cc
+  op_timing/any_op.cc
+  op_timing/operands.cc
+  op_timing/recording.cc
+  op_timing/timing.cc
   options/command_line.cc
   options/completion.cc
   options/config_file.cc
@@ -141,7 +143,13 @@ add_library(chorus_launch STATIC
   status/job_state.cc
   status/status.cc
   tables/column_shapes.cc
-  tables/tables.cc)
+  tables/tables.cc
+  tuning/job_trials.cc
+  tuning/results.cc
+  tuning/trial_ops.cc
+  tuning/trial_process.cc
+  tuning/trial_worker.cc
+  tuning/tuning.cc)
 target_link_libraries(chorus_launch PUBLIC chorus_coordinator chorus_models chorus_megatron chorus_trace PRIVATE chorus_check chorus_convert CLI11::CLI11 yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 target_link_libraries(chorus_launch PRIVATE chorus_journal_proto absl::cleanup absl::time PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD LibArchive::LibArchive)
 target_compile_definitions(chorus_launch PRIVATE CHORUS_VERSION="${PROJECT_VERSION}"

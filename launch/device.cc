@@ -9,7 +9,6 @@
 #include "runtime/cpu/cores.h"
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/cpu/system_files.h"
-#include "runtime/cuda/cuda_backend.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -48,6 +47,7 @@ absl::Status StartCpu(const Options& options, World& world, Console& console, De
                                 by_srun ? "srun --cpus-per-task" : "mpirun --bind-to none"));
   }
   if (engine.cuda_graphs) console.Notice("--[no-]cuda-graphs has no effect on the CPU");
+  if (engine.portable_kernels) console.Notice("--kernels has no effect on the CPU");
   device.deterministic = engine.deterministic.value_or(true);
   ASSIGN_OR_RETURN(device.backend,
                    MakeCpuBackend({.threads = engine.threads.value_or(cores.threads),
@@ -74,16 +74,19 @@ absl::Status StartGpu(const Options& options, const std::vector<cuda::Gpu>& gpus
   };
   device.is_gpu = true;
   device.deterministic = engine.deterministic.value_or(false);
-  ASSIGN_OR_RETURN(
-      device.backend,
-      MakeCudaBackend({.share = std::move(share),
-                       .dtype = options.model.dtype,
-                       .deterministic = device.deterministic,
-                       .plain_attention = engine.plain_attention,
-                       .graphs = engine.cuda_graphs.value_or(true),
-                       .timeout_seconds = 60 * engine.timeout_minutes,
-                       .on_notice = [&console](std::string_view text) { console.Notice(text); },
-                       .on_stuck = on_stuck}));
+  if (device.deterministic && engine.portable_kernels == false)
+    console.Notice("--deterministic takes no candidates, so --kernels auto has no effect");
+  device.gpu = {.share = std::move(share),
+                .dtype = options.model.dtype,
+                .deterministic = device.deterministic,
+                .portable = engine.portable_kernels.value_or(false),
+                .plain_attention = engine.plain_attention,
+                .graphs = engine.cuda_graphs.value_or(true),
+                .timeout_seconds = 60 * engine.timeout_minutes,
+                .on_notice = [&console](std::string_view text) { console.Notice(text); },
+                .on_stuck = on_stuck,
+                .choices = device.choices};
+  ASSIGN_OR_RETURN(device.backend, MakeCudaBackend(*device.gpu));
   return absl::OkStatus();
 }
 

@@ -2,18 +2,23 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "launch/console.h"
 #include "launch/options/options.h"
 #include "parallel/world.h"
 #include "runtime/backend.h"
+#include "runtime/cuda/cuda_backend.h"
 
 namespace chorus {
 
 struct Device {
   std::unique_ptr<Backend> backend;
   bool is_gpu = false;
+  std::optional<CudaOptions> gpu;  // that the back end was made with
+  // What a GPU's back end takes at its next Reserve.
+  std::shared_ptr<cuda::KernelChoices> choices = std::make_shared<cuda::KernelChoices>();
   bool deterministic = true;
   bool bf16_products = false;  // the job's setting, which a GPU only passes on to a later run
   std::string why_no_gpu;      // if `--device auto` found none

@@ -13,6 +13,7 @@
 #include "launch/rank_watch.h"
 #include "launch/stop_watcher.h"
 #include "launch/ticker.h"
+#include "launch/tuning/trial.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
@@ -80,6 +81,8 @@ ExitCode RunCommand(const Options& options, World& world, Console& console, Rank
 
 ExitCode Run(const std::vector<std::string>& arguments) {
   OccupyClosedStreams();
+  if (arguments.size() == 1 && arguments[0] == tuning::kWorkerArgument)
+    return tuning::RunWorker() ? kExitComplete : kExitFailed;
   const bool speaks = LauncherRank() == 0;
   Console console(speaks);
   const absl::StatusOr<Options> options = ParseCommandLine(arguments);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/util/file.h"
 
@@ -32,6 +33,19 @@ bool TestHold::IsReleased() {
 std::optional<bool> PretendedFastBf16() {
   const std::string_view value = absl::NullSafeStringView(std::getenv("CHORUS_TEST_FAST_BF16"));
   return value.empty() ? std::nullopt : std::optional(value == "1");
+}
+
+std::optional<UntriedKernel> ForcedKernel() {
+  const std::string_view value = absl::NullSafeStringView(std::getenv("CHORUS_TEST_KERNELS"));
+  if (value.empty()) return std::nullopt;
+  return value == "last" ? UntriedKernel::kLast : UntriedKernel::kFirst;
+}
+
+std::optional<double> TrialSecondsForTests() {
+  const char* text = std::getenv("CHORUS_TEST_TRIAL_SECONDS");
+  double seconds = 0;
+  return text != nullptr && absl::SimpleAtod(text, &seconds) ? std::optional(seconds)
+                                                             : std::nullopt;
 }
 
 }  // namespace chorus

@@ -31,4 +31,13 @@ class TestHold {
 // products.
 std::optional<bool> PretendedFastBf16();
 
+// CHORUS_TEST_KERNELS is "first" or "last". Each heavy op on a GPU then takes that one of its
+// candidates in every step that it can run, with no trial.
+enum class UntriedKernel { kFirst, kLast };
+std::optional<UntriedKernel> ForcedKernel();
+
+// CHORUS_TEST_TRIAL_SECONDS is the time after which a candidate counts as hanging. With it, the
+// trials as a whole have no limit.
+std::optional<double> TrialSecondsForTests();
+
 }  // namespace chorus

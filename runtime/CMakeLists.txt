@@ -27,8 +27,13 @@ add_library(chorus_runtime STATIC
   cpu/system_files.cc
   cpu/thread_pool.cc
   cpu/tiled_attention.cc
-  cuda/attention_planner.cc # these two need no toolkit
+  cuda/attention_planner.cc # those of this folder need no toolkit
+  cuda/candidates.cc
+  cuda/expansion_plan.cc
+  cuda/op_shapes.cc
   cuda/sizes.cc
+  cuda/step_runs.cc
+  cuda/vendor_plans.cc
   engine/block_pool.cc
   engine/cohort.cc
   engine/drafter.cc

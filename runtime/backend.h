@@ -29,9 +29,19 @@ struct WorkLimits {
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
   int64_t vocab_size = 0;
-  int64_t logits_rows = 0;    // of one SampleOp
-  int64_t routes = 0;         // of one ExpertLinearOp
-  int64_t expert_inputs = 0;  // columns of its widest matrix
+  int64_t logits_rows = 0;     // of one SampleOp
+  int64_t routes = 0;          // of one ExpertLinearOp
+  int64_t expert_inputs = 0;   // columns of its widest matrix
+  int64_t expert_outputs = 0;  // rows of its tallest one
+  // Of a head's key and value in a LatentExpansion.
+  int64_t expanded_key_dim = 0;
+  int64_t expanded_value_dim = 0;
+  RecurrentShape recurrence;
+};
+
+struct StepSize {
+  int64_t tokens = 0;
+  int64_t requests = 0;
 };
 
 // The engine's settings where the user gave none.
@@ -80,7 +90,7 @@ class Backend {
   // The same with random values, of which `rows` get the first. By default the host makes them.
   virtual void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix);
   virtual size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const = 0;
-  // Replaces any earlier limits, and forgets what ReplayDecode has recorded.
+  // Replaces any earlier limits, and forgets what Replay has recorded.
   virtual absl::Status Reserve(const WorkLimits& limits) = 0;
   // The ranks of `hosts`, as a group that works on this back end's memory. Collective.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(Communicator& hosts) = 0;
@@ -125,13 +135,16 @@ class Backend {
   // Brings `plan` to the device, and is done with it on return: applies its block updates, replaces
   // each kLastSampled and fills `cached_ids`. The result lasts until the next call.
   virtual Batch BeginStep(const StepPlan& plan, const SeatState& seats) = 0;
-  // The size to which a decode plan is padded, so that few sizes occur. None if plans are never
-  // replayed.
-  virtual std::optional<int64_t> DecodeBucket(int64_t /*tokens*/) const { return std::nullopt; }
-  // Queues the operations of the decode plan that has just begun. `queue` must make the same calls
-  // for every such plan of as many tokens, so that they may be replayed without it. Any other plan
-  // can be replayed too, if no further one begins before the next Reserve.
-  virtual absl::Status ReplayDecode(absl::FunctionRef<absl::Status()> queue) { return queue(); }
+  // The size to which the plans of such a step are padded, so that few sizes occur. None if they
+  // are not to be replayed.
+  virtual std::optional<StepSize> ReplaySize(const CohortStep& /*step*/) const {
+    return std::nullopt;
+  }
+  // Queues the operations of the plan that has just begun, which IsDecode or whose cohort's step is
+  // kLight. `queue` must make the same calls for every plan of that kind and size, so that they may
+  // be replayed without it. Any other plan can be replayed too, if no further one begins before the
+  // next Reserve.
+  virtual absl::Status Replay(absl::FunctionRef<absl::Status()> queue) { return queue(); }
 
   virtual void Embed(const Batch& batch, const EmbedOp& op) = 0;
   virtual void Linear(const LinearOp& op) = 0;

@@ -72,6 +72,7 @@ struct SeatState {
 struct Batch : SeatState {
   std::span<const PlannedToken> tokens;
   std::span<const LogitsRequest> requests;
+  int64_t expanded_tokens = 0;  // the last ones; see LatentExpansion
 };
 
 // output[t] (+)= scale * table[id or position of t - first_row]; zero if the table lacks that row.
@@ -167,6 +168,17 @@ constexpr int32_t FrequencyRow(const PlannedToken& token, int32_t usual_length, 
   return excess < rows ? excess : rows - 1;
 }
 
+// What it takes to attend to cached latents in the expanded form: each head's keys and values are
+// made from them again, which for a prompt is far less work than attending to the wide latents. A
+// back end does so for the last Batch::expanded_tokens of a step. For those tokens it takes the
+// queries from here, not from `qkv`, and writes this output in place of the op's.
+struct LatentExpansion {
+  const Matrix* key_up = nullptr;    // a part of [latent, unrotated part of a key] for each head
+  const Matrix* value_up = nullptr;  // a part of [value, latent] for each head
+  Tensor queries;                    // [tokens, heads * key_dim], not yet rotated; overwritten
+  Tensor output;                     // [tokens, heads * value]
+};
+
 // Normalises and rotates queries and keys, writes keys and values to the cache, and attends
 // causally to the cache. Query head h reads key head (h + head_offset) / heads_per_kv.
 struct AttentionOp {
@@ -182,7 +194,8 @@ struct AttentionOp {
   float scale = 1;
   int window = 0;  // how many positions a token sees, its own included; 0 for all
   KvCacheView cache;
-  Tensor output;  // [tokens, heads * value_dim]
+  Tensor output;              // [tokens, heads * value_dim]
+  LatentExpansion expansion;  // needed if the back end has reserved room for one
 };
 
 // A tensor dimension that is cut into `units` of `unit_size`, such as heads, and shared by ranks.

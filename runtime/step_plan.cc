@@ -1,6 +1,7 @@
 #include "runtime/step_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace chorus {
 namespace {
@@ -36,6 +37,22 @@ void StepPlan::Clear() {
 bool StepPlan::IsDecode() const {
   return !tokens.empty() && logits.size() == tokens.size() &&
          std::ranges::adjacent_find(tokens, Continues) == tokens.end();
+}
+
+StepKind StepPlan::Kind() const {
+  if (IsDecode()) return StepKind::kDecode;
+  if (tokens.size() > kMostLightTokens || logits.size() > tokens.size()) return StepKind::kHeavy;
+  int runs = 0;
+  int64_t prompt_attention = 0;  // pairs of a query and a key
+  for (size_t first = 0, last = 0; last < tokens.size(); ++last) {
+    if (!EndsRun(tokens, last)) continue;
+    const auto length = static_cast<int64_t>(last + 1 - std::exchange(first, last + 1));
+    if (length > 1) ++runs;
+    if (length >= kLongRun) prompt_attention += length * (tokens[last].position + 1);
+  }
+  constexpr int64_t kMostAttention = int64_t{kMostLightTokens} * kMostLightTokens;
+  return runs <= kMostLightRuns && prompt_attention <= kMostAttention ? StepKind::kLight
+                                                                      : StepKind::kHeavy;
 }
 
 bool StepPlan::SharesSpans() const {

@@ -67,16 +67,30 @@ struct LogitsRequest {
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   SamplingParams sampling;
   int32_t bans = 0;  // how many of the tokens in its seat's row of the ban table are ruled out
+  bool is_padding = false;  // nobody reads its result
 
   constexpr bool changes_logits() const { return bans > 0 || sampling.reads_history(); }
+};
+
+// From this many adjacent tokens of one sequence on, a kernel that is made for prompts pays off.
+inline constexpr int kLongRun = 16;
+inline constexpr int kMostLightTokens = 512;
+inline constexpr int kMostLightRuns = 64;  // of several tokens
+
+// What a back end may replay a step as.
+enum class StepKind : int32_t {
+  kDecode,  // see StepPlan::IsDecode
+  kLight,   // it has drafts or a few short prompts, so launches take much of its time
+  kHeavy,   // never replayed
 };
 
 // Replicas that share experts form a cohort, and agree on this for each step. Any other replica is
 // a cohort by itself.
 struct CohortStep {
-  int32_t tokens = 0;         // of the largest plan
-  bool decode = false;        // every plan that has tokens IsDecode, and there is one
-  bool shares_spans = false;  // some plan SharesSpans
+  int32_t tokens = 0;                // of the largest plan
+  int32_t requests = 0;              // likewise
+  StepKind kind = StepKind::kHeavy;  // of the heaviest plan that has tokens
+  bool shares_spans = false;         // some plan SharesSpans
 };
 
 // One flat batch, prefill and decode mixed. A sequence's tokens are adjacent and in order.
@@ -93,6 +107,7 @@ struct StepPlan {
   void Clear();
   // Whether it has tokens, each of a sequence of its own, and as many requests.
   bool IsDecode() const;
+  StepKind Kind() const;
   bool SharesSpans() const;
   // For ranks that run the same binary; not a stored format.
   void Serialize(std::string& bytes) const;

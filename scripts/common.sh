@@ -16,6 +16,8 @@ fi
 BUILD_ENV=$ENV_PARENT/.conda
 DEV_ENV=$ENV_PARENT/.conda-dev
 CUDA_ENV=$ENV_PARENT/.tools/cuda
+PIP_ENV=$ENV_PARENT/.tools/pip
+FLASHINFER=$TOOLS/flashinfer
 
 MICROMAMBA_RELEASE=https://github.com/mamba-org/micromamba-releases/releases/latest/download
 
@@ -126,6 +128,34 @@ use_toolchain() {
   fi
 }
 
+# The vendor kernels take minutes to compile, so they are built only for a GPU or on request. Once
+# fetched, they stay in use.
+wants_vendor_kernels() {
+  [[ ${CHORUS_CUDA:-} != OFF ]] && find_nvcc >/dev/null &&
+    [[ ${CHORUS_CUDA:-} == ON || -e /dev/nvidiactl || -e /dev/dxg || -d $FLASHINFER ]]
+}
+
+# Unpacks the headers and licences of FlashInfer's wheel, unless they are up to date.
+fetch_flashinfer() {
+  local pin=$ROOT/runtime/cuda/vendor/requirements.txt draft=$FLASHINFER.part
+  if has_stamp "$FLASHINFER/.chorus-stamp" "$(<"$pin")"; then return; fi
+  create_environment "$PIP_ENV" "$ROOT/.ci/pip.yml"
+  say "downloading FlashInfer's headers (110 MB) into $FLASHINFER"
+  rm -rf "$draft"
+  "$PIP_ENV/bin/python" -m pip download --quiet --no-deps --only-binary :all: --require-hashes \
+    --requirement "$pin" --dest "$draft" ||
+    die "cannot download ${pin#"$ROOT"/}; run the same command again to retry"
+  (
+    cd "$draft" &&
+      cmake -E tar xf ./*.whl flashinfer/data/{include,cccl,cutlass/include} '*.dist-info/licenses' &&
+      mv ./*.dist-info/licenses flashinfer/data/
+  ) || die "cannot unpack FlashInfer's wheel in $draft"
+  cp "$pin" "$draft/flashinfer/data/.chorus-stamp"
+  rm -rf "$FLASHINFER"
+  mv "$draft/flashinfer/data" "$FLASHINFER"
+  rm -rf "$draft"
+}
+
 # Prints the path of the nvcc that CMake would take.
 find_nvcc() {
   type -P "${CUDACXX:-nvcc}" || type -P "${CUDA_PATH:-/nonexistent}/bin/nvcc"
@@ -146,7 +176,12 @@ configure_preset() {
   local preset=$1 folder=$ROOT/build/$1 stamp name options=() changed=false
   use_toolchain
   stamp=$(echo "$ROOT" && cat "$BUILD_ENV/.chorus-stamp" CMakePresets.json && toolkit_stamp)
-  for name in CHORUS_WERROR CHORUS_CUDA; do
+  if [[ $preset == release ]] && wants_vendor_kernels; then
+    fetch_flashinfer
+    # shellcheck disable=SC2034 # the loop below reads it by its name
+    local CHORUS_FLASHINFER_DIR=$FLASHINFER
+  fi
+  for name in CHORUS_WERROR CHORUS_CUDA CHORUS_FLASHINFER_DIR; do
     [[ -n ${!name:-} && "$preset $name" != "dev CHORUS_CUDA" ]] || continue
     options+=("-D$name=${!name}")
     grep -qsx "$name:[A-Z]*=${!name}" "$folder/CMakeCache.txt" || changed=true

@@ -16,6 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # Headers that have a twin here never reach g++.
 SHADOW = ROOT / "tests/emulator/shadow"
+# These only include the headers of FlashInfer and CUTLASS.
+LIBRARY_INCLUDES = Path("runtime/cuda/vendor/libraries")
 
 Entry = dict[str, str]
 
@@ -66,6 +68,8 @@ def main() -> None:
     for file in sorted(set(files) - set(unity)):
         name = file.relative_to(ROOT)
         if file.suffix in (".h", ".cuh") and not (SHADOW / name).exists():
+            continue
+        if name.parent == LIBRARY_INCLUDES:
             continue
         # clang-tidy guesses the command of any other file from its neighbours'.
         if file not in chosen and nvcc is None and name.parts[0] != "bench":

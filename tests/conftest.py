@@ -18,6 +18,8 @@ ctypes.CDLL(f"{sys.prefix}/lib/libstdc++.so.6")
 
 # So that a test has the same default arithmetic on every processor. Tests of the other say so.
 os.environ.setdefault(FAST_BF16, "0")
+# So that a job on a GPU runs no trials, whose outcome would depend on timing.
+os.environ.setdefault("CHORUS_TEST_KERNELS", "first")
 
 
 def pytest_addoption(parser):

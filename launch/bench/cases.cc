@@ -82,10 +82,6 @@ absl::StatusOr<Case> FindCase(const std::string& name) {
 
 }  // namespace
 
-std::string StepShape::Name() const {
-  return absl::StrCat(rows, "x", tokens, context > 0 ? absl::StrCat("@", context) : "");
-}
-
 absl::StatusOr<std::vector<Case>> ChooseCases(const BenchOptions& options, bool on_gpu) {
   std::vector<StepShape> steps;
   for (const std::string& text : options.steps) {

@@ -5,20 +5,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "launch/op_timing/step_shape.h"
 #include "launch/options/options.h"
 #include "models/decoder/decoder_config.h"
 
 namespace chorus::bench {
-
-// Each of `rows` sequences has `context` tokens in the cache, and gets `tokens` more.
-struct StepShape {
-  int rows;
-  int tokens;
-  int context = 0;
-
-  // As --steps takes it: "256x1@1024".
-  std::string Name() const;
-};
 
 struct Case {
   std::string model;

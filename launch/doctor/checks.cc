@@ -7,6 +7,7 @@
 #include "runtime/check/attention_problem.h"
 #include "runtime/check/grouped_problems.h"
 #include "runtime/check/head_problems.h"
+#include "runtime/check/latent_problem.h"
 #include "runtime/check/linear_problem.h"
 #include "runtime/check/recurrence_problem.h"
 #include "runtime/check/routing_problems.h"
@@ -48,6 +49,11 @@ class CheckList {
   void AddAbsorbedAttention(int latent_dim, int rope_dim) {
     AddAttention(check::AbsorbedShape(/*heads=*/1, latent_dim, rope_dim), 260);
     AddAttention(check::AbsorbedShape(/*heads=*/17, latent_dim, rope_dim), 6);
+  }
+
+  // Unless it is deterministic, a GPU takes the expanded form for the prompt.
+  void AddLatentProjections() {
+    Add(check::LatentProblem(2, {{3, 1}, {40, 38}}, formats_), Roundings(16));
   }
 
   void AddRouting(int experts, const RoutingRule& rule, bool biased) {
@@ -197,6 +203,7 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
                     21);
 
   list.AddAbsorbedAttention(512, 64);
+  list.AddLatentProjections();
   list.AddAttention(check::ExpandedShape(/*heads=*/2, 128, 64, 128), 37);
 
   list.AddHeadOps(128);
@@ -225,6 +232,7 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype) {
                                            latent->value_dim),
                       37);
     list.AddHeadLinear({3, 2, 72, 24, 80, 32});
+    list.AddLatentProjections();
   } else {
     const int group = model.heads / model.kv_heads;
     list.AddAttention({.heads = group,

@@ -2,6 +2,7 @@
 
 #include "launch/commands.h"
 #include "launch/device.h"
+#include "launch/doctor/candidates.h"
 #include "launch/doctor/collectives.h"
 #include "launch/doctor/devices.h"
 #include "launch/doctor/links.h"
@@ -86,7 +87,14 @@ class Examination {
   void DescribeKernels() {
     const absl::StatusOr<std::string> path = cuda::DescribeKernels();
     if (!path.ok()) return findings_.Result("Kernels", path.status());
-    if (!path->empty()) findings_.Fact("Kernels", *path);
+    if (path->empty()) return;
+    findings_.Fact("Kernels", *path);
+    const absl::StatusOr<std::string> vendor = cuda::DescribeVendorKernels();
+    if (vendor.ok() || absl::IsNotFound(vendor.status())) {
+      findings_.Fact("Vendor kernels", vendor.value_or("not installed"));
+    } else {
+      findings_.Result("Vendor kernels", vendor.status());
+    }
   }
 
   absl::Status CheckOwnDevices() {
@@ -96,8 +104,14 @@ class Examination {
     } else if (world_.uses_mpi()) {
       ASSIGN_OR_RETURN(const cuda::GpuShare share, cuda::ChooseGpu(*gpus_, *neighbours));
       CheckGpu(share, findings_);
+      if (neighbours->rank() == 0) ReportCandidates(share.gpu, findings_);
     } else {
-      for (const cuda::Gpu& gpu : *gpus_) CheckGpu({gpu}, findings_);
+      for (const cuda::Gpu& gpu : *gpus_) {
+        CheckGpu({gpu}, findings_);
+        const bool first_of_its_kind =
+            &*std::ranges::find(*gpus_, gpu.name, &cuda::Gpu::name) == &gpu;
+        if (first_of_its_kind) ReportCandidates(gpu, findings_);
+      }
     }
     return absl::OkStatus();
   }

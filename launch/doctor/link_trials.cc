@@ -69,7 +69,7 @@ absl::Status SumInWindow(const LinkSetup& setup, std::span<std::byte> window) {
       return parallel.JoinPieces(many);
     };
     for (const Tensor& tensor : {one, many}) WritePattern(backend, tensor, addend);
-    RETURN_IF_ERROR(replayed ? backend.ReplayDecode(queue) : queue());
+    RETURN_IF_ERROR(replayed ? backend.Replay(queue) : queue());
     for (const Tensor& tensor : {one, many}) {
       first_error.Update(Annotate(ExpectPattern(backend, tensor, {0, tensor.rows}, sum),
                                   replayed ? "an all-reduce in a graph" : "an all-reduce"));
@@ -259,7 +259,7 @@ absl::Status RelaySteps(const LinkSetup& setup, bool queue_ahead) {
     const std::span<std::byte> bytes = hidden.FirstRows(step.rows).bytes();
     if (stage == 0) backend.Copy(step.bytes(), hidden.data);
     if (stage > 0) RETURN_IF_ERROR(setup.pipeline.Receive(bytes, stage - 1));
-    RETURN_IF_ERROR(backend.ReplayDecode([&] {
+    RETURN_IF_ERROR(backend.Replay([&] {
       backend.Copy(hidden.bytes(), seen.data);
       return absl::OkStatus();
     }));

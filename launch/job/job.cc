@@ -117,6 +117,7 @@ class Job {
         {&Job::Fingerprint, kExitFailed},
         {&Job::Identify, kExitUsage},
         {&Job::SeeIfFinished, kExitFailed},
+        {&Job::ChooseKernels, kExitFailed},
         {&Job::Connect, kExitFailed},
         {&Job::LoadWeights, kExitFailed},
         {&Job::AllocateCache, kExitUsage},
@@ -340,6 +341,7 @@ class Job {
                      : absl::OkStatus();
   }
 
+  absl::Status ChooseKernels() { return replica_.ChooseKernels(config_, console_); }
   absl::Status Connect() { return replica_.Connect(config_); }
   absl::Status LoadWeights() { return replica_.LoadWeights(config_, folder_); }
   absl::Status AllocateCache() { return replica_.AllocateCache(); }

@@ -3,6 +3,7 @@
 #include "launch/doctor/collectives.h"
 #include "launch/doctor/self_check.h"
 #include "launch/job/cache_size.h"
+#include "launch/tuning/tuning.h"
 #include "models/checkpoint/random_weights.h"
 #include "models/decoder/layout.h"
 #include "runtime/cuda/nvtx_ranges.h"
@@ -54,6 +55,18 @@ absl::Status Replica::FormGroups() {
   if (mesh().Size(Axis::kExpertTensor) > 1) {
     ASSIGN_OR_RETURN(expert_tensor_.hosts, split(Axis::kExpertTensor));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Replica::ChooseKernels(const ModelConfig& config, Console& console) {
+  if (!device_.is_gpu) return absl::OkStatus();
+  Communicator& all = world_.all();
+  const tuning::JobToTune job{{config.decoder, mesh(), all.rank(), sizes_.decoder},
+                              sizes_.scheduling.max_batch_size,
+                              sizes_.scheduling.block_size};
+  // The other ranks' notices reach rank 0 later.
+  ASSIGN_OR_RETURN(kernels_,
+                   tuning::ChooseKernels(job, all, device_, all.rank() == 0 ? console : console_));
   return absl::OkStatus();
 }
 

@@ -29,6 +29,8 @@ class Replica {
   absl::Status Start();
   // Takes this setting in place of the default that Start chose. It is the same on all ranks.
   absl::Status SetBf16Products(bool enabled);
+  // Only after Fit.
+  absl::Status ChooseKernels(const ModelConfig& config, Console& console);
   // Lets the devices of a group reach each other, and checks that a GPU computes correctly.
   absl::Status Connect(const ModelConfig& config);
   // Chooses the sizes that depend on the model's config.
@@ -47,6 +49,8 @@ class Replica {
   bool leads() const { return hosts_->rank() == 0; }
 
   const Device& device() const { return device_; }
+  // On rank 0, for run.json. Null on the CPU.
+  const Json& kernels() const { return kernels_; }
   // They see spans only on a GPU or with --trace.
   trace::Observers& observers() { return observers_; }
   Executor& executor() { return *executor_; }
@@ -80,6 +84,7 @@ class Replica {
   std::unique_ptr<Communicator> cohort_hosts_;
   std::unique_ptr<Communicator> cohort_leads_;  // none in a cohort of one
   Device device_;
+  Json kernels_;
   BackendDefaults defaults_{};  // of the cohort's first rank
   Group tensor_;
   Group pipeline_;

@@ -28,7 +28,8 @@ absl::StatusOr<bool> Replica::TryLinks(const DecoderConfig& model) {
       .pipeline = *pipeline_.devices,
       .expert_groups = {experts_.devices.get(), expert_tensor_.devices.get(), experts_.hosts.get()},
       .tokens = tokens,
-      .graph_tokens = std::min(tokens, std::max(sizes_.executor.seats, defaults_.max_batch_size)),
+      .graph_tokens = std::min(
+          tokens, std::max({sizes_.executor.seats, defaults_.max_batch_size, kMostLightTokens})),
       .overlap_rows = OverlapRows(defaults_),
       .hidden = model.hidden_size,
       .experts = model.experts ? model.experts->count : 0,

@@ -258,6 +258,7 @@ Json MakeRunRecord(const JobFacts& job, const InputFiles& input, const std::stri
                  {"accepted_tokens", totals.counts.accepted_tokens},
                  {"load_seconds", totals.load_seconds},
                  {"run_seconds", totals.run_seconds}};
+  if (!job.replica.kernels().is_null()) record["kernels"] = job.replica.kernels();
   const std::string& repo = job.options.output.push_to_hub;
   if (!repo.empty() && code != kExitFailed) record["push_to_hub"] = UploadRecord(repo, "pending");
   return record;

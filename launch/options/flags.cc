@@ -239,6 +239,11 @@ void DeclareScoring(FlagGroup group, Options& options) {
              "Jinja that words each question");
 }
 
+void DeclareKernels(FlagGroup& group, EngineOptions& engine) {
+  group.Choice("--kernels", engine.portable_kernels, {{"auto", false}, {"portable", true}},
+               "On a GPU. auto (default): the fastest that pass a check; portable: only our own");
+}
+
 void DeclareEngine(FlagGroup group, EngineOptions& engine) {
   group.Choice("--engine", engine.static_batches, {{"dynamic", false}, {"static", true}},
                "dynamic (default), or static: fixed batches, each run to its end");
@@ -260,7 +265,8 @@ void DeclareEngine(FlagGroup group, EngineOptions& engine) {
   group.Bool("--cache-mla-latents,!--no-cache-mla-latents", engine.cache_latents,
              "Latent attention caches its latents (default), not whole keys and values");
   group.Bool("--cuda-graphs,!--no-cuda-graphs", engine.cuda_graphs,
-             "Replay decode steps as CUDA graphs (default)");
+             "Replay small steps as CUDA graphs (default)");
+  DeclareKernels(group, engine);
   group.Bool("--warm-up", engine.warm_up,
              "Run a step of each size while loading, so that the rows' time is that of a long job");
   group.Choice("--attention-backend,--attn-implementation", engine.plain_attention,
@@ -365,7 +371,9 @@ void DeclareBench(FlagGroup group, Options& options) {
   group.Count("--tp", bench.tensor_ranks, 1, kMaxRanks, "Take one rank's share of this many");
   group.Count("--ep", bench.expert_ranks, 1, kMaxRanks, "Likewise for the experts");
   DeclareArithmetic(group, options);
-  group.Bool("--deterministic", options.engine.deterministic, "On a GPU, time our own products");
+  group.Bool("--deterministic", options.engine.deterministic,
+             "On a GPU, time the kernels of that mode");
+  DeclareKernels(group, options.engine);
   group.Count("--threads", options.engine.threads, 1, 1024, "On the CPU; else all cores");
   group.Positive("--seconds-per-op", bench.seconds_per_op,
                  "How long to time each; 0.05 by default");

@@ -154,6 +154,7 @@ struct EngineOptions {
   std::optional<bool> nvls_dispatcher;  // else nccl
   std::optional<bool> deterministic;
   std::optional<bool> cuda_graphs;
+  std::optional<bool> portable_kernels;
   double timeout_minutes = 60;
   bool static_batches = false;
   std::optional<int> max_sequence_length;

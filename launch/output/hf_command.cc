@@ -1,11 +1,8 @@
 #include "launch/output/hf_command.h"
 
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -13,50 +10,21 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
+#include "launch/spawn.h"
 #include "runtime/util/file.h"
 #include "runtime/util/status.h"
 
 namespace chorus {
 namespace {
 
-std::vector<char*> PointersTo(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
-
-// The token goes in the environment, as any user can see a command's arguments.
-absl::StatusOr<pid_t> Spawn(std::vector<std::string> words, const std::string& token) {
-  std::vector<std::string> variables;
-  if (!token.empty()) variables.push_back("HF_TOKEN=" + token);
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (token.empty() || !std::string_view(*entry).starts_with("HF_TOKEN="))
-      variables.emplace_back(*entry);
-  }
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&streams, STDERR_FILENO, STDOUT_FILENO);
-  // It would inherit our hold on the stop signals.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0].c_str(), &streams, &attributes,
-                                 PointersTo(words).data(), PointersTo(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&streams);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + words[0]);
-  return child;
-}
-
 // Cancelled after a stop.
 absl::Status RunToItsEnd(const std::vector<std::string>& words, const std::string& token,
                          UploadTick tick) {
-  ASSIGN_OR_RETURN(const pid_t child, Spawn(words, token));
+  ChildCommand command{words,
+                       {{STDIN_FILENO, ChildCommand::kNoInput}, {STDOUT_FILENO, STDERR_FILENO}}};
+  // The token goes in the environment, as any user can see a command's arguments.
+  if (!token.empty()) command.variables["HF_TOKEN"] = token;
+  ASSIGN_OR_RETURN(const pid_t child, Spawn(std::move(command)));
   int result = 0;
   for (pid_t ended = 0; ended == 0; ended = waitpid(child, &result, WNOHANG)) {
     if (!tick().empty()) kill(child, SIGTERM);

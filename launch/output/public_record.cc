@@ -77,6 +77,8 @@ Json PublicRecord(Json record) {
   record["command"] = paths.ShortenCommand(record.value("command", ""));
   record["model"] = paths.ShortenModel(record.value("model", ""));
   record["source"]["name"] = paths.Shorten(record["source"].value("name", ""));
+  // What a crashed kernel printed may hold paths.
+  if (record.contains("kernels")) record["kernels"].erase("rejected");
   // A setting has the name of its flag.
   for (const auto& [key, value] : record["settings"].items()) {
     if (value.is_string() && paths.TakesPath("--" + absl::StrReplaceAll(key, {{"_", "-"}})))

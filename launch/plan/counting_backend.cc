@@ -56,10 +56,16 @@ absl::StatusOr<Matrix> CountingBackend::AllocateMatrix(const MatrixShape& shape)
 }
 
 absl::Status CountingBackend::Reserve(const WorkLimits& limits) {
+  limits_ = limits;
   reserved_ = {};
   ASSIGN_OR_RETURN(const size_t bytes, hardware_.footprint.reserved_bytes(limits));
   ASSIGN_OR_RETURN(reserved_, Allocate(bytes));
   return absl::OkStatus();
+}
+
+Batch CountingBackend::BeginStep(const StepPlan& plan, const SeatState& seats) {
+  const auto& expanded_tokens = hardware_.footprint.expanded_tokens;
+  return {seats, plan.tokens, plan.logits, expanded_tokens ? expanded_tokens(limits_, plan) : 0};
 }
 
 void CountingBackend::Charge(double bytes, double flops) {
@@ -94,15 +100,29 @@ void CountingBackend::ExpertLinear(const ExpertLinearOp& op) {
 
 // A sequence's keys are read once, however many of its tokens the step has.
 void CountingBackend::Attention(const Batch& batch, const AttentionOp& op) {
-  double pairs = 0;
+  const size_t first_expanded = batch.tokens.size() - batch.expanded_tokens;
+  const auto expanded_values =
+      static_cast<double>(batch.expanded_tokens == 0 ? 0
+                                                     : op.expansion.queries.columns / op.heads +
+                                                           op.expansion.value_up->rows);
+  double products = 0;  // for each head
   int64_t slots_read = 0;
   for (size_t i = 0; i < batch.tokens.size(); ++i) {
     const int seen = std::min(batch.tokens[i].position + 1, op.window > 0 ? op.window : INT32_MAX);
-    pairs += seen;
-    if (EndsRun(batch.tokens, i)) slots_read += seen;
+    const bool expands = i >= first_expanded;
+    products += seen * (expands ? expanded_values : op.cache.head_dim + op.cache.value_dim);
+    if (!EndsRun(batch.tokens, i)) continue;
+    slots_read += seen;
+    if (expands) {
+      products +=
+          seen * (ValuesInPart(*op.expansion.key_up) + ValuesInPart(*op.expansion.value_up));
+    }
   }
-  Charge(KvCacheBytes(op.cache, slots_read) + BytesOf({op.qkv, op.output}),
-         2 * pairs * op.heads * (op.cache.head_dim + op.cache.value_dim));
+  const Range absorbed{0, op.qkv.rows - batch.expanded_tokens};
+  double bytes = KvCacheBytes(op.cache, slots_read) +
+                 BytesOf({op.qkv.Rows(absorbed), op.output.Rows(absorbed)});
+  bytes += expanded_values * batch.expanded_tokens * op.heads * SizeOf(op.qkv.dtype);
+  Charge(bytes, 2 * products * op.heads);
 }
 
 // Each sequence's state is read and written.

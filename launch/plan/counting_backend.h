@@ -44,9 +44,7 @@ class CountingBackend final : public Backend {
   // A step fetches nothing but routes. These fall evenly on the experts.
   absl::Status Fetch(std::span<const std::byte> device, std::byte* host) override;
   // `plan` must outlive the result.
-  Batch BeginStep(const StepPlan& plan, const SeatState& seats) override {
-    return {seats, plan.tokens, plan.logits};
-  }
+  Batch BeginStep(const StepPlan& plan, const SeatState& seats) override;
 
   void Embed(const Batch& batch, const EmbedOp& op) override;
   void Linear(const LinearOp& op) override;
@@ -76,6 +74,7 @@ class CountingBackend final : public Backend {
   double seconds_ = 0;
   int64_t experts_ = 1;  // that the latest routes spread over
   std::byte address_{};  // of every buffer, as a null one would stand for "none"
+  WorkLimits limits_;
   Buffer reserved_;
 };
 

@@ -77,11 +77,14 @@ class PlannedRank {
 
   // The seconds of one step. Once only.
   absl::StatusOr<double> Time(const StepPlan& plan) {
+    const double clearing_the_cache = backend_.seconds();
     const std::vector<KvCacheView> caches = model_->CacheSpecs();
     ASSIGN_OR_RETURN(const OwnedTensor states,
                      backend_.AllocateTensor(0, model_->StateFloats(), DType::kF32));
     const Batch batch = backend_.BeginStep(plan, {});
-    RETURN_IF_ERROR(model_->Forward({batch, caches, states}));
+    const bool replayed = backend_.defaults().dedicated_memory && plan.Kind() != StepKind::kHeavy;
+    RETURN_IF_ERROR(model_->Forward(
+        {.batch = batch, .caches = caches, .states = states, .replayed = replayed}));
     if (stage() + 1 < pipeline_.size()) {
       RETURN_IF_ERROR(pipeline_.Send(model_->HiddenStates(std::ssize(plan.tokens)), stage() + 1));
     } else {
@@ -92,8 +95,8 @@ class PlannedRank {
         backend_.Sample(batch, {logits, batch.requests.subspan(first, rows.size())});
       }
     }
-    return backend_.seconds() + tensor_.seconds() + pipeline_.seconds() + experts_.seconds() +
-           expert_tensor_.seconds();
+    return backend_.seconds() - clearing_the_cache + tensor_.seconds() + pipeline_.seconds() +
+           experts_.seconds() + expert_tensor_.seconds();
   }
 
  private:

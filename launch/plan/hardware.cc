@@ -67,10 +67,12 @@ absl::Status DescribeGpus(const Options& options, Hardware& hardware) {
   const cuda::Gpu gpu{.capability = facts->capability,
                       .multiprocessors = facts->multiprocessors,
                       .memory_bytes = hardware.memory_bytes};
-  hardware.footprint = cuda::FootprintOf({.share = {gpu},
-                                          .dtype = options.model.dtype,
-                                          .deterministic = hardware.deterministic,
-                                          .plain_attention = options.engine.plain_attention});
+  hardware.footprint =
+      cuda::FootprintOf({.share = {gpu},
+                         .dtype = options.model.dtype,
+                         .deterministic = hardware.deterministic,
+                         .portable = options.engine.portable_kernels.value_or(false),
+                         .plain_attention = options.engine.plain_attention});
   const bool fp32 = options.model.dtype == DType::kF32;
   hardware.speeds = {
       .flops = 1e12 * (fp32 ? facts->fp32_tflops : facts->tensor_tflops),

@@ -46,9 +46,17 @@ void Workspace::ExpectAttention(int64_t heads, const KvCacheView& cache) {
   Raise(limits_.head_dim, cache.head_dim);
 }
 
-void Workspace::ExpectExperts(int64_t routes, int64_t inputs) {
+void Workspace::ExpectExpansion(int64_t key_dim, int64_t value_dim) {
+  Raise(limits_.expanded_key_dim, key_dim);
+  Raise(limits_.expanded_value_dim, value_dim);
+}
+
+void Workspace::ExpectExperts(int64_t routes, std::initializer_list<const Matrix*> weights) {
   Raise(limits_.routes, routes);
-  Raise(limits_.expert_inputs, inputs);
+  for (const Matrix* weight : weights) {
+    Raise(limits_.expert_inputs, weight->columns);
+    Raise(limits_.expert_outputs, weight->rows);
+  }
 }
 
 absl::Status Workspace::Allocate() {

@@ -31,7 +31,9 @@ class Workspace {
   // What the back end must have room for.
   void ExpectProducts(std::initializer_list<const Matrix*> weights);
   void ExpectAttention(int64_t heads, const KvCacheView& cache);
-  void ExpectExperts(int64_t routes, int64_t inputs);
+  void ExpectExpansion(int64_t key_dim, int64_t value_dim);
+  void ExpectRecurrence(const RecurrentShape& shape) { limits_.recurrence = shape; }
+  void ExpectExperts(int64_t routes, std::initializer_list<const Matrix*> weights);
 
   absl::Status Allocate();
 

@@ -3,6 +3,7 @@ add_library(chorus_check STATIC
   chunking.cc
   grouped_problems.cc
   head_problems.cc
+  latent_problem.cc
   linear_problem.cc
   recurrence_problem.cc
   routing_problems.cc

@@ -6,13 +6,6 @@
 #include "runtime/check/seating.h"
 
 namespace chorus::check {
-namespace {
-
-void AppendRow(const Values& from, int64_t row, int64_t columns, Values& to) {
-  to.insert(to.end(), from.begin() + row * columns, from.begin() + (row + 1) * columns);
-}
-
-}  // namespace
 
 AttentionShape ExpandedShape(int heads, int unrotated_dim, int rope_dim, int value_dim) {
   const int head_dim = unrotated_dim + rope_dim;
@@ -46,16 +39,8 @@ AttentionProblem::AttentionProblem(const AttentionShape& sizes, std::vector<Chun
                 sequence.shared_spans * kAttentionSpan * shape.qkv_columns(), qkv.back().begin());
   }
   if (!shape.rotated) return;
-  const int half = shape.rope_dim / 2;
-  const int longest = std::ranges::max(sequences, {}, &Chunking::length).length;
-  rope_table.resize(longest * shape.rope_dim);
-  for (int at = 0; at < longest; ++at) {
-    for (int i = 0; i < half; ++i) {
-      const double angle = at / (1.0 + i);
-      rope_table[at * shape.rope_dim + i] = static_cast<float>(std::cos(angle));
-      rope_table[at * shape.rope_dim + half + i] = static_cast<float>(std::sin(angle));
-    }
-  }
+  rope_table =
+      RopeTableFor(std::ranges::max(sequences, {}, &Chunking::length).length, shape.rope_dim);
 }
 
 std::string AttentionProblem::Describe() const {
@@ -128,7 +113,7 @@ absl::StatusOr<Values> AttentionProblem::RunStep(Workbench& bench, const StepPla
     backend.Attention(batch, op);
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(plan.IsDecode() ? backend.ReplayDecode(queue) : queue());
+  RETURN_IF_ERROR(plan.IsDecode() ? backend.Replay(queue) : queue());
   return bench.Read(op.output);
 }
 
@@ -138,19 +123,8 @@ absl::StatusOr<Values> AttentionProblem::Run(Workbench& bench) const {
   Seating seating(lengths, block_size);
   ASSIGN_OR_RETURN(const SeatState seats, seating.NewState(bench));
   ASSIGN_OR_RETURN(const AttentionOp op, NewOp(bench, seating.slots()));
-
-  std::vector<Values> outputs(sequences.size());
-  for (int step = 0;; ++step) {
-    const StepPlan plan = PlanStep(sequences, step, seating);
-    if (plan.tokens.empty()) break;
-    ASSIGN_OR_RETURN(const Values rows, RunStep(bench, plan, seats, op));
-    for (int64_t i = 0; i < std::ssize(plan.tokens); ++i) {
-      AppendRow(rows, i, op.output.columns, outputs[plan.tokens[i].seat]);
-    }
-  }
-  Values result;
-  for (const Values& output : outputs) result.insert(result.end(), output.begin(), output.end());
-  return result;
+  return RunSteps(sequences, seating, op.output.columns,
+                  [&](const StepPlan& plan) { return RunStep(bench, plan, seats, op); });
 }
 
 }  // namespace chorus::check

@@ -32,6 +32,22 @@ StepPlan PlanStep(std::span<const Chunking> sequences, int step, Seating& seatin
   return plan;
 }
 
+absl::StatusOr<Values> RunSteps(
+    std::span<const Chunking> sequences, Seating& seating, int64_t columns,
+    absl::FunctionRef<absl::StatusOr<Values>(const StepPlan&)> run_step) {
+  std::vector<Values> outputs(sequences.size());
+  for (int step = 0;; ++step) {
+    const StepPlan plan = PlanStep(sequences, step, seating);
+    if (plan.tokens.empty()) break;
+    ASSIGN_OR_RETURN(const Values rows, run_step(plan));
+    for (int64_t i = 0; i < std::ssize(plan.tokens); ++i)
+      AppendRow(rows, i, columns, outputs[plan.tokens[i].seat]);
+  }
+  Values result;
+  for (const Values& output : outputs) result.insert(result.end(), output.begin(), output.end());
+  return result;
+}
+
 int64_t TokensOfLargestStep(std::span<const Chunking> sequences) {
   int64_t first = 0;
   int64_t second = 0;  // no later step is larger

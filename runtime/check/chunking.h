@@ -7,7 +7,7 @@
 
 namespace chorus::check {
 
-// Every step takes a chunk of each unfinished sequence. Steps of single tokens use ReplayDecode.
+// Every step takes a chunk of each unfinished sequence. Steps of single tokens use Replay.
 struct Chunking {
   int length;
   int first_chunk = length;
@@ -17,6 +17,12 @@ struct Chunking {
 
 // Sequence i has seat i, and the sequences take turns to come first. Empty once all have ended.
 StepPlan PlanStep(std::span<const Chunking> sequences, int step, Seating& seating);
+
+// `run_step` gives a row of `columns` for each of a plan's tokens. The result has all rows,
+// sequence after sequence.
+absl::StatusOr<Values> RunSteps(
+    std::span<const Chunking> sequences, Seating& seating, int64_t columns,
+    absl::FunctionRef<absl::StatusOr<Values>(const StepPlan&)> run_step);
 
 int64_t TokensOfLargestStep(std::span<const Chunking> sequences);
 

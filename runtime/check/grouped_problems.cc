@@ -37,7 +37,9 @@ std::string ExpertLinearProblem::Describe() const {
 }
 
 WorkLimits ExpertLinearProblem::Limits() const {
-  return {.routes = int64_t{tokens_at_once} * shape.routing.top_k, .expert_inputs = shape.inputs};
+  return {.routes = reserved_routes.value_or(int64_t{tokens_at_once} * shape.routing.top_k),
+          .expert_inputs = shape.inputs,
+          .expert_outputs = shape.halves() * shape.outputs};
 }
 
 absl::Status ExpertLinearProblem::RunShare(Workbench& bench, Range parts, Range columns,

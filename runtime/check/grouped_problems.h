@@ -1,6 +1,7 @@
 // Random products whose weight has a part for each expert, or for each head.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/check/routing_problems.h"
@@ -39,6 +40,8 @@ class ExpertLinearProblem final : public Problem {
   int tokens_at_once;
   int expert_shares = 1;
   int slices = 1;  // of the outputs
+  // For fewer than a product has, so that a kernel's scratch memory runs short.
+  std::optional<int64_t> reserved_routes;
 
  private:
   WorkLimits Limits() const override;

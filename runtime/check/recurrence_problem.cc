@@ -72,7 +72,10 @@ std::string RecurrenceProblem::Describe() const {
 }
 
 WorkLimits RecurrenceProblem::Limits() const {
-  return {.tokens = TokensOfLargestStep(sequences) + decode_padding};
+  RecurrentShape mine = shape;
+  mine.heads = static_cast<int>(share.size());
+  mine.key_heads = static_cast<int>(SharedKeyHeads().size());
+  return {.tokens = TokensOfLargestStep(sequences) + decode_padding, .recurrence = mine};
 }
 
 Range RecurrenceProblem::SharedKeyHeads() const {
@@ -86,13 +89,11 @@ void RecurrenceProblem::AppendChannels(const float* row, Values& to) const {
 }
 
 absl::StatusOr<RecurrenceOp> RecurrenceProblem::NewOp(Workbench& bench) const {
-  RecurrenceOp op{.shape = shape,
+  RecurrenceOp op{.shape = Limits().recurrence,
                   .heads_per_key = heads_per_key(),
                   .head_offset = static_cast<int>(share.begin % heads_per_key()),
                   .least_step = least_step,
                   .most_step = most_step};
-  op.shape.heads = static_cast<int>(share.size());
-  op.shape.key_heads = static_cast<int>(SharedKeyHeads().size());
   const auto put_channels = [&](const Values& all, int64_t rows) {
     Values own;
     for (size_t i = 0; i < all.size(); i += shape.channels()) AppendChannels(&all[i], own);
@@ -135,7 +136,7 @@ absl::StatusOr<Values> RecurrenceProblem::RunStep(Workbench& bench, const StepPl
     backend.Recur(batch, op);
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(plan.IsDecode() ? backend.ReplayDecode(queue) : queue());
+  RETURN_IF_ERROR(plan.IsDecode() ? backend.Replay(queue) : queue());
   ASSIGN_OR_RETURN(const Values inputs_after, bench.Read(product));
   RETURN_IF_ERROR(Annotate(Compare(inputs_after, inputs, 0), "the inputs have changed"));
   return bench.Read(op.output);

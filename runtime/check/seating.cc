@@ -18,6 +18,17 @@ Seating::Seating(std::span<const int> lengths, int block_size) : block_size_(blo
   }
 }
 
+void Seating::ShareBlocks(int seat, int count) {
+  std::copy_n(seats_[seat - 1].blocks.begin(), count, seats_[seat].blocks.begin());
+}
+
+void Seating::Spread(int factor) {
+  blocks_ *= factor;
+  for (Seat& seat : seats_) {
+    for (int32_t& block : seat.blocks) block = (block + 1) * factor - 1;
+  }
+}
+
 void Seating::AddToken(int seat, int position, TokenId id, StepPlan& plan) {
   auto& [blocks, planned] = seats_[seat];
   const int index = position / block_size_;

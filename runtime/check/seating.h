@@ -16,6 +16,11 @@ class Seating {
   int64_t blocks() const { return blocks_; }
   int64_t slots() const { return blocks_ * block_size_; }
 
+  // These two come before any token. The first gives `seat` the first blocks of the seat before it.
+  void ShareBlocks(int seat, int count);
+  // Leaves `factor` - 1 unused blocks before each.
+  void Spread(int factor);
+
   // Adds a token, and updates for those of its sequence's blocks that no plan has had yet.
   void AddToken(int seat, int position, TokenId id, StepPlan& plan);
 

@@ -18,6 +18,23 @@ Values RandomValues(int64_t count, DType dtype, std::mt19937& random, float devi
   return values;
 }
 
+void AppendRow(const Values& from, int64_t row, int64_t columns, Values& to) {
+  to.insert(to.end(), from.begin() + row * columns, from.begin() + (row + 1) * columns);
+}
+
+Values RopeTableFor(int positions, int rope_dim) {
+  const int half = rope_dim / 2;
+  Values table(positions * rope_dim);
+  for (int at = 0; at < positions; ++at) {
+    for (int i = 0; i < half; ++i) {
+      const double angle = at / (1.0 + i);
+      table[at * rope_dim + i] = static_cast<float>(std::cos(angle));
+      table[at * rope_dim + half + i] = static_cast<float>(std::sin(angle));
+    }
+  }
+  return table;
+}
+
 absl::Status Compare(std::span<const float> actual, std::span<const float> expected,
                      double tolerance) {
   if (actual.size() != expected.size()) {

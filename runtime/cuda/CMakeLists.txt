@@ -6,6 +6,7 @@ endif()
 
 # The host code calls only the runtime's C API, so the emulated build links the same objects.
 add_library(chorus_cuda_host OBJECT
+  attention.cc
   blas.cc
   cuda_backend.cc
   event_clock.cc
@@ -13,13 +14,16 @@ add_library(chorus_cuda_host OBJECT
   graph_cache.cc
   handles.cc
   kernel_library.cc
+  latent_expander.cc
   linear.cc
+  portable_attention.cc
   shared_library.cc
   side_stream.cc
   staged_communicator.cc
   step_inputs.cc
   stream.cc
   uploader.cc
+  vendor_attention.cc
   watchdog.cc)
 target_include_directories(chorus_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(chorus_cuda_host PUBLIC chorus_runtime absl::flat_hash_map ${CMAKE_DL_LIBS})
@@ -61,3 +65,5 @@ endif()
 target_compile_definitions(chorus_cuda PRIVATE
   CHORUS_CUBLASLT_PATHS="${cublaslt}:${CUDAToolkit_LIBRARY_DIR}/${cublaslt}"
   CHORUS_NCCL_PATHS="${nccl_paths}")
+
+add_subdirectory(vendor)

@@ -16,6 +16,10 @@ std::string cuda::DescribeLibraries() { return std::string(Absent().message()); 
 
 absl::StatusOr<std::string> cuda::DescribeKernels() { return ""; }
 
+absl::StatusOr<std::string> cuda::DescribeVendorKernels() { return Absent(); }
+
+absl::Status cuda::CheckSource(KernelSource, const Gpu&) { return Absent(); }
+
 int64_t cuda::UsedBytes() { return 0; }
 
 absl::StatusOr<cuda::GpuShare> cuda::ChooseGpu(const std::vector<Gpu>&, Communicator&) {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <functional>
-#include <ranges>
+
+#include "runtime/cuda/least_length.h"
 
 namespace chorus::cuda {
 namespace {
@@ -21,15 +22,6 @@ int64_t PartialCapacity(const WorkLimits& limits, int multiprocessors) {
                            kMostPartialFloats / floats);
 }
 
-// The least length from 1 on that `fits`, or else `most`. Any longer one must fit too.
-template <typename Predicate>
-int32_t LeastLength(int32_t most, Predicate fits) {
-  if (fits(1)) return 1;
-  const auto lengths = std::views::iota(1, most);
-  return 1 + static_cast<int32_t>(std::ranges::partition_point(lengths, std::not_fn(fits)) -
-                                  lengths.begin());
-}
-
 }  // namespace
 
 AttentionPlanner::AttentionPlanner(const WorkLimits& limits, int multiprocessors,
@@ -42,68 +34,70 @@ AttentionPlanner::AttentionPlanner(const WorkLimits& limits, int multiprocessors
       partial_capacity_(PartialCapacity(limits, multiprocessors) *
                         (deterministic ? kDeterministicRoom : 1)) {}
 
-void AttentionPlanner::Plan(std::span<const PlannedToken> tokens) {
+int64_t AttentionPlanner::MostLightTasks(int64_t tokens) const {
+  return std::min<int64_t>(tokens / 2, kMostLightRuns) + tokens / std::max(shared_task_tokens_, 1) +
+         concurrent_tasks_;
+}
+
+void AttentionPlanner::Plan(std::span<const TokenRun> runs, bool light) {
+  tokens_ = runs.empty() ? 0 : runs.back().end_token();
+  tiled_task_tokens_ = light ? std::max(shared_task_tokens_, 1) : kTaskTokens;
+  spare_tiled_tasks_ = light ? concurrent_tasks_ : INT32_MAX;
   partials_ = 0;
   merges_.clear();
   shared_.clear();
   single_.clear();
   tiled_.clear();
-  single_runs_.runs.clear();
-  tiled_runs_.runs.clear();
-  FindGroups(tokens);
-  auto group = groups_.begin();
-  for (int32_t first = 0, end = 1; first < std::ssize(tokens); first = end++) {
-    if (group != groups_.end() && group->tokens.begin == first) {
-      const Group& mine = *group++;
-      if (AssignGroup(mine, tokens)) {
-        end = static_cast<int32_t>(mine.tokens.end);
+  FindSharingGroups(runs, shared_task_tokens_, groups_);
+  grouped_tokens_ = grouped_runs_ = 0;
+  for (const SharingGroup& group : groups_) {
+    grouped_tokens_ += group.tokens();
+    grouped_runs_ += std::ssize(group.runs);
+  }
+  // Single tokens need little room for partial results and gain the most from it, so they go first.
+  const auto size = [](const auto& list) { return static_cast<int32_t>(list.size()); };
+  for (int kind = 0; kind < kRunKinds; ++kind) {
+    PlanKind(runs, static_cast<RunKind>(kind));
+    bounds_[kind + 1] = {size(single_), size(tiled_), size(shared_), size(merges_)};
+  }
+}
+
+void AttentionPlanner::PlanKind(std::span<const TokenRun> runs, RunKind kind) {
+  const bool single = kind == RunKind::kSingle;
+  std::vector<AttentionTask>& tasks = single ? single_ : tiled_;
+  tiles_.clear();
+  auto next_group = groups_.begin();
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const TokenRun& run = runs[index];
+    if (next_group != groups_.end() && next_group->first_token() == run.first_token) {
+      const SharingGroup& group = *next_group++;
+      if (run.kind() == kind && AssignGroup(group, tasks)) {
+        index += group.runs.size() - 1;
         continue;
       }
     }
-    while (end < std::ssize(tokens) && end - first < kTaskTokens &&
-           Continues(tokens[end - 1], tokens[end])) {
-      ++end;
+    if (run.kind() != kind) continue;
+    for (int32_t done = 0; done < run.tokens; done += tiled_task_tokens_) {
+      const int32_t count = std::min(run.tokens - done, tiled_task_tokens_);
+      const int32_t last_position = run.keys - run.tokens + done + count - 1;
+      tiles_.push_back({run.first_token + done, count, SpansUpTo(last_position)});
     }
-    const int32_t spans = SpansUpTo(tokens[end - 1].position);
-    (end - first == 1 ? single_runs_ : tiled_runs_).runs.push_back({first, end - first, spans});
   }
-
+  if (tiles_.empty()) return;
   // One token's partial result is tiny beside its span of keys, and a tile's is not.
-  single_runs_.longest_whole = std::max(static_cast<int32_t>(FairShare(single_runs_.runs) / 2), 1);
-  tiled_runs_.longest_whole = std::max(static_cast<int32_t>(FairShare(tiled_runs_.runs) * 2), 4);
-  // Single tokens need little room and gain the most from it, so they go first.
-  Assign(single_runs_, single_);
-  Assign(tiled_runs_, tiled_);
-}
-
-// Longer runs fill their tiles by themselves, and gain nothing.
-void AttentionPlanner::FindGroups(std::span<const PlannedToken> tokens) {
-  const int64_t count = std::ssize(tokens);
-  const auto is_alone = [&](int64_t at) {
-    return EndsRun(tokens, at) && (at == 0 || EndsRun(tokens, at - 1));
-  };
-  const auto link = [&](int64_t at) {
-    return at < count && is_alone(at) && is_alone(at - 1) ? tokens[at].shared_spans : 0;
-  };
-  groups_.clear();
-  grouped_tokens_ = 0;
-  for (int64_t first = 0, end = 1; first < count; first = end++) {
-    const int32_t spans = link(end);
-    if (spans == 0) continue;
-    // A token that shares more with the next one goes with that.
-    while (end - first < shared_task_tokens_ && link(end) >= spans && link(end + 1) <= link(end))
-      ++end;
-    if (end - first == 1) continue;
-    groups_.push_back({{first, end}, spans});
-    grouped_tokens_ += end - first;
+  if (single) {
+    AssignTiles(std::max(static_cast<int32_t>(FairShare(tiles_) / 2), 1), INT32_MAX, tasks);
+    return;
   }
+  const int64_t tasks_if_whole = std::ssize(tasks) + std::ssize(tiles_);
+  AssignTiles(std::max(static_cast<int32_t>(FairShare(tiles_) * 2), 4), spare_tiled_tasks_, tasks);
+  spare_tiled_tasks_ -= std::ssize(tasks) - tasks_if_whole;
 }
 
-bool AttentionPlanner::AssignGroup(const Group& group, std::span<const PlannedToken> tokens) {
-  const auto first_token = static_cast<int32_t>(group.tokens.begin);
-  const auto count = static_cast<int32_t>(group.tokens.size());
-  const int spans = SpansUpTo(
-      std::ranges::max(tokens.subspan(first_token, count), {}, &PlannedToken::position).position);
+bool AttentionPlanner::AssignGroup(const SharingGroup& group,
+                                   std::vector<AttentionTask>& own_tasks) {
+  const auto spans_of = [](const TokenRun& run) { return SpansUpTo(run.keys - 1); };
+  const int spans = spans_of(std::ranges::max(group.runs, {}, &TokenRun::keys));
   // Few groups would leave most of the GPU idle, so their shared spans are split too.
   const bool splits_shared = 2 * std::ssize(groups_) < concurrent_tasks_;
   // A piece must end where the shared spans do.
@@ -113,75 +107,82 @@ bool AttentionPlanner::AssignGroup(const Group& group, std::span<const PlannedTo
     return {(group.spans - 1) % length + 1, length};
   };
   const int64_t room = partial_capacity_ / 2;  // the rest is kept for contexts outside groups
-  const int64_t most_tasks = MostSharedTasks(std::ssize(tokens)) / std::ssize(groups_);
+  const int64_t most_tasks = MostSharedTasks(tokens_) / std::ssize(groups_);
   const SpanCut cut = cut_for(LeastLength(spans, [&](int32_t length) {
     return cut_for(length).PiecesIn(group.spans) <= most_tasks &&
            cut_for(length).PiecesIn(spans) * grouped_tokens_ <= room;
   }));
   const int32_t pieces = cut.PiecesIn(spans);
-  if (partials_ + int64_t{count} * pieces > room) return false;
-  // One long piece can take longer than it would for every token to read the spans by itself.
-  const int64_t share_if_apart = grouped_tokens_ * group.spans / concurrent_tasks_;
+  if (partials_ + int64_t{group.tokens()} * pieces > room) return false;
+  // One long piece can take longer than it would for every run to read the spans by itself.
+  const int64_t share_if_apart = grouped_runs_ * group.spans / concurrent_tasks_;
   if (splits_shared && cut.first_length > std::max<int64_t>(share_if_apart, 1)) return false;
 
   const int32_t shared_pieces = cut.PiecesIn(group.spans);
-  for (int32_t piece = 0; piece < shared_pieces; ++piece) {
-    shared_.push_back(
-        {{first_token, count, cut.Begin(piece), cut.End(piece), partials_ + piece, pieces}});
+  if (group.runs.front().kind() != RunKind::kSingle) {
+    const int64_t further_tasks = std::ssize(group.runs) * (pieces - shared_pieces - 1);
+    if (further_tasks > spare_tiled_tasks_) return false;
+    spare_tiled_tasks_ -= further_tasks;
   }
-  for (int32_t token = first_token; token < first_token + count; ++token, partials_ += pieces) {
-    const int32_t own_pieces = cut.PiecesIn(SpansUpTo(tokens[token].position));
-    for (int32_t piece = shared_pieces; piece < own_pieces; ++piece) {
-      single_.push_back({token, 1, cut.Begin(piece), cut.End(piece), partials_ + piece, pieces});
-    }
-    merges_.push_back({token, partials_, cut});
+  for (int32_t piece = 0; piece < shared_pieces; ++piece) {
+    shared_.push_back({{group.first_token(), group.tokens(), cut.Begin(piece), cut.End(piece),
+                        partials_ + piece, pieces}});
+  }
+  for (const TokenRun& run : group.runs) {
+    AddTile({run.first_token, run.tokens, spans_of(run)}, cut, shared_pieces, pieces, own_tasks);
   }
   return true;
 }
 
-double AttentionPlanner::FairShare(std::span<const Run> runs) const {
+double AttentionPlanner::FairShare(std::span<const Tile> tiles) const {
   int64_t spans = 0;
-  for (const Run& run : runs) spans += run.spans * CeilDiv(run.tokens * heads_per_kv_, kTaskTokens);
+  for (const Tile& tile : tiles)
+    spans += tile.spans * CeilDiv(tile.tokens * heads_per_kv_, kTaskTokens);
   return static_cast<double>(spans) / concurrent_tasks_;
 }
 
-SpanCut AttentionPlanner::CutOf(const Run& run, int32_t longest_whole, int32_t least_spans) const {
+SpanCut AttentionPlanner::CutOf(const Tile& tile, int32_t longest_whole,
+                                int32_t least_spans) const {
   const int32_t length = std::max(longest_whole, least_spans);
-  if (run.spans <= length) return {run.spans, 1};
+  if (tile.spans <= length) return {tile.spans, 1};
   return deterministic_ ? SpanCut{least_spans, 1} : SpanCut{length, length};
 }
 
-int64_t AttentionPlanner::CountPartials(const Runs& runs, int32_t least_spans) const {
-  int64_t partials = 0;
-  for (const Run& run : runs.runs) {
-    const int64_t pieces = CutOf(run, runs.longest_whole, least_spans).PiecesIn(run.spans);
-    if (pieces > 1) partials += run.tokens * pieces;
-  }
-  return partials;
-}
-
-void AttentionPlanner::Assign(Runs& runs, std::vector<AttentionTask>& tasks) {
-  if (runs.runs.empty()) return;
-  std::ranges::sort(runs.runs, std::greater(), &Run::spans);
+void AttentionPlanner::AssignTiles(int32_t longest_whole, int64_t spare_tasks,
+                                   std::vector<AttentionTask>& tasks) {
+  std::ranges::sort(tiles_, std::greater(), &Tile::spans);
   // Where room is short, every context gets longer pieces. To leave a few whole instead would make
   // the step wait for those.
-  const int32_t least_spans = LeastLength(runs.runs.front().spans, [&](int32_t spans) {
-    return partials_ + CountPartials(runs, spans) <= partial_capacity_;
+  const int32_t least_spans = LeastLength(tiles_.front().spans, [&](int32_t spans) {
+    int64_t partials = partials_;
+    int64_t further_tasks = 0;
+    for (const Tile& tile : tiles_) {
+      const int64_t pieces = CutOf(tile, longest_whole, spans).PiecesIn(tile.spans);
+      if (pieces > 1) partials += tile.tokens * pieces;
+      further_tasks += pieces - 1;
+    }
+    return partials <= partial_capacity_ && further_tasks <= spare_tasks;
   });
-  for (const Run& run : runs.runs) {
-    const SpanCut cut = CutOf(run, runs.longest_whole, least_spans);
-    const int32_t pieces = cut.PiecesIn(run.spans);
-    if (pieces == 1) {
-      tasks.push_back({run.first_token, run.tokens, 0, run.spans, kNoPartial, 0});
-      continue;
+  for (const Tile& tile : tiles_) {
+    const SpanCut cut = CutOf(tile, longest_whole, least_spans);
+    if (const int32_t pieces = cut.PiecesIn(tile.spans); pieces > 1) {
+      AddTile(tile, cut, 0, pieces, tasks);
+    } else {
+      tasks.push_back({tile.first_token, tile.tokens, 0, tile.spans, kNoPartial, 0});
     }
-    for (int32_t piece = 0; piece < pieces; ++piece) {
-      tasks.push_back({run.first_token, run.tokens, cut.Begin(piece), cut.End(piece),
-                       partials_ + piece, pieces});
-    }
-    for (int token = 0; token < run.tokens; ++token, partials_ += pieces) {
-      merges_.push_back({run.first_token + token, partials_, cut});
-    }
+  }
+}
+
+// Gives each token room for `pieces` partial results, and the tile a task for each of its own from
+// `first_piece` on.
+void AttentionPlanner::AddTile(Tile tile, SpanCut cut, int32_t first_piece, int32_t pieces,
+                               std::vector<AttentionTask>& tasks) {
+  for (int32_t piece = first_piece; piece < cut.PiecesIn(tile.spans); ++piece) {
+    tasks.push_back({tile.first_token, tile.tokens, cut.Begin(piece), cut.End(piece),
+                     partials_ + piece, pieces});
+  }
+  for (int token = 0; token < tile.tokens; ++token, partials_ += pieces) {
+    merges_.push_back({tile.first_token + token, partials_, cut});
   }
 }
 

@@ -3,11 +3,12 @@
 #include <cublasLt.h>
 
 #include <bit>
-#include <optional>
 #include <tuple>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
+#include "runtime/cuda/candidates.h"
 #include "runtime/cuda/shared_library.h"
 #include "runtime/util/status.h"
 
@@ -60,36 +61,43 @@ class CublasLt final : public Blas {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<bool> Multiply(cudaStream_t stream, const BlasProduct& product) override {
-    const Key key{ShapeOf(product.input), ShapeOf(product.weight),
-                  ShapeOf(product.output, product.bias.data), static_cast<bool>(product.bias)};
+  absl::StatusOr<bool> Multiply(cudaStream_t stream, const BlasProduct& product,
+                                size_t algorithm) override {
+    const Key key{LayoutOf(product.input), LayoutOf(product.weight),
+                  LayoutOf(product.output, product.bias.data), static_cast<bool>(product.bias)};
     auto found = plans_.find(key);
     if (found == plans_.end()) {
       absl::StatusOr<Plan> plan = MakePlan(product);
       if (!plan.ok()) {
         return Annotate(
             plan.status(),
-            absl::StrFormat("multiplying %d x %d by %d x %d in %s (--deterministic "
+            absl::StrFormat("multiplying %d x %d by %d x %d in %s (--kernels portable "
                             "needs no cuBLASLt)",
                             product.input.rows, product.input.columns, product.weight.columns,
                             product.weight.rows, NameOf(product.weight.dtype)));
       }
+      if (plans_.size() == kMostPlans) plans_.clear();
       found = plans_.emplace(key, *std::move(plan)).first;
     }
     const Plan& plan = found->second;
-    if (!plan.algorithm) return false;
+    if (algorithm >= plan.algorithms.size()) return false;
     if (product.bias)
       RETURN_IF_ERROR(Set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data));
     const float beta = 0;
-    RETURN_IF_ERROR(Check(api_.cublasLtMatmul(
+    const cublasStatus_t status = api_.cublasLtMatmul(
         handle_.get(), plan.operation.get(), &product.scale, product.weight.data, plan.weight.get(),
         product.input.data, plan.input.get(), &beta, product.output.data, plan.output.get(),
-        product.output.data, plan.output.get(), &*plan.algorithm, workspace_.data(),
-        workspace_.size(), stream)));
+        product.output.data, plan.output.get(), &plan.algorithms[algorithm], workspace_.data(),
+        workspace_.size(), stream);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+    RETURN_IF_ERROR(Check(status));
     return true;
   }
 
  private:
+  // Expanded latents give products of almost any size.
+  static constexpr size_t kMostPlans = 1 << 16;
+
   using Shape = std::tuple<int64_t, int64_t, int64_t, DType, uint32_t>;
   using Key = std::tuple<Shape, Shape, Shape, bool>;
 
@@ -98,10 +106,10 @@ class CublasLt final : public Blas {
     Owner<cublasLtMatrixLayout_t> weight;
     Owner<cublasLtMatrixLayout_t> input;
     Owner<cublasLtMatrixLayout_t> output;
-    std::optional<cublasLtMatmulAlgo_t> algorithm;
+    std::vector<cublasLtMatmulAlgo_t> algorithms;
   };
 
-  static Shape ShapeOf(const Tensor& tensor, const std::byte* bias = nullptr) {
+  static Shape LayoutOf(const Tensor& tensor, const std::byte* bias = nullptr) {
     return {tensor.rows, tensor.columns, tensor.stride, tensor.dtype, AlignmentOf(tensor, bias)};
   }
 
@@ -137,11 +145,11 @@ class CublasLt final : public Blas {
       RETURN_IF_ERROR(Set(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS}));
       RETURN_IF_ERROR(Set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data));
     }
-    RETURN_IF_ERROR(ChooseAlgorithm(product, plan));
+    RETURN_IF_ERROR(FindAlgorithms(product, plan));
     return plan;
   }
 
-  absl::Status ChooseAlgorithm(const BlasProduct& product, Plan& plan) const {
+  absl::Status FindAlgorithms(const BlasProduct& product, Plan& plan) const {
     cublasLtMatmulPreference_t raw = nullptr;
     RETURN_IF_ERROR(Check(api_.cublasLtMatmulPreferenceCreate(&raw)));
     const Owner<cublasLtMatmulPreference_t> preference(raw, api_.cublasLtMatmulPreferenceDestroy);
@@ -160,14 +168,17 @@ class CublasLt final : public Blas {
     RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
 
-    cublasLtMatmulHeuristicResult_t best{};
+    cublasLtMatmulHeuristicResult_t best[kBlasAlgorithms] = {};
     int found = 0;
     const cublasStatus_t status = api_.cublasLtMatmulAlgoGetHeuristic(
         handle_.get(), plan.operation.get(), plan.weight.get(), plan.input.get(), plan.output.get(),
-        plan.output.get(), raw, 1, &best, &found);
+        plan.output.get(), raw, kBlasAlgorithms, best, &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return absl::OkStatus();
-    if (status == CUBLAS_STATUS_SUCCESS && found > 0) plan.algorithm = best.algo;
-    return Check(status);
+    RETURN_IF_ERROR(Check(status));
+    for (const cublasLtMatmulHeuristicResult_t& result : std::span(best, found)) {
+      if (result.state == CUBLAS_STATUS_SUCCESS) plan.algorithms.push_back(result.algo);
+    }
+    return absl::OkStatus();
   }
 
   const BlasApi api_;
@@ -183,6 +194,8 @@ absl::StatusOr<std::unique_ptr<Blas>> Blas::Create(Buffer workspace) {
   RETURN_IF_ERROR(blas->Start());
   return blas;
 }
+
+absl::Status Blas::CheckLibrary() { return BlasApi().library.status(); }
 
 std::string Blas::DescribeLibrary() {
   const BlasApi api;

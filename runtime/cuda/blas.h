@@ -1,4 +1,4 @@
-// Matrix products through cuBLASLt, whose plan for each shape is found once.
+// Matrix products through cuBLASLt, whose algorithms for each shape are found once.
 #pragma once
 
 #include <memory>
@@ -21,11 +21,14 @@ class Blas {
  public:
   // kUnavailable if the library is missing. `workspace` is on the current GPU.
   static absl::StatusOr<std::unique_ptr<Blas>> Create(Buffer workspace);
+  static absl::Status CheckLibrary();
   static std::string DescribeLibrary();
 
   virtual ~Blas() = default;
-  // False if cuBLASLt has no algorithm for this product.
-  virtual absl::StatusOr<bool> Multiply(cudaStream_t stream, const BlasProduct& product) = 0;
+  // `algorithm` counts from 0 through those that cuBLASLt suggests for this product, best first.
+  // False if it has too few.
+  virtual absl::StatusOr<bool> Multiply(cudaStream_t stream, const BlasProduct& product,
+                                        size_t algorithm) = 0;
 };
 
 }  // namespace chorus::cuda

@@ -7,7 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "runtime/cuda/event_clock.h"
 #include "runtime/cuda/graph_cache.h"
+#include "runtime/cuda/graph_sizes.h"
 #include "runtime/cuda/kernel_library.h"
+#include "runtime/cuda/kernels/chunked_scan_sizes.h"
 #include "runtime/cuda/linear.h"
 #include "runtime/cuda/nccl_communicator.h"
 #include "runtime/cuda/sizes.h"
@@ -29,17 +31,20 @@ class CudaBackend final : public Backend {
       : options_(std::move(options)),
         memory_(options_.share.ranks),
         stream_(options_.timeout_seconds),
-        queue_{stream_.handle(), gpu().multiprocessors},
+        launcher_{stream_,
+                  {.stream = stream_.handle(),
+                   .multiprocessors = gpu().multiprocessors,
+                   .early_launch = !options_.portable && Kernels().CanLaunchEarly()}},
         watchdog_(options_.timeout_seconds, options_.on_stuck) {}
 
   absl::Status Start() {
     if (!stream_.status().ok()) return absl::InternalError(stream_.status().message());
     RETURN_IF_ERROR(uploader_.Allocate());
     std::unique_ptr<Blas> blas;
-    if (!options_.deterministic) {
+    if (options_.takes_candidates()) {
       ASSIGN_OR_RETURN(blas, StartBlas());
     }
-    linear_.emplace(stream_, queue_, std::move(blas));
+    linear_.emplace(launcher_, std::move(blas), selection_);
     return absl::OkStatus();
   }
 
@@ -91,11 +96,16 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(Finish());
     graphs_.Clear();
     limits_ = limits;
-    scan_scratch_ = {};
     const ScratchSizes sizes(limits, options_, linear_->has_blas());
     RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear));
-    inputs_.emplace(stream_, queue_, limits, options_.deterministic);
-    RETURN_IF_ERROR(inputs_->Allocate(memory_, sizes));
+    shared_scratch_ = {};
+    ASSIGN_OR_RETURN(shared_scratch_, Allocate(sizes.shared));
+    selection_ = {.on_use = options_.on_candidate, .scratch = shared_scratch_.as<std::byte>()};
+    RETURN_IF_ERROR(TakeChoices());
+    attention_.emplace(launcher_, *linear_, limits, selection_, options_.deterministic);
+    RETURN_IF_ERROR(attention_->Allocate(memory_, sizes));
+    inputs_.emplace(launcher_, limits, *attention_);
+    RETURN_IF_ERROR(inputs_->Allocate(memory_, sizes.step_inputs));
     for (Buffer* scratch : {&penalized_logits_, &sampler_integers_}) {
       *scratch = {};
       ASSIGN_OR_RETURN(*scratch, Allocate(sizes.sampler));
@@ -175,7 +185,7 @@ class CudaBackend final : public Backend {
   }
 
   void FillRandom(const RandomField& field, const Tensor& tensor) override {
-    stream_.Run("make random values", [&] { return Kernels().FillRandom(queue_, field, tensor); });
+    launcher_("make random values", Kernels().FillRandom, field, tensor);
   }
 
   Fence RecordFence() override {
@@ -194,25 +204,23 @@ class CudaBackend final : public Backend {
 
   Batch BeginStep(const StepPlan& plan, const SeatState& seats) override {
     queueing_step_.emplace(watchdog_);
-    step_tokens_ = std::ssize(plan.tokens);
     return inputs_->Send(plan, seats);
   }
 
-  std::optional<int64_t> DecodeBucket(int64_t tokens) const override {
-    if (!options_.graphs) return std::nullopt;
-    return std::min(GraphBucket(tokens), limits_.tokens);
+  std::optional<StepSize> ReplaySize(const CohortStep& step) const override {
+    return options_.graphs ? GraphSizeOf(step, limits_.tokens) : std::nullopt;
   }
 
-  absl::Status ReplayDecode(absl::FunctionRef<absl::Status()> queue) override {
+  absl::Status Replay(absl::FunctionRef<absl::Status()> queue) override {
     if (!options_.graphs || steps_wait_) return queue();
     const int64_t earlier_waits = waits_;
-    absl::Status status = graphs_.Run({step_tokens_, inputs_->shares_spans()}, queue);
+    absl::Status status = graphs_.Run(inputs_->graph_kind(), queue);
     steps_wait_ = waits_ != earlier_waits;
     return status;
   }
 
   void Embed(const Batch& batch, const EmbedOp& op) override {
-    stream_.Run("launch an embedding", [&] { return Kernels().Embed(queue_, batch, op); });
+    launcher_("launch an embedding", Kernels().Embed, batch, op);
   }
 
   void Linear(const LinearOp& op) override { linear_->Run(op); }
@@ -220,79 +228,66 @@ class CudaBackend final : public Backend {
   void ExpertLinear(const ExpertLinearOp& op) override { linear_->Run(op); }
 
   void ChooseRoutes(const RouteOp& op) override {
-    stream_.Run("launch a router", [&] { return Kernels().ChooseRoutes(queue_, op); });
+    launcher_("launch a router", Kernels().ChooseRoutes, op);
   }
 
   void SortRoutes(const SortRoutesOp& op) override {
-    stream_.Run("launch a sort", [&] { return Kernels().SortRoutes(queue_, op); });
+    launcher_("launch a sort", Kernels().SortRoutes, op);
   }
 
   void CombineExperts(const CombineExpertsOp& op) override {
-    stream_.Run("launch a sum of experts", [&] { return Kernels().CombineExperts(queue_, op); });
+    launcher_("launch a sum of experts", Kernels().CombineExperts, op);
   }
 
   void SumRows(const SumRowsOp& op) override {
-    stream_.Run("launch a sum of rows", [&] { return Kernels().SumRows(queue_, op); });
+    launcher_("launch a sum of rows", Kernels().SumRows, op);
   }
 
-  void AddNorm(const AddNormOp& op) override {
-    stream_.Run("launch a norm", [&] { return Kernels().AddNorm(queue_, op); });
-  }
+  void AddNorm(const AddNormOp& op) override { launcher_("launch a norm", Kernels().AddNorm, op); }
 
   void RopeTable(const Batch& batch, const RopeTableOp& op) override {
-    stream_.Run("launch rope", [&] { return Kernels().RopeTable(queue_, batch, op); });
+    launcher_("launch rope", Kernels().RopeTable, batch, op);
   }
 
   void Attention(const Batch& batch, const AttentionOp& op) override {
     ExpectReserved(op.heads <= limits_.heads && op.cache.head_dim <= limits_.head_dim);
-    stream_.Run("launch a cache write",
-                [&] { return Kernels().PrepareAttention(queue_, batch, op); });
-    stream_.Run("launch attention", [&] {
-      return !options_.plain_attention && FitsFlashAttention(op.cache)
-                 ? Kernels().FlashAttention(queue_, batch, op, inputs_->attention_work())
-                 : Kernels().PlainAttention(queue_, batch, op);
-    });
+    attention_->Run(batch, op);
   }
 
   void CopyHeads(const CopyHeadsOp& op) override {
-    stream_.Run("launch a copy", [&] { return Kernels().CopyHeads(queue_, op); });
+    launcher_("launch a copy", Kernels().CopyHeads, op);
   }
 
   void GatedNorm(const GatedNormOp& op) override {
-    stream_.Run("launch a norm", [&] { return Kernels().GatedNorm(queue_, op); });
+    launcher_("launch a norm", Kernels().GatedNorm, op);
   }
 
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
-    if (options_.chunked_scan && FitsChunkedScan(op.shape, op.input.dtype)) {
-      const size_t bytes = ChunkedScanScratchBytes(op.shape, limits_.tokens);
-      if (bytes > 0 && scan_scratch_.data() == nullptr) {
-        absl::StatusOr<Buffer> scratch = Allocate(bytes);
-        if (!scratch.ok()) return stream_.Check(scratch.status());
-        scan_scratch_ = *std::move(scratch);
-      }
-      stream_.Run("launch a recurrence", [&] {
-        return Kernels().ChunkedRecur(queue_, batch, op, inputs_->runs(), scan_scratch_.data());
-      });
-      return;
+    const RunList& runs = inputs_->runs();
+    if (runs.starts == nullptr ||
+        selection_.choices.For(ShapeOf(op), op.input.rows) == Kernel::kPortable) {
+      return launcher_("launch a recurrence", Kernels().Recur, batch, op, runs);
     }
-    stream_.Run("launch a recurrence",
-                [&] { return Kernels().Recur(queue_, batch, op, inputs_->runs()); });
+    ExpectReserved(ChunkedScanScratchBytes(op.shape, op.input.rows) <= shared_scratch_.size());
+    launcher_("launch a chunked scan", Kernels().ChunkedRecur, batch, op, runs,
+              shared_scratch_.data());
+    selection_.NoteUse(Kernel::kChunkedScan);
   }
 
   void JoinShares(const JoinSharesOp& op) override {
-    stream_.Run("launch a copy", [&] { return Kernels().JoinShares(queue_, op); });
+    launcher_("launch a copy", Kernels().JoinShares, op);
   }
 
   void GatherRows(const Tensor& from, std::span<const LogitsRequest> requests,
                   const Tensor& to) override {
-    stream_.Run("launch a copy", [&] { return Kernels().GatherRows(queue_, from, requests, to); });
+    launcher_("launch a copy", Kernels().GatherRows, from, requests, to);
   }
 
   void Sample(const Batch& batch, const SampleOp& op) override {
     ExpectReserved(op.logits.rows * op.logits.columns <= limits_.logits_rows * limits_.vocab_size);
     const SamplerScratch scratch{penalized_logits_.as<float>().data(),
                                  sampler_integers_.as<int32_t>().data()};
-    stream_.Run("launch the sampler", [&] { return Kernels().Sample(queue_, batch, op, scratch); });
+    launcher_("launch the sampler", Kernels().Sample, batch, op, scratch);
   }
 
  private:
@@ -305,6 +300,24 @@ class CudaBackend final : public Backend {
 
   void Notice(std::string_view text) const {
     if (options_.on_notice) options_.on_notice(text);
+  }
+
+  absl::Status TakeChoices() {
+    if (!options_.takes_candidates() || options_.choices == nullptr) return absl::OkStatus();
+    KernelChoices& taken = selection_.choices;
+    taken.trusts_blas = options_.choices->trusts_blas;
+    taken.insists = options_.choices->insists;
+    bool needs_vendor = false;
+    for (const auto& [shape, by_size] : options_.choices->entries()) {
+      for (const auto [size, kernel] : by_size) {
+        const bool of_vendor = CandidateOf(kernel).source == KernelSource::kVendorLibrary;
+        const bool runs = !of_vendor || CheckSource(KernelSource::kVendorLibrary, gpu()).ok();
+        taken.Set(shape, size, runs ? kernel : Kernel::kPortable);
+        needs_vendor = needs_vendor || (of_vendor && runs);
+      }
+    }
+    if (!needs_vendor) return absl::OkStatus();
+    return StatusOf(Vendor().UseGpu(gpu().index), "start the vendor kernels' library");
   }
 
   // Null if the library is missing.
@@ -320,18 +333,19 @@ class CudaBackend final : public Backend {
   CudaOptions options_;
   DeviceMemory memory_;
   Stream stream_;
-  Queue queue_;
+  Launcher launcher_;
   Watchdog watchdog_;
   Uploader uploader_{stream_};
+  Selection selection_;
   std::optional<LinearRunner> linear_;
 
   WorkLimits limits_;
+  Buffer shared_scratch_;
+  std::optional<AttentionRunner> attention_;
   std::optional<StepInputs> inputs_;
   Buffer penalized_logits_;
   Buffer sampler_integers_;
-  Buffer scan_scratch_;
   GraphCache graphs_{stream_};
-  int64_t step_tokens_ = 0;
   int64_t waits_ = 0;
   bool steps_wait_ = false;  // for collectives through the host, which no graph can hold
   bool noticed_no_registration_ = false;

@@ -75,6 +75,14 @@ std::string DescribeLibraries() {
                       DescribeNccl());
 }
 
+absl::Status CheckSource(KernelSource source, const Gpu& gpu) {
+  if (source == KernelSource::kOurs) return absl::OkStatus();
+  if (source == KernelSource::kCublasLt) return Blas::CheckLibrary();
+  if (gpu.capability != kVendorCapability)
+    return Unsupported("they are for sm_", kVendorCapability, " alone");
+  return DescribeVendorKernels().status();
+}
+
 int64_t UsedBytes() {
   size_t free = 0;
   size_t total = 0;

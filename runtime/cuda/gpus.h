@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "parallel/communicator.h"
+#include "runtime/cuda/candidates.h"
 
 namespace chorus::cuda {
 
@@ -32,6 +33,12 @@ std::string DescribeLibraries();
 // Loads our kernels' shared library, which needs no GPU, and gives its path. The path is empty in a
 // build without CUDA.
 absl::StatusOr<std::string> DescribeKernels();
+
+// Likewise for the library of FlashInfer's and CUTLASS's kernels. It is kNotFound if there is none.
+absl::StatusOr<std::string> DescribeVendorKernels();
+
+// Says why this process cannot run kernels from `source` on `gpu`, if it cannot.
+absl::Status CheckSource(KernelSource source, const Gpu& gpu);
 
 // What the driver says is in use on the current GPU, by any process.
 int64_t UsedBytes();

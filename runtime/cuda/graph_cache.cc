@@ -1,17 +1,8 @@
 #include "runtime/cuda/graph_cache.h"
 
-#include <algorithm>
-#include <bit>
-
 #include "runtime/util/status.h"
 
 namespace chorus::cuda {
-
-int64_t GraphBucket(int64_t tokens) {
-  const auto count = static_cast<uint64_t>(tokens);
-  if (count <= 8) return static_cast<int64_t>(std::bit_ceil(count));
-  return RoundUp(tokens, std::clamp<int64_t>(std::bit_floor(count) / 4, 8, 64));
-}
 
 absl::Status GraphCache::Run(Kind kind, absl::FunctionRef<absl::Status()> queue) {
   RETURN_IF_ERROR(stream_.status());

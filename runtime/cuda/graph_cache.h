@@ -1,21 +1,23 @@
-// Records what a decode step queues as a CUDA graph, one for each kind, and replays it.
+// Records what a step queues as a CUDA graph, one for each kind, and replays it.
 #pragma once
 
 #include <map>
-#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "runtime/cuda/stream.h"
 
 namespace chorus::cuda {
 
-// The sizes that get a graph: from 8 on, padding adds at most 7 tokens or a quarter.
-int64_t GraphBucket(int64_t tokens);
-
 class GraphCache {
  public:
-  // A step's tokens, and whether it has a launch for shared spans.
-  using Kind = std::pair<int64_t, bool>;
+  struct Kind {
+    StepKind step;
+    int64_t tokens;
+    int64_t requests;
+    bool shares_spans;  // which takes further launches
+
+    auto operator<=>(const Kind&) const = default;
+  };
 
   explicit GraphCache(Stream& stream) : stream_(stream) {}
 

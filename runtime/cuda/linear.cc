@@ -29,15 +29,20 @@ absl::Status LinearRunner::Reserve(DeviceMemory& memory, size_t bytes) {
 Tensor LinearRunner::Scratch(int64_t rows, int64_t columns, DType dtype) {
   const Tensor tensor = AlignedTensor(scratch_.data(), rows, columns, dtype);
   if (tensor.bytes().size() <= scratch_.size()) return tensor;
-  stream_.Check(absl::InternalError("a product is larger than its reserved memory"));
+  launcher_.stream.Check(absl::InternalError("a product is larger than its reserved memory"));
   return {};
 }
 
 void LinearRunner::Run(const LinearOp& op) {
-  if (op.input.rows == 0 || !stream_.status().ok()) return;
-  const absl::StatusOr<bool> queued = blas_ ? RunBlas(op) : false;
-  stream_.Check(queued.status());
-  if (queued.ok() && !*queued) RunOwnKernel(op);
+  if (op.input.rows == 0 || !launcher_.stream.status().ok()) return;
+  const Kernel kernel =
+      blas_ ? selection_.choices.For(ShapeOf(op), op.input.rows) : Kernel::kPortable;
+  if (kernel == Kernel::kPortable) return RunOwnKernel(op);
+  const absl::StatusOr<bool> queued =
+      RunBlas(op, static_cast<size_t>(kernel) - static_cast<size_t>(Kernel::kFirstBlas));
+  if (!queued.ok()) return launcher_.stream.Check(queued.status());
+  if (!*queued) return RunOwnKernel(op);
+  selection_.NoteUse(kernel);
 }
 
 void LinearRunner::Run(const HeadLinearOp& op) {
@@ -49,6 +54,14 @@ void LinearRunner::Run(const HeadLinearOp& op) {
 }
 
 void LinearRunner::Run(const ExpertLinearOp& op) {
+  const Kernel kernel = selection_.choices.For(ShapeOf(op), std::ssize(op.sorted.order));
+  if (kernel != Kernel::kPortable) {
+    launcher_(
+        "launch CUTLASS",
+        kernel == Kernel::kCutlassBy128 ? Vendor().ExpertProductBy128 : Vendor().ExpertProductBy32,
+        op, selection_.scratch);
+    return selection_.NoteUse(kernel);
+  }
   RunGrouped(
       {.input = op.input, .weight = op.weight, .activation = op.activation, .output = op.output},
       {.parts = static_cast<int>(op.weight->parts),
@@ -64,21 +77,22 @@ void LinearRunner::RunGrouped(const LinearOp& op, const Grouping& grouping) {
   if (grouping.parts == 0) return;
   const auto product =
       op.weight->dtype == DType::kF32 ? Kernels().FloatProduct : Kernels().GroupedProduct;
-  stream_.Run("launch a product", [&] { return product(queue_, op, grouping); });
+  launcher_("launch a product", product, op, grouping);
 }
 
-absl::StatusOr<bool> LinearRunner::RunBlas(const LinearOp& op) {
+absl::StatusOr<bool> LinearRunner::RunBlas(const LinearOp& op, size_t algorithm) {
   const Tensor weight = ViewOf(*op.weight);
   if (BlasDoesItAll(op)) {
-    return blas_->Multiply(stream_.handle(), {op.input, weight, op.bias, op.scale, op.output});
+    return blas_->Multiply(launcher_.stream.handle(),
+                           {op.input, weight, op.bias, op.scale, op.output}, algorithm);
   }
   const Tensor products = Scratch(op.input.rows, weight.rows, weight.dtype);
-  RETURN_IF_ERROR(stream_.status());
+  RETURN_IF_ERROR(launcher_.stream.status());
   ASSIGN_OR_RETURN(
       const bool queued,
-      blas_->Multiply(stream_.handle(), {.input = op.input, .weight = weight, .output = products}));
-  if (queued)
-    stream_.Run("launch an activation", [&] { return Kernels().Activate(queue_, products, op); });
+      blas_->Multiply(launcher_.stream.handle(),
+                      {.input = op.input, .weight = weight, .output = products}, algorithm));
+  if (queued) launcher_("launch an activation", Kernels().Activate, products, op);
   return queued;
 }
 
@@ -90,9 +104,9 @@ void LinearRunner::RunOwnKernel(LinearOp op) {
     const Tensor from = op.input;
     op.input = Scratch(from.rows, from.columns, from.dtype);
     const JoinSharesOp copy{from, {from.columns}, /*ranks=*/1, op.input};
-    stream_.Run("launch a copy", [&] { return Kernels().JoinShares(queue_, copy); });
+    launcher_("launch a copy", Kernels().JoinShares, copy);
   }
-  stream_.Run("launch a product", [&] { return Kernels().TensorCoreProduct(queue_, op); });
+  launcher_("launch a product", Kernels().TensorCoreProduct, op);
 }
 
 }  // namespace chorus::cuda

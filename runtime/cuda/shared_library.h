@@ -13,6 +13,9 @@ extern const char* const kNcclPaths;
 // Our kernels' library in the build folder, and what its ChorusKernelInterface must return.
 extern const char* const kBuiltKernelLibrary;
 extern const char* const kKernelInterface;
+// Likewise for the vendor kernels, which need not have been built.
+extern const char* const kBuiltVendorLibrary;
+extern const char* const kVendorInterface;
 
 // It stays loaded until the process ends.
 class SharedLibrary {

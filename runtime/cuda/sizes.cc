@@ -3,12 +3,30 @@
 #include <algorithm>
 
 #include "runtime/cuda/attention_planner.h"
+#include "runtime/cuda/expansion_plan.h"
+#include "runtime/cuda/kernels/chunked_scan_sizes.h"
+#include "runtime/cuda/vendor/expert_scratch.h"
+#include "runtime/cuda/vendor_plans.h"
 
 namespace chorus::cuda {
 namespace {
 
 constexpr int64_t kGiB = int64_t{1} << 30;
-constexpr int64_t kSections = 10;
+constexpr int64_t kSections = 16;
+
+bool ExpandsLatents(const WorkLimits& limits, const CudaOptions& options) {
+  return !options.deterministic && !options.plain_attention &&
+         ExpansionBytes(limits, options.dtype) > 0;
+}
+
+// For the pieces of FlashInfer's attention, or the operands of CUTLASS's product.
+int64_t VendorScratchBytes(const WorkLimits& limits, int multiprocessors) {
+  const bool latents = limits.head_dim == kLatentDim + kLatentRopeDim;
+  const int64_t head_bytes = limits.head_dim * SizeOf(DType::kBF16) + 2 * sizeof(float);
+  const int64_t route_values = limits.expert_inputs + limits.expert_outputs;
+  return std::max(MostPieces(limits.tokens, multiprocessors, latents) * limits.heads * head_bytes,
+                  limits.routes > 0 ? ExpertScratchBytes(limits.routes, route_values) : 0);
+}
 
 }  // namespace
 
@@ -22,7 +40,7 @@ BackendDefaults DefaultsFor(int64_t memory_bytes) {
           .logits_rows = rows,
           .dedicated_memory = true,
           .full_step_tokens = 2 * rows,
-          // A step with drafts is no graph, and the host does not work ahead of it.
+          // The host does not work ahead of a step with drafts.
           .drafts = {.step_tokens = rows / 4, .least_chance = 0.15F, .overhead = 0.5F}};
 }
 
@@ -48,28 +66,52 @@ ScratchSizes::ScratchSizes(const WorkLimits& limits, const CudaOptions& options,
                                  sizeof(AttentionTask) + sizeof(int32_t);
   const AttentionPlanner planner(limits, options.share.gpu.multiprocessors, options.deterministic);
   const int64_t partials = planner.partial_capacity();
-  step_inputs = (limits.tokens + 1) * kTokenBytes + partials * sizeof(AttentionTask) +
+  const int64_t light_tasks = planner.MostLightTasks(kMostLightTokens);
+  step_inputs = (limits.tokens + 1) * kTokenBytes +
+                (partials + light_tasks) * sizeof(AttentionTask) + sizeof(planner.bounds()) +
                 planner.MostSharedTasks(limits.tokens) * sizeof(SharedTask) +
                 kUpdatesAtOnce * sizeof(BlockUpdate) + kSections * kSectionAlignment;
   if (!options.plain_attention) {
     attention_partials = partials * limits.heads * PartialFloats(limits.head_dim) * sizeof(float);
   }
   sampler = limits.logits_rows * limits.vocab_size * sizeof(float);
+
+  expands_latents = ExpandsLatents(limits, options);
+  if (expands_latents) {
+    shared = ExpansionBytes(limits, options.dtype);
+    step_inputs += limits.tokens * (sizeof(PlannedToken) + sizeof(GatheredContext));
+  }
+  if (!options.takes_candidates()) return;
+  if (FitsChunkedScan(limits.recurrence, options.dtype))
+    shared = std::max(shared, ChunkedScanScratchBytes(limits.recurrence, limits.tokens));
+  const Gpu& gpu = options.share.gpu;
+  if (gpu.capability == kVendorCapability && options.dtype == DType::kBF16) {
+    shared = std::max<size_t>(shared, VendorScratchBytes(limits, gpu.multiprocessors));
+    step_inputs += kMostAttentionCandidates / 2 *
+                   MostVendorPlanBytes(limits.tokens, limits.heads, gpu.multiprocessors);
+  }
 }
 
 Footprint FootprintOf(const CudaOptions& options) {
   const Gpu& gpu = options.share.gpu;
-  const bool with_blas = !options.deterministic;
+  const bool with_blas = options.takes_candidates();
   return {.defaults = DefaultsFor(gpu.memory_bytes),
           .activation_dtype = options.dtype,
           .opening_bytes = with_blas ? static_cast<int64_t>(BlasWorkspaceBytes(gpu.capability)) : 0,
           .headroom_bytes = HeadroomBytes(gpu.memory_bytes),
           .matrix_bytes = MatrixBytes,
           .kv_cache_bytes = KvBytes,
-          .reserved_bytes = [options, with_blas](const WorkLimits& limits) {
-            const ScratchSizes sizes(limits, options, with_blas);
-            return sizes.linear + sizes.step_inputs + sizes.attention_partials.value_or(0) +
-                   2 * sizes.sampler;
+          .reserved_bytes =
+              [options, with_blas](const WorkLimits& limits) {
+                const ScratchSizes sizes(limits, options, with_blas);
+                return sizes.linear + sizes.step_inputs + sizes.attention_partials.value_or(0) +
+                       sizes.shared + 2 * sizes.sampler;
+              },
+          .expanded_tokens = [options](const WorkLimits& limits, const StepPlan& plan) -> int64_t {
+            if (!ExpandsLatents(limits, options)) return 0;
+            std::vector<TokenRun> runs;
+            FindRuns(plan.tokens, runs);
+            return PlanExpansion(limits, runs, options.share.gpu.multiprocessors).tokens;
           }};
 }
 

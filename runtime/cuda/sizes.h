@@ -13,7 +13,8 @@ inline constexpr int kMatrixAlignment = 16;  // bytes, of each row
 // Only rows that join with very long cached prefixes bring more. The rest then go ahead by
 // themselves.
 inline constexpr size_t kUpdatesAtOnce = 16384;
-inline constexpr int64_t kSectionAlignment = 16;  // of the arrays in a step's inputs
+// Decoding and prompts, each with and without a window. Any further shapes take our kernels.
+inline constexpr size_t kMostAttentionCandidates = 4;
 
 // For a rank that has `memory_bytes` of a GPU.
 BackendDefaults DefaultsFor(int64_t memory_bytes);
@@ -24,14 +25,16 @@ size_t BlasWorkspaceBytes(int capability);
 size_t MatrixBytes(const MatrixShape& shape);
 size_t KvBytes(const KvCacheView& layer, int64_t slots);
 
-// What Reserve takes.
+// What Reserve takes. It has room for any candidate, so that it does not depend on the choices.
 struct ScratchSizes {
   ScratchSizes(const WorkLimits& limits, const CudaOptions& options, bool with_blas);
 
   size_t linear;
   size_t step_inputs;
   std::optional<size_t> attention_partials;  // none with the plain kernel
-  size_t sampler;                            // for each of its two arrays
+  size_t shared = 0;                         // see Selection::scratch
+  bool expands_latents;
+  size_t sampler;  // for each of its two arrays
 };
 
 Footprint FootprintOf(const CudaOptions& options);

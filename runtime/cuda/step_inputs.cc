@@ -8,39 +8,14 @@
 
 namespace chorus::cuda {
 
-// Lays arrays end to end in host memory, and says where they will be on the device.
-class StepInputs::Packer {
- public:
-  Packer(std::span<std::byte> host, std::byte* device) : host_(host), device_(device) {}
-
-  // Leaves room for at least `room` items.
-  template <typename T>
-  std::span<T> Put(std::span<const T> items, size_t room = 0) {
-    std::ranges::copy(std::as_bytes(items), host_.subspan(size_).begin());
-    const std::span<T> placed(reinterpret_cast<T*>(device_ + size_), items.size());
-    size_ += RoundUp(std::max(items.size(), room) * sizeof(T), kSectionAlignment);
-    return placed;
-  }
-
-  std::span<const std::byte> packed() const { return host_.first(size_); }
-
- private:
-  std::span<std::byte> host_;
-  std::byte* device_;
-  size_t size_ = 0;
-};
-
-absl::Status StepInputs::Allocate(DeviceMemory& memory, const ScratchSizes& sizes) {
-  ASSIGN_OR_RETURN(on_device_, memory.Allocate(sizes.step_inputs));
-  if (sizes.attention_partials) {
-    ASSIGN_OR_RETURN(partials_, memory.Allocate(*sizes.attention_partials));
-  }
-  return staging_.Allocate(kPlansInFlight + 1, sizes.step_inputs);
+absl::Status StepInputs::Allocate(DeviceMemory& memory, size_t bytes) {
+  ASSIGN_OR_RETURN(on_device_, memory.Allocate(bytes));
+  return staging_.Allocate(kPlansInFlight + 1, bytes);
 }
 
 Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
   if (std::ssize(plan.tokens) > limits_.tokens || std::ssize(plan.logits) > limits_.tokens) {
-    stream_.Check(absl::InternalError("a step is larger than its reserved memory"));
+    launcher_.stream.Check(absl::InternalError("a step is larger than its reserved memory"));
     return {};
   }
   const auto send_ahead = [&](const SeatState& tables, std::span<const BlockUpdate>& left) {
@@ -48,8 +23,8 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
     Packer packer(staging_.Acquire(), on_device_.data());
     const auto placed = packer.Put(left.first(count));
     Transfer(packer);
-    stream_.Run("update the seats' tables",
-                [&] { return Kernels().ApplyPlan(queue_, tables, {}, placed); });
+    launcher_("update the seats' tables", Kernels().ApplyPlan, tables, std::span<PlannedToken>(),
+              placed);
     left = left.subspan(count);
   };
   for (std::span<const BlockUpdate> bans = plan.ban_updates; !bans.empty();)
@@ -57,62 +32,46 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
   std::span<const BlockUpdate> updates = plan.block_updates;
   while (updates.size() > kUpdatesAtOnce) send_ahead(seats, updates);
 
+  // A light step of a cohort may be a decode step for some of its replicas.
+  const StepKind kind = plan.cohort.kind == StepKind::kLight ? StepKind::kLight
+                        : plan.IsDecode()                    ? StepKind::kDecode
+                                                             : StepKind::kHeavy;
+  kind_ = {kind, std::ssize(plan.tokens), std::ssize(plan.logits),
+           plan.cohort.shares_spans || plan.SharesSpans()};
+  FindRuns(plan.tokens, runs_);
+
   Packer packer(staging_.Acquire(), on_device_.data());
-  const auto tokens = packer.Put<PlannedToken>(plan.tokens);
-  const auto requests = packer.Put<LogitsRequest>(plan.logits);
-  if (partials_.data() != nullptr) PackAttention(plan, packer);
-  PackRuns(plan, packer);
+  const auto tokens = packer.Put(plan.tokens);
+  const auto requests = packer.Put(plan.logits);
+  PackRuns(packer);
+  const int64_t expanded =
+      attention_.Plan({runs_, seats, kind, kind_.shares_spans}, plan.tokens, packer);
   const auto placed = packer.Put(updates);
   Transfer(packer);
-  stream_.Run("begin a step", [&] { return Kernels().ApplyPlan(queue_, seats, tokens, placed); });
-  return {seats, tokens, requests};
+  launcher_("begin a step", Kernels().ApplyPlan, seats, tokens, placed);
+  return {seats, tokens, requests, expanded};
 }
 
-void StepInputs::PackAttention(const StepPlan& plan, Packer& packer) {
-  planner_.Plan(plan.tokens);
-  const auto count = [](const auto& list) { return static_cast<int32_t>(std::ssize(list)); };
-  const std::array counts = {count(planner_.merges()), count(planner_.single()),
-                             count(planner_.shared())};
-  const int32_t* placed = packer.Put<int32_t>(counts).data();
-  work_.merges = {packer.Put(planner_.merges(), plan.tokens.size()).data(), placed, counts[0]};
-  shares_spans_ = plan.cohort.shares_spans || plan.SharesSpans();
-  const int64_t shared_room = shares_spans_ ? planner_.MostSharedTasks(count(plan.tokens)) : 0;
-  work_.shared = {packer.Put(planner_.shared(), shared_room).data(), placed + 2, counts[2]};
-  work_.shared_task_tokens = planner_.shared_task_tokens();
-  work_.single = {packer.Put(planner_.single()).data(), placed + 1, counts[1]};
-  work_.tiled = packer.Put(planner_.tiled());
-  work_.partials = partials_.as<float>().data();
-  if (plan.IsDecode()) {
-    // A block for each sequence, and enough more to fill the GPU when few are split into many.
-    work_.single.launch_width = count(plan.tokens) + planner_.concurrent_tasks();
-    work_.shared.launch_width = static_cast<int>(shared_room);
-    work_.merges.launch_width = shares_spans_
-                                    ? count(plan.tokens)
-                                    : std::min(count(plan.tokens), planner_.concurrent_tasks());
-  }
-}
-
-void StepInputs::PackRuns(const StepPlan& plan, Packer& packer) {
-  runs_ = {};
-  if (plan.IsDecode()) return;
-  host_run_starts_.assign(1, 0);
-  for (int32_t end = 1; end <= std::ssize(plan.tokens); ++end) {
-    if (end == std::ssize(plan.tokens) || !Continues(plan.tokens[end - 1], plan.tokens[end])) {
-      host_run_starts_.push_back(end);
-    }
-  }
-  const std::array count = {static_cast<int32_t>(std::ssize(host_run_starts_) - 1)};
-  runs_.count = packer.Put<int32_t>(count).data();
-  runs_.starts = packer.Put<int32_t>(host_run_starts_).data();
-  runs_.most = static_cast<int>(plan.tokens.size());
+void StepInputs::PackRuns(Packer& packer) {
+  run_list_ = {};
+  if (kind_.step == StepKind::kDecode) return;
+  run_starts_.assign(1, 0);
+  for (const TokenRun& run : runs_) run_starts_.push_back(run.end_token());
+  const auto count = static_cast<int32_t>(runs_.size());
+  const int32_t most = kind_.step == StepKind::kLight ? run_starts_.back() : count;
+  run_list_ = {packer.Put(run_starts_, most + 1).data(), packer.Put(std::array{count}).data(),
+               most};
 }
 
 void StepInputs::Transfer(const Packer& packer) {
+  Stream& stream = launcher_.stream;
+  if (packer.overflowed())
+    stream.Check(absl::InternalError("a step's lists are larger than their reserved memory"));
   const std::span<const std::byte> bytes = packer.packed();
   if (bytes.empty()) return;
-  stream_.Run("copy a plan", [&] {
+  stream.Run("copy a plan", [&] {
     return cudaMemcpyAsync(on_device_.data(), bytes.data(), bytes.size(), cudaMemcpyHostToDevice,
-                           stream_.handle());
+                           stream.handle());
   });
   staging_.Release();
 }

@@ -3,50 +3,39 @@
 
 #include <vector>
 
-#include "runtime/cuda/attention_planner.h"
-#include "runtime/cuda/kernels/kernels.h"
-#include "runtime/cuda/sizes.h"
-#include "runtime/cuda/stream.h"
+#include "runtime/cuda/attention.h"
+#include "runtime/cuda/graph_cache.h"
 
 namespace chorus::cuda {
 
-// For decode plans, every address and launch width depends only on the number of tokens and on
-// shares_spans, so one graph serves them all.
+// For plans that may be replayed, every address and launch width depends only on graph_kind, so one
+// graph serves them all.
 class StepInputs {
  public:
-  StepInputs(Stream& stream, Queue queue, const WorkLimits& limits, bool deterministic)
-      : stream_(stream),
-        queue_(queue),
-        limits_(limits),
-        planner_(limits, queue.multiprocessors, deterministic),
-        staging_(stream) {}
+  // `attention` outlives it.
+  StepInputs(Launcher launcher, const WorkLimits& limits, AttentionRunner& attention)
+      : launcher_(launcher), limits_(limits), attention_(attention), staging_(launcher.stream) {}
 
-  absl::Status Allocate(DeviceMemory& memory, const ScratchSizes& sizes);
+  absl::Status Allocate(DeviceMemory& memory, size_t bytes);
 
   Batch Send(const StepPlan& plan, const SeatState& seats);
   // Of the last plan.
-  const AttentionWork& attention_work() const { return work_; }
-  bool shares_spans() const { return shares_spans_; }
-  RunList runs() const { return runs_; }
+  const GraphCache::Kind& graph_kind() const { return kind_; }
+  const RunList& runs() const { return run_list_; }
 
  private:
-  class Packer;
-
-  void PackAttention(const StepPlan& plan, Packer& packer);
-  void PackRuns(const StepPlan& plan, Packer& packer);
+  void PackRuns(Packer& packer);
   void Transfer(const Packer& packer);
 
-  Stream& stream_;
-  Queue queue_;
+  Launcher launcher_;
   WorkLimits limits_;
-  AttentionPlanner planner_;
+  AttentionRunner& attention_;
   StagingRing staging_;
   Buffer on_device_;
-  Buffer partials_;
-  AttentionWork work_;
-  bool shares_spans_ = false;
-  std::vector<int32_t> host_run_starts_;
-  RunList runs_;
+  GraphCache::Kind kind_{};
+  std::vector<TokenRun> runs_;
+  std::vector<int32_t> run_starts_;
+  RunList run_list_{};
 };
 
 }  // namespace chorus::cuda

@@ -10,7 +10,8 @@ namespace {
 
 struct Offer {
   int32_t tokens;
-  bool prefills;
+  int32_t requests;
+  StepKind kind;
   bool shares_spans;
   bool busy;
   bool leaving;
@@ -26,12 +27,18 @@ int32_t Cohort::EvenShare(int32_t wanted) const {
 
 absl::StatusOr<CohortStep> Cohort::Agree(const StepPlan& plan, bool plans_in_flight, bool leaving) {
   const auto tokens = static_cast<int32_t>(plan.tokens.size());
-  const Offer mine{
-      tokens,  tokens > 0 && !plan.IsDecode(), plan.SharesSpans(), tokens > 0 || plans_in_flight,
-      leaving, leaving ? 0 : wanted_};
+  const auto requests = static_cast<int32_t>(plan.logits.size());
+  // An empty plan goes along with any kind of step.
+  const Offer mine{tokens,
+                   requests,
+                   tokens > 0 ? plan.Kind() : StepKind::kDecode,
+                   plan.SharesSpans(),
+                   tokens > 0 || plans_in_flight,
+                   leaving,
+                   leaving ? 0 : wanted_};
   if (leads_ == nullptr) {
     all_leaving_ = leaving;
-    return CohortStep{tokens, tokens > 0 && !mine.prefills, mine.shares_spans};
+    return CohortStep{tokens, requests, mine.kind, mine.shares_spans};
   }
   ASSIGN_OR_RETURN(const std::vector<Offer> offers, AllGatherValue(*leads_, mine));
   others_busy_ = std::ranges::count(offers, true, &Offer::busy) > (mine.busy ? 1 : 0);
@@ -43,9 +50,12 @@ absl::StatusOr<CohortStep> Cohort::Agree(const StepPlan& plan, bool plans_in_fli
     wanted_by_others_ += offers[lead].wanted;
     ++others_wanting_;
   }
-  const int32_t most = std::ranges::max(offers, {}, &Offer::tokens).tokens;
-  return CohortStep{most, most > 0 && std::ranges::none_of(offers, &Offer::prefills),
-                    std::ranges::any_of(offers, &Offer::shares_spans)};
+  const auto most = [&](auto member) { return std::ranges::max(offers, {}, member).*member; };
+  CohortStep step{most(&Offer::tokens), most(&Offer::requests), most(&Offer::kind),
+                  most(&Offer::shares_spans)};
+  // Another replica's decode step may be larger than a light one can be.
+  if (step.kind == StepKind::kLight && step.tokens > kMostLightTokens) step.kind = StepKind::kHeavy;
+  return step;
 }
 
 }  // namespace chorus

@@ -87,11 +87,15 @@ absl::Status Executor::AllocateMemory(const ExecutorOptions& options) {
   const int64_t seats = options.seats + 1;
   padding_ = {
       .id = 0, .position = 0, .seat = options.seats, .cache_slot = static_cast<int32_t>(slots - 1)};
+  // Kernels from libraries may read past what a sequence has written. Memory that is shared with
+  // other programs is left untouched, so that it costs nothing until it is used.
+  const bool clears = backend_.defaults().dedicated_memory;
   caches_ = model_.CacheSpecs();
   for (KvCacheView& cache : caches_) {
     std::span<std::byte> bytes;
     RETURN_IF_ERROR(AllocateArray(backend_.KvCacheBytes(cache, slots), bytes));
     cache.data = bytes.data();
+    if (clears) backend_.Zero(bytes);
   }
   if (const int64_t floats = model_.StateFloats(); floats > 0) {
     ASSIGN_OR_RETURN(states_,
@@ -103,6 +107,7 @@ absl::Status Executor::AllocateMemory(const ExecutorOptions& options) {
   seats_.blocks_per_seat = static_cast<int32_t>(
       std::min(options.blocks, CeilDiv(options.max_sequence_length, options.block_size)));
   RETURN_IF_ERROR(AllocateArray(seats * seats_.blocks_per_seat, seats_.block_tables));
+  if (clears) backend_.Zero(std::as_writable_bytes(seats_.block_tables));
   seats_.bans_per_seat = options.max_bans;
   if (options.max_bans > 0)
     RETURN_IF_ERROR(AllocateArray(seats * options.max_bans, seats_.ban_table));
@@ -182,11 +187,15 @@ absl::Status Executor::Launch() {
   StepPlan& plan = step.plan;
   step.result_rows = plan.logits.size();
   // NCCL needs a collective to be in a graph on all of its ranks or on none.
-  const std::optional<int64_t> bucket =
-      plan.cohort.decode ? backend_.DecodeBucket(plan.cohort.tokens) : std::nullopt;
-  if (bucket) Pad(plan, *bucket);
+  const std::optional<StepSize> bucket =
+      plan.cohort.tokens > 0 ? backend_.ReplaySize(plan.cohort) : std::nullopt;
+  if (bucket) {
+    Pad(plan, *bucket);
+  } else {
+    plan.cohort.kind = StepKind::kHeavy;
+  }
   const ModelStep model_step{backend_.BeginStep(plan, seats_), caches_, states_,
-                             bucket.value_or(plan.cohort.tokens), bucket.has_value()};
+                             bucket ? bucket->tokens : plan.cohort.tokens, bucket.has_value()};
   // Earlier results must not sit here while the host is held up in this step.
   if (stage() > 0 && !model_step.replayed && model_.waits_within_steps()) {
     while (collected_ + 1 < submitted_) RETURN_IF_ERROR(FinishStage());
@@ -201,7 +210,7 @@ absl::Status Executor::Launch() {
   if (stage() > 0 && !hidden.empty())
     RETURN_IF_ERROR(groups_.pipeline_devices.Receive(hidden, stage() - 1));
   const auto queue = [&] { return QueueModel(model_step); };
-  if (plan.cohort.tokens > 0) RETURN_IF_ERROR(bucket ? backend_.ReplayDecode(queue) : queue());
+  if (plan.cohort.tokens > 0) RETURN_IF_ERROR(bucket ? backend_.Replay(queue) : queue());
   for (const StateCopy copy : plan.saves) backend_.Copy(SeatStateOf(copy), SnapshotOf(copy).data());
 
   // Only now, as a send may wait until the next stage has finished the plan before this one.
@@ -225,13 +234,13 @@ std::span<std::byte> Executor::SnapshotOf(StateCopy copy) const {
 }
 
 // The padding is computed like any other token, so no operation has to know of it.
-void Executor::Pad(StepPlan& plan, int64_t size) const {
-  if (size == std::ssize(plan.tokens)) return;
-  plan.block_updates.push_back({padding_.seat, 0, padding_.cache_slot / seats_.block_size});
-  while (std::ssize(plan.tokens) < size) {
-    plan.logits.push_back({.token_index = static_cast<int32_t>(plan.tokens.size())});
-    plan.tokens.push_back(padding_);
+void Executor::Pad(StepPlan& plan, StepSize size) const {
+  if (std::ssize(plan.tokens) < size.tokens) {
+    plan.block_updates.push_back({padding_.seat, 0, padding_.cache_slot / seats_.block_size});
+    plan.tokens.resize(size.tokens, padding_);
   }
+  // It scores a token, as a sample would replace the seat's last one.
+  plan.logits.resize(size.requests, {.target = 0, .is_padding = true});
 }
 
 // Every rank of the stage samples, with the same result, so the next step's tokens are already

@@ -95,7 +95,7 @@ class Executor {
   absl::StatusOr<bool> Offer(bool leaving);
   absl::Status Lead();
   absl::Status Launch();
-  void Pad(StepPlan& plan, int64_t size) const;
+  void Pad(StepPlan& plan, StepSize size) const;
   std::span<std::byte> SeatStateOf(StateCopy copy) const;
   std::span<std::byte> SnapshotOf(StateCopy copy) const;
   absl::Status QueueModel(const ModelStep& step);

@@ -35,13 +35,13 @@ absl::Status WarmUp(Executor& executor, const ExecutorOptions& options, const Ba
   const auto most_rows = static_cast<int32_t>(
       std::min<int64_t>({options.seats, options.max_batch_tokens, options.blocks}));
   for (int32_t rows = 1; rows <= most_rows; ++rows) {
-    const std::optional<int64_t> bucket = backend.DecodeBucket(rows);
+    const std::optional<StepSize> bucket = backend.ReplaySize({rows, rows, StepKind::kDecode});
     // A back end records a size's graph at its second step.
     for (int step = 0; step < 2; ++step) {
       RETURN_IF_ERROR(RunThrowawayStep(executor, options.block_size, rows, 1));
     }
     if (!bucket) break;
-    rows = static_cast<int32_t>(*bucket);
+    rows = static_cast<int32_t>(bucket->tokens);
   }
   return absl::OkStatus();
 }

@@ -1,5 +1,6 @@
 #include "runtime/trace/observed_backend.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/trace/observed_group.h"
@@ -18,11 +19,13 @@ Span SpanOfStep(const StepPlan& plan, const SeatState& seats) {
       ++sequences;
     }
   }
+  const int64_t logits = std::ranges::count_if(
+      plan.logits, [](const LogitsRequest& request) { return !request.is_padding; });
   return {.kind = SpanKind::kStep,
           .name = "Step",
           .details = {{{"tokens", std::ssize(plan.tokens) - padding},
                        {"sequences", sequences},
-                       {"logits", std::ssize(plan.logits) - padding},
+                       {"logits", logits},
                        {"padding", padding}}}};
 }
 
@@ -112,12 +115,12 @@ class ObservedBackend final : public Backend {
     const Scope scope = Op("BeginStep", {"rows", step_tokens_});
     return backend_->BeginStep(plan, seats);
   }
-  std::optional<int64_t> DecodeBucket(int64_t tokens) const override {
-    return backend_->DecodeBucket(tokens);
+  std::optional<StepSize> ReplaySize(const CohortStep& step) const override {
+    return backend_->ReplaySize(step);
   }
-  absl::Status ReplayDecode(absl::FunctionRef<absl::Status()> queue) override {
+  absl::Status Replay(absl::FunctionRef<absl::Status()> queue) override {
     const Scope scope = Op("Graph", {"rows", step_tokens_});
-    return backend_->ReplayDecode(queue);
+    return backend_->Replay(queue);
   }
 
   void Embed(const Batch& batch, const EmbedOp& op) override {

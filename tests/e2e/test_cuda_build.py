@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 from support.cli import CHORUS, chorus, generate, token_rows
 from support.emulator import emulated
-from support.machine import BUILD, ROOT, build_setting, need_cuda_build
+from support.machine import BUILD, ROOT, build_setting, cannot_run, need_cuda_build
 
 CHIPS = ["sm_80", "sm_90"]
 KERNELS = BUILD / "libchorus_kernels.so"
+VENDOR_KERNELS = BUILD / "libchorus_vendor_kernels.so"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 MACHINE_CODE = pytest.mark.slow("machine-code")
 SAME_WORKER = pytest.mark.xdist_group("sass")  # which then disassembles it only once
@@ -32,25 +33,39 @@ def kernel_library():
     return KERNELS
 
 
+def vendor_library():
+    need_cuda_build()
+    if not build_setting("CHORUS_FLASHINFER_DIR"):
+        cannot_run("the vendor kernels are built only with a GPU or CHORUS_CUDA=ON")
+    return VENDOR_KERNELS
+
+
 @functools.cache
-def cuobjdump(*flags):
+def cuobjdump(*flags, library=kernel_library):
     tools = Path(sys.executable).parent  # nvdisasm too
-    return output_of(tools / "cuobjdump", *flags, kernel_library(), PATH=str(tools))
+    return output_of(tools / "cuobjdump", *flags, library(), PATH=str(tools))
 
 
-def by_function(listing):
-    """Each of our functions' part of a listing, by its mangled name."""
+def by_function(listing, owner="chorus"):
+    """The part of a listing of each function with `owner` in its mangled name, by that name."""
     parts = re.split(r"^\s*Function (?:: )?(\w+):?$", listing, flags=re.MULTILINE)
     functions = zip(parts[1::2], parts[2::2], strict=True)
-    return {name: text for name, text in functions if "chorus" in name}
+    return {name: text for name, text in functions if owner in name}
 
 
 def machine_code(chip):
     return by_function(cuobjdump("-sass", "-arch", chip))
 
 
+def assert_no_spills(usage):
+    # Spilled registers and indexed arrays both go to the stack frame.
+    figures = (f"{name}: {text.strip().splitlines()[0]}" for name, text in usage.items())
+    faulty = [line for line in figures if not re.search("STACK:0 .*LOCAL:0 ", line)]
+    assert not faulty, "\n".join(faulty)
+
+
 def kernels_in_the_sources():
-    sources = "".join(path.read_text() for path in (ROOT / "runtime/cuda").rglob("*.cu"))
+    sources = "".join(path.read_text() for path in (ROOT / "runtime/cuda/kernels").glob("*.cu"))
     names = set(re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", sources))
     assert len(names) == sources.count("__global__") > 0
     return names
@@ -78,10 +93,7 @@ def test_every_kernel_has_ptx_for_later_chips():
 def test_no_kernel_spills_or_uses_local_memory(chip):
     usage = by_function(cuobjdump("-res-usage", "-arch", chip))
     assert usage.keys() == machine_code(chip).keys()
-    # Spilled registers and indexed arrays both go to the stack frame.
-    figures = (f"{name}: {text.strip().splitlines()[0]}" for name, text in usage.items())
-    faulty = [line for line in figures if not re.search("STACK:0 .*LOCAL:0 ", line)]
-    assert not faulty, "\n".join(faulty)
+    assert_no_spills(usage)
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -96,28 +108,71 @@ def test_hot_kernels_use_tensor_cores_and_wide_copies(chip, family):
             assert re.search(instruction, code), f"{name} has no {instruction}"
 
 
+@MACHINE_CODE
+@SAME_WORKER
+def test_no_kernel_touches_memory_before_it_has_waited_for_earlier_kernels():
+    for name, code in machine_code("sm_90").items():
+        first = re.search(r"\b(ACQBULK|LDG|STG|LDGSTS|ATOMG|REDG?|LD|ST)\b", code)
+        assert first[1] == "ACQBULK", name  # which is griddepcontrol.wait
+
+
+@pytest.mark.parametrize(
+    ("family", "count", "instruction"),
+    [
+        ("PrefillWithKVCacheKernel", 10, "HGMMA"),
+        ("BatchMLAPageAttentionHopperKernel", 1, "HGMMA"),
+        ("GemmUniversal", 2, "HGMMA"),
+        # A decoding row has too few queries to fill a warp group's tile.
+        ("BatchPrefillWithPagedKVCacheKernel", 3, "HMMA"),
+    ],
+)
+@MACHINE_CODE
+@SAME_WORKER
+def test_vendor_kernels_use_hoppers_tensor_cores(family, count, instruction):
+    kernels = by_function(cuobjdump("-sass", "-arch", "sm_90a", library=vendor_library), family)
+    assert len(kernels) == count
+    assert [name for name, code in kernels.items() if f" {instruction}." not in code] == []
+
+
+@MACHINE_CODE
+@SAME_WORKER
+def test_no_vendor_kernel_spills():
+    usage = by_function(cuobjdump("-res-usage", library=vendor_library), owner="")
+    assert usage
+    assert_no_spills(usage)
+
+
 def test_the_program_links_no_nvidia_library():
     libraries = [line.split()[0] for line in output_of("ldd", CHORUS).splitlines()]
     assert "libc.so.6" in libraries
     assert list(filter(NVIDIA_LIBRARY.match, libraries)) == []
 
 
-def test_the_kernels_need_only_the_c_and_cpp_libraries():
-    needed = re.findall(r"\(NEEDED\).*\[(.+?)\.so", output_of("readelf", "-d", kernel_library()))
+@pytest.mark.parametrize("library", [kernel_library, vendor_library])
+def test_the_kernels_need_only_the_c_and_cpp_libraries(library):
+    needed = re.findall(r"\(NEEDED\).*\[(.+?)\.so", output_of("readelf", "-d", library()))
     assert "libc" in needed
     system = r"ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|asan|ubsan)"
     assert [name for name in needed if not re.fullmatch(system, name)] == []
 
 
-def test_the_two_cuda_runtimes_cannot_call_each_other():
-    for file in (CHORUS, kernel_library()):
+@pytest.mark.parametrize(
+    ("library", "table"),
+    [(kernel_library, "ChorusKernelTable"), (vendor_library, "ChorusVendorTable")],
+)
+def test_the_cuda_runtimes_cannot_call_each_other(library, table):
+    for file in (CHORUS, library()):
         symbols = [line.split()[-1] for line in output_of("nm", "-D", file).splitlines()]
         assert [name for name in symbols if re.match(r"_*cuda", name)] == []
-    assert "ChorusKernelTable" in symbols
+    assert table in symbols
 
 
 def test_the_doctor_loads_the_kernels_without_a_gpu():
     assert f"Kernels: {kernel_library().resolve()}\n" in chorus("doctor").stdout
+
+
+def test_the_doctor_loads_the_vendor_kernels_without_a_gpu():
+    assert f"Vendor kernels: {vendor_library().resolve()}\n" in chorus("doctor").stdout
 
 
 def test_kernels_that_are_missing_or_of_another_build_are_refused(llama):

@@ -4,10 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-from support.cli import chorus, generate, token_rows
+from support.cli import DETAILS, chorus, generate, token_rows
 from support.emulator import CUDA, emulated, read_steps
+from support.matrix import with_quick
+from support.models import assert_matches_transformers
 
 LAYERS = 5
+UNCOUNTED = ["record", "ran flashinfer-decode"]
 REPLAYED_STEP = [
     "copy host-to-device pinned",
     "kernel",
@@ -22,22 +25,43 @@ def kinds(step):
 
 
 @pytest.mark.parametrize(
-    ("mode", "per_layer"), [("--no-deterministic", 10), ("--deterministic", 9)]
+    ("mode", "rows", "per_layer"),
+    [
+        ("--no-deterministic", 8, 8),
+        ("--deterministic", 4, 8),
+        ("--no-deterministic", 16, 10),
+        ("--deterministic", 16, 9),
+    ],
 )
-def test_a_decode_step_is_one_copy_one_kernel_and_one_graph(llama, mode, per_layer):
+def test_a_decode_step_is_one_copy_one_kernel_and_one_graph(llama, mode, rows, per_layer):
     flags = [*CUDA, mode, "--max-new-tokens", 12, "--ignore-eos", "--no-speculate"]
-    generate(llama, token_rows([4, 9, 6]), *flags, **emulated(trace="trace"))
+    generate(llama, token_rows([3] * rows), *flags, **emulated(capability=90, trace="trace"))
     prefill, first, captured, *replayed, _ = read_steps("trace")
     assert not any("graph" in line for line in prefill + first)
     assert "captured kernel" in captured
     assert len(replayed) == 8
     for step in replayed:
-        assert [kind for kind in kinds(step) if kind != "record"] == REPLAYED_STEP
+        assert [kind for kind in kinds(step) if kind not in UNCOUNTED] == REPLAYED_STEP
         # As docs/gpu.md says. Only an id and a log-probability come back for each row.
         assert f"graph {per_layer * LAYERS + 6}" in step
-        assert f"copy device-to-host pinned {3 * 8}" in step
+        assert f"copy device-to-host pinned {rows * 8}" in step
     # The second step is queued before the host first waits.
     assert "wait" not in prefill
+
+
+@pytest.mark.parametrize("name", with_quick(["llama", "deepseek_v3", "qwen3_5"], "qwen3_5"))
+def test_steps_with_prompts_and_decoding_rows_share_graphs(tiny, name):
+    rows = [
+        row | {"sampling": {"max_new_tokens": 2 + i % 3}}
+        for i, row in enumerate(token_rows([18, 25, 19, 30, 21, 17, 27, 22]))
+    ]
+    flags = [*CUDA, *DETAILS, "--max-batch-size", 3, "--max-batch-tokens", 32, "--ignore-eos"]
+    generate(tiny / name, rows, *flags, **emulated(capability=90, trace="trace"))
+    assert_matches_transformers(tiny / name, "out.jsonl", "--dtype", "bf16", "--greedy")
+    steps = read_steps("trace")
+    queued = [step for step in steps if not any(line.startswith("graph") for line in step)]
+    # Only the first of each size: 16 or 32 tokens with prompts, and 1, 2 or 4 without.
+    assert len(queued) <= 6 < len(steps) - 3
 
 
 @pytest.mark.parametrize("name", ["deepseek_v3", "qwen3_5_moe", "granite_hybrid"])
@@ -46,7 +70,7 @@ def test_experts_latents_and_recurrences_stay_inside_the_graph(tiny, name):
     generate(tiny / name, token_rows([4, 3]), *flags, **emulated(trace="trace"))
     prefill, *_, replayed, _ = read_steps("trace")
     assert "wait" not in prefill
-    assert [kind for kind in kinds(replayed) if kind != "record"] == REPLAYED_STEP
+    assert [kind for kind in kinds(replayed) if kind not in UNCOUNTED] == REPLAYED_STEP
 
 
 def test_the_dispatch_of_tokens_is_inside_the_graph(tiny):

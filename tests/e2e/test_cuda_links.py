@@ -76,8 +76,9 @@ def test_one_half_is_summed_while_the_other_is_multiplied(dense):
     letters = {"library cublasLtMatmul": "p", "library ncclAllReduce": "S"}
     order = ["".join(letters.get(line, "") for line in step) for step in (prefill, decodes[0])]
     # The embedding; attention's input, and its output in halves; an MLP for each half; the head.
-    assert order[0] == "S" + "p" + "pSpS" + "ppSppS" + "p" + "pSpS" + "ppS" + "p"
-    assert order[1] == "S" + "ppSppS" * LAYERS + "p"
+    # For two rows, the MLP's first product is our own kernel.
+    assert order[0] == "S" + "p" + "pSpS" + "ppSppS" + "p" + "pSpS" + "pS" + "p"
+    assert order[1] == "S" + "ppSpS" * LAYERS + "p"
 
 
 @pytest.mark.parametrize("mode", ["--deterministic", "--no-deterministic"])

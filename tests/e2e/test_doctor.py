@@ -116,10 +116,10 @@ def test_a_faulty_gpu_is_named_with_each_operation_that_it_gets_wrong(emulated):
     for subject, problem in failures:
         found = re.match(rf"(.*) \(\d.*\): {WRONG_VALUE}", problem)
         operations.setdefault(subject, set()).add(found[1])
-    # Neither fp32 nor the stand-in for cuBLASLt uses the broken instruction.
-    always = {"Attention", "ExpertLinear", "HeadLinear", "the built-in model"}
-    subjects = on_rank(1, [f"GPU 1, {mode}" for mode in MODES[:4]])
-    assert operations == dict(zip(subjects, [always, always | {"Linear"}] * 2, strict=True))
+    # fp32 does not use the broken instruction.
+    broken = {"Attention", "ExpertLinear", "HeadLinear", "Linear", "the built-in model"}
+    broken |= {"latent attention with its projections"}
+    assert operations == dict.fromkeys(on_rank(1, [f"GPU 1, {mode}" for mode in MODES[:4]]), broken)
 
 
 def test_a_rank_without_a_gpu_among_ranks_with_one_is_a_failure(emulated):

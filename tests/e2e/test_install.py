@@ -12,6 +12,10 @@ import pytest
 from support.cli import LOCAL_MPI, MPIRUN, NO_GPU, chorus, generate, token_rows
 from support.machine import BUILD, FAST_BF16, ROOT, cannot_run
 
+KERNEL_LIBRARIES = {
+    "libchorus_kernels.so": "Kernels",
+    "libchorus_vendor_kernels.so": "Vendor kernels",
+}
 ROWS = token_rows([4, 9, 6])
 FLAGS = ["--temperature", "1", "--return-log-probs"]
 # Covers the first argument's folders with empty ones, and runs the rest.
@@ -89,8 +93,9 @@ def test_no_library_of_the_package_looks_outside_it(package):
     assert {name.split(".")[0] for name in outside} <= {
         f"lib{name}" for name in ["c", "m", "dl", "rt", "util", "pthread", "resolv"]
     }
-    if (BUILD / "libchorus_kernels.so").exists():
-        assert f"Kernels: {package}/" in without_checkout(package / "bin/chorus", "doctor").stdout
+    report = without_checkout(package / "bin/chorus", "doctor").stdout
+    for library, title in KERNEL_LIBRARIES.items():
+        assert (f"{title}: {package}/" in report) == (BUILD / library).exists()
     for name in ["libexec/chorus", "lib/chorus/libchorus_mpi.so", "lib/chorus/libchorus_arrow.so"]:
         assert str(ROOT / ".conda") not in output_of("ldd", package / name).stdout
 
@@ -113,8 +118,9 @@ def test_an_installation_finds_its_modules_after_a_move(llama):
     prefix = Path("first").rename("second place").resolve()
     program = prefix / "bin/chorus"
     assert f"{prefix}/" in chorus("doctor", "--device", "cpu", program=program).stdout
-    if (BUILD / "libchorus_kernels.so").exists():
-        assert f"Kernels: {prefix}/" in chorus("doctor", program=program, env=NO_GPU).stdout
+    report = chorus("doctor", program=program, env=NO_GPU).stdout
+    for library, title in KERNEL_LIBRARIES.items():
+        assert (f"{title}: {prefix}/" in report) == (BUILD / library).exists()
     job = generate(llama, ROWS, *FLAGS, "--tp", 2, ranks=2, program=program, env=NO_GPU | LOCAL_MPI)
     assert job.data == generate(llama, ROWS, *FLAGS).data
 

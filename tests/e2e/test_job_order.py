@@ -71,4 +71,5 @@ def test_the_emulated_gpu_attends_to_a_prefix_once_inside_its_graph(llama):
         return int(graphs[-1].split()[1])
 
     layers = json.loads((llama / "config.json").read_text())["num_hidden_layers"]
-    assert launches("shared") == launches("apart") + layers
+    # The shared spans, and a merge that three rows would otherwise do inside attention.
+    assert launches("shared") == launches("apart") + 2 * layers

@@ -240,7 +240,7 @@ def test_the_emulated_gpu_has_times_of_its_own_and_keeps_its_graphs(llama):
     for thread, expected in [("host", 3), ("device", 2)]:  # the third step is captured
         insides = [timeline.inside(step, 0, thread) for step in timeline.steps(0, thread)]
         assert [ops["Attention"] for ops in insides] == [LAYERS] * expected + [0] * (6 - expected)
-        assert [ops["Graph"] for ops in insides] == [0] + [1] * 5
+        assert [ops["Graph"] for ops in insides] == [1] * 6
     # The emulator runs a step's kernels only once the host waits, which is after it queued them.
     queued, ran = timeline.find("Attention")[0], timeline.find("Attention", thread="device")[0]
     assert queued["end"] < ran["begin"] < ran["end"] < timeline.find("Wait")[-1]["end"]
@@ -268,4 +268,5 @@ def test_a_profiler_sees_nvtx_ranges_without_any_flag(llama):
     lines = chorus(*job, **emulated(env=profiler)).stdout.splitlines()
     assert lines.count("pop") == len(lines) / 2
     own = lines[lines.index("push Step 19") :]  # after the self-check
-    assert (own.count("push Step 3"), own.count("push Attention 19")) == (5, LAYERS)
+    # The prompts' step is padded to the size of a graph.
+    assert (own.count("push Step 3"), own.count("push Attention 32")) == (5, LAYERS)

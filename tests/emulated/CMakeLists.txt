@@ -11,6 +11,10 @@ target_link_libraries(chorus_cuda_emulated
 chorus_kernel_library(chorus_emulated_kernels emulated chorus_cuda_emulated
   -x c++ -std=c++${CMAKE_CXX_STANDARD} -O2 -DNDEBUG -ffp-contract=off -fno-strict-aliasing -fPIC
   -fvisibility=hidden -Itests/emulator/shadow -I. -include tests/emulator/device/language.h)
+chorus_emulated_kernels(chorus_emulated_vendor_kernels MODULE ${CHORUS_VENDOR_SOURCES})
+target_link_libraries(chorus_emulated_vendor_kernels PRIVATE chorus_vendor_arithmetic)
+chorus_vendor_library(chorus_emulated_vendor_kernels emulated chorus_cuda_emulated
+  ${PROJECT_BINARY_DIR}/tests)
 # By name first, as a bundle has its own copies.
 target_compile_definitions(chorus_cuda_emulated PRIVATE
   CHORUS_CUBLASLT_PATHS="libchorus_cublaslt_stand_in.so:$<TARGET_FILE:chorus_cublaslt_stand_in>"

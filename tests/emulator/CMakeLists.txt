@@ -16,6 +16,7 @@ add_library(chorus_emulator SHARED
   host/call.cc
   host/capture.cc
   host/stream.cc
+  library_faults.cc
   memory.cc
   settings.cc)
 target_include_directories(chorus_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})

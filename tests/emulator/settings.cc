@@ -60,6 +60,9 @@ Settings Read() {
       .multiprocessors = static_cast<int>(Number("CHORUS_EMULATOR_MULTIPROCESSORS", 8, 1, 1024)),
       .capability = static_cast<int>(Number("CHORUS_EMULATOR_CAPABILITY", 80, 10, 999)),
       .break_mma = broken == "mma",
+      .counted_time = Number("CHORUS_EMULATOR_COUNTED_TIME", 0, 0, 1) == 1,
+      .library_faults =
+          absl::StrSplit(Text("CHORUS_EMULATOR_LIBRARY_FAULT"), ',', absl::SkipEmpty()),
       .trace_file = Text("CHORUS_EMULATOR_TRACE"),
   };
 }

@@ -17,6 +17,10 @@ struct Settings {
   // 10 * major + minor.
   int capability;
   bool break_mma;
+  // An event's time is a count of the work so far, not the host's.
+  bool counted_time;
+  // Each is KIND:LIBRARY.
+  std::vector<std::string> library_faults;
   std::string trace_file;
 };
 

@@ -20,6 +20,10 @@ cudaError_t Enqueue(cudaStream_t stream, std::string name, StreamWork work);
 // Whether the bytes lie within one live allocation on the current device.
 bool IsDeviceMemory(const void* pointer, size_t bytes);
 
+// Acts on CHORUS_EMULATOR_LIBRARY_FAULT, for work that is running: it may crash or hang. Says
+// whether the work should give a wrong result.
+bool Misbehaves(std::string_view library);
+
 // Prints "emulator: MESSAGE" and aborts. For misuse that hardware would not report.
 [[noreturn]] void Fault(std::string_view message);
 

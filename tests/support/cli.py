@@ -39,6 +39,7 @@ def chorus(*arguments, ranks=None, code=0, stdin="", env=None, program=CHORUS):
         env=os.environ | LOCAL_MPI | (NO_GPU if program == CHORUS else {}) | (env or {}),
     )
     assert done.returncode == code, done.stderr
+    assert "] RAW: " not in done.stderr  # Abseil's complaint about its misuse
     return done
 
 

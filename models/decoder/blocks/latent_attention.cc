@@ -84,7 +84,10 @@ absl::Status LatentAttention::Reserve(Workspace& space) {
   qkv_ = space.Take((heads + spec.heads) * spec.head_dim +
                     int64_t{spec.heads} * spec.stored_value_dim());
   unplaced_ = space.Take(heads * (absorbed_ ? config_.head_dim : plain_dim()));
-  if (absorbed_) attended_latents_ = space.Take(heads * latent_.latent_rank);
+  if (absorbed_) {
+    space.ExpectExpansion(config_.head_dim, latent_.value_dim);
+    attended_latents_ = space.Take(heads * latent_.latent_rank);
+  }
   ASSIGN_OR_RETURN(attended_, TakeJoined(space, axis()));
   return absl::OkStatus();
 }
@@ -119,15 +122,24 @@ void LatentAttention::AttendToLatents(const BlockStep& step, const Inputs& input
   const Tensor attended = attended_latents_.FirstRows(step.tokens());
 
   backend_.Linear(query_up_.Op(inputs.query_source, queries));
-  backend_.HeadLinear({queries, dim, &key_up_.weight, qkv, absorbed_dim});
-  backend_.CopyHeads(
-      {heads, latent_.rope_dim, From(queries, plain_dim()), dim, From(qkv, rank), absorbed_dim});
+  // The back end expands the latents for the other tokens, and takes their queries as they are.
+  const int64_t absorbing = step.tokens() - step.batch.expanded_tokens;
+  if (absorbing > 0) {
+    const Tensor from = queries.FirstRows(absorbing);
+    const Tensor to = qkv.FirstRows(absorbing);
+    backend_.HeadLinear({from, dim, &key_up_.weight, to, absorbed_dim});
+    backend_.CopyHeads(
+        {heads, latent_.rope_dim, From(from, plain_dim()), dim, From(to, rank), absorbed_dim});
+  }
   backend_.AddNorm({.residual = inputs.latent,
                     .norm = latent_norm_.weights(),
                     .output = key.Columns({0, rank})});
   backend_.CopyHeads({1, latent_.rope_dim, inputs.rotated_key, 0, From(key, rank), 0});
-  Attend(step, attended);
-  backend_.HeadLinear({attended, rank, &value_up_.weight, output, latent_.value_dim});
+  Attend(step, attended, {&key_up_.weight, &value_up_.weight, queries, output});
+  if (absorbing > 0) {
+    backend_.HeadLinear({attended.FirstRows(absorbing), rank, &value_up_.weight,
+                         output.FirstRows(absorbing), latent_.value_dim});
+  }
 }
 
 void LatentAttention::AttendToHeads(const BlockStep& step, const Inputs& inputs,
@@ -149,7 +161,8 @@ void LatentAttention::AttendToHeads(const BlockStep& step, const Inputs& inputs,
   Attend(step, output);
 }
 
-void LatentAttention::Attend(const BlockStep& step, const Tensor& output) const {
+void LatentAttention::Attend(const BlockStep& step, const Tensor& output,
+                             const LatentExpansion& expansion) const {
   const auto heads = static_cast<int>(heads_.size());
   backend_.Attention(step.batch, {.qkv = qkv_.FirstRows(step.tokens()),
                                   .heads = heads,
@@ -160,7 +173,8 @@ void LatentAttention::Attend(const BlockStep& step, const Tensor& output) const 
                                   .scale = layer_.attention_scale,
                                   .window = layer_.window,
                                   .cache = step.cache,
-                                  .output = output});
+                                  .output = output,
+                                  .expansion = expansion});
 }
 
 }  // namespace chorus

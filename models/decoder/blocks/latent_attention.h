@@ -37,7 +37,8 @@ class LatentAttention final : public Block {
   void RequestUpProjections(const std::string& name, WeightLoader& loader);
   void AttendToLatents(const BlockStep& step, const Inputs& inputs, const Tensor& output) const;
   void AttendToHeads(const BlockStep& step, const Inputs& inputs, const Tensor& output) const;
-  void Attend(const BlockStep& step, const Tensor& output) const;
+  void Attend(const BlockStep& step, const Tensor& output,
+              const LatentExpansion& expansion = {}) const;
 
   LayerConfig layer_;
   LatentConfig latent_;

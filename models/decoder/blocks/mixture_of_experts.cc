@@ -58,7 +58,7 @@ absl::Status MixtureOfExperts::Reserve(Workspace& space) {
   const int64_t visits = ranks_.most_visits();
   RETURN_IF_ERROR(ranks_.within().Reserve(visits, axis_, dtype));
   space.ExpectProducts({&router_.weight});
-  space.ExpectExperts(visits, std::max(up_.columns, down_.columns));
+  space.ExpectExperts(visits, {&up_, &down_});
   logits_ = space.Take(my_tokens, router_.weight.rows, DType::kF32);
   routes_ = space.TakeArray<Route>(my_tokens * top_k);
   sorted_ = {space.TakeArray<int32_t>(mine_.size() + 1), space.TakeArray<int32_t>(visits)};

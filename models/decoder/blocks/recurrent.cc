@@ -75,6 +75,7 @@ void RecurrentMixer::Request(const std::string& layer_prefix, WeightLoader& load
 
 absl::Status RecurrentMixer::Reserve(Workspace& space) {
   space.ExpectProducts({&input_.weight, &output_.weight});
+  space.ExpectRecurrence(shape_);
   projected_ = space.Take(input_.weight.rows);
   scratch_ = space.Take(space.tokens(), shape_.channels() + 2 * int64_t{shape_.heads}, DType::kF32);
   ASSIGN_OR_RETURN(mixed_, TakeJoined(space, axis()));

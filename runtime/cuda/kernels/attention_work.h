@@ -3,15 +3,22 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
-#include "runtime/step_plan.h"
+#include "runtime/ops.h"
 
 namespace chorus::cuda {
 
 inline constexpr int kSpan = kAttentionSpan;
 inline constexpr int kTaskTokens = 64;
 inline constexpr int kNoPartial = -1;
+
+// The two pairs of unequal sizes are those of DeepSeek's latent attention.
+constexpr bool FitsFlashAttention(const KvCacheView& cache) {
+  if (cache.dtype == DType::kF32) return false;
+  if (cache.kind == CacheKind::kLatents) return cache.head_dim == 576 && cache.value_dim == 512;
+  if (cache.value_dim != cache.head_dim) return cache.head_dim == 192 && cache.value_dim == 128;
+  return cache.head_dim == 64 || cache.head_dim == 128 || cache.head_dim == 256;
+}
 
 // How many spans there are up to the token at `position`.
 constexpr int SpansUpTo(int position) { return position / kSpan + 1; }
@@ -43,7 +50,7 @@ struct AttentionTask {
   int32_t partial_stride;  // from one token to the next
 };
 
-// Adjacent tokens, each of a sequence of its own, attend to a piece that all of them share.
+// Adjacent tokens of several sequences attend to a piece that all of them share.
 struct SharedTask : AttentionTask {};
 
 // A token whose context went to several tasks. Piece i is at first_partial + i.
@@ -53,21 +60,37 @@ struct MergeTask {
   SpanCut cut;
 };
 
-// The count is on the device too, so that a recorded launch serves any step.
+// The tasks to run are those from *begin up to *end. These are on the device too, so that a
+// recorded launch serves any step.
 template <typename Task>
 struct TaskList {
   const Task* tasks = nullptr;
-  const int32_t* count = nullptr;
+  const int32_t* begin = nullptr;
+  const int32_t* end = nullptr;
   int launch_width = 0;  // blocks that share the list; 0 for no launch
 };
 
+// A sequence's cached latents, as adjacent rows of a tensor.
+struct GatheredContext {
+  int32_t seat;
+  int32_t first_row;
+};
+
+// A decode step of up to this many tokens takes little longer than its launches do, so it is run
+// with the fewest.
+inline constexpr int kFewTokens = 8;
+
 struct AttentionWork {
   TaskList<AttentionTask> single;  // tasks of one token
-  std::span<const AttentionTask> tiled;
+  TaskList<AttentionTask> tiled;
   TaskList<SharedTask> shared;
-  int shared_task_tokens = 0;  // at most
+  int tiled_task_tokens = 0;  // at most
+  int shared_task_tokens = 0;
   TaskList<MergeTask> merges;
   float* partials = nullptr;
+  // [kFewTokens, heads] of zeros, for a step with only single tasks. The block that finishes a
+  // token's last piece then merges them all, which saves a launch. Optional.
+  int32_t* finished_pieces = nullptr;
 };
 
 }  // namespace chorus::cuda

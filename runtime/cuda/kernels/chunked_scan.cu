@@ -19,7 +19,6 @@ struct Scan {
   const float* skip;
   Rows<float> states;
   Rows<uint16_t> output;
-  DType output_dtype;
   int columns_per_block;  // all of one head; warps that get none only help to copy
 };
 
@@ -156,11 +155,12 @@ struct LaneValues {
   uint32_t pairs[TokenColumns::kPlaces];
 };
 
-template <typename T>
 __device__ __forceinline__ void StoreOutputs(const Rows<uint16_t>& rows, ScanChunk chunk,
                                              int column, TokenColumns& outputs) {
   uint16_t* first = rows[chunk.begin] + column;
-  const auto pair = [&](int i) { return PackPair<T>(outputs.At(0, i), outputs.At(1, i)); };
+  const auto pair = [&](int i) {
+    return PackPair<__nv_bfloat16>(outputs.At(0, i), outputs.At(1, i));
+  };
   if (Chunk<uint16_t, 2>::IsWhole(rows.data, 2) && rows.stride % 2 == 0) {
     ForEachToken(first, rows.stride, chunk.length,
                  [&](int i, uint16_t* to) { *reinterpret_cast<uint32_t*>(to) = pair(i); });
@@ -204,11 +204,7 @@ __device__ __forceinline__ void Advance(const Scan& scan, Stage<kKeyDim>& stage,
     outputs.At(1, i) = fmaf(skip, updates.At(1, i), outputs.At(1, i));
   }
   AddProduct<Form::kTriangle>(outputs, updates, stage.output_mixing);
-  if (scan.output_dtype == DType::kBF16) {
-    StoreOutputs<__nv_bfloat16>(scan.output, chunk, column, outputs);
-  } else {
-    StoreOutputs<__half>(scan.output, chunk, column, outputs);
-  }
+  StoreOutputs(scan.output, chunk, column, outputs);
 
   const float decay = stage.factors[0][chunk.length - 1];
 #pragma unroll
@@ -294,6 +290,7 @@ __device__ __forceinline__ void ScanRun(const Scan& scan, int begin, int end) {
 // wait for their shared memory, only to find a decoding token.
 template <int kKeyDim>
 __global__ void __launch_bounds__(kScanThreads) ScanChunksKernel(Scan scan, RunList runs) {
+  AwaitEarlierKernels();
   const int count = *runs.count;
   unsigned turn = 0;
   for (int first = 0; first < count; first += kWarpLanes) {
@@ -342,7 +339,6 @@ cudaError_t ChunkedRecur(Queue queue, const Batch& batch, const RecurrenceOp& op
                   .skip = reinterpret_cast<const float*>(op.skip.data),
                   .states = Rows<float>(op.states),
                   .output = Rows<uint16_t>(op.output),
-                  .output_dtype = op.output.dtype,
                   .columns_per_block = ColumnsPerBlock(queue, op.shape)};
   const auto scan_chunks = op.shape.key_dim == 32   ? ScanChunks<32>
                            : op.shape.key_dim == 64 ? ScanChunks<64>

@@ -26,8 +26,6 @@
 
 namespace chorus::cuda {
 
-// Also for fp16 activations: a state, or a product of a query and a key, can lie far outside
-// fp16's range while the outputs lie within it.
 using ScanOperand = __nv_bfloat16;
 
 inline constexpr int kScanWarps = 4;

@@ -16,8 +16,9 @@ inline constexpr int kMaxScanKeyDim = 128;
 inline constexpr int kMaxScanConvWidth = 4;
 inline constexpr int kScanValueMultiple = 32;
 
+// A state needs bf16's range as an operand, whose rounding would be too coarse for an fp16 job.
 constexpr bool FitsChunkedScan(const RecurrentShape& shape, DType dtype) {
-  return (dtype == DType::kBF16 || dtype == DType::kF16) &&
+  return dtype == DType::kBF16 &&
          (shape.key_dim == 32 || shape.key_dim == 64 || shape.key_dim == kMaxScanKeyDim) &&
          shape.value_dim % kScanValueMultiple == 0 && shape.conv_width <= kMaxScanConvWidth;
 }

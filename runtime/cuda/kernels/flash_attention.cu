@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "runtime/cuda/kernels/online_softmax.cuh"
+#include "runtime/cuda/kernels/partials.cuh"
 
 namespace chorus::cuda {
 namespace {
@@ -152,12 +153,6 @@ __device__ __forceinline__ void LoadQueries(const Attention<T>& op, AttentionTas
   }
 }
 
-template <typename T>
-__device__ __forceinline__ float* PartialOf(const Attention<T>& op, float* partials, int64_t index,
-                                            int head) {
-  return partials + (index * op.heads + head) * PartialFloats(op.value_dim);
-}
-
 template <typename Tiles, typename T, typename Task>
 __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, int kv_head,
                                            QueryRows rows, float* partials) {
@@ -239,94 +234,89 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
   }
 }
 
-// A task is cut into `blocks`: by key head, and then by rows of queries.
+// A task is cut into `blocks`: by key head, and then by rows of queries. Gives the block's rows.
 template <typename Tiles, typename T, typename Task>
-__device__ __forceinline__ void RunBlock(const Attention<T>& op, Task task, int block, int blocks,
-                                         float* partials) {
+__device__ __forceinline__ QueryRows RunBlock(const Attention<T>& op, Task task, int block,
+                                              int blocks, float* partials) {
   const int row_blocks = blocks / op.kv_heads;
   const int kv_head = block / row_blocks;
   const int first_head = max(kv_head * op.heads_per_kv - op.head_offset, 0);
   const int heads = min((kv_head + 1) * op.heads_per_kv - op.head_offset, op.heads) - first_head;
   const int first_row = block % row_blocks * Tiles::kRows;
-  const int end_row = min(first_row + Tiles::kRows, task.tokens * heads);
-  if (first_row < end_row) {
-    RunQueries<Tiles>(op, task, kv_head, {first_head, heads, first_row, end_row}, partials);
-  }
+  const QueryRows rows{first_head, heads, first_row,
+                       min(first_row + Tiles::kRows, task.tokens * heads)};
+  if (rows.first < rows.end) RunQueries<Tiles>(op, task, kv_head, rows, partials);
+  return rows;
 }
 
 // The grid's height shares out the tasks, however many the step has.
 template <typename Tiles, typename T>
 __global__ void __launch_bounds__(kThreads)
-    SingleFlashAttentionKernel(Attention<T> op, TaskList<AttentionTask> list, float* partials) {
-  for (int index = blockIdx.y; index < *list.count; index += gridDim.y) {
-    RunBlock<Tiles>(op, list.tasks[index], blockIdx.x, gridDim.x, partials);
+    SingleFlashAttentionKernel(Attention<T> op, TaskList<AttentionTask> list, float* partials,
+                               const MergeTask* merges, int32_t* finished_pieces) {
+  AwaitEarlierKernels();
+  for (int index = *list.begin + blockIdx.y; index < *list.end; index += gridDim.y) {
+    const AttentionTask task = list.tasks[index];
+    const QueryRows rows = RunBlock<Tiles>(op, task, blockIdx.x, gridDim.x, partials);
+    if (finished_pieces == nullptr || task.partial == kNoPartial || rows.first >= rows.end)
+      continue;
+    int32_t* finished = finished_pieces + task.first_token * op.heads + rows.Head(rows.first);
+    if (!FinishesLastPiece(finished, /*pieces=*/task.partial_stride)) continue;
+    const MergeTask* merge = merges;
+    while (merge->token != task.first_token) ++merge;
+    constexpr int kRowThreads = Tiles::kValueDim / kMergedDims;
+    for (int row = rows.first + threadIdx.x / kRowThreads; row < rows.end;
+         row += kThreads / kRowThreads) {
+      MergePartials(op, *merge, partials, rows.Head(row), threadIdx.x % kRowThreads * kMergedDims);
+    }
   }
 }
 
-// This one is never in a graph. A loop over tasks would cost registers that it doesn't have.
-template <typename Tiles, typename T>
+// For tiled and for shared tasks. A loop over them would cost registers that it doesn't have, so
+// the grid has room for as many as the step can have.
+template <typename Tiles, typename T, typename Task>
 __global__ void __launch_bounds__(kThreads)
-    TiledFlashAttentionKernel(Attention<T> op, const AttentionTask* tasks, int task_blocks,
+    TiledFlashAttentionKernel(Attention<T> op, TaskList<Task> list, int task_blocks,
                               float* partials) {
-  RunBlock<Tiles>(op, tasks[blockIdx.x / task_blocks], blockIdx.x % task_blocks, task_blocks,
-                  partials);
-}
-
-// The grid has room for as many tasks as a step of its size can have.
-template <typename Tiles, typename T>
-__global__ void __launch_bounds__(kThreads)
-    SharedFlashAttentionKernel(Attention<T> op, TaskList<SharedTask> list, int task_blocks,
-                               float* partials) {
-  const int index = blockIdx.x / task_blocks;
-  if (index >= *list.count) return;
+  AwaitEarlierKernels();
+  const int index = *list.begin + blockIdx.x / task_blocks;
+  if (index >= *list.end) return;
   RunBlock<Tiles>(op, list.tasks[index], blockIdx.x % task_blocks, task_blocks, partials);
 }
 
-// A thread merges one dimension of one head, from left to right.
+// A block takes one head.
 template <typename T>
 __global__ void MergeSpansKernel(Attention<T> op, TaskList<MergeTask> list, float* partials) {
-  const int head = blockIdx.x;
-  for (int index = blockIdx.y; index < *list.count; index += gridDim.y) {
-    const MergeTask task = list.tasks[index];
-    const int position = op.tokens[task.token].position;
-    Softmax merged;
-    float sum = 0;
-    const int pieces = task.cut.PiecesIn(SpansUpTo(position));
-#pragma unroll 4
-    for (int piece = task.cut.PieceOf(op.FirstVisible(position) / kSpan); piece < pieces; ++piece) {
-      const float* partial = PartialOf(op, partials, task.first_partial + piece, head);
-      const SpanMerge merge(merged, {partial[op.value_dim], partial[op.value_dim + 1]});
-      sum = merge(sum, partial[threadIdx.x]);
-    }
-    op.output[task.token][head * op.value_dim + threadIdx.x] = Narrow<T>(sum * (1 / merged.total));
+  AwaitEarlierKernels();
+  for (int index = *list.begin + blockIdx.y; index < *list.end; index += gridDim.y) {
+    MergePartials(op, list.tasks[index], partials, blockIdx.x, threadIdx.x * kMergedDims);
   }
 }
 
 template <typename Tiled, typename Single, typename T>
 cudaError_t LaunchAll(Queue queue, const Attention<T>& op, const AttentionWork& work) {
   const int group = std::min(op.heads_per_kv, op.heads);
-  const auto task_blocks =
-      static_cast<int>(op.kv_heads * CeilDiv(kTaskTokens * group, Tiled::kRows));
-  cudaError_t error = Launch(
-      queue, {std::ssize(work.tiled) * task_blocks, kThreads, sizeof(typename Tiled::Shared)},
-      TiledFlashAttentionKernel<Tiled, T>, op, work.tiled.data(), task_blocks, work.partials);
+  const auto launch_tiles = [&]<typename Task>(const TaskList<Task>& list, int task_tokens) {
+    const auto blocks = static_cast<int>(op.kv_heads * CeilDiv(task_tokens * group, Tiled::kRows));
+    return Launch(queue,
+                  {int64_t{list.launch_width} * blocks, kThreads, sizeof(typename Tiled::Shared)},
+                  TiledFlashAttentionKernel<Tiled, T, Task>, op, list, blocks, work.partials);
+  };
+  cudaError_t error = launch_tiles(work.tiled, work.tiled_task_tokens);
   if (error != cudaSuccess) return error;
-  const auto shared_blocks =
-      static_cast<int>(op.kv_heads * CeilDiv(work.shared_task_tokens * group, Tiled::kRows));
-  error = Launch(
-      queue,
-      {int64_t{work.shared.launch_width} * shared_blocks, kThreads, sizeof(typename Tiled::Shared)},
-      SharedFlashAttentionKernel<Tiled, T>, op, work.shared, shared_blocks, work.partials);
+  error = launch_tiles(work.shared, work.shared_task_tokens);
   if (error != cudaSuccess) return error;
   error =
       Launch(queue,
              {op.kv_heads * CeilDiv(group, Single::kRows), kThreads,
               sizeof(typename Single::Shared), std::min(work.single.launch_width, kMaxGridHeight)},
-             SingleFlashAttentionKernel<Single, T>, op, work.single, work.partials);
-  if (error != cudaSuccess) return error;
-  return Launch(queue,
-                {op.heads, op.value_dim, 0, std::min(work.merges.launch_width, kMaxGridHeight)},
-                MergeSpansKernel<T>, op, work.merges, work.partials);
+             SingleFlashAttentionKernel<Single, T>, op, work.single, work.partials,
+             work.merges.tasks, work.finished_pieces);
+  if (error != cudaSuccess || work.finished_pieces != nullptr) return error;
+  return Launch(
+      queue,
+      {op.heads, op.value_dim / kMergedDims, 0, std::min(work.merges.launch_width, kMaxGridHeight)},
+      MergeSpansKernel<T>, op, work.merges, work.partials);
 }
 
 template <int kDim, int kValueDim, typename T>

@@ -70,6 +70,7 @@ __device__ __forceinline__ void MultiplyTile(const Product<float>& product, cons
 
 __global__ void __launch_bounds__(kWarps* kWarpLanes)
     FloatProductKernel(Product<float> product, Grouping grouping, int column_tiles) {
+  AwaitEarlierKernels();
   for (int block = blockIdx.x;; block += gridDim.x) {
     const Group group = FindGroup<kTokens>(grouping, block / column_tiles);
     if (group.tokens == 0) return;

@@ -11,6 +11,7 @@ using FewTokenTiles = Tiling<16, 64, 64, 4, 16, 16, /*any_alignment=*/true>;
 template <typename T, typename Tiles>
 __global__ void __launch_bounds__(Tiles::kThreads, 2)
     GroupedProductKernel(Product<T> product, Grouping grouping, int row_tiles) {
+  AwaitEarlierKernels();
   for (int block = blockIdx.x;; block += gridDim.x) {
     const Group group = FindGroup<Tiles::kTokens>(grouping, block / row_tiles);
     if (group.tokens == 0) return;

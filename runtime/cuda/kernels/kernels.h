@@ -19,6 +19,7 @@ namespace chorus::cuda {
 struct Queue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
+  bool early_launch = false;  // see AwaitEarlierKernels; it needs sm_90
 };
 
 // Matrices are row-major, part after part, and every row starts at a multiple of this.
@@ -41,6 +42,9 @@ cudaError_t UseGpu(int index);
 cudaError_t FillRandom(Queue queue, const RandomField& field, const Tensor& tensor);
 
 // step.cu
+// Whether the code that the driver has loaded for this GPU waits for earlier kernels, which code
+// for chips before sm_90 cannot. A later GPU may be running such code too.
+bool CanLaunchEarly();
 cudaError_t ApplyPlan(Queue queue, const SeatState& seats, std::span<PlannedToken> tokens,
                       std::span<const BlockUpdate> updates);
 cudaError_t Embed(Queue queue, const Batch& batch, const EmbedOp& op);
@@ -85,15 +89,17 @@ cudaError_t FloatProduct(Queue queue, const LinearOp& op, const Grouping& groupi
 // Normalises and rotates the queries in place, and puts the finished keys and values in the cache.
 cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp& op);
 cudaError_t PlainAttention(Queue queue, const Batch& batch, const AttentionOp& op);
-// The two pairs of unequal sizes are those of DeepSeek's latent attention.
-constexpr bool FitsFlashAttention(const KvCacheView& cache) {
-  if (cache.dtype == DType::kF32) return false;
-  if (cache.kind == CacheKind::kLatents) return cache.head_dim == 576 && cache.value_dim == 512;
-  if (cache.value_dim != cache.head_dim) return cache.head_dim == 192 && cache.value_dim == 128;
-  return cache.head_dim == 64 || cache.head_dim == 128 || cache.head_dim == 256;
-}
 cudaError_t FlashAttention(Queue queue, const Batch& batch, const AttentionOp& op,
                            const AttentionWork& work);
+
+// expand_latents.cu, for 16-bit dtypes. Each row of `latents` also gets its number in
+// `row_numbers`.
+cudaError_t GatherLatents(Queue queue, const SeatState& seats,
+                          std::span<const GatheredContext> contexts, const KvCacheView& cache,
+                          const Tensor& latents, int32_t* row_numbers);
+// A weight that turns a cache slot into a whole key for each of the first heads of `key_up`, which
+// is as in LatentExpansion: it projects the latent, and passes the rotated part on.
+cudaError_t MakeKeyWeight(Queue queue, const Matrix& key_up, const Tensor& weight);
 
 // A step's runs: the tokens that each sequence has in it. Only the device knows their lengths, so
 // that one graph serves all steps with as many tokens.

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/kernels/ptx.cuh"
 
 namespace chorus::cuda {
 
@@ -21,23 +22,34 @@ struct Grid {
   int64_t height = 1;
 };
 
+template <typename... Parameters, typename... Arguments>
+cudaError_t LaunchBlocks(Queue queue, dim3 blocks, dim3 threads, size_t shared_bytes,
+                         void (*kernel)(Parameters...), Arguments... arguments) {
+  constexpr size_t kSharedBytesWithoutAsking = 48 << 10;
+  if (shared_bytes >= kSharedBytesWithoutAsking) {
+    const cudaError_t error = cudaFuncSetAttribute(
+        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
+    if (error != cudaSuccess) return error;
+  }
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = blocks,
+                                  .blockDim = threads,
+                                  .dynamicSmemBytes = shared_bytes,
+                                  .stream = queue.stream,
+                                  .attrs = &early,
+                                  .numAttrs = queue.early_launch ? 1U : 0U};
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
 // An empty grid is no error, and starts nothing.
 template <typename... Parameters, typename... Arguments>
 cudaError_t Launch(Queue queue, Grid grid, void (*kernel)(Parameters...), Arguments... arguments) {
   if (grid.width == 0 || grid.height == 0) return cudaSuccess;
   if (grid.width > INT32_MAX) return cudaErrorInvalidConfiguration;
-  constexpr size_t kSharedBytesWithoutAsking = 48 << 10;
-  if (grid.shared_bytes >= kSharedBytesWithoutAsking) {
-    const cudaError_t error = cudaFuncSetAttribute(
-        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(grid.shared_bytes));
-    if (error != cudaSuccess) return error;
-  }
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(grid.width, grid.height);
-  config.blockDim = dim3(grid.threads);
-  config.dynamicSmemBytes = grid.shared_bytes;
-  config.stream = queue.stream;
-  return cudaLaunchKernelEx(&config, kernel, arguments...);
+  return LaunchBlocks(queue, dim3(grid.width, grid.height), dim3(grid.threads), grid.shared_bytes,
+                      kernel, arguments...);
 }
 
 // Whole warps with a thread for each item, if a block can have that many.

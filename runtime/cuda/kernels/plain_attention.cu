@@ -18,6 +18,7 @@ struct Shared {
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) PlainAttentionKernel(Attention<T> op) {
+  AwaitEarlierKernels();
   auto& shared = SharedMemory<Shared>();
   const PlannedToken token = op.tokens[blockIdx.x];
   const int dim = op.head_dim;

@@ -36,25 +36,25 @@ struct Rotation {
   bool interleaved;
 };
 
-// A warp normalises and rotates one head. `to` may be `from`.
+// A warp normalises and rotates one head, in place.
 template <typename T>
-__device__ void FinishHead(const T* from, int dim, HeadNorm<T> norm, Rotation rotation, T* to) {
+__device__ void FinishHead(T* head, int dim, HeadNorm<T> norm, Rotation rotation) {
   float mean = 0;
   float scale = 1;
   if (norm.weight != nullptr) {
     if (norm.centered) {
-      for (int i = Lane(); i < dim; i += kWarpLanes) mean += Widen(from[i]);
+      for (int i = Lane(); i < dim; i += kWarpLanes) mean += Widen(head[i]);
       mean = ReduceLanes(mean, Sum()) / dim;
     }
     float squares = 0;
     for (int i = Lane(); i < dim; i += kWarpLanes) {
-      squares = fmaf(Widen(from[i]) - mean, Widen(from[i]) - mean, squares);
+      squares = fmaf(Widen(head[i]) - mean, Widen(head[i]) - mean, squares);
     }
     scale = 1 / sqrtf(ReduceLanes(squares, Sum()) / dim + norm.epsilon);
     __syncwarp();  // orders the reads above before other lanes' writes below
   }
   const auto normalized = [&](int i) {
-    const float value = Widen(from[i]);
+    const float value = Widen(head[i]);
     if (norm.weight == nullptr) return value;
     return fmaf((value - mean) * scale, Widen(norm.weight[i]) + norm.weight_shift,
                 norm.bias != nullptr ? Widen(norm.bias[i]) : 0.0F);
@@ -62,7 +62,7 @@ __device__ void FinishHead(const T* from, int dim, HeadNorm<T> norm, Rotation ro
 
   for (int i = Lane(); i < dim; i += kWarpLanes) {
     const bool rotated = i >= rotation.first && i < rotation.first + 2 * rotation.pairs;
-    if (!rotated) to[i] = Narrow<T>(normalized(i));
+    if (!rotated) head[i] = Narrow<T>(normalized(i));
   }
   for (int pair = Lane(); pair < rotation.pairs; pair += kWarpLanes) {
     const float cos = rotation.table[blockIdx.x][pair];
@@ -71,55 +71,98 @@ __device__ void FinishHead(const T* from, int dim, HeadNorm<T> norm, Rotation ro
     const int high = low + (rotation.interleaved ? 1 : rotation.pairs);
     const float first = normalized(low);
     const float second = normalized(high);
-    to[low] = Narrow<T>(fmaf(-second, sin, first * cos));
-    to[high] = Narrow<T>(fmaf(first, sin, second * cos));
+    head[low] = Narrow<T>(fmaf(-second, sin, first * cos));
+    head[high] = Narrow<T>(fmaf(first, sin, second * cos));
   }
 }
 
-// A warp takes one token's query head, or a key head with its values.
+// Tensor cores multiply masked values by a weight of zero, so one that isn't finite would spoil
+// earlier tokens too. It is stored as zero, and its key ends in NaN, which the mask does hide.
+template <typename T>
+__device__ void MakeValuesFinite(T* values, int value_dim, T* end_of_key) {
+  bool spoil = false;
+  for (int i = Lane(); i < value_dim; i += kWarpLanes) {
+    if (isfinite(Widen(values[i]))) continue;
+    values[i] = Narrow<T>(0);
+    spoil = true;
+  }
+  __syncwarp();
+  if (spoil) *end_of_key = Narrow<T>(NAN);
+}
+
+// One of the two vectors that a warp works on. It may have no size.
+template <typename T>
+struct Vector {
+  const T* from;
+  T* to;
+  int size;
+};
+
+// Calls `visit(vector, first value, place in shared memory)` for this lane's chunks of both.
+template <typename T, typename Visit>
+__device__ __forceinline__ void ForEachChunk(Vector<T> first, Vector<T> second, T* staged, int room,
+                                             Visit visit) {
+  for (int at = Lane() * Chunk<T>::kSize; at < 2 * room; at += kWarpLanes * Chunk<T>::kSize) {
+    const Vector<T> vector = at < room ? first : second;
+    if (at % room < vector.size) visit(vector, at % room, staged + at);
+  }
+}
+
+// A warp takes two query heads of a token, or a key head with its values. The order of the norm's
+// sum gives a lane values that lie far apart, so the heads pass through shared memory, to which
+// they come and go 16 bytes at a time. There each has `room` values.
 template <typename T>
 __global__ void __launch_bounds__(kWarps* kWarpLanes)
     PrepareAttentionKernel(Attention<T> op, HeadNorm<T> query_norm, HeadNorm<T> key_norm,
-                           Rotation rotation) {
-  const int head = blockIdx.y * kWarps + Warp();
-  if (head >= op.heads + op.kv_heads) return;
+                           Rotation rotation, int room) {
+  AwaitEarlierKernels();
+  const int warp = blockIdx.y * kWarps + Warp();
+  const int kv_head = warp - (op.heads + 1) / 2;
+  if (kv_head >= op.kv_heads) return;
   const int dim = op.head_dim;
-  T* from = op.qkv[blockIdx.x] + head * dim;
-  if (head < op.heads) {
-    FinishHead(from, dim, query_norm, rotation, from);
-    return;
+  T* row = op.qkv[blockIdx.x];
+  Vector<T> first;
+  Vector<T> second;
+  if (kv_head < 0) {
+    T* queries = row + 2 * warp * dim;
+    first = {queries, queries, dim};
+    second = {queries + dim, queries + dim, 2 * warp + 1 < op.heads ? dim : 0};
+  } else {
+    const int32_t slot = op.tokens[blockIdx.x].cache_slot;
+    first = {row + (op.heads + kv_head) * dim, op.Key(slot, kv_head), dim};
+    second = {row + (op.heads + op.kv_heads) * dim + kv_head * op.value_dim,
+              op.Value(slot, kv_head), op.latents ? 0 : op.value_dim};
   }
-  const int kv_head = head - op.heads;
-  const int32_t slot = op.tokens[blockIdx.x].cache_slot;
-  T* key = op.Key(slot, kv_head);
-  FinishHead(from, dim, key_norm, rotation, key);
-  __syncwarp();
 
-  // Tensor cores multiply masked values by a weight of zero, so one that isn't finite would spoil
-  // earlier tokens too. It is stored as zero, and its key ends in NaN, which the mask does hide.
-  const T* values =
-      op.latents ? key
-                 : op.qkv[blockIdx.x] + (op.heads + op.kv_heads) * dim + kv_head * op.value_dim;
-  bool spoil = false;
-  for (int i = Lane(); i < op.value_dim; i += kWarpLanes) {
-    const T value = values[i];
-    const bool finite = isfinite(Widen(value));
-    op.Value(slot, kv_head)[i] = finite ? value : Narrow<T>(0);
-    spoil = spoil || !finite;
+  T* staged = &SharedMemory<T>() + Warp() * 2 * room;
+  ForEachChunk(first, second, staged, room, [](Vector<T> vector, int at, T* place) {
+    Chunk<T>::Load(vector.from + at, vector.size - at).Store(place);
+  });
+  __syncwarp();
+  FinishHead(staged, dim, kv_head < 0 ? query_norm : key_norm, rotation);
+  __syncwarp();
+  if (kv_head >= 0) {
+    MakeValuesFinite(op.latents ? staged : staged + room, op.value_dim, staged + dim - 1);
+  } else if (second.size > 0) {
+    FinishHead(staged + room, dim, query_norm, rotation);
   }
   __syncwarp();
-  if (spoil) key[dim - 1] = Narrow<T>(NAN);
+  ForEachChunk(first, second, staged, room, [](Vector<T> vector, int at, T* place) {
+    Chunk<T>::Load(place).Store(vector.to + at, vector.size - at);
+  });
 }
 
 }  // namespace
 
 cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp& op) {
-  const Grid grid{.width = op.qkv.rows,
-                  .threads = kWarps * kWarpLanes,
-                  .height = CeilDiv(op.heads + op.cache.heads, kWarps)};
   return WithType(op.cache.dtype, [&]<typename T>(T) {
+    const auto room = static_cast<int>(RoundUp(op.cache.head_dim, Chunk<T>::kSize));
+    const Grid grid{.width = op.qkv.rows,
+                    .threads = kWarps * kWarpLanes,
+                    .shared_bytes = sizeof(T) * kWarps * 2 * room,
+                    .height = CeilDiv(CeilDiv(op.heads, 2) + op.cache.heads, kWarps)};
     return Launch(queue, grid, PrepareAttentionKernel<T>, Attention<T>(batch, op),
-                  HeadNorm<T>(op.query_norm), HeadNorm<T>(op.key_norm), Rotation(op));
+                  HeadNorm<T>(op.query_norm), HeadNorm<T>(op.key_norm), Rotation(op), room);
   });
 }
 

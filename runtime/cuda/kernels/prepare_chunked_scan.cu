@@ -52,9 +52,9 @@ __device__ __forceinline__ void ForEachChunk(RunList runs, Visit visit) {
 using Floats = Chunk<float, kChunkValues>;
 using Pairs = Chunk<uint32_t>;
 
-template <typename T>
-__device__ __forceinline__ Pairs LoadPairs(const T* from) {
-  if (Chunk<T>::IsWhole(from, kChunkValues)) return *reinterpret_cast<const Pairs*>(from);
+__device__ __forceinline__ Pairs LoadPairs(const __nv_bfloat16* from) {
+  if (Chunk<__nv_bfloat16>::IsWhole(from, kChunkValues))
+    return *reinterpret_cast<const Pairs*>(from);
   const auto* bits = reinterpret_cast<const uint16_t*>(from);
   Pairs pairs;
 #pragma unroll
@@ -73,17 +73,12 @@ __device__ __forceinline__ Floats LoadFloats(const float* from) {
   return floats;
 }
 
-template <typename T>
 __device__ __forceinline__ Floats WidenAll(const Pairs& pairs) {
   Floats floats;
 #pragma unroll
   for (int i = 0; i < Floats::kSize; ++i) {
     const auto bits = static_cast<uint16_t>(pairs.values[i / 2] >> (i % 2 * 16));
-    if constexpr (std::is_same_v<T, __half>) {
-      floats.Set(i, Widen(T(__half_raw{bits})));
-    } else {
-      floats.Set(i, Widen(T(__nv_bfloat16_raw{bits})));
-    }
+    floats.Set(i, Widen(__nv_bfloat16(__nv_bfloat16_raw{bits})));
   }
   return floats;
 }
@@ -92,8 +87,8 @@ __device__ __forceinline__ Floats WidenAll(const Pairs& pairs) {
 class Convolution {
  public:
   // Ready for the token `index`.
-  template <typename T>
-  __device__ __forceinline__ Convolution(const Recurrence<T>& op, int index, int channel) {
+  __device__ __forceinline__ Convolution(const Recurrence<__nv_bfloat16>& op, int index,
+                                         int channel) {
     const PlannedToken token = op.tokens[index];
     const int width = op.layout.conv_width;
     if (op.conv_bias != nullptr) bias_ = LoadFloats(op.conv_bias + channel);
@@ -103,7 +98,7 @@ class Convolution {
       weights_[back] = LoadFloats(op.conv_weight[width - 1 - back] + channel);
       if (back == 0 || back > token.position) continue;
       inputs_[back - 1] = HasNeighbour(op.tokens, index, -back)
-                              ? WidenAll<T>(LoadPairs(op.input[index - back] + channel))
+                              ? WidenAll(LoadPairs(op.input[index - back] + channel))
                               : LoadFloats(op.states[token.seat] +
                                            op.layout.History(token.position - back) + channel);
     }
@@ -153,10 +148,11 @@ __device__ __forceinline__ float NormScale(const RecurrenceLayout& layout, const
 
 // Loads the tokens from `first` on, and repeats `last` in place of later ones. One test of the
 // alignment serves all, so that no load waits for the one before.
-template <typename T, int kCount>
-__device__ __forceinline__ void LoadTokens(Pairs (&to)[kCount], const Rows<const T>& input,
-                                           int first, int last, int channel) {
-  if (Chunk<T>::IsWhole(input.data, kChunkValues) && input.stride % kChunkValues == 0) {
+template <int kCount>
+__device__ __forceinline__ void LoadTokens(Pairs (&to)[kCount],
+                                           const Rows<const __nv_bfloat16>& input, int first,
+                                           int last, int channel) {
+  if (Chunk<__nv_bfloat16>::IsWhole(input.data, kChunkValues) && input.stride % kChunkValues == 0) {
 #pragma unroll
     for (int t = 0; t < kCount; ++t) {
       to[t] = *reinterpret_cast<const Pairs*>(input[min(first + t, last)] + channel);
@@ -168,9 +164,9 @@ __device__ __forceinline__ void LoadTokens(Pairs (&to)[kCount], const Rows<const
 }
 
 // The warps split a chunk's tokens, and the lanes the block's channels.
-template <typename T>
 __global__ void __launch_bounds__(kScanThreads, 3)
-    ConvolveChunksKernel(Recurrence<T> op, RunList runs, PreparedRows rows) {
+    ConvolveChunksKernel(Recurrence<__nv_bfloat16> op, RunList runs, PreparedRows rows) {
+  AwaitEarlierKernels();
   constexpr int kTokensAtOnce = 4;
   const int first_channel = blockIdx.y * kChannelsPerBlock;
   const bool normalises = op.IsDelta() && first_channel < op.layout.Value(0);
@@ -194,7 +190,7 @@ __global__ void __launch_bounds__(kScanThreads, 3)
       if (later < end) LoadTokens(next, op.input, later, end - 1, channel);
 #pragma unroll
       for (int t = 0; t < kTokensAtOnce; ++t) {
-        const Floats values = convolution.Next(WidenAll<T>(inputs[t]));
+        const Floats values = convolution.Next(WidenAll(inputs[t]));
         const float scale = normalises ? NormScale(op.layout, values, channel) : 1;
         Pairs pairs;
 #pragma unroll
@@ -228,9 +224,9 @@ struct MixingMemory {
 };
 
 // A warp finds a head's scalars, two adjacent tokens to a lane, and stores the factors a and b.
-template <typename T>
-__device__ __forceinline__ void FindScalars(const Recurrence<T>& op, const PreparedRows& rows,
-                                            ScanChunk chunk, int head, HeadScalars& scalars) {
+__device__ __forceinline__ void FindScalars(const Recurrence<__nv_bfloat16>& op,
+                                            const PreparedRows& rows, ScanChunk chunk, int head,
+                                            HeadScalars& scalars) {
   static_assert(kScanTokens == 2 * kWarpLanes);
   float logs[2] = {};
   float gains[2] = {};
@@ -332,9 +328,9 @@ constexpr int BlocksPerKeyHead(int heads_per_key) {
 }
 
 // A block takes some of the heads of one key head.
-template <typename T>
 __global__ void __launch_bounds__(kScanThreads, 4)
-    MixChunksKernel(Recurrence<T> op, RunList runs, PreparedRows rows) {
+    MixChunksKernel(Recurrence<__nv_bfloat16> op, RunList runs, PreparedRows rows) {
+  AwaitEarlierKernels();
   const RecurrenceLayout& layout = op.layout;
   auto& shared = SharedMemory<MixingMemory>();
   const int key_head = blockIdx.y / BlocksPerKeyHead(op.heads_per_key);
@@ -392,16 +388,14 @@ __global__ void __launch_bounds__(kScanThreads, 4)
 cudaError_t PrepareChunkedScan(Queue queue, const Batch& batch, const RecurrenceOp& op,
                                RunList runs, const PreparedRows& rows) {
   const int64_t width = CeilDiv(op.input.rows, kScanTokens);
-  return WithHalfType(op.input.dtype, [&]<typename T>(T) {
-    const Recurrence<T> typed(batch, op);
-    const cudaError_t error =
-        Launch(queue, {width, kScanThreads, 0, CeilDiv(op.shape.channels(), kChannelsPerBlock)},
-               ConvolveChunksKernel<T>, typed, runs, rows);
-    if (error != cudaSuccess) return error;
-    const int height = op.shape.key_heads * BlocksPerKeyHead(op.heads_per_key);
-    return Launch(queue, {width, kScanThreads, sizeof(MixingMemory), height}, MixChunksKernel<T>,
-                  typed, runs, rows);
-  });
+  const Recurrence<__nv_bfloat16> typed(batch, op);
+  const cudaError_t error =
+      Launch(queue, {width, kScanThreads, 0, CeilDiv(op.shape.channels(), kChannelsPerBlock)},
+             ConvolveChunksKernel, typed, runs, rows);
+  if (error != cudaSuccess) return error;
+  const int height = op.shape.key_heads * BlocksPerKeyHead(op.heads_per_key);
+  return Launch(queue, {width, kScanThreads, sizeof(MixingMemory), height}, MixChunksKernel, typed,
+                runs, rows);
 }
 
 }  // namespace chorus::cuda

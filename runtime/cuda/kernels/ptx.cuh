@@ -1,4 +1,4 @@
-// All the inline PTX, one sm_80 instruction to a wrapper. The emulator has a twin of this header.
+// All the inline PTX, with a wrapper for each instruction. The emulator has a twin of this header.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -14,6 +14,16 @@ template <typename T>
 __device__ __forceinline__ T& SharedMemory() {
   extern __shared__ __align__(128) uint4 dynamic_shared[];
   return *reinterpret_cast<T*>(dynamic_shared);
+}
+
+// Every kernel's first statement. From sm_90 on, a kernel may be launched while the one before it
+// still runs (programmatic dependent launch). This waits until that one has ended and its writes
+// can be seen, and lets the next one be launched in turn.
+__device__ __forceinline__ void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {

@@ -11,6 +11,7 @@ constexpr int kValuesPerThread = 16;
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     FillRandomKernel(RandomField field, int64_t count, int64_t columns, Rows<T> output) {
+  AwaitEarlierKernels();
   const int64_t first = int64_t{blockIdx.x} * kThreads * kValuesPerThread + threadIdx.x;
   for (int i = 0; i < kValuesPerThread; ++i) {
     const int64_t index = first + i * kThreads;

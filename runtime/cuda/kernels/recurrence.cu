@@ -94,6 +94,7 @@ __device__ __forceinline__ void PrepareToken(const Recurrence<T>& op, int index)
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 9)
     PrepareRecurrenceKernel(Recurrence<T> op, RunList runs, int longest) {
+  AwaitEarlierKernels();
   ForEachRun(runs, [&](int begin, int end) {
     if (end - begin > longest) return;
     for (int index = begin; index < end; ++index) PrepareToken(op, index);
@@ -212,6 +213,7 @@ __device__ __forceinline__ void ScanRun(const Recurrence<T>& op, int begin, int 
 template <typename T, int kChunks>
 __global__ void __launch_bounds__(kThreads)
     ScanRecurrenceKernel(Recurrence<T> op, RunList runs, int longest) {
+  AwaitEarlierKernels();
   ForEachRun(runs, [&](int begin, int end) {
     SaveHistory(op, begin, end);
     if (end - begin <= longest) ScanRun<T, kChunks>(op, begin, end);

@@ -77,6 +77,7 @@ __device__ __forceinline__ int TakeBest(float* keys, int experts) {
 // A block is one warp, and takes a token. Those past the last token mark the spare routes.
 __global__ void __launch_bounds__(kWarpLanes)
     ChooseRoutesKernel(RouteOp op, Rows<const float> logits, const float* bias) {
+  AwaitEarlierKernels();
   const RoutingRule& rule = op.rule;
   const auto tokens = static_cast<int>(op.logits.rows);
   const auto experts = static_cast<int>(op.logits.columns);
@@ -126,6 +127,7 @@ struct Tallies {
 __global__ void __launch_bounds__(kMaxBlockThreads)
     SortRoutesKernel(const Route* routes, int count, int first_expert, int experts,
                      int32_t* offsets, int32_t* order) {
+  AwaitEarlierKernels();
   auto& shared = SharedMemory<Tallies>();
   const int thread = threadIdx.x;
   const int begin = blockIdx.x * kSortedByBlock;
@@ -161,6 +163,7 @@ template <typename T>
 __global__ void CombineExpertsKernel(Rows<const T> results, const Route* routes, int top_k,
                                      Range experts, Rows<const T> shared,
                                      Rows<const float> shared_gate, int columns, Rows<T> output) {
+  AwaitEarlierKernels();
   constexpr int kSize = Chunk<T>::kSize;
   const int token = blockIdx.x;
   const int at = FirstColumn<T>();

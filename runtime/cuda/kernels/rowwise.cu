@@ -15,6 +15,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
     AddNormKernel(Rows<T> residuals, Rows<const T> deltas, float delta_scale, const T* weight,
                   float weight_shift, const T* bias, bool centered, float epsilon, int columns,
                   Rows<T> output) {
+  AwaitEarlierKernels();
   constexpr int kSize = Chunk<T>::kSize;
   auto& warp_sums = SharedMemory<WarpSums>();
   T* residual = residuals[blockIdx.x];
@@ -69,6 +70,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
     GatedNormKernel(Rows<const T> input, int group, const T* weight, int weight_columns,
                     float weight_shift, float epsilon, Rows<const T> gates, bool silu_gate,
                     Rows<T> output) {
+  AwaitEarlierKernels();
   constexpr int kSize = Chunk<T>::kSize;
   const int start = blockIdx.y * group;
   const T* from = input[blockIdx.x] + start;
@@ -108,6 +110,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
 template <typename T>
 __global__ void CopyHeadsKernel(Rows<const T> from, int from_step, int heads, int size, Rows<T> to,
                                 int to_step) {
+  AwaitEarlierKernels();
   const auto padded = static_cast<int>(RoundUp(size, Chunk<T>::kSize));
   const int head = FirstColumn<T>() / padded;
   const int at = FirstColumn<T>() % padded;
@@ -118,6 +121,7 @@ __global__ void CopyHeadsKernel(Rows<const T> from, int from_step, int heads, in
 
 template <typename T>
 __global__ void ActivateKernel(Rows<const T> products, Epilogue<T> epilogue, Rows<T> output) {
+  AwaitEarlierKernels();
   const int at = FirstColumn<T>();
   const int left = epilogue.outputs - at;
   if (left <= 0) return;
@@ -131,6 +135,7 @@ __global__ void ActivateKernel(Rows<const T> products, Epilogue<T> epilogue, Row
 
 template <typename T>
 __global__ void JoinSharesKernel(Rows<const T> shares, SplitAxis axis, int ranks, Rows<T> whole) {
+  AwaitEarlierKernels();
   const int rows = gridDim.x / ranks;
   const Range columns = axis.ShareOf(blockIdx.x / rows, ranks);
   const int at = FirstColumn<T>();
@@ -143,6 +148,7 @@ __global__ void JoinSharesKernel(Rows<const T> shares, SplitAxis axis, int ranks
 template <typename T>
 __global__ void GatherRowsKernel(Rows<const T> from, const LogitsRequest* requests, int columns,
                                  Rows<T> to) {
+  AwaitEarlierKernels();
   const int at = FirstColumn<T>();
   if (at >= columns) return;
   Chunk<T>::Load(from[requests[blockIdx.x].token_index] + at, columns - at)

@@ -219,6 +219,7 @@ class RowSampler {
 __global__ void __launch_bounds__(kMaxBlockThreads)
     SampleKernel(Batch batch, Rows<const float> rows, int vocab_size, const LogitsRequest* requests,
                  StepResults results, SamplerScratch scratch) {
+  AwaitEarlierKernels();
   const LogitsRequest& request = requests[blockIdx.x];
   const PlannedToken token = batch.tokens[request.token_index];
   const float* logits = rows[blockIdx.x];

@@ -9,6 +9,7 @@ constexpr int kThreads = 128;
 
 __global__ void ApplyPlanKernel(SeatState seats, std::span<PlannedToken> tokens,
                                 std::span<const BlockUpdate> updates) {
+  AwaitEarlierKernels();
   const size_t index = size_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (index < updates.size()) {
     const BlockUpdate update = updates[index];
@@ -25,6 +26,7 @@ template <typename T>
 __global__ void __launch_bounds__(kMaxBlockThreads)
     EmbedKernel(const PlannedToken* tokens, bool by_position, Rows<const T> table, Range rows,
                 int columns, float scale, bool accumulate, Rows<T> output) {
+  AwaitEarlierKernels();
   const PlannedToken token = tokens[blockIdx.x];
   const int row = by_position ? token.position : token.id;
   const bool present = rows.contains(row);
@@ -41,6 +43,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
 __global__ void __launch_bounds__(kMaxBlockThreads)
     RopeTableKernel(const PlannedToken* tokens, Rows<const float> table, int usual_length,
                     int table_rows, int half, float scale, Rows<float> output) {
+  AwaitEarlierKernels();
   const float* frequencies = table[FrequencyRow(tokens[blockIdx.x], usual_length, table_rows)];
   for (int i = threadIdx.x; i < half; i += blockDim.x) {
     // The angle is rounded to fp32, as in transformers.
@@ -51,6 +54,12 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
 }
 
 }  // namespace
+
+bool CanLaunchEarly() {
+  if constexpr (CUDART_VERSION < 12030) return false;  // its graphs cannot hold early launches
+  cudaFuncAttributes loaded{};
+  return cudaFuncGetAttributes(&loaded, ApplyPlanKernel) == cudaSuccess && loaded.ptxVersion >= 90;
+}
 
 cudaError_t ApplyPlan(Queue queue, const SeatState& seats, std::span<PlannedToken> tokens,
                       std::span<const BlockUpdate> updates) {

@@ -7,6 +7,7 @@ namespace {
 template <typename T>
 __global__ void SumRowsKernel(Rows<const T> input, const int32_t* rows, int length, int columns,
                               Rows<T> output) {
+  AwaitEarlierKernels();
   constexpr int kSize = Chunk<T>::kSize;
   const int at = FirstColumn<T>();
   if (at >= columns) return;

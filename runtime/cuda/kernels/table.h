@@ -16,6 +16,7 @@ namespace chorus::cuda {
 struct KernelTable {
   CHORUS_KERNEL(UseGpu);
   CHORUS_KERNEL(FillRandom);
+  CHORUS_KERNEL(CanLaunchEarly);
   CHORUS_KERNEL(ApplyPlan);
   CHORUS_KERNEL(Embed);
   CHORUS_KERNEL(RopeTable);
@@ -35,6 +36,8 @@ struct KernelTable {
   CHORUS_KERNEL(PrepareAttention);
   CHORUS_KERNEL(PlainAttention);
   CHORUS_KERNEL(FlashAttention);
+  CHORUS_KERNEL(GatherLatents);
+  CHORUS_KERNEL(MakeKeyWeight);
   CHORUS_KERNEL(Recur);
   CHORUS_KERNEL(ChunkedRecur);
   CHORUS_KERNEL(Sample);

@@ -20,6 +20,7 @@ struct AllTokens {
 template <typename T, typename Tiles>
 __global__ void __launch_bounds__(Tiles::kThreads, 2)
     TensorCoreProductKernel(Product<T> product, int tokens, int row_tiles) {
+  AwaitEarlierKernels();
   MultiplyTile<T, Tiles>(product, AllTokens{tokens}, blockIdx.x, row_tiles);
 }
 

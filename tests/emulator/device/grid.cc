@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "tests/emulator/device/fiber.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/host/call.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/settings.h"
 #include "tests/emulator/stand_in.h"
@@ -223,6 +224,7 @@ BarrierVotes SyncBlock(bool vote, Site site) {
 }
 
 void MeetWarp(uint32_t mask, void* request, WarpOperation operation, Site site) {
+  ++work_count;
   const unsigned self = block.running;
   const int lane = self % kLanes;
   Warp& warp = block.warps[self / kLanes];

@@ -35,6 +35,9 @@ struct Kernel {
 
 cudaError_t LaunchKernel(const cudaLaunchConfig_t* config, Kernel kernel);
 
+// A kernel that is launched early must call it from every thread.
+void AwaitEarlierKernels();
+
 struct BarrierVotes {
   int yes;
   int threads;

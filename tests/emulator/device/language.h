@@ -125,6 +125,13 @@ T atomicExch(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, value);
 }
 
+inline void __threadfence() {}
+
+template <typename T>
+T __ldcg(const T* address) {
+  return *address;
+}
+
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline int __float_as_int(float x) { return std::bit_cast<int>(x); }

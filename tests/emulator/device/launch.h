@@ -77,3 +77,8 @@ cudaError_t cudaFuncSetAttribute(void (*function)(Parameters...), cudaFuncAttrib
                                  int value) {
   return cudaFuncSetAttribute(reinterpret_cast<const void*>(function), attribute, value);
 }
+
+template <typename... Parameters>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*function)(Parameters...)) {
+  return cudaFuncGetAttributes(attributes, reinterpret_cast<const void*>(function));
+}

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -29,6 +30,20 @@ bool Fits(dim3 size, uint3 most) {
          size.z <= most.z;
 }
 
+uint64_t threads_that_waited = 0;
+
+// Whether the kernel may start before the one ahead of it has ended.
+bool LaunchesEarly(const cudaLaunchConfig_t& config) {
+  bool early = false;
+  for (const cudaLaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    if (attribute.id != cudaLaunchAttributeProgrammaticStreamSerialization)
+      Fault("of the launch attributes, only programmatic dependent launch is emulated");
+    early = attribute.val.programmaticStreamSerializationAllowed != 0;
+  }
+  if (early && GetSettings().capability < 90) Fault("programmatic dependent launch needs sm_90");
+  return early;
+}
+
 // On the CPU, a kernel could follow any pointer.
 void CheckPointers(const Kernel& kernel) {
   for (const void* pointer : kernel.pointers) {
@@ -47,10 +62,12 @@ void CheckPointers(const Kernel& kernel) {
 
 }  // namespace
 
+void AwaitEarlierKernels() { ++threads_that_waited; }
+
 cudaError_t LaunchKernel(const cudaLaunchConfig_t* config, Kernel kernel) {
   return ApiCall([&] {
     if (config == nullptr) return cudaErrorInvalidValue;
-    if (config->numAttrs != 0) Fault("launch attributes are not emulated");
+    const bool early = LaunchesEarly(*config);
     if (kernel.function == nullptr) return cudaErrorInvalidDeviceFunction;
     Stream* stream = FindStream(config->stream);
     if (stream == nullptr || stream->device != CurrentDevice()) {
@@ -67,10 +84,25 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t* config, Kernel kernel) {
     // Shared, because every launch of a graph copies its work.
     const auto run = [=, frozen = std::make_shared<const Kernel>(std::move(kernel))] {
       CheckPointers(*frozen);
+      threads_that_waited = 0;
       RunGrid(*frozen, grid, block, shared_bytes);
+      const uint64_t threads = uint64_t{grid.x} * grid.y * grid.z * block.x * block.y * block.z;
+      if (early && threads_that_waited < threads) {
+        Fault(absl::StrFormat(
+            "%s is launched early, and not all its threads wait for earlier kernels",
+            KernelName(frozen->function)));
+      }
       return true;
     };
     return Submit(*stream, {run}, "kernel");
+  });
+}
+
+// Only the version, as if the code were compiled for this very chip.
+extern "C" cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*func*/) {
+  return ApiCall([&] {
+    *attributes = {.ptxVersion = GetSettings().capability};
+    return cudaSuccess;
   });
 }
 

@@ -9,6 +9,7 @@
 #include "tests/emulator/host/call.h"
 #include "tests/emulator/host/capture.h"
 #include "tests/emulator/host/stream.h"
+#include "tests/emulator/settings.h"
 #include "tests/emulator/stand_in.h"
 
 namespace chorus::emulator {
@@ -168,7 +169,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
     if (event->timed) {
       event->time = std::make_shared<std::chrono::steady_clock::time_point>();
       work.run = [time = event->time] {
-        *time = std::chrono::steady_clock::now();
+        using Clock = std::chrono::steady_clock;
+        *time = GetSettings().counted_time
+                    ? Clock::time_point(std::chrono::microseconds(work_count))
+                    : Clock::now();
         return true;
       };
     }

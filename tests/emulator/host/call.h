@@ -26,6 +26,9 @@ void Pause();
 int& CurrentDevice();
 cudaError_t& LastError();
 
+// Goes up with each piece of work in a stream, and with each lane's warp operation.
+inline uint64_t work_count = 0;
+
 // Appends a line to CHORUS_EMULATOR_TRACE, if that is set.
 void Trace(std::string_view line);
 

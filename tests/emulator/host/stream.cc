@@ -37,6 +37,7 @@ bool Run(const Work& work, int device) {
   if (!work.run) return true;
   const int callers_device = std::exchange(CurrentDevice(), device);
   const bool done = work.run();
+  ++work_count;
   CurrentDevice() = callers_device;
   if (done && !work.name.empty()) CheckRedZones(work.name);
   return done;

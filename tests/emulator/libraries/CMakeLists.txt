@@ -11,11 +11,17 @@ function(chorus_stand_in target)
 endfunction()
 
 # Inner loops. The callers have checked every buffer's bounds and alignment.
-set_source_files_properties(matrix_product.cc values.cc PROPERTIES
+set_source_files_properties(attention_row.cc matrix_product.cc values.cc PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 
 chorus_stand_in(chorus_cublaslt_stand_in
   cublaslt_matmul.cc cublaslt_objects.cc cublaslt_problem.cc matrix_product.cc)
+
+# The rest of the stand-ins for FlashInfer and CUTLASS is in ../shadow/, as those are templates.
+add_library(chorus_vendor_arithmetic STATIC attention_row.cc matrix_product.cc values.cc)
+target_link_libraries(chorus_vendor_arithmetic PUBLIC chorus_emulator)
+set_target_properties(chorus_vendor_arithmetic PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
 if(NCCL_INCLUDE_DIR)
   chorus_stand_in(chorus_nccl_stand_in

@@ -129,15 +129,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     return status;
   }
   if (std::getenv("CHORUS_EMULATOR_NO_ALGORITHM") != nullptr) return CUBLAS_STATUS_SUCCESS;
-  const std::optional<Algorithm> algorithm = Choose(problem, Get(preference));
-  if (!algorithm) return Refuse(CUBLAS_STATUS_NOT_SUPPORTED, "an alignment is below one element");
-
   std::fill_n(results, wanted,
               cublasLtMatmulHeuristicResult_t{.state = CUBLAS_STATUS_NOT_INITIALIZED});
-  results[0] = {
-      .workspaceSize = algorithm->workspace_bytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
-  std::memcpy(&results[0].algo, &*algorithm, sizeof(Algorithm));
-  *found = 1;
+  // The real library too may find fewer than were wanted.
+  const int available = problem.d.columns < 4 ? 3 : 8;
+  for (int& rank = *found; rank < std::min(wanted, available); ++rank) {
+    const std::optional<Algorithm> algorithm = Choose(problem, Get(preference), rank);
+    if (!algorithm) return Refuse(CUBLAS_STATUS_NOT_SUPPORTED, "an alignment is below one element");
+    results[rank] = {.workspaceSize = algorithm->workspace_bytes,
+                     .state = CUBLAS_STATUS_SUCCESS,
+                     .wavesCount = 1};
+    std::memcpy(&results[rank].algo, &*algorithm, sizeof(Algorithm));
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -189,7 +192,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   const cudaError_t error =
       Enqueue(stream, "cublasLtMatmul", [product, used = scratch.first(algorithm.workspace_bytes)] {
         std::ranges::fill(used, std::byte{0xff});  // NaN in every format.
-        Multiply(product);
+        MatrixProduct done = product;
+        if (Misbehaves("cublaslt")) done.alpha /= 2;
+        Multiply(done);
         return true;
       });
   return error == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;

@@ -136,7 +136,7 @@ uint64_t Fingerprint(const Problem& problem) {
   return state;
 }
 
-std::optional<Algorithm> Choose(const Problem& problem, const Preference& preference) {
+std::optional<Algorithm> Choose(const Problem& problem, const Preference& preference, int rank) {
   if (preference.search_mode != CUBLASLT_SEARCH_BEST_FIT) Unimplemented("a limited search");
   Algorithm algorithm{.fingerprint = Fingerprint(problem)};
   const std::array layouts = {problem.a, problem.b, problem.c, problem.d};
@@ -152,7 +152,7 @@ std::optional<Algorithm> Choose(const Problem& problem, const Preference& prefer
       std::max<uint32_t>(1U << std::countr_zero(bias | kWidestLoad), SizeOf(DTypeOf(problem.d)));
 
   // Without a reduction scheme the parts are added in fp32, as a block's warps would add theirs.
-  const uint64_t draw = Mix(0, {problem.d.rows, problem.d.columns, problem.k()});
+  const uint64_t draw = Mix(rank, {problem.d.rows, problem.d.columns, problem.k()});
   algorithm.splits = 1 + draw % 4;
   if (algorithm.splits > 1) ChooseReduction(problem, preference, draw / 4, algorithm);
   return algorithm;

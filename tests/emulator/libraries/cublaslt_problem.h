@@ -38,6 +38,7 @@ cublasStatus_t Validate(const Problem& problem);
 // These take a valid problem.
 DType DTypeOf(const Layout& layout);
 uint64_t Fingerprint(const Problem& problem);
-std::optional<Algorithm> Choose(const Problem& problem, const Preference& preference);
+// `rank` counts from the best one.
+std::optional<Algorithm> Choose(const Problem& problem, const Preference& preference, int rank = 0);
 
 }  // namespace chorus::emulator::cublaslt

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "runtime/cuda/attention_planner.h"
-#include "runtime/cuda/graph_cache.h"
+#include "runtime/cuda/graph_sizes.h"
 
 namespace chorus::cuda {
 namespace {
@@ -17,6 +17,12 @@ constexpr int kH100 = 132;
 void Append(std::vector<PlannedToken>& tokens, int first_position, int count) {
   const int seat = tokens.empty() ? 0 : tokens.back().seat + 1;
   for (int i = 0; i < count; ++i) tokens.push_back({0, first_position + i, seat, 0});
+}
+
+std::vector<TokenRun> RunsOf(std::span<const PlannedToken> tokens) {
+  std::vector<TokenRun> runs;
+  FindRuns(tokens, runs);
+  return runs;
 }
 
 // Follows a plan as the kernels do, and gives each token's pieces in the order of merging.
@@ -70,12 +76,17 @@ TEST(AttentionPlanner, CoversEverySpanOfEveryTokenOnce) {
     std::vector<PlannedToken> tokens;
     for (int sequences = random() % 20; sequences > 0; --sequences) {
       const size_t first = tokens.size();
-      Append(tokens, random() % (1 << random() % 18), random() % 4 > 0 ? 1 : 1 + random() % 150);
+      Append(tokens, random() % (1 << random() % 18),
+             random() % 4 > 0 && trial % 5 > 0 ? 1 : 1 + random() % (trial % 5 > 0 ? 150 : 6));
       if (first == 0 || trial % 2 == 0) continue;
       const int cached = std::min(tokens[first - 1].position, tokens[first].position) / kSpan;
       tokens[first].shared_spans = std::min<int>(cached, random() % (1 << random() % 8));
     }
-    planner.Plan(tokens);
+    const bool light = trial % 3 == 0;
+    planner.Plan(RunsOf(tokens), light);
+    if (light) {
+      ASSERT_LE(planner.tiled().size(), planner.MostLightTasks(std::ssize(tokens)));
+    }
 
     const std::vector<std::vector<Range>> pieces = PiecesByToken(planner, tokens);
     for (size_t token = 0; token < tokens.size(); ++token) {
@@ -92,7 +103,7 @@ TEST(AttentionPlanner, CoversEverySpanOfEveryTokenOnce) {
         ++long_first_pieces;
     }
     for (const auto [tasks, most] :
-         {std::pair{planner.single(), 1}, {planner.tiled(), kTaskTokens}}) {
+         {std::pair{planner.single(), 1}, {planner.tiled(), planner.tiled_task_tokens()}}) {
       for (const AttentionTask& task : tasks) {
         ASSERT_LE(task.tokens, most);
         ASSERT_EQ(tokens[task.first_token].seat, tokens[task.first_token + task.tokens - 1].seat);
@@ -101,6 +112,7 @@ TEST(AttentionPlanner, CoversEverySpanOfEveryTokenOnce) {
     for (const SharedTask& task : planner.shared()) {
       ASSERT_LE(task.tokens, planner.shared_task_tokens());
       for (int i = 1; i < task.tokens; ++i) {
+        if (!EndsRun(tokens, task.first_token + i - 1)) continue;
         ASSERT_GE(tokens[task.first_token + i].shared_spans, task.end_span);
       }
       ++(task.end_span == task.first_span + 1 ? tasks_of_one_span : tasks_of_several);
@@ -124,21 +136,34 @@ TEST_P(EitherPlanner, ReadsASystemPromptOnceForSixteenRows) {
     Append(tokens, 30 * kSpan + row % 200, 1);
     tokens.back().shared_spans = row > 0 ? 30 : 0;
   }
-  planner.Plan(tokens);
+  planner.Plan(RunsOf(tokens));
   EXPECT_EQ(planner.shared().size(), 512 / 16);
   EXPECT_EQ(planner.single().size(), 512);
   for (const AttentionTask& task : planner.single()) EXPECT_EQ(task.first_span, 30);
+}
+
+TEST_P(EitherPlanner, ReadsADocumentOnceForFourDrafts) {
+  AttentionPlanner planner(kQwen3, kH100, GetParam());
+  std::vector<PlannedToken> tokens;
+  for (int row = 0; row < 128; ++row) {
+    Append(tokens, 30 * kSpan + row, 4);
+    tokens[tokens.size() - 4].shared_spans = row > 0 ? 30 : 0;
+  }
+  planner.Plan(RunsOf(tokens));
+  EXPECT_EQ(planner.shared().size(), 128 / 4);
+  EXPECT_EQ(planner.tiled().size(), 128);
+  for (const AttentionTask& task : planner.tiled()) EXPECT_EQ(task.first_span, 30);
 }
 
 TEST_P(EitherPlanner, SplitsOnlyContextsThatWouldHoldUpTheStep) {
   AttentionPlanner planner(kQwen3, kH100, GetParam());
   std::vector<PlannedToken> tokens;
   Append(tokens, 100 * kSpan - 1, 1);
-  planner.Plan(tokens);
+  planner.Plan(RunsOf(tokens));
   EXPECT_EQ(planner.single().size(), 100);
 
   for (int i = 0; i < 500; ++i) Append(tokens, 1000, 1);
-  planner.Plan(tokens);
+  planner.Plan(RunsOf(tokens));
   ASSERT_EQ(planner.merges().size(), 1);
   EXPECT_EQ(planner.merges()[0].token, 0);
 }
@@ -161,7 +186,7 @@ TEST_P(EitherPlanner, SpreadsManyLongContextsOverAnH100) {
     AttentionPlanner planner(limits, kH100, GetParam());
     std::vector<PlannedToken> tokens;
     for (int i = 0; i < sequences; ++i) Append(tokens, length - 1, 1);
-    planner.Plan(tokens);
+    planner.Plan(RunsOf(tokens));
     EXPECT_EQ(planner.merges().size(), sequences);
     const int64_t even_share = sequences * (length / kSpan) / planner.concurrent_tasks();
     for (const auto& pieces : PiecesByToken(planner, tokens)) {
@@ -174,7 +199,7 @@ TEST_P(EitherPlanner, SplitsEveryContextAlikeWhenRoomIsShort) {
   AttentionPlanner planner(kQwen3, kH100, GetParam());
   std::vector<PlannedToken> tokens;
   for (int i = 0; i < 3; ++i) Append(tokens, (128 << 10) - kTaskTokens, kTaskTokens);
-  planner.Plan(tokens);
+  planner.Plan(RunsOf(tokens));
   ASSERT_GT(std::ssize(tokens) * 512, planner.partial_capacity());
   const std::vector<std::vector<Range>> pieces = PiecesByToken(planner, tokens);
   EXPECT_GT(pieces[0].size(), 1);
@@ -186,7 +211,7 @@ TEST_P(EitherPlanner, AChunkOfAPromptTakesNoRoomFromDecodingRows) {
   std::vector<PlannedToken> tokens;
   for (int i = 0; i < 2; ++i) Append(tokens, (128 << 10) - 1, 1);
   Append(tokens, (128 << 10) - 128, 128);
-  planner.Plan(tokens);
+  planner.Plan(RunsOf(tokens));
   const std::vector<std::vector<Range>> pieces = PiecesByToken(planner, tokens);
   for (const int row : {0, 1}) {
     EXPECT_LE(LongestPiece(pieces[row]), 2 * 512 / planner.concurrent_tasks());
@@ -200,7 +225,7 @@ TEST_P(EitherPlanner, SplitsALongDocumentThatFewRowsShare) {
     Append(tokens, 500 * kSpan + row, 1);
     tokens.back().shared_spans = row > 0 ? 500 : 0;
   }
-  planner.Plan(tokens);
+  planner.Plan(RunsOf(tokens));
   // A deterministic cut would need too many shared tasks, so there each row reads the document.
   EXPECT_EQ(planner.shared().empty(), GetParam());
   EXPECT_LE(LongestPiece(PiecesByToken(planner, tokens)[0]), 500 / planner.concurrent_tasks());

@@ -3,8 +3,9 @@ chorus_test(runtime_test SOURCES executor_test.cc scheduler_test.cc thread_pool_
 
 # One suite for every back end. The program that it is linked into decides what CUDA is.
 add_library(op_suite OBJECT
-  attention_test.cc grouped_linear_test.cc head_ops_test.cc linear_test.cc op_fixture.cc
-  real_size_test.cc recurrence_test.cc routing_test.cc row_ops_test.cc sampler_test.cc step_test.cc)
+  attention_test.cc attention_twin.cc grouped_linear_test.cc head_ops_test.cc latent_test.cc
+  linear_test.cc op_fixture.cc real_size_test.cc recurrence_test.cc routing_test.cc row_ops_test.cc
+  sampler_test.cc step_test.cc vendor_attention_test.cc)
 target_link_libraries(op_suite PUBLIC chorus_check GTest::gmock)
 chorus_unity(op_suite)
 
@@ -20,7 +21,8 @@ if(TARGET chorus_cuda_emulated)
     add_test(NAME ${name} COMMAND sh -c [[GTEST_FILTER="${GTEST_FILTER:-*}-$1" exec "$0"]]
                                   $<TARGET_FILE:ops_emulated_test> ${left_out})
     set_tests_properties(${name} PROPERTIES LABELS "ops_emulated_test;${ARGN}"
-      ENVIRONMENT CHORUS_EMULATOR_SEED=${seed} FAIL_REGULAR_EXPRESSION "SKIPPED" COST 100)
+      ENVIRONMENT "CHORUS_EMULATOR_SEED=${seed};CHORUS_EMULATOR_CAPABILITY=90"
+      FAIL_REGULAR_EXPRESSION "SKIPPED" COST 100)
   endfunction()
   # fp16 takes the same code as bf16.
   emulated_ops(ops_emulated_test_1 1 Cpu*:*/fp16)

@@ -3,97 +3,10 @@
 #include <cmath>
 #include <iterator>
 
-#include "runtime/check/attention_problem.h"
-#include "tests/unit/runtime/op_fixture.h"
+#include "tests/unit/runtime/attention_twin.h"
 
 namespace chorus::check {
 namespace {
-
-constexpr double kAttentionTolerance = 2e-5;
-
-// A sequence's qkv after the norms and the rotation.
-std::vector<double> Prepared(const AttentionProblem& problem, const Values& qkv) {
-  const AttentionShape& shape = problem.shape;
-  const int dim = shape.head_dim;
-  std::vector<double> prepared(qkv.begin(), qkv.end());
-  for (size_t at = 0; at < qkv.size() / shape.qkv_columns(); ++at) {
-    for (int head = 0; head < shape.heads + shape.kv_heads(); ++head) {
-      double* x = &prepared[at * shape.qkv_columns() + head * dim];
-      const Values& weight = head < shape.heads ? problem.query_norm : problem.key_norm;
-      double squares = AttentionProblem::kEpsilon;
-      for (int i = 0; i < dim; ++i) squares += x[i] * x[i] / dim;
-      for (int i = 0; shape.normed && i < dim; ++i) {
-        x[i] *= (double{shape.weight_shift} + weight[i]) / std::sqrt(squares);
-      }
-      const int half = shape.rope_dim / 2;
-      for (int i = 0; shape.rotated && i < half; ++i) {
-        const double cos = problem.rope_table[at * shape.rope_dim + i];
-        const double sin = problem.rope_table[at * shape.rope_dim + half + i];
-        double& a = x[shape.rope_offset + (shape.rope_interleaved ? 2 * i : i)];
-        double& b = x[shape.rope_offset + (shape.rope_interleaved ? 2 * i + 1 : half + i)];
-        std::tie(a, b) = std::pair(a * cos - b * sin, b * cos + a * sin);
-      }
-    }
-  }
-  return prepared;
-}
-
-// A back end may round the weights and the result to its activations. Queries and keys are exact
-// unless they are normed or rotated. Their rounding then moves a score by a sum of independent
-// errors, of which we allow about six standard deviations.
-void AttendOneHead(const AttentionProblem& problem, const std::vector<double>& qkv, int token,
-                   int head, DType activations, Expected& expected) {
-  const AttentionShape& shape = problem.shape;
-  const int dim = shape.head_dim;
-  const double error = NarrowingError(activations);
-  const double key_error = shape.normed || shape.rotated ? NarrowingError(problem.cache_dtype) : 0;
-  const double* query = &qkv[token * shape.qkv_columns() + head * dim];
-  const int kv_head = (head + shape.head_offset) / shape.heads_per_kv;
-  const int key_column = (shape.heads + kv_head) * dim;
-  const int value_column = shape.kind == CacheKind::kLatents
-                               ? key_column
-                               : (shape.heads + shape.kv_heads()) * dim + kv_head * shape.value_dim;
-  std::vector<double> sums(shape.value_dim);
-  std::vector<double> sum_errors(shape.value_dim);
-  double total = 0;
-  double total_error = 0;
-  for (int at = shape.window > 0 ? std::max(0, token - shape.window + 1) : 0; at <= token; ++at) {
-    const double* key = &qkv[at * shape.qkv_columns() + key_column];
-    const double* value = &qkv[at * shape.qkv_columns() + value_column];
-    double dot = 0;
-    double squares = 0;
-    for (int i = 0; i < dim; ++i) {
-      const double product = query[i] * key[i];
-      dot += product;
-      squares += product * product;
-    }
-    const double weight = std::exp(shape.scale * dot);
-    const double weight_error = weight * (error + 4 * key_error * shape.scale * std::sqrt(squares));
-    total += weight;
-    total_error += weight_error;
-    for (int i = 0; i < shape.value_dim; ++i) {
-      sums[i] += weight * value[i];
-      sum_errors[i] += weight_error * std::abs(value[i]);
-    }
-  }
-  for (int i = 0; i < shape.value_dim; ++i) {
-    const double result = sums[i] / total;
-    expected.Add(result, sum_errors[i] / total + std::abs(result) * (total_error / total + error));
-  }
-}
-
-Expected ScalarTwin(const AttentionProblem& problem, DType activations) {
-  Expected expected;
-  for (size_t i = 0; i < problem.sequences.size(); ++i) {
-    const std::vector<double> qkv = Prepared(problem, problem.qkv[i]);
-    for (int token = 0; token < problem.sequences[i].length; ++token) {
-      for (int head = 0; head < problem.shape.heads; ++head) {
-        AttendOneHead(problem, qkv, token, head, activations, expected);
-      }
-    }
-  }
-  return expected;
-}
 
 // Heads, heads per key head, their size, the offset and the window. A GPU's tensor cores take the
 // sizes 64, 128 and 256.
@@ -251,6 +164,23 @@ TEST_P(AttentionTest, SharingSpansChangesNoBit) {
         {{518, 515, 1}, {515, 512, 1, 2}, {523, 520, 1, 2}, {259, 256, 1, 1}, {265, 260, 2, 1}},
         formats());
     const Values shared = Solve(problem, backend());
+    for (Chunking& sequence : problem.sequences) sequence.shared_spans = 0;
+    EXPECT_OK(Compare(shared, Solve(problem, backend()), 0)) << window;
+  }
+}
+
+// Questions about one document, and then drafts: runs of several tokens share tiles too.
+TEST_P(AttentionTest, SharingSpansAmongPromptsChangesNoBit) {
+  Use({.deterministic = true});
+  for (const int window : {0, 100}) {
+    const AttentionShape shape{.heads = 1, .heads_per_kv = 1, .head_dim = 64, .window = window};
+    if (!HasSpans(shape)) continue;
+    AttentionProblem problem(
+        shape,
+        {{281, 258, 20}, {290, 256, 17, 1}, {280, 260, 18, 1}, {262, 256, 3, 1}, {265, 257, 4, 1}},
+        formats());
+    const Values shared = Solve(problem, backend());
+    ExpectNear(shared, ScalarTwin(problem, factor_dtype()), kAttentionTolerance);
     for (Chunking& sequence : problem.sequences) sequence.shared_spans = 0;
     EXPECT_OK(Compare(shared, Solve(problem, backend()), 0)) << window;
   }

@@ -85,6 +85,54 @@ TEST_P(GroupedLinearTest, ExpertsMatchTheirScalarTwin) {
   }
 }
 
+class VendorExpertsTest : public OpTest {};
+INSTANTIATE_TEST_SUITE_P(Cuda, VendorExpertsTest, Targets(true, {DType::kBF16}),
+                         ::testing::PrintToStringParamName());
+
+// CUTLASS rounds both halves of a gated product before the activation, which the twin does not.
+// Each is about standard normal.
+TEST_P(VendorExpertsTest, CutlassMatchesTheScalarTwin) {
+  if (const absl::Status status = CheckVendorKernels(); !status.ok())
+    GTEST_SKIP() << "needs the vendor kernels: " << status.message();
+  for (const cuda::Kernel kernel : {cuda::Kernel::kCutlassBy128, cuda::Kernel::kCutlassBy32}) {
+    int count = 0;
+    for (const bool first : {true, false}) {
+      for (const ExpertLinearShape& shape : std::initializer_list<ExpertLinearShape>{
+               {{1, 8, 72}, 64, 48, first},
+               {{21, 3, 9, {2, 7}}, 200, 40, first},
+               {{3, 2, 4, {4, 6}}, 16, 16, first},  // no route comes here
+               {{330, 2, 4, {0, 3}}, 40, 264, first}}) {
+        ExpertLinearProblem problem(shape, formats());
+        SCOPED_TRACE(problem.Describe());
+        problem.layout = kLayouts[count++ % std::size(kLayouts)];
+        const int64_t held = shape.routing.held.size();
+        Choose(cuda::ExpertsShape{DType::kBF16, held, held, shape.inputs,
+                                  shape.halves() * shape.outputs, first,
+                                  first ? Activation::kSilu : Activation::kNone,
+                                  shape.routes_per_input()},
+               kernel);
+        Expected expected = ScalarTwin(problem, DType::kBF16);
+        for (size_t i = 0; first && i < expected.values.size(); ++i)
+          expected.roundings[i] +=
+              3 * RoundingError(DType::kBF16) * (1 + std::abs(expected.values[i]));
+        ExpectNear(Solve(problem, backend()), expected, kGroupedTolerance);
+        EXPECT_EQ(UsesOf(kernel), count);
+      }
+    }
+  }
+}
+
+TEST_P(VendorExpertsTest, RoutesBeyondTheScratchMemoryTakeFurtherPasses) {
+  if (const absl::Status status = CheckVendorKernels(); !status.ok())
+    GTEST_SKIP() << "needs the vendor kernels: " << status.message();
+  ExpertLinearProblem problem({{130, 2, 4, {0, 3}}, 40, 264, /*first=*/false}, formats());
+  problem.reserved_routes = 50;
+  Choose(cuda::ExpertsShape{DType::kBF16, 3, 3, 40, 264, false, Activation::kNone, 1},
+         cuda::Kernel::kCutlassBy32);
+  ExpectNear(Solve(problem, backend()), ScalarTwin(problem, DType::kBF16), kGroupedTolerance);
+  EXPECT_EQ(UsesOf(cuda::Kernel::kCutlassBy32), 1);
+}
+
 TEST_P(GroupedLinearTest, ExpertsIgnoreTheInputsOfOtherRoutes) {
   ExpertLinearProblem problem({{12, 2, 6, {1, 3}}, 24, 20, /*first=*/false}, formats());
   for (size_t route = 0; route < problem.routes.size(); ++route) {

@@ -45,7 +45,13 @@ bool OpTest::HasRealSizes() const {
 
 void OpTest::Use(Kernels kernels) {
   kernels_ = kernels;
+  *choices_ = {};
   backend_.reset();
+}
+
+void OpTest::Choose(const cuda::OpShape& shape, cuda::Kernel kernel) {
+  choices_->Set(shape, 1, kernel);
+  choices_->insists = true;
 }
 
 std::unique_ptr<Backend> OpTest::NewCpu(int threads, const std::string& instruction_set) const {
@@ -58,14 +64,17 @@ std::unique_ptr<Backend> OpTest::NewCpu(int threads, const std::string& instruct
 
 Backend& OpTest::backend() {
   if (backend_ != nullptr) return *backend_;
-  backend_ = on_cuda() ? MakeCudaBackend({.share = {gpu_},
-                                          .dtype = GetParam().dtype,
-                                          .deterministic = kernels_.deterministic,
-                                          .plain_attention = kernels_.plain_attention,
-                                          .graphs = kernels_.graphs,
-                                          .chunked_scan = kernels_.chunked_scan})
-                             .value()
-                       : NewCpu(2, "auto");
+  backend_ =
+      on_cuda()
+          ? MakeCudaBackend({.share = {gpu_},
+                             .dtype = GetParam().dtype,
+                             .deterministic = kernels_.deterministic,
+                             .plain_attention = kernels_.plain_attention,
+                             .graphs = kernels_.graphs,
+                             .choices = choices_,
+                             .on_candidate = [this](cuda::Kernel kernel) { ++uses_[kernel]; }})
+                .value()
+          : NewCpu(2, "auto");
   return *backend_;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -58,7 +59,6 @@ struct Kernels {
   bool deterministic = false;
   bool plain_attention = false;
   bool graphs = true;
-  bool chunked_scan = false;
 };
 
 // Skips on CUDA if there is no GPU.
@@ -78,6 +78,12 @@ class OpTest : public ::testing::TestWithParam<Target> {
   }
 
   void Use(Kernels kernels);
+  // Gives such ops to a candidate, until the next Use.
+  void Choose(const cuda::OpShape& shape, cuda::Kernel kernel);
+  int UsesOf(cuda::Kernel kernel) { return uses_[kernel]; }
+  absl::Status CheckVendorKernels() const {
+    return cuda::CheckSource(cuda::KernelSource::kVendorLibrary, gpu_);
+  }
   // The GPU, or the CPU at its best.
   Backend& backend();
   // Visits the GPU, or each instruction set of the CPU with each number of threads.
@@ -92,6 +98,8 @@ class OpTest : public ::testing::TestWithParam<Target> {
 
   cuda::Gpu gpu_;
   Kernels kernels_;
+  std::shared_ptr<cuda::KernelChoices> choices_ = std::make_shared<cuda::KernelChoices>();
+  std::map<cuda::Kernel, int> uses_;
   std::unique_ptr<Backend> backend_;
 };
 

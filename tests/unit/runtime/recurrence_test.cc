@@ -264,7 +264,20 @@ class ChunkedScanTest : public OpTest {
   // are: as a query, a key, a value, a decayed update and a state.
   static constexpr double kTermError = 5 * RoundingError(DType::kBF16);
 
-  ChunkedScanTest() { Use({.chunked_scan = true}); }
+  Values Solve(const RecurrenceProblem& problem, Backend& backend) {
+    const RecurrentShape& shape = problem.shape;
+    const int group = problem.heads_per_key();
+    const auto key_heads = CeilDiv(problem.share.end, group) - problem.share.begin / group;
+    Choose(
+        cuda::ScanShape{formats().activations, shape.rule, static_cast<int>(problem.share.size()),
+                        static_cast<int>(key_heads), shape.key_dim, shape.value_dim,
+                        shape.conv_width, group, static_cast<int>(problem.share.begin % group)},
+        cuda::Kernel::kChunkedScan);
+    const int earlier_uses = UsesOf(cuda::Kernel::kChunkedScan);
+    Values values = check::Solve(problem, backend);
+    EXPECT_GT(UsesOf(cuda::Kernel::kChunkedScan), earlier_uses);
+    return values;
+  }
 
   void Check(const RecurrenceProblem& problem) {
     SCOPED_TRACE(problem.Describe());
@@ -286,12 +299,7 @@ class ChunkedScanTest : public OpTest {
     }
   }
 };
-INSTANTIATE_TEST_SUITE_P(Cuda, ChunkedScanTest, Targets(true, {DType::kBF16, DType::kF16}),
-                         ::testing::PrintToStringParamName());
-
-// The dtype only sets how inputs are read and outputs are written.
-class Bf16ChunkedScanTest : public ChunkedScanTest {};
-INSTANTIATE_TEST_SUITE_P(Cuda, Bf16ChunkedScanTest, Targets(true, {DType::kBF16}),
+INSTANTIATE_TEST_SUITE_P(Cuda, ChunkedScanTest, Targets(true, {DType::kBF16}),
                          ::testing::PrintToStringParamName());
 
 // The first sequence goes from chunks to single tokens, the second the other way.
@@ -305,7 +313,7 @@ TEST_P(ChunkedScanTest, RecurrenceAlternatesWithTheTokenByTokenKernelInEachLayou
   }
 }
 
-TEST_P(Bf16ChunkedScanTest, RecurrenceMatchesItsScalarTwinInEachShape) {
+TEST_P(ChunkedScanTest, RecurrenceMatchesItsScalarTwinInEachShape) {
   const RecurrentShape shapes[] = {{kGatedDelta, 2, 1, 128, 128, 4}, {kMamba2, 5, 1, 128, 64, 4},
                                    {kGatedDelta, 3, 3, 64, 96, 3},   {kMamba2, 2, 2, 64, 32, 2},
                                    {kGatedDelta, 5, 1, 32, 64, 1},   {kMamba2, 11, 1, 32, 32, 4}};
@@ -322,7 +330,7 @@ TEST_P(ChunkedScanTest, RealSizeRecurrenceOfAFullStep) {
   }
 }
 
-TEST_P(Bf16ChunkedScanTest, RecurrenceTakesRunsOfAnyLengthAmongDecodingAndPadding) {
+TEST_P(ChunkedScanTest, RecurrenceTakesRunsOfAnyLengthAmongDecodingAndPadding) {
   std::vector<Chunking> sequences(40, {2, 1});
   for (const int length : {15, 16, 17, 63, 64, 65}) sequences.push_back({length + 1, length});
   sequences[3] = sequences[4] = sequences[31] = {33, 16, 17};
@@ -335,13 +343,13 @@ TEST_P(Bf16ChunkedScanTest, RecurrenceTakesRunsOfAnyLengthAmongDecodingAndPaddin
 }
 
 // On a small GPU such as the emulator's, each block has to take several runs.
-TEST_P(Bf16ChunkedScanTest, RecurrenceTakesMoreRunsThanItsGridsHaveRoomFor) {
+TEST_P(ChunkedScanTest, RecurrenceTakesMoreRunsThanItsGridsHaveRoomFor) {
   std::vector<Chunking> sequences(26, {1});
   std::fill_n(sequences.begin(), 7, Chunking{16});
   Check({{kMamba2, 4, 1, 32, 96, 4}, sequences, formats()});
 }
 
-TEST_P(Bf16ChunkedScanTest, RecurrenceTakesAShareOfHeads) {
+TEST_P(ChunkedScanTest, RecurrenceTakesAShareOfHeads) {
   for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
     RecurrenceProblem problem({rule, 20, 2, 32, 32, 4}, {{21, 20}}, formats());
     for (const Range share : {Range{1, 11}, Range{8, 13}}) {
@@ -351,13 +359,13 @@ TEST_P(Bf16ChunkedScanTest, RecurrenceTakesAShareOfHeads) {
   }
 }
 
-TEST_P(Bf16ChunkedScanTest, RecurrenceRoundsDifferentlyOnlyInLongRuns) {
+TEST_P(ChunkedScanTest, RecurrenceRoundsDifferentlyOnlyInLongRuns) {
   const RecurrentShape shape{kGatedDelta, 1, 1, 32, 32, 4};
   const int length = cuda::kShortestChunkedRun;
   const RecurrenceProblem problem(shape, {{length - 1}, {length}}, formats());
   const Values chunked = Solve(problem, backend());
   Use({});
-  const Values by_token = Solve(problem, backend());
+  const Values by_token = check::Solve(problem, backend());
   ASSERT_EQ(chunked.size(), by_token.size());
   const auto first_difference = std::ranges::mismatch(chunked, by_token).in1;
   EXPECT_GE(first_difference - chunked.begin(), (length - 1) * shape.value_size());
@@ -381,7 +389,7 @@ TEST_P(ChunkedScanTest, RecurrenceKeepsItsBitsBesideSequencesThatAreNotFinite) {
 }
 
 // The tokens after it must still decay by their own small steps.
-TEST_P(Bf16ChunkedScanTest, RecurrenceForgetsAllAtAHugeStep) {
+TEST_P(ChunkedScanTest, RecurrenceForgetsAllAtAHugeStep) {
   for (const RecurrenceRule rule : {kMamba2, kGatedDelta}) {
     RecurrenceProblem problem({rule, 1, 1, 32, 32, 4}, {{90}}, formats());
     problem.products[0][5 * problem.product_columns() + problem.shape.channels()] = 0x1p40F;
@@ -390,20 +398,10 @@ TEST_P(Bf16ChunkedScanTest, RecurrenceForgetsAllAtAHugeStep) {
 }
 
 // Each update then depends as much as it can on the earlier ones.
-TEST_P(Bf16ChunkedScanTest, DeltaRecurrenceTakesARepeatedKeyThatNeverDecays) {
+TEST_P(ChunkedScanTest, DeltaRecurrenceTakesARepeatedKeyThatNeverDecays) {
   RecurrenceProblem problem({kGatedDelta, 1, 1, 32, 32, 4}, {{130}}, formats());
   Fill(problem, 0, {0, 2 * problem.shape.key_size()}, 1);
   problem.log_rates = {-30};
-  Check(problem);
-}
-
-// Large keys and values make a state of millions, and small queries bring the outputs back.
-TEST_P(ChunkedScanTest, RecurrenceTakesAStateBeyondTheRangeOfFp16) {
-  RecurrenceProblem problem({kMamba2, 1, 1, 32, 32, 1}, {{80}}, formats());
-  problem.conv_bias.clear();
-  for (int i = 0; i < problem.shape.channels(); ++i) {
-    problem.conv_weight[i] = i < problem.shape.key_size() ? 1e-6F : 2000;
-  }
   Check(problem);
 }
 

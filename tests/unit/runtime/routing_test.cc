@@ -217,7 +217,9 @@ TEST_P(CombineExpertsTest, SumRowsAddsTheListedRows) {
   for (const int columns : {1, 43, 2056}) {
     // Row r has 10 r + i % 7 in column i. The last row is never written, nor listed.
     Values input;
-    for (int i = 0; i < 4 * columns; ++i) input.push_back(10 * (i / columns) + i % columns % 7);
+    for (int row = 0; row < 4; ++row) {
+      for (int i = 0; i < columns; ++i) input.push_back(10 * row + i % 7);
+    }
     Values expected;
     for (const auto& [tens, terms] : {std::pair{20, 1}, {60, 3}, {0, 0}, {30, 2}}) {
       for (int i = 0; i < columns; ++i) expected.push_back(tens + terms * (i % 7));

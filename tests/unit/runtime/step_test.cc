@@ -111,7 +111,7 @@ class Counter {
   void Decode(const StepPlan& plan, const SeatState& seats, ScoredToken* host) {
     const Batch batch = backend_.BeginStep(plan, seats);
     const int64_t rows = std::ssize(plan.tokens);
-    EXPECT_OK(backend_.ReplayDecode([&] {
+    EXPECT_OK(backend_.Replay([&] {
       ++times_queued[rows];
       backend_.Embed(batch, {.table = &embedding_, .output = hidden_.FirstRows(rows)});
       backend_.Linear(
@@ -185,7 +185,7 @@ TEST_P(StepTest, ReserveForgetsRecordedSteps) {
   for (const int step : {1, 7}) EXPECT_GE(CountBy(step, {2, 2, 2}, backend())[2], 2);
 }
 
-TEST_P(StepTest, ReplayDecodePassesOnAnError) {
+TEST_P(StepTest, ReplayPassesOnAnError) {
   ASSERT_OK(backend().Reserve({.tokens = 1}));
   Workbench bench(backend());
   Seating seating(std::vector{1}, /*block_size=*/1);
@@ -195,7 +195,7 @@ TEST_P(StepTest, ReplayDecodePassesOnAnError) {
   const SeatState seats = seating.NewState(bench).value();
   for (int time = 0; time < 3; ++time) {
     backend().BeginStep(plan, seats);
-    EXPECT_ERROR(backend().ReplayDecode([] { return absl::InternalError("no luck"); }), "no luck");
+    EXPECT_ERROR(backend().Replay([] { return absl::InternalError("no luck"); }), "no luck");
   }
 }
 
@@ -210,13 +210,21 @@ TEST_P(StepTest, ReserveReplacesEarlierLimits) {
   }
 }
 
-TEST_P(StepTest, DecodeBucketsHoldTheirTokens) {
+TEST_P(StepTest, ReplayedSizesHoldTheirSteps) {
   ASSERT_OK(backend().Reserve({.tokens = 300}));
+  EXPECT_FALSE(backend().ReplaySize({5, 1, StepKind::kHeavy}));
   for (int tokens = 1; tokens <= 300; ++tokens) {
-    const int64_t bucket = backend().DecodeBucket(tokens).value_or(tokens);
-    ASSERT_GE(bucket, tokens);
-    ASSERT_LE(bucket, 300);
-    ASSERT_EQ(backend().DecodeBucket(bucket).value_or(bucket), bucket);
+    for (const CohortStep step : {CohortStep{tokens, tokens, StepKind::kDecode},
+                                  {tokens, tokens, StepKind::kLight},
+                                  {tokens, tokens / 7, StepKind::kLight}}) {
+      const std::optional<StepSize> size = backend().ReplaySize(step);
+      ASSERT_EQ(size.has_value(), on_cuda());
+      if (!size) continue;
+      ASSERT_GE(size->tokens, tokens);
+      ASSERT_LE(size->tokens, 300);
+      ASSERT_GE(size->requests, step.requests);
+      ASSERT_LE(size->requests, size->tokens);
+    }
   }
 }
 

@@ -18,6 +18,8 @@ T& SharedMemory() {
   return *reinterpret_cast<T*>(emulator::shared_memory);
 }
 
+inline void AwaitEarlierKernels() { emulator::AwaitEarlierKernels(); }
+
 inline uint32_t SharedAddress(const void* pointer) {
   return static_cast<const std::byte*>(pointer) - emulator::shared_memory;
 }

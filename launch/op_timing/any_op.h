@@ -2,11 +2,14 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string_view>
 #include <variant>
 
-#include "launch/bench/cases.h"
+#include "launch/op_timing/step_shape.h"
 #include "runtime/backend.h"
+#include "runtime/cuda/op_shapes.h"
+#include "runtime/util/json.h"
 
 namespace chorus::bench {
 
@@ -33,5 +36,12 @@ void Queue(const AnyOp& op, const Batch& batch, Backend& backend);
 // An object with the sizes and switches that decide the op's work in such a step. The model's
 // routers choose from `all_experts`.
 Json ShapeOf(const AnyOp& op, const StepShape& step, int all_experts);
+
+struct HeavyOp {
+  cuda::OpShape shape;
+  int64_t size;
+};
+// None for an op that has no candidates on a GPU. `decoding` says what its step's tokens do.
+std::optional<HeavyOp> AsHeavyOp(const AnyOp& op, bool decoding);
 
 }  // namespace chorus::bench

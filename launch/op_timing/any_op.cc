@@ -1,4 +1,4 @@
-#include "launch/bench/any_op.h"
+#include "launch/op_timing/any_op.h"
 
 namespace chorus::bench {
 namespace {
@@ -120,6 +120,18 @@ void Queue(const AnyOp& op, const Batch& batch, Backend& backend) {
 
 Json ShapeOf(const AnyOp& op, const StepShape& step, int all_experts) {
   return std::visit(Describer{step, all_experts}, op);
+}
+
+std::optional<HeavyOp> AsHeavyOp(const AnyOp& op, bool decoding) {
+  if (const auto* linear = std::get_if<LinearOp>(&op))
+    return HeavyOp{cuda::ShapeOf(*linear), linear->input.rows};
+  if (const auto* experts = std::get_if<ExpertLinearOp>(&op))
+    return HeavyOp{cuda::ShapeOf(*experts), std::ssize(experts->sorted.order)};
+  if (const auto* attention = std::get_if<AttentionOp>(&op))
+    return HeavyOp{cuda::ShapeOf(*attention, decoding), attention->qkv.rows};
+  if (const auto* recurrence = std::get_if<RecurrenceOp>(&op); recurrence != nullptr && !decoding)
+    return HeavyOp{cuda::ShapeOf(*recurrence), recurrence->input.rows};
+  return std::nullopt;
 }
 
 }  // namespace chorus::bench

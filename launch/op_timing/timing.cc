@@ -1,4 +1,4 @@
-#include "launch/bench/timing.h"
+#include "launch/op_timing/timing.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,6 @@
 namespace chorus::bench {
 namespace {
 
-constexpr int kCachesOfData = 3;
 constexpr size_t kFewestSamples = 3;
 // Beside this, the few microseconds between two graphs count for nothing.
 constexpr double kSecondsPerSample = 2e-3;
@@ -30,7 +29,7 @@ absl::StatusOr<double> OpTimer::TimeQueued(absl::FunctionRef<void()> queue) {
       static_cast<int>(std::min(std::ceil(kSecondsPerSample / estimate), kMostPassesPerSample));
   absl::Status status;
   const auto run_sample = [&] {
-    status.Update(backend_.ReplayDecode([&] {
+    status.Update(backend_.Replay([&] {
       for (int pass = 0; pass < passes; ++pass) queue();
       return absl::OkStatus();
     }));
@@ -65,10 +64,15 @@ absl::StatusOr<double> OpTimer::TimeQueued(absl::FunctionRef<void()> queue) {
 absl::StatusOr<OpTime> OpTimer::Time(const RecordedOp& op, const BegunStep& step) {
   Operands operands(backend_, step, kCachesOfData * cache_bytes_);
   ASSIGN_OR_RETURN(const std::vector<AnyOp> calls, operands.MakeCalls(op));
+  ASSIGN_OR_RETURN(const double seconds, TimeCalls(calls, step.batch));
+  return OpTime{seconds, op.bytes * calls.size()};
+}
+
+absl::StatusOr<double> OpTimer::TimeCalls(std::span<const AnyOp> calls, const Batch& batch) {
   ASSIGN_OR_RETURN(const double seconds, TimeQueued([&] {
-                     for (const AnyOp& call : calls) Queue(call, step.batch, backend_);
+                     for (const AnyOp& call : calls) Queue(call, batch, backend_);
                    }));
-  return OpTime{seconds / calls.size(), op.bytes * calls.size()};
+  return seconds / calls.size();
 }
 
 absl::StatusOr<double> OpTimer::TimeProduct(int64_t tokens, const MatrixShape& shape) {

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "launch/bench/recording.h"
+#include "launch/op_timing/recording.h"
 
 namespace chorus::bench {
 

@@ -1,9 +1,12 @@
 // Times ops on a device, and finds the device's peak rates.
 #pragma once
 
-#include "launch/bench/operands.h"
+#include "launch/op_timing/operands.h"
 
 namespace chorus::bench {
+
+// Calls take turns among copies of their operands that fill the last cache this many times.
+inline constexpr int kCachesOfData = 3;
 
 struct OpTime {
   double seconds;     // of one call; the median
@@ -23,6 +26,8 @@ class OpTimer {
 
   // Call Reserve and BeginStep before each. Fails with kResourceExhausted if the op does not fit.
   absl::StatusOr<OpTime> Time(const RecordedOp& op, const BegunStep& step);
+  // The same for calls that Operands has made. Gives the seconds of one.
+  absl::StatusOr<double> TimeCalls(std::span<const AnyOp> calls, const Batch& batch);
 
   // The best of square products up to 8,192 wide.
   absl::StatusOr<double> MeasureFlops(DType dtype);

@@ -1,33 +1,35 @@
-#include "launch/bench/recording.h"
+#include "launch/op_timing/recording.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "launch/plan/counting_backend.h"
 #include "launch/plan/counting_group.h"
 #include "models/checkpoint/no_weights.h"
-#include "models/decoder/decoder.h"
+#include "runtime/cuda/sizes.h"
 #include "runtime/util/status.h"
 
 namespace chorus::bench {
 namespace {
 
 // With endless memory. If one speed is 1 and the other infinite, seconds count flops or bytes.
-plan::Hardware HardwareLike(const Backend& device, double flops, double bytes) {
-  return {.memory_bytes = INT64_MAX / 2,
-          .footprint = {.defaults = device.defaults(),
-                        .activation_dtype = device.activation_dtype(),
-                        .matrix_bytes = [](const MatrixShape&) { return 0; },
-                        .kv_cache_bytes =
-                            [&device](const KvCacheView& layer, int64_t slots) {
-                              return device.KvCacheBytes(layer, slots);
-                            }},
-          .speeds = plan::Speeds{flops, bytes, INFINITY, INFINITY}};
+plan::Hardware HardwareLike(const Device& like, double flops, double bytes) {
+  const Backend& device = *like.backend;
+  return {
+      .memory_bytes = INT64_MAX / 2,
+      .footprint = {
+          .defaults = device.defaults(),
+          .activation_dtype = device.activation_dtype(),
+          .matrix_bytes = [](const MatrixShape&) { return 0; },
+          .kv_cache_bytes = [&device](const KvCacheView& layer,
+                                      int64_t slots) { return device.KvCacheBytes(layer, slots); },
+          .reserved_bytes = [](const WorkLimits&) { return 0; },
+          .expanded_tokens = like.gpu ? cuda::FootprintOf(*like.gpu).expanded_tokens : nullptr},
+      .speeds = plan::Speeds{flops, bytes, INFINITY, INFINITY}};
 }
 
 class Recorder final : public Backend {
  public:
-  Recorder(const Backend& device, const StepShape& step, Recording& recording)
+  Recorder(const Device& device, const StepShape& step, Recording& recording)
       : step_(step),
         recording_(recording),
         only_flops_(HardwareLike(device, 1, INFINITY)),
@@ -47,7 +49,7 @@ class Recorder final : public Backend {
   }
   absl::Status Reserve(const WorkLimits& limits) override {
     recording_.limits = limits;
-    return absl::OkStatus();
+    return bytes_.Reserve(limits);
   }
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(Communicator& hosts) override {
     return bytes_.Connect(hosts);
@@ -73,7 +75,13 @@ class Recorder final : public Backend {
   void AddNorm(const AddNormOp& op) override { Note(op); }
   void GatedNorm(const GatedNormOp& op) override { Note(op); }
   void RopeTable(const Batch&, const RopeTableOp& op) override { Note(op); }
-  void Attention(const Batch&, const AttentionOp& op) override { Note(op); }
+  void Attention(const Batch&, const AttentionOp& op) override {
+    AttentionOp kept = op;
+    for (const Matrix** matrix : {&kept.expansion.key_up, &kept.expansion.value_up}) {
+      if (*matrix != nullptr) *matrix = Keep(**matrix);
+    }
+    Note(kept);
+  }
   void Recur(const Batch&, const RecurrenceOp& op) override { Note(op); }
   void ChooseRoutes(const RouteOp& op) override { Note(op); }
   void SortRoutes(const SortRoutesOp& op) override { Note(op); }
@@ -87,10 +95,13 @@ class Recorder final : public Backend {
 
  private:
   // The recording outlives the model, and so gets its own copy of the matrix's sizes.
+  const Matrix* Keep(const MatrixShape& shape) {
+    return recording_.matrices.emplace_back(std::make_unique<Matrix>(Matrix{shape})).get();
+  }
+
   template <typename Op>
   void Note(Op op, const Matrix* Op::* matrix) {
-    const MatrixShape& shape = *(op.*matrix);
-    op.*matrix = recording_.matrices.emplace_back(std::make_unique<Matrix>(Matrix{shape})).get();
+    op.*matrix = Keep(*(op.*matrix));
     Note(op);
   }
 
@@ -125,21 +136,20 @@ class Recorder final : public Backend {
 
 }  // namespace
 
-absl::StatusOr<Recording> RecordStep(const Case& model, const StepShape& step, const StepPlan& plan,
-                                     DType dtype, const Device& device) {
+absl::StatusOr<Recording> RecordStep(const RankOfModel& model, const StepShape& step,
+                                     const StepPlan& plan, const Device& device) {
   Recording recording{.all_experts = model.config.experts ? model.config.experts->count : 0};
-  Recorder recorder(*device.backend, step, recording);
-  ASSIGN_OR_RETURN(const Mesh mesh,
-                   Mesh::Create(std::lcm(model.layout.tensor, model.layout.expert), model.layout));
-  plan::CountingGroup tensor(recorder.hardware(), mesh, Axis::kTensor, 0);
-  plan::CountingGroup experts(recorder.hardware(), mesh, Axis::kAllExperts, 0);
-  const BackendDefaults defaults = recorder.defaults();
-  const DecoderOptions options{
-      .dtype = dtype,
-      .max_batch_tokens = std::max(defaults.max_batch_tokens, step.rows * step.tokens),
-      .deterministic = device.deterministic,
-      .logits_rows = defaults.logits_rows,
-      .expert_groups = {&experts}};
+  Recorder recorder(device, step, recording);
+  const auto group = [&](Axis axis) {
+    return plan::CountingGroup(recorder.hardware(), model.mesh, axis, model.rank);
+  };
+  plan::CountingGroup tensor = group(Axis::kTensor);
+  plan::CountingGroup experts = group(Axis::kAllExperts);
+  plan::CountingGroup expert_tensor = group(Axis::kExpertTensor);
+  DecoderOptions options = model.options;
+  options.deterministic = device.deterministic;
+  options.stage = model.mesh.Coordinate(Axis::kPipeline, model.rank);
+  options.expert_groups = {&experts, &expert_tensor};
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> decoder,
                    LoadDecoder(model.config, options, NoWeights(), recorder, tensor));
   ASSIGN_OR_RETURN(const OwnedTensor states,
@@ -148,6 +158,7 @@ absl::StatusOr<Recording> RecordStep(const Case& model, const StepShape& step, c
   const Batch batch = recorder.BeginStep(plan, {});
   const std::vector<KvCacheView> caches = decoder->CacheSpecs();
   RETURN_IF_ERROR(decoder->Forward({batch, caches, states}));
+  if (options.stage + 1 < options.stages) return recording;
   const int64_t slices = CeilDiv(step.rows, decoder->logits_rows());
   for (int64_t slice = 0; slice < slices; ++slice) {
     ASSIGN_OR_RETURN(const Tensor logits,

@@ -4,8 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "launch/bench/any_op.h"
 #include "launch/device.h"
+#include "launch/op_timing/any_op.h"
+#include "models/decoder/decoder.h"
+#include "parallel/mesh.h"
 
 namespace chorus::bench {
 
@@ -25,8 +27,16 @@ struct Recording {
   std::vector<std::unique_ptr<Matrix>> matrices;  // that they point to
 };
 
+// One rank's share of a model. The options' stage and groups follow from the mesh.
+struct RankOfModel {
+  const DecoderConfig& config;
+  const Mesh& mesh;
+  int rank;
+  DecoderOptions options;
+};
+
 // `plan` has the shape `step`. Nothing runs on `device`, which gives the formats and limits.
-absl::StatusOr<Recording> RecordStep(const Case& model, const StepShape& step, const StepPlan& plan,
-                                     DType dtype, const Device& device);
+absl::StatusOr<Recording> RecordStep(const RankOfModel& model, const StepShape& step,
+                                     const StepPlan& plan, const Device& device);
 
 }  // namespace chorus::bench

@@ -1,4 +1,4 @@
-#include "launch/bench/operands.h"
+#include "launch/op_timing/operands.h"
 
 #include <algorithm>
 #include <cmath>
@@ -139,6 +139,11 @@ std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
   const Copies caches =
       AllocateRandom(backend_.KvCacheBytes(op.cache, step_.cache_slots), calls_, op.cache.dtype);
   for (size_t call = 0; call < ops.size(); ++call) ops[call].cache.data = caches.For(call);
+  if (op.expansion.key_up == nullptr) return ops;
+  std::vector expansions = Calls(op.expansion, &LatentExpansion::queries, &LatentExpansion::output);
+  RotateMatrix(expansions, &LatentExpansion::key_up);
+  RotateMatrix(expansions, &LatentExpansion::value_up);
+  for (size_t call = 0; call < ops.size(); ++call) ops[call].expansion = expansions[call];
   return ops;
 }
 

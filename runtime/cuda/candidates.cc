@@ -1,0 +1,147 @@
+#include "runtime/cuda/candidates.h"
+
+#include <algorithm>
+
+#include "runtime/cuda/kernels/attention_work.h"
+#include "runtime/cuda/kernels/chunked_scan_sizes.h"
+#include "runtime/cuda/vendor/work_lists.h"
+
+namespace chorus::cuda {
+namespace {
+
+// cuBLASLt leaves an activation to a second kernel.
+bool BlasSupports(const OpShape& any, int64_t tokens) {
+  const auto* shape = std::get_if<ProductShape>(&any);
+  return shape != nullptr &&
+         (tokens > kFewTokens || (!shape->gated && shape->activation == Activation::kNone));
+}
+
+const AttentionShape* AsVendorAttention(const OpShape& any, bool decoding, CacheKind kind) {
+  const auto* shape = std::get_if<AttentionShape>(&any);
+  const bool fits = shape != nullptr && shape->decoding == decoding && shape->kind == kind &&
+                    shape->dtype == DType::kBF16;
+  return fits ? shape : nullptr;
+}
+
+// FlashInfer gives each key head equally many query heads.
+bool FitsPagedKernels(const AttentionShape& shape) {
+  const bool even_groups =
+      shape.kv_heads == 1 ||
+      (shape.head_offset == 0 && shape.heads == shape.kv_heads * shape.heads_per_kv);
+  return even_groups && shape.value_dim == shape.head_dim && FitsFlashAttention(shape.cache());
+}
+
+bool PrefillSupports(const OpShape& any, int64_t /*tokens*/) {
+  const AttentionShape* shape = AsVendorAttention(any, false, CacheKind::kKeysAndValues);
+  return shape != nullptr && FitsPagedKernels(*shape);
+}
+
+bool RaggedSupports(const OpShape& any, int64_t /*tokens*/) {
+  const AttentionShape* shape = AsVendorAttention(any, false, CacheKind::kLatents);
+  return shape != nullptr && shape->expanded_key_dim == 192 && shape->expanded_value_dim == 128 &&
+         shape->window == 0;
+}
+
+// Its pieces take a second kernel to merge.
+bool DecodeSupports(const OpShape& any, int64_t tokens) {
+  const AttentionShape* shape = AsVendorAttention(any, true, CacheKind::kKeysAndValues);
+  return shape != nullptr && FitsPagedKernels(*shape) &&
+         shape->heads <= shape->kv_heads * kDecodeTileHeads && tokens > kFewTokens;
+}
+
+bool LatentSupports(const OpShape& any, int64_t /*tokens*/) {
+  const AttentionShape* shape = AsVendorAttention(any, true, CacheKind::kLatents);
+  return shape != nullptr && shape->value_dim == kLatentDim &&
+         shape->head_dim == kLatentDim + kLatentRopeDim && shape->kv_heads == 1 &&
+         shape->window == 0;
+}
+
+// Its loads and stores move 16 bytes.
+bool CutlassSupports(const OpShape& any, int64_t /*routes*/) {
+  const auto* shape = std::get_if<ExpertsShape>(&any);
+  return shape != nullptr && shape->dtype == DType::kBF16 && shape->experts > 0 &&
+         shape->inputs % 8 == 0 && shape->rows % (shape->gated ? 16 : 8) == 0;
+}
+
+bool ChunkedScanSupports(const OpShape& any, int64_t tokens) {
+  const auto* shape = std::get_if<ScanShape>(&any);
+  return shape != nullptr && FitsChunkedScan(shape->sizes(), shape->dtype) && tokens >= kLongRun;
+}
+
+constexpr Candidate BlasCandidate(int index, std::string_view name) {
+  return {static_cast<Kernel>(static_cast<int>(Kernel::kFirstBlas) + index), name,
+          KernelSource::kCublasLt, BlasSupports};
+}
+
+constexpr KernelSource kVendor = KernelSource::kVendorLibrary;
+
+constexpr Candidate kKernels[] = {
+    {Kernel::kPortable, "portable", KernelSource::kOurs,
+     [](const OpShape&, int64_t) { return true; }},
+    BlasCandidate(0, "cublaslt-1"),
+    BlasCandidate(1, "cublaslt-2"),
+    BlasCandidate(2, "cublaslt-3"),
+    BlasCandidate(3, "cublaslt-4"),
+    BlasCandidate(4, "cublaslt-5"),
+    BlasCandidate(5, "cublaslt-6"),
+    BlasCandidate(6, "cublaslt-7"),
+    BlasCandidate(7, "cublaslt-8"),
+    {Kernel::kFlashInferPrefill, "flashinfer-prefill", kVendor, PrefillSupports},
+    {Kernel::kFlashInferRagged, "flashinfer-ragged", kVendor, RaggedSupports},
+    {Kernel::kFlashInferDecode, "flashinfer-decode", kVendor, DecodeSupports},
+    {Kernel::kFlashInferLatent, "flashinfer-latent", kVendor, LatentSupports},
+    {Kernel::kCutlassBy128, "cutlass-128", kVendor, CutlassSupports},
+    {Kernel::kCutlassBy32, "cutlass-32", kVendor, CutlassSupports},
+    {Kernel::kChunkedScan, "chunked-scan", KernelSource::kOurs, ChunkedScanSupports},
+};
+
+static_assert(std::ranges::all_of(kKernels, [](const Candidate& candidate) {
+  return &candidate == &kKernels[static_cast<int>(candidate.kernel)];
+}));
+
+// The size at which `known` has as much work as `shape` has at `size`, if they are the same op.
+// Where tokens are sent only to their experts' ranks, the share of the routes that end here changes
+// with each step.
+std::optional<int64_t> SizeAs(const OpShape& known, const OpShape& shape, int64_t size) {
+  const auto* tried = std::get_if<ExpertsShape>(&known);
+  const auto* experts = std::get_if<ExpertsShape>(&shape);
+  if (tried == nullptr || experts == nullptr)
+    return known == shape ? std::optional(size) : std::nullopt;
+  ExpertsShape respread = *experts;
+  respread.all_experts = tried->all_experts;
+  respread.routes_per_input = tried->routes_per_input;
+  if (respread != *tried) return std::nullopt;
+  return size * tried->all_experts / std::max<int64_t>(experts->all_experts, 1);
+}
+
+}  // namespace
+
+std::span<const Candidate> AllKernels() { return kKernels; }
+
+std::optional<Kernel> FindKernel(std::string_view name) {
+  const Candidate* found = std::ranges::find(kKernels, name, &Candidate::name);
+  return found != std::end(kKernels) ? std::optional(found->kernel) : std::nullopt;
+}
+
+void KernelChoices::Set(const OpShape& shape, int64_t size, Kernel kernel) {
+  const auto found = std::ranges::find(entries_, shape, &Entry::shape);
+  (found != entries_.end() ? *found : entries_.emplace_back(shape)).by_size[size] = kernel;
+}
+
+Kernel KernelChoices::For(const OpShape& shape, int64_t size) const {
+  const Kernel untried = trusts_blas ? Kernel::kFirstBlas : Kernel::kPortable;
+  Kernel kernel = untried;
+  for (const Entry& entry : entries_) {
+    const std::optional<int64_t> like_size = SizeAs(entry.shape, shape, size);
+    if (!like_size) continue;
+    auto nearest = entry.by_size.lower_bound(*like_size);
+    if (nearest == entry.by_size.end()) --nearest;
+    kernel = nearest->second;
+    if (nearest->first != size && CandidateOf(kernel).source == KernelSource::kCublasLt)
+      kernel = untried;
+    break;
+  }
+  return CandidateOf(kernel).supports(shape, size) ? kernel : Kernel::kPortable;
+}
+
+}  // namespace chorus::cuda

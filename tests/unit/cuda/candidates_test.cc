@@ -1,0 +1,87 @@
+#include "runtime/cuda/candidates.h"
+
+#include <gtest/gtest.h>
+
+#include "runtime/cuda/expansion_plan.h"
+
+namespace chorus::cuda {
+namespace {
+
+constexpr Kernel kThirdBlas = static_cast<Kernel>(static_cast<int>(Kernel::kFirstBlas) + 2);
+constexpr ProductShape kDown{.dtype = DType::kBF16, .inputs = 9728, .rows = 2560};
+
+TEST(KernelChoices, AnAlgorithmOfCublasLtHoldsOnlyAtItsOwnSize) {
+  KernelChoices choices;
+  choices.Set(kDown, 4, Kernel::kPortable);
+  choices.Set(kDown, 64, kThirdBlas);
+  EXPECT_EQ(choices.For(kDown, 3), Kernel::kPortable);
+  EXPECT_EQ(choices.For(kDown, 64), kThirdBlas);
+  for (const int tokens : {5, 65}) EXPECT_EQ(choices.For(kDown, tokens), Kernel::kFirstBlas);
+  choices.trusts_blas = false;
+  EXPECT_EQ(choices.For(kDown, 64), kThirdBlas);
+  EXPECT_EQ(choices.For(kDown, 65), Kernel::kPortable);
+  EXPECT_EQ(choices.For(ProductShape{}, 64), Kernel::kPortable);
+}
+
+TEST(KernelChoices, ExpertsGoByTheRoutesThatEndOnThisRank) {
+  ExpertsShape shape{DType::kBF16, 8, 256, 7168, 4096, true, Activation::kSilu, 8};
+  KernelChoices choices;
+  choices.Set(shape, 1024, Kernel::kCutlassBy32);
+  choices.Set(shape, 4096, Kernel::kCutlassBy128);
+  EXPECT_EQ(choices.For(shape, 512), Kernel::kCutlassBy32);
+  shape.all_experts = 64;  // as when tokens come only if one of their experts is here
+  EXPECT_EQ(choices.For(shape, 256), Kernel::kCutlassBy32);
+  EXPECT_EQ(choices.For(shape, 512), Kernel::kCutlassBy128);
+  shape.inputs = 2048;
+  EXPECT_EQ(choices.For(shape, 512), Kernel::kPortable);
+}
+
+TEST(KernelChoices, NoKernelGetsWhatItDoesNotSupport) {
+  AttentionShape shape{true, DType::kBF16, CacheKind::kKeysAndValues, 32, 8, 4, 0, 128, 128};
+  const auto chosen = [](const AttentionShape& asked, int64_t rows) {
+    KernelChoices choices;
+    choices.Set(asked, 512, Kernel::kFlashInferDecode);
+    return choices.For(asked, rows);
+  };
+  EXPECT_EQ(chosen(shape, 9), Kernel::kFlashInferDecode);
+  EXPECT_EQ(chosen(shape, 8), Kernel::kPortable);
+  shape.head_offset = 2;
+  EXPECT_EQ(chosen(shape, 9), Kernel::kPortable);
+  shape.head_offset = 0;
+  shape.dtype = DType::kF16;
+  EXPECT_EQ(chosen(shape, 9), Kernel::kPortable);
+}
+
+constexpr WorkLimits kDeepSeekLimits{.tokens = 8192,
+                                     .heads = 128,
+                                     .kv_heads = 1,
+                                     .head_dim = 576,
+                                     .expanded_key_dim = 192,
+                                     .expanded_value_dim = 128};
+
+// Each pair is a run's tokens and its keys.
+ExpansionPlan ExpansionOf(std::initializer_list<std::pair<int, int>> sizes) {
+  std::vector<TokenRun> runs;
+  for (const auto [tokens, keys] : sizes)
+    runs.push_back({runs.empty() ? 0 : runs.back().end_token(), tokens, keys});
+  const ExpansionPlan plan = PlanExpansion(kDeepSeekLimits, runs, 132);
+  EXPECT_LE(plan.end, ExpansionBytes(kDeepSeekLimits, DType::kBF16));
+  return plan;
+}
+
+TEST(ExpansionPlan, TakesPromptsAndLeavesDecodingRows) {
+  EXPECT_EQ(ExpansionOf({{8192, 8192}}).heads_in_pass, 128);
+  EXPECT_EQ(ExpansionOf({{1, 4000}, {1, 90}, {3000, 5000}, {900, 900}}).tokens, 3900);
+  // A short question about a long document would expand all of that.
+  EXPECT_EQ(ExpansionOf({{20, 30000}, {900, 900}}).tokens, 900);
+  EXPECT_EQ(ExpansionOf({{1, 4000}, {5, 300}}).tokens, 0);
+}
+
+TEST(ExpansionPlan, TakesALongContextInPasses) {
+  const ExpansionPlan plan = ExpansionOf({{8192, 128 << 10}});
+  EXPECT_EQ(plan.tokens, 8192);
+  EXPECT_EQ(plan.heads_in_pass, 4);
+}
+
+}  // namespace
+}  // namespace chorus::cuda
