@@ -105,11 +105,13 @@ def lay_out(build: Path, emulated: bool, tree: Path) -> None:
         raise SystemExit(f"{build} has no CUDA back end; is the CUDA toolkit installed?")
     kernels = json.loads(description.read_text())
     library = Path(kernels["library"])
+    vendor_library = library.with_name(library.name.replace("_kernels", "_vendor_kernels"))
     ours = {
         "bin/chorus": build / ("tests/chorus-emulated" if emulated else "chorus"),
         "bin/ops_test": build / "tests" / ("ops_emulated_test" if emulated else "ops_test"),
         f"bin/{MPI_MODULE}": build / MPI_MODULE,
         f"bin/{library.name}": library,
+        f"bin/{vendor_library.name}": vendor_library,
     }
     if emulated:
         ours |= {f"lib/{name}": build / "tests" / name for name in [EMULATOR, *STAND_INS]}

@@ -39,7 +39,7 @@ def op_row(op: Record) -> list[str]:
     row = [
         op["model"] + layout,
         f"`{op['step']}`",
-        op["op"],
+        op["op"] + (f" by {op['kernel']}" if "kernel" in op else ""),
         in_words(op["shape"]),
         str(op["calls"]),
     ]

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from pathlib import Path
 
 from shape import write_tokenizer
@@ -40,7 +41,7 @@ def time_job(session: Session, model: Path, workload: str, scale: int) -> Record
     command += ["--temperature", 1] if workload == "rollouts" else []
     command += ["--max-batch-size", 2, "--max-batch-tokens", 16] if session.emulated else []
     command += ["--kv-cache-buffer-size-gb", 0.01] if session.emulated else []
-    run = session.run(f"{check} {scale}", command, 90)
+    run = session.run(f"{check} {scale}", command, 150)
     if run.code != 0:
         if "this rank's weights take" in run.output:
             session.skip(check, "the weights do not fit on this GPU")
@@ -52,6 +53,10 @@ def time_job(session: Session, model: Path, workload: str, scale: int) -> Record
         detail = f"generated {facts['generated_tokens']} tokens, not {expected}"
         session.add(Outcome(check, Status.FAILED, detail, run.log))
         return None
+    for took in re.findall(r"^kernels +chosen in (.*)", run.output, re.MULTILINE):
+        session.add(Outcome(f"{check} tries the kernels", Status.PASSED, took))
+    if rejected := facts["kernels"]["rejected"]:
+        session.add(Outcome(f"{check} rejects no kernel", Status.FAILED, str(rejected), run.log))
     kept = ["rows", "prompt_tokens", "cached_prompt_tokens", "generated_tokens", "preemptions"]
     return {key: facts[key] for key in [*kept, "load_seconds", "run_seconds"]} | {
         "model": model.name,

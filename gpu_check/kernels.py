@@ -10,6 +10,7 @@ from gpu_check.session import Session, toolkit_folders
 
 ERRORS_EXIT_CODE = 99
 REAL_SIZES = "*RealSize*"
+NEEDS_HOPPER = "are for sm_90 alone"  # why the tests of the vendor kernels skip on other GPUs
 # cuBLASLt's barriers are NVIDIA's concern, and the pointers that we give it are ours.
 OUR_KERNELS = ["--kernel-name", "kns=chorus"]
 TOOLS = {
@@ -62,8 +63,11 @@ def judge_tests(check: str, run: Run) -> Outcome:
     for label, names in {"last started": unfinished, "failed": failed, "skipped": skipped}.items():
         if names:
             details.append(f"{label}: {', '.join(names)}")
-    ran_nothing = run.code == 0 and not passed
-    status = Status.FAILED if failed or ran_nothing else run.status
+    status = run.status
+    if failed:
+        status = Status.FAILED
+    elif run.code == 0 and not passed:
+        status = Status.SKIPPED if NEEDS_HOPPER in run.output else Status.FAILED
     return Outcome(check, status, "; ".join(details), run.log)
 
 

@@ -1,10 +1,12 @@
 """The steps that look at the machine: what it has, and what `chorus doctor` says of it."""
 
 import platform
+import re
 import sys
 from importlib import metadata
 
 from gpu_check.process import Run
+from gpu_check.report import Outcome, Status
 from gpu_check.session import CORES, EMULATED_GPUS, Session, nvidia_libraries
 
 GPU_FACTS = "index,uuid,name,compute_cap,driver_version,memory.total,memory.used,compute_mode"
@@ -64,6 +66,9 @@ def run_doctor(session: Session, check: str, ranks: int, env: dict[str, str]) ->
     command = [*launcher, session.chorus, "doctor", "--device", "cuda"]
     run = session.run(check, command, 60, env=env)
     session.add(run.outcome(check))
+    # A job goes on without such a kernel, so the doctor itself does not fail.
+    for line in re.findall(r"^.*REJECTED for .*", run.output, re.MULTILINE):
+        session.add(Outcome(f"{check}, {line.split(':')[0]}", Status.FAILED, line, run.log))
     session.quote(run)
     return run
 

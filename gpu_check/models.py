@@ -10,7 +10,7 @@ from pathlib import Path
 from gpu_check import ROOT
 from gpu_check.process import Run
 from gpu_check.report import Outcome, Status
-from gpu_check.session import Session
+from gpu_check.session import UNTRIED_CANDIDATES, Session
 
 # The first four reach every kind of layer.
 MODELS = ["qwen3", "deepseek_v3", "qwen3_5_moe", "granite_hybrid", "gpt2", "llama", "mistral"]
@@ -29,6 +29,7 @@ SAMPLING: list[dict[str, object]] = [
 
 
 BATCHINGS = [("--max-batch-size", "1"), ("--max-batch-tokens", "16"), ("--no-cuda-graphs",)]
+BATCHINGS += [("--kernels", "portable")]  # which with --deterministic only stops early launches
 TWO_WAY = ("--tp", "2")
 EXPERT_LAYOUTS = [("--ep", "2"), ("--ep", "2", "--inference-moe-token-dispatcher-type", "nvls")]
 
@@ -187,7 +188,7 @@ def check_models(session: Session) -> None:
 
     def generate(job: Job) -> Run:
         command = generate_command(session, job, rows, output_of(session, job))
-        run = session.run(str(job), command, 40, reserve=reserve)
+        run = session.run(str(job), command, 40, reserve=reserve, env=UNTRIED_CANDIDATES)
         if run.code != 0:
             session.add(run.outcome(str(job)))
         return run

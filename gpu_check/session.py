@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0))
 EMULATED_GPUS = 2
+# Each op takes its first candidate, whether or not that would win its trial.
+UNTRIED_CANDIDATES = {"CHORUS_TEST_KERNELS": "first"}
 
 
 def toolkit_folders() -> list[Path]:
@@ -49,10 +51,11 @@ def nvidia_libraries(chorus: Path) -> dict[str, Path | None]:
 def programs_environment(programs: Path, emulated: bool) -> dict[str, str]:
     # Under a launcher or a scheduler, each of our jobs would take itself for one of its ranks.
     # Nor may other kernels pass for the checkout's.
-    foreign = re.compile(r"(OMPI|OPAL|PRTE|PMIX?|SLURM|GTEST)_|WORLD_SIZE$|CHORUS_KERNELS$")
+    foreign = re.compile(r"(OMPI|OPAL|PRTE|PMIX?|SLURM|GTEST)_|WORLD_SIZE$|CHORUS_\w*KERNELS$")
     env = {name: value for name, value in os.environ.items() if not foreign.match(name)}
     if emulated:
-        env["CHORUS_EMULATOR_DEVICES"] = str(EMULATED_GPUS)
+        env |= {"CHORUS_EMULATOR_DEVICES": str(EMULATED_GPUS), "CHORUS_EMULATOR_CAPABILITY": "90"}
+        env |= UNTRIED_CANDIDATES  # trials would take it minutes
     else:
         folders = [env.get("LD_LIBRARY_PATH"), *nvidia_libraries(programs / "bin/chorus").values()]
         env["LD_LIBRARY_PATH"] = ":".join(str(folder) for folder in folders if folder)

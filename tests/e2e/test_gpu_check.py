@@ -207,6 +207,7 @@ def test_a_wrong_kernel_fails_its_steps_and_the_run_goes_on(bundles):
     Elsewhere(bundles / "emulated").run(*steps, code=1, CHORUS_EMULATOR_BREAK="mma", **SMALL_GPUS)
     report = read_report()
     assert report["doctor"]["one rank"][0] == "FAILED"
+    assert "REJECTED" in report["doctor"]["one rank, GPU 0, cublaslt-1"][1]
     assert report["ops"]["Cuda/AttentionTest"][0] == "FAILED"
     assert report["ops"]["Cuda/RowOpsTest"][0] == "passed"
 
