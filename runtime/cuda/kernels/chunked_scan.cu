@@ -288,8 +288,9 @@ __device__ __forceinline__ void ScanRun(const Scan& scan, int begin, int end) {
 
 // The grid's rows take turns at the long runs. A row for every run would have hundreds of blocks
 // wait for their shared memory, only to find a decoding token.
+// Unless it is told that two blocks will do, ptxas spills a register to fit three.
 template <int kKeyDim>
-__global__ void __launch_bounds__(kScanThreads) ScanChunksKernel(Scan scan, RunList runs) {
+__global__ void __launch_bounds__(kScanThreads, 2) ScanChunksKernel(Scan scan, RunList runs) {
   AwaitEarlierKernels();
   const int count = *runs.count;
   unsigned turn = 0;
