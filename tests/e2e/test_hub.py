@@ -434,7 +434,10 @@ def test_bad_answers(hub, user, pattern, fault, message):
     hub.fail(pattern, times=1000, **fault)
     assert message in user.fetch().error
     assert not list(user.folder.glob("snapshots/*/model.safetensors"))
-    assert not list(user.folder.glob("blobs/*.incomplete"))
+    # Another file, which was on its way meanwhile, may keep its part for the next try.
+    name = "config.json" if pattern == "/config.json" else "model.safetensors"
+    blob = etag(name, SMALL.get(name, WEIGHTS))
+    assert not list(user.folder.glob(f"blobs/{blob}*.incomplete"))
 
 
 def test_bad_requests(user):
