@@ -2,7 +2,8 @@ add_subdirectory(util)
 add_subdirectory(text/tokenizer)
 add_subdirectory(text/chat)
 
-add_library(chorus_runtime STATIC
+# Apart from the engine, so that the op tests need not compile the tokenizer and the templates.
+add_library(chorus_backend STATIC
   backend.cc
   dtype.cc
   expert_parallel.cc
@@ -33,7 +34,21 @@ add_library(chorus_runtime STATIC
   cuda/op_shapes.cc
   cuda/sizes.cc
   cuda/step_runs.cc
-  cuda/vendor_plans.cc
+  cuda/vendor_plans.cc)
+target_link_libraries(chorus_backend
+  PUBLIC chorus_parallel chorus_util Threads::Threads
+  PRIVATE hwy::hwy)
+
+# Highway includes each kernel's file again for every instruction set.
+chorus_unity(chorus_backend EXCEPT ^cpu/)
+if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+  # Its vectors are only fast once they are inlined.
+  get_target_property(kernels chorus_backend SOURCES)
+  list(FILTER kernels INCLUDE REGEX ^cpu/)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
+add_library(chorus_runtime STATIC
   engine/block_pool.cc
   engine/cohort.cc
   engine/drafter.cc
@@ -46,17 +61,8 @@ add_library(chorus_runtime STATIC
   engine/snapshot_pool.cc
   engine/warm_up.cc)
 target_link_libraries(chorus_runtime
-  PUBLIC chorus_parallel chorus_util chorus_tokenizer chorus_chat absl::node_hash_map Threads::Threads
-  PRIVATE hwy::hwy)
-
-# Highway includes each kernel's file again for every instruction set.
-chorus_unity(chorus_runtime EXCEPT ^cpu/)
-if(CMAKE_BUILD_TYPE STREQUAL "Debug")
-  # Its vectors are only fast once they are inlined.
-  get_target_property(kernels chorus_runtime SOURCES)
-  list(FILTER kernels INCLUDE REGEX ^cpu/)
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-endif()
+  PUBLIC chorus_backend chorus_tokenizer chorus_chat absl::node_hash_map)
+chorus_unity(chorus_runtime)
 
 add_subdirectory(check)
 add_subdirectory(cuda)

@@ -138,7 +138,9 @@ def kernels_pass_the_sanitizers() -> bool:
     runner = Runner("sanitizers")
     self_tests = ["tests/emulator/self_test/all", "tests/emulator/libraries/self_test/all"]
     runner.build(*self_tests, "ops_emulated_test")
-    runner.ctest("--no-tests=error", "--tests-regex", "emulator|emulated|stand_in")
+    # The slow op tests only add fp16, which has the same code as bf16.
+    tests = ["--tests-regex", "emulator|emulated|stand_in", "--label-exclude", "^slow:"]
+    runner.ctest("--no-tests=error", *tests)
     return not runner.failed
 
 

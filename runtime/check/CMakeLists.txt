@@ -12,5 +12,5 @@ add_library(chorus_check STATIC
   seating.cc
   values.cc
   workbench.cc)
-target_link_libraries(chorus_check PUBLIC chorus_runtime PRIVATE absl::str_format)
+target_link_libraries(chorus_check PUBLIC chorus_backend PRIVATE absl::str_format)
 chorus_unity(chorus_check)

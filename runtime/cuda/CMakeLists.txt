@@ -1,6 +1,6 @@
 if(NOT CHORUS_HAS_CUDA)
   add_library(chorus_cuda STATIC absent.cc nvtx_absent.cc)
-  target_link_libraries(chorus_cuda PUBLIC chorus_runtime)
+  target_link_libraries(chorus_cuda PUBLIC chorus_backend)
   return()
 endif()
 
@@ -26,7 +26,7 @@ add_library(chorus_cuda_host OBJECT
   vendor_attention.cc
   watchdog.cc)
 target_include_directories(chorus_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(chorus_cuda_host PUBLIC chorus_runtime absl::flat_hash_map ${CMAKE_DL_LIBS})
+target_link_libraries(chorus_cuda_host PUBLIC chorus_backend absl::flat_hash_map ${CMAKE_DL_LIBS})
 if(NCCL_INCLUDE_DIR)
   target_sources(chorus_cuda_host PRIVATE nccl_communicator.cc nccl_settings.cc)
   target_include_directories(chorus_cuda_host SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
@@ -50,7 +50,7 @@ set_target_properties(chorus_kernels PROPERTIES
 # by name, else from where they were at build time.
 add_library(chorus_cuda STATIC library_paths.cc)
 target_link_libraries(chorus_cuda
-  PUBLIC chorus_runtime
+  PUBLIC chorus_backend
   PRIVATE chorus_cuda_host CUDA::cudart_static)
 separate_arguments(release_flags UNIX_COMMAND "${CMAKE_CUDA_FLAGS_RELEASE}")
 chorus_kernel_library(chorus_kernels cuda chorus_cuda

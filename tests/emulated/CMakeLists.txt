@@ -6,7 +6,7 @@ set_target_properties(chorus_emulated_kernels PROPERTIES
 
 add_library(chorus_cuda_emulated STATIC ${cuda}/library_paths.cc)
 target_link_libraries(chorus_cuda_emulated
-  PUBLIC chorus_runtime
+  PUBLIC chorus_backend
   PRIVATE chorus_cuda_host chorus_emulator)
 chorus_kernel_library(chorus_emulated_kernels emulated chorus_cuda_emulated
   -x c++ -std=c++${CMAKE_CXX_STANDARD} -O2 -DNDEBUG -ffp-contract=off -fno-strict-aliasing -fPIC
