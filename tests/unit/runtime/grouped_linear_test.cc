@@ -85,15 +85,16 @@ TEST_P(GroupedLinearTest, ExpertsMatchTheirScalarTwin) {
   }
 }
 
-class VendorExpertsTest : public OpTest {};
+class VendorExpertsTest : public OpTest {
+ protected:
+  void SetUp() override { SetUpForVendorKernels(); }
+};
 INSTANTIATE_TEST_SUITE_P(Cuda, VendorExpertsTest, Targets(true, {DType::kBF16}),
                          ::testing::PrintToStringParamName());
 
 // CUTLASS rounds both halves of a gated product before the activation, which the twin does not.
 // Each is about standard normal.
 TEST_P(VendorExpertsTest, CutlassMatchesTheScalarTwin) {
-  if (const absl::Status status = CheckVendorKernels(); !status.ok())
-    GTEST_SKIP() << "needs the vendor kernels: " << status.message();
   for (const cuda::Kernel kernel : {cuda::Kernel::kCutlassBy128, cuda::Kernel::kCutlassBy32}) {
     int count = 0;
     for (const bool first : {true, false}) {
@@ -123,8 +124,6 @@ TEST_P(VendorExpertsTest, CutlassMatchesTheScalarTwin) {
 }
 
 TEST_P(VendorExpertsTest, RoutesBeyondTheScratchMemoryTakeFurtherPasses) {
-  if (const absl::Status status = CheckVendorKernels(); !status.ok())
-    GTEST_SKIP() << "needs the vendor kernels: " << status.message();
   ExpertLinearProblem problem({{130, 2, 4, {0, 3}}, 40, 264, /*first=*/false}, formats());
   problem.reserved_routes = 50;
   Choose(cuda::ExpertsShape{DType::kBF16, 3, 3, 40, 264, false, Activation::kNone, 1},

@@ -102,12 +102,7 @@ TEST_P(LatentTest, BothFormsMatchTheDefinition) {
 
 class VendorLatentTest : public LatentTest {
  protected:
-  void SetUp() override {
-    OpTest::SetUp();
-    if (IsSkipped()) return;
-    if (const absl::Status status = CheckVendorKernels(); !status.ok())
-      GTEST_SKIP() << "needs the vendor kernels: " << status.message();
-  }
+  void SetUp() override { SetUpForVendorKernels(); }
 
   void ChooseFlashInfer(int heads) {
     cuda::AttentionShape shape{true, DType::kBF16,      CacheKind::kLatents, heads, 1, heads,

@@ -39,6 +39,13 @@ void OpTest::SetUp() {
   gpu_ = gpus->front();
 }
 
+void OpTest::SetUpForVendorKernels() {
+  OpTest::SetUp();
+  if (IsSkipped()) return;
+  const absl::Status status = cuda::CheckSource(cuda::KernelSource::kVendorLibrary, gpu_);
+  if (!status.ok()) GTEST_SKIP() << "needs the vendor kernels: " << status.message();
+}
+
 bool OpTest::HasRealSizes() const {
   return gpu_.memory_bytes >= int64_t{20} << 30 || std::getenv("CHORUS_TEST_REAL_SIZES") != nullptr;
 }

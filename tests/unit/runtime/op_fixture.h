@@ -81,9 +81,8 @@ class OpTest : public ::testing::TestWithParam<Target> {
   // Gives such ops to a candidate, until the next Use.
   void Choose(const cuda::OpShape& shape, cuda::Kernel kernel);
   int UsesOf(cuda::Kernel kernel) { return uses_[kernel]; }
-  absl::Status CheckVendorKernels() const {
-    return cuda::CheckSource(cuda::KernelSource::kVendorLibrary, gpu_);
-  }
+  // In place of SetUp: it also skips the test where FlashInfer and CUTLASS cannot run.
+  void SetUpForVendorKernels();
   // The GPU, or the CPU at its best.
   Backend& backend();
   // Visits the GPU, or each instruction set of the CPU with each number of threads.

@@ -10,12 +10,7 @@ using cuda::Kernel;
 
 class VendorAttentionTest : public OpTest {
  protected:
-  void SetUp() override {
-    OpTest::SetUp();
-    if (IsSkipped()) return;
-    if (const absl::Status status = CheckVendorKernels(); !status.ok())
-      GTEST_SKIP() << "needs the vendor kernels: " << status.message();
-  }
+  void SetUp() override { SetUpForVendorKernels(); }
 
   void ChooseFor(const AttentionShape& shape, Kernel kernel) {
     Choose(cuda::AttentionShape{.decoding = kernel != Kernel::kFlashInferPrefill,
