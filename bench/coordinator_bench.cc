@@ -16,7 +16,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/link.h"
 #include "coordinator/prefix_keys.h"
-#include "runtime/util/stopwatch.h"
+#include "util/stopwatch.h"
 
 namespace chorus::coordinator {
 namespace {

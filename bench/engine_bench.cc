@@ -12,9 +12,9 @@
 #include "models/checkpoint/no_weights.h"
 #include "models/decoder/decoder.h"
 #include "runtime/engine/engine.h"
-#include "runtime/util/status.h"
 #include "tests/support/idle_backend.h"
 #include "tests/unit/tokenizer/toy_tokenizer.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

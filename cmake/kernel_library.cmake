@@ -1,5 +1,5 @@
-# The GPU kernels' shared library, and the recipe by which gpu_check/rebuild.py builds it again on a
-# machine that has only a compiler. See docs/gpu-check.md.
+# The GPU kernels' shared library, and the recipe by which bench/gpu_check/rebuild.py builds it again
+# on a machine that has only a compiler. See docs/gpu-check.md.
 
 # Sets `result` to `file` and all of the project's headers that it includes, directly or not.
 function(chorus_included_files file result)
@@ -19,7 +19,7 @@ function(chorus_included_files file result)
 endfunction()
 
 # Sets `result` to a digest of `header` and all that it includes: what the program and a library
-# share. gpu_check/kernel_sources.py computes the same.
+# share. bench/gpu_check/kernel_sources.py computes the same.
 function(chorus_interface_digest header result)
   chorus_included_files(${header} headers)
   list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)

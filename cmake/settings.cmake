@@ -16,6 +16,9 @@ endfunction()
 
 # A multiply-add that the compiler fuses on one instruction set and not on another changes the bytes.
 add_cxx_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# The static libraries also go into shared ones. Nothing replaces their functions at load time, so
+# the compiler may still inline them.
+add_cxx_options(-fPIC -fno-semantic-interposition)
 if(CHORUS_WERROR)
   add_cxx_options(-Werror)
 endif()

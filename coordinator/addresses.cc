@@ -9,8 +9,8 @@
 #include <array>
 #include <memory>
 
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus::coordinator {
 namespace {

@@ -4,8 +4,8 @@
 #include <exception>
 #include <utility>
 
-#include "runtime/util/status.h"
-#include "runtime/util/stopwatch.h"
+#include "util/status.h"
+#include "util/stopwatch.h"
 
 namespace chorus::coordinator {
 namespace {

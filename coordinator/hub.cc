@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "coordinator/socket_link.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::coordinator {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::coordinator {
 namespace {

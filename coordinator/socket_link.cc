@@ -12,7 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "coordinator/wire.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::coordinator {
 namespace {

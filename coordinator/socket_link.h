@@ -11,7 +11,7 @@
 
 #include "coordinator/link.h"
 #include "coordinator/mailbox.h"
-#include "runtime/util/stopwatch.h"
+#include "util/stopwatch.h"
 
 namespace chorus::coordinator {
 

@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "coordinator/socket_link.h"
 #include "coordinator/wire.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::coordinator {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/util/utf8.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

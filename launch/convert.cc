@@ -4,15 +4,15 @@
 #include "launch/commands.h"
 #include "launch/megatron_model.h"
 #include "launch/text_tools.h"
-#include "models/checkpoint/hf_weights.h"
-#include "models/checkpoint/unused_tensors.h"
 #include "models/convert/megatron_writer.h"
 #include "models/convert/output_folder.h"
 #include "models/convert/run_config.h"
 #include "models/convert/safetensors_writer.h"
 #include "models/convert/side_files.h"
-#include "runtime/util/status.h"
-#include "runtime/util/stopwatch.h"
+#include "models/decoder/unused_tensors.h"
+#include "models/hf_weights.h"
+#include "util/status.h"
+#include "util/stopwatch.h"
 
 namespace chorus {
 namespace {

@@ -9,7 +9,7 @@
 #include "runtime/cpu/cores.h"
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/cpu/system_files.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

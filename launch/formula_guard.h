@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/strings/numbers.h"
-#include "runtime/util/utf8.h"
+#include "util/utf8.h"
 
 namespace chorus {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/strings/str_format.h"
+#include "hub/hub.h"
 #include "launch/console.h"
-#include "models/hub/hub.h"
 
 namespace chorus {
 

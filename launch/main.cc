@@ -14,7 +14,7 @@
 #include "launch/stop_watcher.h"
 #include "launch/ticker.h"
 #include "launch/tuning/trial.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

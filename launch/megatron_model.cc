@@ -1,12 +1,12 @@
 #include "launch/megatron_model.h"
 
+#include "hub/hub.h"
 #include "launch/text_tools.h"
 #include "models/convert/run_config.h"
 #include "models/convert/side_files.h"
 #include "models/convert/written_files.h"
-#include "models/hub/hub.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -1,18 +1,18 @@
 #include "launch/model_files.h"
 
 #include "absl/strings/str_split.h"
+#include "hub/hub.h"
 #include "launch/hub_progress.h"
 #include "launch/megatron_model.h"
 #include "launch/text_tools.h"
 #include "models/add_ons.h"
-#include "models/checkpoint/hf_weights.h"
-#include "models/hub/hub.h"
+#include "models/hf_weights.h"
 #include "models/megatron/checkpoint.h"
 #include "models/megatron/hf_config.h"
 #include "models/megatron/reconcile.h"
 #include "models/megatron/saved_maths.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "runtime/util/stopwatch.h"
+#include "util/stopwatch.h"
 
 namespace chorus {
 

@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 namespace {

@@ -1,8 +1,8 @@
 #include "launch/text_tools.h"
 
 #include "launch/model_files.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -7,9 +7,9 @@
 
 #include "launch/console.h"
 #include "launch/options/options.h"
-#include "runtime/text/chat/chat_template.h"
-#include "runtime/text/tokenizer/locate.h"
-#include "runtime/text/tokenizer/tokenizer.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/locate.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace chorus {
 

@@ -12,7 +12,7 @@
 #include "launch/output/side_file.h"
 #include "runtime/cpu/cores.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

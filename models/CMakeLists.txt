@@ -1,16 +1,12 @@
-add_subdirectory(hub)
-
 add_library(chorus_models STATIC
   add_ons.cc
+  hf_weights.cc
   model_config.cc
-  checkpoint/canonical_names.cc
   checkpoint/fp8.cc
-  checkpoint/hf_weights.cc
   checkpoint/random_weights.cc
   checkpoint/safetensors.cc
   checkpoint/tensor_files.cc
   checkpoint/torch_weights.cc
-  checkpoint/unused_tensors.cc
   checkpoint/weight_loader.cc
   checkpoint/weight_spec.cc
   config/config_reader.cc
@@ -23,8 +19,10 @@ add_library(chorus_models STATIC
   decoder/blocks/mixture_of_experts.cc
   decoder/blocks/mlp.cc
   decoder/blocks/recurrent.cc
+  decoder/canonical_names.cc
   decoder/decoder.cc
   decoder/layout.cc
+  decoder/unused_tensors.cc
   decoder/workspace.cc
   families/blocks.cc
   families/common.cc

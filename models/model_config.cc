@@ -6,9 +6,9 @@
 #include "models/add_ons.h"
 #include "models/config/quantization.h"
 #include "models/families/families.h"
-#include "runtime/util/file.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

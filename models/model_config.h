@@ -10,8 +10,8 @@
 #include "models/checkpoint/fp8_format.h"
 #include "models/config/generation.h"
 #include "models/decoder/decoder_config.h"
-#include "runtime/token.h"
-#include "runtime/util/json.h"
+#include "text/token.h"
+#include "util/json.h"
 
 namespace chorus {
 

@@ -1,7 +1,3 @@
-add_subdirectory(util)
-add_subdirectory(text/tokenizer)
-add_subdirectory(text/chat)
-
 # Apart from the engine, so that the op tests need not compile the tokenizer and the templates.
 add_library(chorus_backend STATIC
   backend.cc

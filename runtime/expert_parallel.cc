@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

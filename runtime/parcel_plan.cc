@@ -1,7 +1,7 @@
 #include "runtime/parcel_plan.h"
 
 #include "runtime/sum_rows_op.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runtime/sampling.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

@@ -15,8 +15,8 @@
 #include "launch/tuning/tuning.h"
 #include "runtime/check/seating.h"
 #include "runtime/cuda/gpus.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace bench {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_split.h"
 #include "models/decoder/layout.h"
 #include "models/model_config.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::bench {
 namespace {

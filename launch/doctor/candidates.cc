@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "launch/tuning/trial_process.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::doctor {
 namespace {

@@ -8,7 +8,7 @@
 #include "launch/doctor/links.h"
 #include "launch/doctor/machine.h"
 #include "runtime/cpu/cpu_backend.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace doctor {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::doctor {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "launch/doctor/row_pattern.h"
 #include "runtime/check/workbench.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::doctor {
 namespace {

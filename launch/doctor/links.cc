@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "launch/device.h"
 #include "launch/doctor/link_trials.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::doctor {
 namespace {

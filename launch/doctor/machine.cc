@@ -12,7 +12,7 @@
 #include "launch/console.h"
 #include "parallel/range.h"
 #include "runtime/cpu/instruction_set.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::doctor {
 namespace {

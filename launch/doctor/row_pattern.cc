@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/check/values.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::doctor {
 namespace {

@@ -7,7 +7,7 @@
 #include "launch/generate/result_format.h"
 #include "launch/job/row_transfer.h"
 #include "launch/journal/generation.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,8 +6,8 @@
 #include "launch/model_files.h"
 #include "launch/output/json_row.h"
 #include "launch/output/openai_batch.h"
-#include "runtime/util/file.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "launch/generate/row_preparer.h"
 #include "launch/input/earlier_job.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/text/tokenizer/thinking.h"
-#include "runtime/util/utf8.h"
+#include "text/tokenizer/thinking.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "runtime/engine/completion.h"
 #include "runtime/engine/engine.h"
-#include "runtime/text/tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace chorus {
 

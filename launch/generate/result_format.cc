@@ -2,7 +2,7 @@
 
 #include "launch/generate/openai_response.h"
 #include "launch/output/json_row.h"
-#include "runtime/util/utf8.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -5,7 +5,7 @@
 #include "launch/input/earlier_job.h"
 #include "launch/input/openai_request.h"
 #include "launch/input/row_failure.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -7,7 +7,7 @@
 #include "launch/console.h"
 #include "launch/input/openai_request.h"
 #include "launch/output/json_row.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

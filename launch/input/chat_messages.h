@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "launch/input/input_row.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "launch/input/chat_messages.h"
-#include "runtime/text/chat/chat_template.h"
-#include "runtime/text/tokenizer/tokenizer.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace chorus {
 

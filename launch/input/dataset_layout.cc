@@ -12,8 +12,8 @@
 #include "absl/strings/str_split.h"
 #include "launch/file_names.h"
 #include "launch/input/path_pattern.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

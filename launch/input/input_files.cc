@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "hub/dataset.h"
 #include "launch/hub_progress.h"
 #include "launch/input/dataset_layout.h"
 #include "launch/input/logged_tables.h"
@@ -17,8 +18,7 @@
 #include "launch/input/text/text_rows.h"
 #include "launch/output/output_files.h"
 #include "launch/tables/tables.h"
-#include "models/hub/dataset.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

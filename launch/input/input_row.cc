@@ -1,8 +1,8 @@
 #include "launch/input/input_row.h"
 
 #include "launch/input/column_names.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "launch/input/row_source.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

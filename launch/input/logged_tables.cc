@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "models/hub/listing.h"
+#include "hub/listing.h"
 
 namespace chorus {
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "launch/options/sampling_settings.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

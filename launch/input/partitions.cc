@@ -5,9 +5,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/json.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -9,7 +9,7 @@
 #include "launch/input/chat_messages.h"
 #include "launch/input/column_names.h"
 #include "launch/input/earlier_job.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

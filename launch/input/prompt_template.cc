@@ -1,9 +1,9 @@
 #include "launch/input/prompt_template.h"
 
 #include "absl/strings/match.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 

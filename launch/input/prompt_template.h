@@ -3,7 +3,7 @@
 
 #include "launch/input/input_row.h"
 #include "launch/options/options.h"
-#include "runtime/text/chat/jinja/template.h"
+#include "text/chat/jinja/template.h"
 
 namespace chorus {
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "launch/input/row_source.h"
-#include "runtime/util/scratch_file.h"
+#include "util/scratch_file.h"
 
 namespace chorus {
 

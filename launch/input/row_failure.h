@@ -7,7 +7,7 @@
 #include "launch/input/input_row.h"
 #include "launch/options/options.h"
 #include "runtime/engine/completion.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

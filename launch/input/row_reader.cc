@@ -7,8 +7,8 @@
 #include "launch/digest.h"
 #include "launch/input/openai_request.h"
 #include "launch/output/output_files.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -8,8 +8,8 @@
 #include "launch/input/prompt_template.h"
 #include "launch/output/columns.h"
 #include "launch/output/output_files.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
+#include "util/json_text.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -9,7 +9,7 @@
 #include "coordinator/messages.h"
 #include "launch/input/input_row.h"
 #include "launch/options/options.h"
-#include "runtime/util/scratch_file.h"
+#include "util/scratch_file.h"
 
 namespace chorus {
 

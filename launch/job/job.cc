@@ -25,7 +25,7 @@
 #include "launch/scoring/score.h"
 #include "launch/stop_watcher.h"
 #include "launch/test_hooks.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

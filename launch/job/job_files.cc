@@ -5,14 +5,14 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "hub/hub.h"
 #include "launch/generate/result_format.h"
 #include "launch/output/dataset_card.h"
 #include "launch/output/hub_upload.h"
 #include "launch/output/side_file.h"
 #include "launch/scoring/terminal_view.h"
 #include "launch/tables/tables.h"
-#include "models/hub/hub.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "launch/job/row_transfer.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -5,7 +5,7 @@
 #include "launch/input/prompt_builder.h"
 #include "launch/job/column_stash.h"
 #include "launch/job/job_files.h"
-#include "runtime/util/stopwatch.h"
+#include "util/stopwatch.h"
 
 namespace chorus {
 

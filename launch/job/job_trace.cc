@@ -4,8 +4,8 @@
 
 #include "launch/doctor/machine.h"
 #include "launch/output/side_file.h"
-#include "runtime/util/draft_file.h"
-#include "runtime/util/status.h"
+#include "util/draft_file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

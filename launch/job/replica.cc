@@ -10,7 +10,7 @@
 #include "runtime/engine/warm_up.h"
 #include "runtime/trace/observed_backend.h"
 #include "runtime/trace/observed_group.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -11,8 +11,8 @@
 #include "launch/output/hub_upload.h"
 #include "launch/scoring/settings.h"
 #include "launch/shell_words.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "launch/generate/generation_runner.h"
 #include "launch/scoring/scoring_runner.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

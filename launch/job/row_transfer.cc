@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "coordinator/prefix_keys.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,9 +6,9 @@
 #include "launch/journal/task_source.h"
 #include "launch/output/json_row.h"
 #include "launch/output/openai_batch.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/json_text.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::journal {
 namespace {

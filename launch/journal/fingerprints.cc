@@ -2,9 +2,9 @@
 
 #include "launch/digest.h"
 #include "launch/megatron_model.h"
-#include "runtime/text/chat/template_files.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "text/chat/template_files.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "launch/digest.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::journal {
 

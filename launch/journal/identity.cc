@@ -5,7 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "launch/digest.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

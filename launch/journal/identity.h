@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "launch/input/input_row.h"
 #include "launch/options/options.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::journal {
 

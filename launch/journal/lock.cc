@@ -11,11 +11,11 @@
 #include <random>
 
 #include "launch/ticker.h"
-#include "runtime/util/file_lock.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
-#include "runtime/util/stopwatch.h"
-#include "runtime/util/utf8.h"
+#include "util/file_lock.h"
+#include "util/json.h"
+#include "util/status.h"
+#include "util/stopwatch.h"
+#include "util/utf8.h"
 
 namespace chorus::journal {
 namespace {

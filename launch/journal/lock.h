@@ -12,7 +12,7 @@
 
 #include "launch/console.h"
 #include "launch/exit_code.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::journal {
 

@@ -4,9 +4,9 @@
 #include "launch/output/dataset_folder.h"
 #include "launch/output/json_row.h"
 #include "launch/output/row_writer.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/json_text.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::journal {
 namespace {

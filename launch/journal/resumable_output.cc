@@ -7,9 +7,9 @@
 #include "launch/journal/carrier.h"
 #include "launch/journal/read_back.h"
 #include "launch/output/columns.h"
-#include "runtime/util/file_access.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file_access.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::journal {
 

@@ -13,8 +13,8 @@
 #include "launch/journal/writer.h"
 #include "launch/options/options.h"
 #include "launch/output/row_writer.h"
-#include "runtime/util/scratch_file.h"
-#include "runtime/util/stopwatch.h"
+#include "util/scratch_file.h"
+#include "util/stopwatch.h"
 
 namespace chorus::journal {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "launch/output/output_files.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 

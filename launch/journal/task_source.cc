@@ -4,7 +4,7 @@
 #include "absl/strings/match.h"
 #include "launch/input/earlier_job.h"
 #include "launch/input/openai_request.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

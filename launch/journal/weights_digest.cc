@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "launch/digest.h"
 #include "launch/megatron_model.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

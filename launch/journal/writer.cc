@@ -9,7 +9,7 @@
 #include "launch/journal/frames.h"
 #include "launch/output/output_files.h"
 #include "launch/ticker.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "launch/journal/identity.h"
 #include "launch/journal/records.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::journal {
 

@@ -9,7 +9,7 @@
 #include "launch/op_timing/step_shape.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/op_shapes.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::bench {
 

@@ -6,7 +6,7 @@
 #include "launch/plan/counting_group.h"
 #include "models/checkpoint/no_weights.h"
 #include "runtime/cuda/sizes.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::bench {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/util/status.h"
-#include "runtime/util/stopwatch.h"
+#include "util/status.h"
+#include "util/stopwatch.h"
 
 namespace chorus::bench {
 namespace {

@@ -17,9 +17,9 @@
 #include "launch/options/flags.h"
 #include "launch/options/suggestion.h"
 #include "launch/output/output_files.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -10,7 +10,7 @@
 #include "launch/options/flag_lookup.h"
 #include "launch/options/flags.h"
 #include "launch/shell_words.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -11,7 +11,7 @@
 #include "launch/options/config_file.h"
 #include "launch/options/flag_lookup.h"
 #include "launch/options/flags.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

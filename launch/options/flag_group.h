@@ -10,8 +10,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "runtime/util/json.h"
-#include "runtime/util/utf8.h"
+#include "util/json.h"
+#include "util/utf8.h"
 
 namespace chorus {
 

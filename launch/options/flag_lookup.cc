@@ -1,8 +1,8 @@
 #include "launch/options/flag_lookup.h"
 
 #include "launch/options/suggestion.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -4,7 +4,7 @@
 #include "launch/options/duration.h"
 #include "launch/options/flag_group.h"
 #include "launch/plan/hardware.h"
-#include "runtime/util/text_decoder.h"
+#include "util/text_decoder.h"
 
 namespace chorus {
 namespace {

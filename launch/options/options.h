@@ -12,7 +12,7 @@
 #include "launch/options/sampling_settings.h"
 #include "parallel/mesh.h"
 #include "runtime/dtype.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_replace.h"
 #include "launch/options/suggestion.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/json.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

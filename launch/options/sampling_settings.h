@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "runtime/sampling.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

@@ -1,6 +1,6 @@
 #include "launch/output/columns.h"
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

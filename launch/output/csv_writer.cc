@@ -3,10 +3,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_replace.h"
 #include "launch/formula_guard.h"
-#include "runtime/util/file.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/json_text.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "launch/output/dataset_folder.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

@@ -9,9 +9,9 @@
 #include "launch/input/path_pattern.h"
 #include "launch/output/dataset_card.h"
 #include "launch/tables/tables.h"
-#include "runtime/util/file.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/json_text.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -11,8 +11,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
 #include "launch/spawn.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -3,13 +3,13 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "hub/remote_repo.h"
 #include "launch/journal/run_record.h"
 #include "launch/output/dataset_card.h"
 #include "launch/output/output_files.h"
 #include "launch/output/repo_card.h"
-#include "models/hub/remote_repo.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/utf8.h"
+#include "util/json_text.h"
+#include "util/utf8.h"
 
 namespace chorus {
 

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "launch/input/input_row.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "launch/input/input_row.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

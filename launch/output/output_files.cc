@@ -8,9 +8,9 @@
 #include "launch/file_names.h"
 #include "launch/output/dataset_folder.h"
 #include "launch/tables/tables.h"
-#include "runtime/util/file.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 

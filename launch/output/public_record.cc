@@ -6,12 +6,12 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "hub/hub.h"
 #include "launch/file_names.h"
 #include "launch/input/prompt_template.h"
 #include "launch/options/command_line.h"
 #include "launch/shell_words.h"
-#include "models/hub/hub.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 namespace {

@@ -1,7 +1,7 @@
 // Takes the local paths out of a job's record, for a card that may be published.
 #pragma once
 
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

@@ -10,7 +10,7 @@
 #include "launch/input/dataset_layout.h"
 #include "launch/input/path_pattern.h"
 #include "launch/output/dataset_card.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "hub/listing.h"
 #include "launch/output/card_metadata.h"
 #include "launch/output/dataset_folder.h"
-#include "models/hub/listing.h"
 
 namespace chorus {
 

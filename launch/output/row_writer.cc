@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "launch/output/output_files.h"
-#include "runtime/util/file_access.h"
-#include "runtime/util/file_lock.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file_access.h"
+#include "util/file_lock.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 

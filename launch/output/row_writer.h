@@ -11,7 +11,7 @@
 #include "launch/options/options.h"
 #include "launch/output/openai_batch.h"
 #include "launch/output/table_output.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 

@@ -5,9 +5,9 @@
 
 #include "launch/input/input_files.h"
 #include "launch/output/output_files.h"
-#include "runtime/util/draft_file.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/draft_file.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

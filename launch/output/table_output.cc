@@ -9,9 +9,9 @@
 #include "launch/output/dataset_card.h"
 #include "launch/output/openai_batch.h"
 #include "launch/tables/tables.h"
-#include "runtime/util/file.h"
-#include "runtime/util/file_access.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/file_access.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

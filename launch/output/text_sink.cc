@@ -4,7 +4,7 @@
 #include <archive_entry.h>
 #include <fcntl.h>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "launch/file_names.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 struct archive;  // NOLINT(readability-identifier-naming): libarchive's
 

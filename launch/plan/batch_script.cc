@@ -1,6 +1,6 @@
 #include "launch/plan/batch_script.h"
 
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::plan {
 

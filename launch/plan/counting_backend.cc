@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::plan {
 namespace {

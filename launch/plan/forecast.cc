@@ -10,7 +10,7 @@
 #include "launch/plan/counting_group.h"
 #include "launch/plan/nccl_memory.h"
 #include "models/checkpoint/no_weights.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::plan {
 namespace {

@@ -9,8 +9,8 @@
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cuda/sizes.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::plan {
 namespace {

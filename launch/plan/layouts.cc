@@ -5,7 +5,7 @@
 
 #include "launch/job/job_sizes.h"
 #include "models/decoder/layout.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::plan {
 namespace {

@@ -7,8 +7,8 @@
 #include "launch/model_files.h"
 #include "launch/plan/layouts.h"
 #include "launch/plan/report.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace plan {

@@ -6,8 +6,8 @@
 #include "launch/generate/reasoning.h"
 #include "launch/input/earlier_job.h"
 #include "launch/output/json_row.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -7,9 +7,9 @@
 #include "launch/output/dataset_folder.h"
 #include "launch/output/side_file.h"
 #include "launch/scoring/scored_text.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

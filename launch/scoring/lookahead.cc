@@ -5,7 +5,7 @@
 #include "launch/generate/result_format.h"
 #include "launch/output/json_row.h"
 #include "launch/scoring/settings.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

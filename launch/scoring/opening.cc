@@ -8,7 +8,7 @@
 #include "launch/scoring/score.h"
 #include "launch/scoring/scoring_row.h"
 #include "launch/scoring/settings.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

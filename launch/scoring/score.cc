@@ -9,8 +9,8 @@
 #include "launch/output/json_row.h"
 #include "launch/scoring/continuation.h"
 #include "launch/scoring/settings.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -4,7 +4,7 @@
 #include "launch/output/json_row.h"
 #include "launch/scoring/lookahead.h"
 #include "launch/scoring/score.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -7,7 +7,7 @@
 #include "launch/input/row_failure.h"
 #include "launch/job/row_transfer.h"
 #include "launch/scoring/settings.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "launch/scoring/settings.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -8,8 +8,8 @@
 #include "launch/journal/task_source.h"
 #include "launch/scoring/scoring_row.h"
 #include "launch/scoring/settings.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

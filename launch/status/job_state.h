@@ -6,7 +6,7 @@
 
 #include "launch/exit_code.h"
 #include "launch/totals.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

@@ -1,4 +1,4 @@
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 #include <cstdio>
 

@@ -6,8 +6,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "launch/input/row_source.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
+#include "util/json_text.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "runtime/cuda/graph_sizes.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::tuning {
 namespace {

@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "launch/digest.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus::tuning {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "launch/tuning/trial.h"
 #include "runtime/cuda/gpus.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::tuning {
 

@@ -14,10 +14,10 @@
 #include "absl/strings/ascii.h"
 #include "launch/spawn.h"
 #include "launch/test_hooks.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
-#include "runtime/util/stopwatch.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/stopwatch.h"
+#include "util/utf8.h"
 
 namespace chorus::tuning {
 namespace {

@@ -10,8 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "launch/op_timing/timing.h"
 #include "launch/tuning/trial_ops.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus::tuning {
 namespace {

@@ -5,8 +5,8 @@
 #include "launch/test_hooks.h"
 #include "launch/tuning/job_trials.h"
 #include "launch/tuning/trial_process.h"
-#include "runtime/util/status.h"
-#include "runtime/util/stopwatch.h"
+#include "util/status.h"
+#include "util/stopwatch.h"
 
 namespace chorus::tuning {
 namespace {

@@ -5,7 +5,7 @@
 #include "launch/op_timing/recording.h"
 #include "launch/tuning/trial.h"
 #include "parallel/communicator.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::tuning {
 

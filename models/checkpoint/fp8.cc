@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "absl/strings/str_join.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <set>
 
-#include "runtime/util/file.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

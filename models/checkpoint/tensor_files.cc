@@ -7,8 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "models/torch/strided_read.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

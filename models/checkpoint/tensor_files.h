@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "models/checkpoint/checkpoint.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 

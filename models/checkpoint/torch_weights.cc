@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "models/torch/torch_archive.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

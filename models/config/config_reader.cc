@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -1,7 +1,7 @@
 #include "models/config/generation.h"
 
 #include "models/config/config_reader.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

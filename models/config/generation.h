@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "runtime/token.h"
-#include "runtime/util/json.h"
+#include "text/token.h"
+#include "util/json.h"
 
 namespace chorus {
 

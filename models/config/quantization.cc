@@ -1,6 +1,6 @@
 #include "models/config/quantization.h"
 
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

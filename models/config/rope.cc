@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

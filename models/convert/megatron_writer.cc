@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "models/convert/dist_metadata.h"
 #include "models/convert/torch_archive.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

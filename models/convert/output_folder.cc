@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "models/convert/written_files.h"
-#include "runtime/util/file_access.h"
-#include "runtime/util/file_lock.h"
-#include "runtime/util/status.h"
+#include "util/file_access.h"
+#include "util/file_lock.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

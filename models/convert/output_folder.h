@@ -6,7 +6,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::convert {
 

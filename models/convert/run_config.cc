@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "models/convert/megatron_writer.h"
 #include "models/megatron/saved_maths.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_format.h"
 #include "models/convert/little_endian.h"
-#include "runtime/util/file.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

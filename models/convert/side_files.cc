@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "runtime/util/file.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

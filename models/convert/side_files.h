@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "models/convert/hf_layout.h"
-#include "runtime/text/tokenizer/locate.h"
+#include "text/tokenizer/locate.h"
 
 namespace chorus::convert {
 

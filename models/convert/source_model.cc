@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "runtime/dtype.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

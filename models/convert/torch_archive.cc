@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

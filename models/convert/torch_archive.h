@@ -8,7 +8,7 @@
 #include "models/convert/pickle_writer.h"
 #include "models/convert/source_model.h"
 #include "parallel/dtype.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus::convert {
 

@@ -10,8 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "models/convert/megatron_writer.h"
 #include "models/convert/side_files.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus::convert {
 namespace {

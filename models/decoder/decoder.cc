@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "models/checkpoint/unused_tensors.h"
 #include "models/decoder/blocks/attention.h"
 #include "models/decoder/blocks/latent_attention.h"
 #include "models/decoder/blocks/mixture_of_experts.h"
 #include "models/decoder/blocks/recurrent.h"
 #include "models/decoder/layout.h"
-#include "runtime/util/status.h"
+#include "models/decoder/unused_tensors.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -2,7 +2,7 @@
 #include "models/families/common.h"
 #include "models/families/families.h"
 #include "models/families/mamba.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

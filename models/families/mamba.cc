@@ -5,7 +5,7 @@
 
 #include "models/families/blocks.h"
 #include "models/families/common.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

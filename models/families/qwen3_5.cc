@@ -1,7 +1,7 @@
 #include "models/families/blocks.h"
 #include "models/families/common.h"
 #include "models/families/families.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

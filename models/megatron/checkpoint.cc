@@ -9,7 +9,7 @@
 #include "models/megatron/tile_reader.h"
 #include "models/megatron/torch_dist.h"
 #include "runtime/dtype.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

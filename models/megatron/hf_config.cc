@@ -9,7 +9,7 @@
 #include "models/megatron/hf_families.h"
 #include "models/megatron/saved_maths.h"
 #include "models/megatron/saved_rope.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

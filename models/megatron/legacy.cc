@@ -9,7 +9,7 @@
 #include "models/megatron/settings.h"
 #include "models/megatron/tensor_map.h"
 #include "parallel/mesh.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,7 +6,7 @@
 #include "models/families/common.h"
 #include "models/megatron/saved_maths.h"
 #include "models/megatron/saved_rope.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

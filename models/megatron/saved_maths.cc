@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

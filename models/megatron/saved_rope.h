@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/config/config_reader.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

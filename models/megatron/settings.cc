@@ -7,7 +7,7 @@
 #include "models/megatron/saved_maths.h"
 #include "models/megatron/settings_forms.h"
 #include "models/megatron/torch_dist.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

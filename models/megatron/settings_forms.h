@@ -1,7 +1,7 @@
 // Brings the forms in which the releases of Megatron-LM and Bridge state a model to one flat form.
 #pragma once
 
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

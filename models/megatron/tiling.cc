@@ -4,7 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

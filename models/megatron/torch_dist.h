@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "models/megatron/saved_model.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus {
 

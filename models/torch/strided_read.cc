@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "parallel/range.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

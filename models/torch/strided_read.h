@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 

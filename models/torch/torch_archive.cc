@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

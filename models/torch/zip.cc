@@ -9,8 +9,8 @@
 #include <memory>
 
 #include "absl/strings/match.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8_locale.h"
+#include "util/status.h"
+#include "util/utf8_locale.h"
 
 namespace chorus {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "parallel/range.h"
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/backend.h"
 #include "runtime/check/values.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::check {
 

@@ -8,7 +8,7 @@
 
 #include "parallel/range.h"
 #include "runtime/cpu/system_files.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cpu {
 namespace {

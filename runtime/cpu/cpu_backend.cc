@@ -16,7 +16,7 @@
 #include "runtime/cpu/routing.h"
 #include "runtime/cpu/rowwise.h"
 #include "runtime/cpu/sampler.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cpu {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cpu {
 namespace {

@@ -8,7 +8,7 @@
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/packed_matrix.h"
 #include "runtime/cpu/targets.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "runtime/cpu/system_files.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "runtime/cuda/candidates.h"
 #include "runtime/cuda/shared_library.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

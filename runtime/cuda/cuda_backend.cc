@@ -16,7 +16,7 @@
 #include "runtime/cuda/staged_communicator.h"
 #include "runtime/cuda/step_inputs.h"
 #include "runtime/cuda/uploader.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/nccl_communicator.h"
 #include "runtime/sampling.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "runtime/cuda/graph_cache.h"
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 

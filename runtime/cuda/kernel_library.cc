@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/cuda/shared_library.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
+#include "util/file.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

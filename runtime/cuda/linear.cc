@@ -1,7 +1,7 @@
 #include "runtime/cuda/linear.h"
 
 #include "runtime/cuda/kernel_library.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

@@ -14,7 +14,7 @@
 #include "runtime/cuda/nccl_settings.h"
 #include "runtime/cuda/shared_library.h"
 #include "runtime/cuda/side_stream.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 #if NCCL_VERSION_CODE < NCCL_VERSION(2, 19, 0)
 extern "C" {

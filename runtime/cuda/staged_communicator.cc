@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "runtime/cuda/kernel_library.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::cuda {
 namespace {

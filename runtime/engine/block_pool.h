@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

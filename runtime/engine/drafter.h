@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "runtime/draft_costs.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

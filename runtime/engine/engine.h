@@ -13,9 +13,9 @@
 #include "runtime/engine/completion.h"
 #include "runtime/engine/executor.h"
 #include "runtime/engine/scheduler.h"
-#include "runtime/text/tokenizer/stop_matcher.h"
-#include "runtime/text/tokenizer/tokenizer.h"
-#include "runtime/util/stopwatch.h"
+#include "text/tokenizer/stop_matcher.h"
+#include "text/tokenizer/tokenizer.h"
+#include "util/stopwatch.h"
 
 namespace chorus {
 

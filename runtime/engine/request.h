@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/sampling.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

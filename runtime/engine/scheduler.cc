@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

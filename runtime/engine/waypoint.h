@@ -7,7 +7,7 @@
 
 #include "absl/hash/hash.h"
 #include "absl/types/span.h"
-#include "runtime/token.h"
+#include "text/token.h"
 
 namespace chorus {
 

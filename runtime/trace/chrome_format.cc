@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::trace {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::trace {
 namespace {

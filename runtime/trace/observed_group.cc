@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::trace {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus::trace {
 namespace {

@@ -15,7 +15,7 @@ import torch
 from support.machine import BUILD, ROOT, cannot_run
 from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
 
-sys.path.append(str(ROOT))
+sys.path.append(str(ROOT / "bench"))
 from gpu_check import bundle, models, torch_ops  # noqa: E402
 
 pytestmark = [

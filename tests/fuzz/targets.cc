@@ -17,10 +17,10 @@
 #include "models/checkpoint/safetensors.h"
 #include "models/torch/pickle.h"
 #include "models/torch/zip.h"
-#include "runtime/text/chat/jinja/template.h"
-#include "runtime/text/tokenizer/tokenizer.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
+#include "text/chat/jinja/template.h"
+#include "text/tokenizer/tokenizer.h"
+#include "util/json_text.h"
+#include "util/status.h"
 
 namespace chorus::fuzz {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "launch/input/dataset_layout.h"
 #include "launch/input/text/text_rows.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8_locale.h"
+#include "util/status.h"
+#include "util/utf8_locale.h"
 
 namespace chorus {
 namespace {

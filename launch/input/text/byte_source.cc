@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "launch/stop_watcher.h"
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "runtime/util/file.h"
+#include "util/file.h"
 
 namespace chorus {
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "launch/input/row_source.h"
-#include "runtime/util/utf8.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

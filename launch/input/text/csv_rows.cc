@@ -6,8 +6,8 @@
 #include "launch/formula_guard.h"
 #include "launch/input/text/csv_header.h"
 #include "launch/input/text/text_rows.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
+#include "util/json_text.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

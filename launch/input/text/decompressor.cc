@@ -6,7 +6,7 @@
 
 #include <new>
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -1,9 +1,9 @@
 #include <utility>
 
 #include "launch/input/text/text_rows.h"
-#include "runtime/util/json.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/json_text.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

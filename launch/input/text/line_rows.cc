@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "launch/input/text/text_rows.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -4,8 +4,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "launch/input/column_names.h"
-#include "runtime/util/json.h"
-#include "runtime/util/status.h"
+#include "util/json.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

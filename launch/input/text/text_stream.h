@@ -8,9 +8,9 @@
 
 #include "launch/input/text/byte_source.h"
 #include "launch/input/text/decompressor.h"
-#include "runtime/util/file.h"
-#include "runtime/util/text_decoder.h"
-#include "runtime/util/utf8.h"
+#include "util/file.h"
+#include "util/text_decoder.h"
+#include "util/utf8.h"
 
 namespace chorus {
 

@@ -6,8 +6,8 @@
 #include <exception>
 
 #include "launch/tables/tables.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::tables {
 

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "launch/tables/arrow/json_values.h"
-#include "runtime/util/json_text.h"
+#include "util/json_text.h"
 
 namespace chorus::tables {
 namespace {

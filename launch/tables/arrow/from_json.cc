@@ -11,8 +11,8 @@
 #include "absl/strings/numbers.h"
 #include "launch/tables/arrow/json_values.h"
 #include "launch/tables/arrow/times.h"
-#include "runtime/util/json_text.h"
-#include "runtime/util/utf8.h"
+#include "util/json_text.h"
+#include "util/utf8.h"
 
 namespace chorus::tables {
 namespace {

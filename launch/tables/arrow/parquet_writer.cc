@@ -11,7 +11,7 @@
 #include "launch/tables/arrow/arrow_tables.h"
 #include "launch/tables/arrow/json_values.h"
 #include "launch/tables/arrow/output_schema.h"
-#include "runtime/util/json_text.h"
+#include "util/json_text.h"
 
 namespace chorus::tables {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::tables {
 namespace {

@@ -11,8 +11,8 @@
 #include "launch/input/row_source.h"
 #include "launch/tables/arrow/json_values.h"
 #include "launch/tables/arrow/times.h"
-#include "runtime/util/json.h"
-#include "runtime/util/json_text.h"
+#include "util/json.h"
+#include "util/json_text.h"
 
 namespace chorus::tables {
 namespace {

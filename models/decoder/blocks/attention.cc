@@ -1,6 +1,6 @@
 #include "models/decoder/blocks/attention.h"
 
-#include "runtime/util/status.h"
+#include "util/status.h"
 
 namespace chorus {
 

@@ -1,9 +1,9 @@
-#include "runtime/text/chat/chat_template.h"
+#include "text/chat/chat_template.h"
 
 #include <thread>
 
-#include "runtime/util/status.h"
 #include "tests/support/matchers.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

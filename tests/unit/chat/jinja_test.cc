@@ -2,12 +2,12 @@
 #include <random>
 
 #include "absl/strings/str_split.h"
-#include "runtime/text/chat/jinja/budget.h"
-#include "runtime/text/chat/jinja/template.h"
-#include "runtime/util/file.h"
-#include "runtime/util/status.h"
-#include "runtime/util/utf8.h"
 #include "tests/support/matchers.h"
+#include "text/chat/jinja/budget.h"
+#include "text/chat/jinja/template.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::jinja {
 namespace {

@@ -6,9 +6,9 @@
 #include <iostream>
 #include <string>
 
-#include "runtime/text/chat/chat_template.h"
-#include "runtime/text/chat/jinja/template.h"
-#include "runtime/util/status.h"
+#include "text/chat/chat_template.h"
+#include "text/chat/jinja/template.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

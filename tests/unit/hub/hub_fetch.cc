@@ -5,8 +5,8 @@
 #include <mutex>
 #include <span>
 
-#include "models/hub/hub.h"
-#include "runtime/util/json.h"
+#include "hub/hub.h"
+#include "util/json.h"
 
 namespace {
 

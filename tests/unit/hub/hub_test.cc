@@ -1,11 +1,11 @@
-#include "models/hub/hub.h"
+#include "hub/hub.h"
 
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "models/hub/http.h"
-#include "models/hub/listing.h"
-#include "models/hub/model_files.h"
+#include "hub/http.h"
+#include "hub/listing.h"
+#include "hub/model_files.h"
 #include "tests/support/matchers.h"
 
 namespace chorus::hub {

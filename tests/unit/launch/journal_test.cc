@@ -8,8 +8,8 @@
 #include "launch/journal/task_source.h"
 #include "launch/journal/writer.h"
 #include "launch/options/duration.h"
-#include "runtime/util/status.h"
 #include "tests/support/matchers.h"
+#include "util/status.h"
 
 namespace chorus::journal {
 namespace {

@@ -5,8 +5,8 @@
 #include "absl/strings/str_replace.h"
 #include "launch/input/path_pattern.h"
 #include "launch/output/json_row.h"
-#include "runtime/util/status.h"
 #include "tests/support/matchers.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -6,8 +6,8 @@
 #include "models/model_config.h"
 #include "models/torch/pickle.h"
 #include "models/torch/torch_archive.h"
-#include "runtime/util/status.h"
 #include "tests/support/matchers.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {

@@ -3,8 +3,8 @@
 #include "models/checkpoint/safetensors.h"
 #include "models/convert/pickle_writer.h"
 #include "models/convert/safetensors_writer.h"
-#include "runtime/util/json.h"
 #include "tests/support/matchers.h"
+#include "util/json.h"
 
 namespace chorus::convert {
 namespace {

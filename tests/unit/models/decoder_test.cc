@@ -9,10 +9,10 @@
 #include "models/model_config.h"
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/engine/engine.h"
-#include "runtime/util/json.h"
 #include "tests/support/deaf_rank.h"
 #include "tests/support/idle_backend.h"
 #include "tests/support/matchers.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

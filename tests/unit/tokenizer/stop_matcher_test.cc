@@ -1,11 +1,11 @@
-#include "runtime/text/tokenizer/stop_matcher.h"
+#include "text/tokenizer/stop_matcher.h"
 
 #include <random>
 
 #include "absl/strings/str_format.h"
-#include "runtime/text/tokenizer/byte_level.h"
-#include "runtime/util/utf8.h"
 #include "tests/unit/tokenizer/toy_tokenizer.h"
+#include "text/tokenizer/byte_level.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/text/tokenizer/tokenizer.h"
-#include "runtime/util/json.h"
+#include "text/tokenizer/tokenizer.h"
+#include "util/json.h"
 
 namespace chorus {
 namespace {

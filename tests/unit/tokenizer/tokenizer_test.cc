@@ -1,9 +1,9 @@
 // Refusals, limits and damaged input. tests/e2e/test_tokenizer.py compares results with Python's.
 #include <random>
 
-#include "runtime/text/tokenizer/pattern.h"
-#include "runtime/util/utf8.h"
 #include "tests/unit/tokenizer/toy_tokenizer.h"
+#include "text/tokenizer/pattern.h"
+#include "util/utf8.h"
 
 namespace chorus {
 namespace {

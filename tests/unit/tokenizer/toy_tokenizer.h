@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/text/tokenizer/tokenizer.h"
 #include "tests/support/matchers.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace chorus {
 

@@ -6,7 +6,7 @@
 
 #include "runtime/cpu/cpu_backend.h"
 #include "runtime/trace/chrome_format.h"
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 namespace chorus::trace {
 namespace {

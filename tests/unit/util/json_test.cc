@@ -1,4 +1,4 @@
-#include "runtime/util/json.h"
+#include "util/json.h"
 
 #include <random>
 

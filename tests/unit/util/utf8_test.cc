@@ -1,10 +1,10 @@
-#include "runtime/util/utf8.h"
+#include "util/utf8.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "runtime/util/text_decoder.h"
+#include "util/text_decoder.h"
 
 namespace chorus {
 namespace {

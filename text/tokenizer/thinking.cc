@@ -1,0 +1,62 @@
+#include "text/tokenizer/thinking.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+
+namespace chorus {
+
+AnswerFinder::AnswerFinder(const Tokenizer& tokenizer, Thinking thinking) : tokenizer_(&tokenizer) {
+  if (thinking == Thinking::kPossible) phase_ = Phase::kStart;
+  if (thinking == Thinking::kOpen) phase_ = Phase::kThinking;
+}
+
+void AnswerFinder::Append(TokenId id, std::string_view text, size_t old_size) {
+  at_ = std::min(at_, text.size());  // a spoiled run of bytes is written anew
+  if (phase_ == Phase::kStart) FindStart(id, text, old_size);
+  if (phase_ == Phase::kThinking) FindEnd(id, text, old_size);
+  if (phase_ != Phase::kBeforeAnswer) return;
+  at_ = std::min(text.find_first_not_of(kSpaceBeforeAnswer, at_), text.size());
+  if (at_ < text.size()) phase_ = Phase::kAnswer;
+}
+
+std::optional<size_t> AnswerFinder::answer() const {
+  if (phase_ == Phase::kStart) return 0;
+  return phase_ == Phase::kAnswer ? std::optional(at_) : std::nullopt;
+}
+
+void AnswerFinder::FindStart(TokenId id, std::string_view text, size_t old_size) {
+  while (at_ < text.size() && absl::ascii_isspace(text[at_])) ++at_;
+  const std::string_view rest = text.substr(at_);
+  bool undecided = false;
+  for (const ThinkingTags& tags : kThinkingTags) {
+    const bool by_token = at_ >= old_size && tokenizer_->FindToken(tags.start) == id;
+    if (by_token || rest.starts_with(tags.start)) {
+      phase_ = Phase::kThinking;
+      tags_ = {&tags, 1};
+      spelled_out_ = !by_token;
+      return;
+    }
+    undecided |= tags.start.starts_with(rest);
+  }
+  if (undecided) return;
+  phase_ = Phase::kAnswer;
+  at_ = 0;
+}
+
+void AnswerFinder::FindEnd(TokenId id, std::string_view text, size_t old_size) {
+  for (const ThinkingTags& tags : tags_) {
+    const std::optional<TokenId> token = tokenizer_->FindToken(tags.end);
+    // A model that has tokens for its tags may spell one out only to talk about it.
+    const size_t spelled =
+        token && !spelled_out_
+            ? std::string_view::npos
+            : text.find(tags.end, old_size - std::min(old_size, tags.end.size()));
+    if (token != id && spelled == std::string_view::npos) continue;
+    at_ = token == id ? text.size() : spelled + tags.end.size();
+    phase_ = Phase::kBeforeAnswer;
+    return;
+  }
+}
+
+}  // namespace chorus
