@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.cli import CHORUS, chorus, token_rows, write_rows
-from support.jobs import ROW, RUN, Hold, frames
+from support.cli import CHORUS, chorus, read_rows, token_rows, write_rows
+from support.jobs import ROW, RUN, Hold, finished_places, frames
 from support.machine import ROOT
-from support.slurm import two_nodes
+from support.slurm import Job, two_nodes
+from test_recipes import bash, megatron_recipe
 
 TWO_RANKS = ["--nodes", 2, "--ntasks-per-node", 1]
 LAUNCHERS = ["mpirun", "srun"]
@@ -240,6 +241,28 @@ def test_conversion(cluster, llama, undisturbed):
     assert job.wait() == ("COMPLETED", 0, 0), job.log
     shards = ["--megatron-model-path", "my shards"]
     assert chorus("generate", write_rows(ROWS), "-", *shards, *FLAGS).stdout == undisturbed
+
+
+def test_the_recipe_for_a_megatron_checkpoint(cluster, llama, hold):
+    plan, sbatch, status, requeue = megatron_recipe(llama, nodes=2, gpus=1)
+    rows = write_rows(ROWS[:10], "prompts.jsonl")
+    bash(plan)
+    with open("job.yaml", "a") as config:
+        config.write("threads: 1\nmax-batch-size: 2\n")
+    sbatch = sbatch.replace('--gpus-per-node "$GPUS"', "")  # these nodes have none
+    job = Job(cluster, cluster.run("bash", "-euc", sbatch, env=hold.env).stdout.strip())
+    job.wait_until(lambda: hold.held() and finished_places(Path("answers.jsonl.journal")))
+    hold.disarm()
+    shown = cluster.run("bash", "-uc", status, check=False)
+    assert shown.returncode == 75 and "running" in shown.stdout, shown.stderr
+    assert len(read_rows("so-far.jsonl")) == 10
+
+    cluster.run("bash", "-euc", requeue, env={"JOB": job.id})
+    assert job.wait() == ("COMPLETED", 0, 1), job.log
+    assert "finished" in bash(status)
+    flags = ["--model", llama, "--temperature", 0.8, "--max-new-tokens", 8, "--threads", 1]
+    assert Path("answers.jsonl").read_text() == chorus("generate", rows, "-", *flags).stdout
+    assert json.loads(Path("answers.jsonl.run.json").read_text())["resumed_rows"] > 0
 
 
 def test_a_conversion_at_its_time_limit_asks_for_more(cluster):
