@@ -1,5 +1,5 @@
-// Times the coordinator alone. A second process plays replicas that answer at once, each over a
-// CURVE connection of its own.
+// Times the coordinator, with the formatting of output rows. A second process plays replicas that
+// answer at once, each over a CURVE connection of its own.
 //   coordinator_bench [REPLICAS [ROWS [ROWS_PER_REPORT]]]
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <latch>
 #include <numeric>
 
@@ -16,6 +17,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/link.h"
 #include "coordinator/prefix_keys.h"
+#include "data/output/result_formatter.h"
 #include "util/stopwatch.h"
 
 namespace chorus::coordinator {
@@ -43,7 +45,7 @@ T OrDie(absl::StatusOr<T> value) {
   return *std::move(value);
 }
 
-LinkOptions MakeLinkOptions(std::function<void(Message)> on_message) {
+LinkOptions MakeLinkOptions(std::function<void(wire::Envelope)> on_message) {
   return {120, std::move(on_message),
           [](int rank, const std::string& how) { Die(absl::StrCat("rank ", rank, " ", how)); },
           [](const absl::Status& status) { Die(status.message()); }};
@@ -56,17 +58,29 @@ class MadeUpRows final : public RowStore {
   absl::StatusOr<std::optional<SourceTask>> Read() override {
     if (exhausted()) return std::nullopt;
     if (read_ == 0) stopwatch_ = {};
-    Row row{.index = read_, .origin = absl::StrCat("line ", read_ + 1)};
-    row.text = absl::StrCat(std::string(kSystemBytes, 's'), read_ / 8,
-                            std::string(kDocumentBytes, 'd'), read_);
-    ++read_;
-    std::vector<uint64_t> keys = PrefixKeys(row.text);
-    return SourceTask{{read_ - 1, 0, std::make_shared<const Row>(std::move(row))}, std::move(keys)};
+    InputRow input{{.index = read_}};
+    const std::string prompt = absl::StrCat(std::string(kSystemBytes, 's'), read_ / 8,
+                                            std::string(kDocumentBytes, 'd'), read_);
+    input.text = absl::StrCat(R"({"prompt":")", prompt, R"("})");
+    echoes_.push_back(formatter_.Echo(input, wire::kGenerate, /*samples=*/1));
+
+    const auto row = std::make_shared<wire::Row>();
+    row->set_index(read_);
+    row->set_origin(absl::StrCat("line ", read_ + 1));
+    wire::Column& column = *row->add_columns();
+    column.set_name("prompt");
+    column.set_text(prompt);
+    SourceTask source{.row = row, .bytes = 2 * prompt.size(), .prefix_keys = PrefixKeys(prompt)};
+    source.task.set_place(read_++);
+    return source;
   }
   bool exhausted() const override { return read_ == rows_; }
 
-  void Write(int, const Task&, Result result) override {
-    if (!result.text.ends_with(absl::StrCat("d", written_))) Die("a row is out of order");
+  void Write(int, const wire::Result& result) override {
+    if (result.place() != written_) Die("a row is out of order");
+    const std::string line = formatter_.Format(std::move(echoes_.front()), /*sample=*/0, result);
+    echoes_.pop_front();
+    if (line.size() < kSystemBytes + kDocumentBytes + kResponseBytes) Die("a row is cut short");
     ++written_;
     if (written_ * 10 / rows_ == (written_ - 1) * 10 / rows_) return;
     rusage usage{};
@@ -74,12 +88,16 @@ class MadeUpRows final : public RowStore {
     std::printf("%9ld rows  %7.0f rows/s  peak memory %5.0f MiB\n", written_,
                 written_ / stopwatch_.seconds(), usage.ru_maxrss / 1024.0);
   }
-  void Save(const Task&, Progress) override {}
+  void Save(wire::Progress) override {}
   absl::Status Flush() override { return absl::OkStatus(); }
   void Notice(std::string_view) override {}
   void ShowProgress(int64_t, int64_t, const WorkCounts&) override {}
 
  private:
+  const TaskOptions tasks_;
+  const OutputOptions output_;
+  const ResultFormatter formatter_{{tasks_, output_, /*tokenizer=*/nullptr}};
+  std::deque<RowEcho> echoes_;
   int64_t rows_;
   int64_t read_ = 0;
   int64_t written_ = 0;
@@ -90,31 +108,41 @@ class InstantReplica {
  public:
   InstantReplica(const Invitation& invitation, int rank, size_t rows_per_report, std::latch& done)
       : rows_per_report_(rows_per_report), done_(done) {
-    link_ = OrDie(Connect(invitation, rank, MakeLinkOptions([this](const Message& message) {
-                            Obey(std::get<Order>(message.body));
+    link_ = OrDie(Connect(invitation, rank, MakeLinkOptions([this](const wire::Envelope& message) {
+                            Obey(message.order());
                           })));
     link_->ExpectClose();
-    link_->Send(0, Report{.state = state_});
+    link_->Send(0, Envelop(NewReport()));
   }
 
  private:
-  void Obey(const Order& order) {
-    if (order.finish) return done_.count_down();
-    state_.received += std::ssize(order.tasks);
-    Report report{.state = state_, .answers_recall = order.recall > 0};
-    for (const Task& task : order.tasks) {
-      if (report.results.size() == rows_per_report_) {
-        link_->Send(0, std::exchange(report, {.state = state_}));
-      }
-      report.results.push_back(
-          {.place = task.place, .text = std::string(kResponseBytes, 'r') + task.row->text});
+  wire::Report NewReport() const {
+    wire::Report report;
+    report.set_seats(kSeats);
+    report.set_received(received_);
+    PackCounters(WorkCounts(), *report.mutable_work());
+    return report;
+  }
+
+  void Obey(const wire::Order& order) {
+    if (order.finish()) return done_.count_down();
+    received_ += order.tasks_size();
+    wire::Report report = NewReport();
+    report.set_answers_recall(order.recall() > 0);
+    for (const wire::Task& task : order.tasks()) {
+      if (std::cmp_equal(report.results_size(), rows_per_report_))
+        link_->Send(0, Envelop(std::exchange(report, NewReport())));
+      wire::Result& result = *report.add_results();
+      result.set_place(task.place());
+      PackCounters(Usage(), *result.mutable_usage());
+      result.mutable_generation()->set_answer(std::string(kResponseBytes, 'r'));
     }
-    link_->Send(0, std::move(report));
+    link_->Send(0, Envelop(std::move(report)));
   }
 
   size_t rows_per_report_;
   std::latch& done_;
-  ReplicaState state_{.seats = kSeats};
+  int64_t received_ = 0;
   std::unique_ptr<Link> link_;
 };
 
@@ -139,9 +167,9 @@ void PlayReplicas(const Settings& settings, int invitation_pipe) {
 void Coordinate(const Settings& settings, int invitation_pipe) {
   Mailbox<RankReport> reports;
   Invitation invitation;
-  const auto hub =
-      OrDie(Listen({}, 0, settings.replicas, MakeLinkOptions([&](Message message) {
-                     reports.Put({message.rank, std::get<Report>(std::move(message.body))});
+  const auto link =
+      OrDie(Listen({}, 0, settings.replicas, MakeLinkOptions([&](wire::Envelope message) {
+                     reports.Put({message.rank(), std::move(*message.mutable_report())});
                    }),
                    invitation));
   const std::string text = invitation.Serialize();
@@ -150,9 +178,9 @@ void Coordinate(const Settings& settings, int invitation_pipe) {
   MadeUpRows rows(settings.rows);
   Coordinator::Options options{.leads = std::vector<int>(settings.replicas)};
   std::iota(options.leads.begin(), options.leads.end(), 0);
-  const Coordinator coordinator(options, rows, reports, [&](int rank, Order order) {
-    if (order.finish) hub->ExpectClose();
-    hub->Send(rank, std::move(order));
+  const Coordinator coordinator(options, rows, reports, [&](int rank, wire::Order order) {
+    if (order.finish()) link->ExpectClose();
+    link->Send(rank, Envelop(std::move(order)));
   });
   if (const absl::Status status = coordinator.Wait(); !status.ok()) Die(status.message());
   int status = 0;

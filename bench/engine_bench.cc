@@ -1,5 +1,5 @@
-// Times the host's part of a step: the scheduler, the executor, the layer loop and the engine, on a
-// back end that does nothing.
+// Times the host's part of a step: the scheduler, the executor, the layer loop and the session, on
+// a back end that does nothing.
 //   engine_bench [ROWS...]
 
 #include <algorithm>
@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "launch/job/job_sizes.h"
 #include "models/checkpoint/no_weights.h"
 #include "models/decoder/decoder.h"
-#include "runtime/engine/engine.h"
+#include "session/session.h"
 #include "tests/support/idle_backend.h"
 #include "tests/unit/tokenizer/toy_tokenizer.h"
 #include "util/status.h"
@@ -39,40 +38,43 @@ Request NextRequest(std::mt19937& random) {
 absl::Status Run(int64_t rows) {
   const ScratchFolder folder;
   folder.Write("config.json", kConfig);
-  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder.path(), Json::object()));
-  ASSIGN_OR_RETURN(const auto tokenizer, LoadJson(ToyJson({"a"}, "")));
-  IdleBackend backend;
-  BackendDefaults defaults = backend.defaults();
+  const auto setup = std::make_shared<SessionSetup>();
+  ASSIGN_OR_RETURN(setup->mesh, Mesh::Create(1, {}));
+  ASSIGN_OR_RETURN(setup->config, ReadModelConfig(folder.path(), Json::object()));
+  ASSIGN_OR_RETURN(setup->text.tokenizer, LoadJson(ToyJson({"a"}, "")));
+  setup->device.backend = std::make_unique<IdleBackend>();
+  BackendDefaults defaults = setup->device.backend->defaults();
   defaults.max_batch_size = defaults.logits_rows = kSeats;
   defaults.max_batch_tokens = 8 * kSeats;
   defaults.plans_in_flight = 2;
-  JobSizes sizes = ChooseSizes(Options(), config, /*stages=*/1, defaults);
-  sizes.scheduling.long_rows_first = true;
-  sizes.scheduling.blocks = sizes.executor.blocks = int64_t{64} * kSeats;
+  setup->sizes = ChooseSizes({}, {.max_bans = 1024}, setup->config, /*stages=*/1, defaults);
+  setup->sizes.scheduling.idle_block_allowance = 0;
+  ExecutorOptions cache = setup->sizes.executor;
+  cache.blocks = int64_t{64} * kSeats;
+  ASSIGN_OR_RETURN(const auto session, Session::LoadWeights(setup, NoWeights()));
+  RETURN_IF_ERROR(session->AllocateCache(cache));
 
-  const auto solo = MakeSoloCommunicator();
-  ASSIGN_OR_RETURN(const auto model,
-                   LoadDecoder(config.decoder, sizes.decoder, NoWeights(), backend, *solo));
-  ASSIGN_OR_RETURN(const auto executor,
-                   Executor::Create(sizes.executor, backend, *model, {*solo, *solo, *solo}));
+  const Engine& engine = session->engine();
   int64_t finished = 0;
-  Engine engine(sizes.scheduling, *executor, *tokenizer, [&](RequestId, const Completion& done) {
+  const auto count = [&](const Completion& done) {
     if (done.reason == FinishReason::kLength) ++finished;
-  });
-
+  };
   std::mt19937 random(1);
   std::vector<double> full_steps;
   const Stopwatch job;
-  for (int64_t added = 0; added < rows || !engine.idle();) {
+  for (int64_t added = 0; added < rows || !session->idle();) {
     std::vector<Request> requests;
-    const int64_t room = WindowRows(sizes.scheduling) - static_cast<int64_t>(engine.waiting());
+    const int64_t room =
+        WindowRows(setup->sizes.scheduling) - static_cast<int64_t>(engine.waiting());
     while (std::ssize(requests) < std::min(room, rows - added))
       requests.push_back(NextRequest(random));
     const bool full =
         added - finished - static_cast<int64_t>(engine.waiting()) >= kSeats * 98 / 100;
     const Stopwatch step;
-    for (Request& request : requests) engine.Add(added++, std::move(request), {});
-    RETURN_IF_ERROR(engine.Step());
+    for (Request& request : requests)
+      RETURN_IF_ERROR(session->Submit(std::move(request), {}, {count}).status());
+    added += std::ssize(requests);
+    RETURN_IF_ERROR(session->Step());
     if (full) full_steps.push_back(step.seconds() * 1e6);
   }
   if (finished != rows || full_steps.empty())

@@ -1,6 +1,7 @@
 """Writes results as Markdown, and puts that into a page of the docs."""
 
 import itertools
+import re
 from pathlib import Path
 
 from results import ARITHMETIC_FLAGS, DEFAULT_TARGET, Result, fastest
@@ -90,6 +91,11 @@ def markdown(results: list[Result]) -> str:
     for shape, group in itertools.groupby(results, lambda result: result.shape):
         parts.append(shape_table(shape, list(group)))
     return "\n".join(parts)
+
+
+def without_verdicts(tables: str) -> str:
+    """For the docs, which give figures and not our targets."""
+    return re.sub(r" \((meets|misses) [^)]*\)", "", tables)
 
 
 def replace_region(page: Path, text: str) -> None:

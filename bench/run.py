@@ -100,7 +100,9 @@ def publish(args: argparse.Namespace, figures: list[Result]) -> None:
     (args.folder / CHART).write_text(picture)
     if args.write_docs:
         image = f"![{report.CHART_TEXT}](images/{CHART})\n"
-        report.replace_region(DOCS / "performance.md", f"{image}\n{tables}")
+        report.replace_region(
+            DOCS / "performance.md", f"{image}\n{report.without_verdicts(tables)}"
+        )
         (DOCS / "images").mkdir(exist_ok=True)
         (DOCS / "images" / CHART).write_text(picture)
 

@@ -1,11 +1,10 @@
 # What cmake --install puts where. See docs/install.md.
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Libraries, below the prefix")
-include(GNUInstallDirs)
 
 # The program finds its modules through its run path, wherever the prefix is.
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/chorus)
 file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/chorus)
 set_property(TARGET chorus APPEND PROPERTY INSTALL_RPATH $ORIGIN/${from_program})
+set_property(TARGET chorus_library APPEND PROPERTY INSTALL_RPATH $ORIGIN/chorus)
 set(modules chorus_mpi chorus_arrow)
 if(CHORUS_HAS_CUDA)
   list(APPEND modules chorus_kernels)
@@ -13,17 +12,24 @@ endif()
 if(TARGET chorus_vendor_kernels)
   list(APPEND modules chorus_vendor_kernels)
 endif()
-set_target_properties(chorus ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(chorus chorus_library ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS chorus)
 install(TARGETS ${modules} LIBRARY DESTINATION ${module_folder})
 
+# For find_package(chorus).
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/chorus)
+install(TARGETS chorus_library EXPORT chorus FILE_SET HEADERS)
+install(EXPORT chorus NAMESPACE chorus:: FILE chorusConfig.cmake DESTINATION ${package_folder})
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(generated/chorusConfigVersion.cmake
+  COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/generated/chorusConfigVersion.cmake
+  DESTINATION ${package_folder})
+
 # As in the checkout, so that the links between them hold.
 set(data_folder ${CMAKE_INSTALL_DATADIR}/chorus)
-file(RELATIVE_PATH data_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/chorus)
-set_source_files_properties(launch/plan/batch_script.cc TARGET_DIRECTORY chorus_launch PROPERTIES
-  COMPILE_DEFINITIONS CHORUS_DATA_FROM_PROGRAM="${data_from_program}")
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${data_folder})
-install(DIRECTORY configs docs slurm DESTINATION ${data_folder} USE_SOURCE_PERMISSIONS)
+install(DIRECTORY configs docs examples slurm DESTINATION ${data_folder} USE_SOURCE_PERMISSIONS)
 
 function(install_completion shell folder name)
   set(script ${PROJECT_BINARY_DIR}/generated/completion.${shell})

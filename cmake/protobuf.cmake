@@ -1,6 +1,8 @@
-# chorus_protobuf(NAME FILE): the library chorus_NAME_proto, whose users include "NAME.pb.h".
+# chorus_protobuf(NAME FILE [IMPORTS NAMES...]): the library chorus_NAME_proto, whose users include
+# "NAME.pb.h". The files that it imports are beside it.
 add_custom_target(chorus_messages)  # every generated header, for clang-tidy
 function(chorus_protobuf name file)
+  cmake_parse_arguments(ARG "" "" IMPORTS ${ARGN})
   # Outside any folder whose headers clang-tidy checks.
   set(generated ${PROJECT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${generated})
@@ -17,4 +19,8 @@ function(chorus_protobuf name file)
   add_dependencies(chorus_${name}_proto chorus_${name}_header)
   target_include_directories(chorus_${name}_proto SYSTEM PUBLIC ${generated})
   target_link_libraries(chorus_${name}_proto PUBLIC protobuf::libprotobuf-lite)
+  foreach(import IN LISTS ARG_IMPORTS)
+    add_dependencies(chorus_${name}_header chorus_${import}_header)
+    target_link_libraries(chorus_${name}_proto PUBLIC chorus_${import}_proto)
+  endforeach()
 endfunction()

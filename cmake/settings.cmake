@@ -36,3 +36,11 @@ endif()
 add_link_options(LINKER:--as-needed)
 
 include_directories(${PROJECT_SOURCE_DIR})
+
+# Where an installation's parts are, as seen from each other.
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Libraries, below the prefix")
+include(GNUInstallDirs)
+file(RELATIVE_PATH CHORUS_DATA_FROM_PROGRAM
+  ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/chorus)
+file(RELATIVE_PATH CHORUS_PROGRAM_FROM_LIBRARY
+  ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR}/chorus)

@@ -4,6 +4,7 @@
 #include <exception>
 #include <utility>
 
+#include "runtime/engine/completion.h"
 #include "util/status.h"
 #include "util/stopwatch.h"
 
@@ -13,10 +14,8 @@ namespace {
 constexpr std::chrono::milliseconds kReportWait(50);
 constexpr std::chrono::milliseconds kInputWait(5);  // between looks at a slow pipe
 constexpr double kSecondsBetweenSaves = 2;
-
-size_t BytesOf(const Task& task, const Result& result) {
-  return sizeof(result) + task.row->text.size() + result.text.size() + result.problem.size();
-}
+// About what a result and its row take in memory beyond their content.
+constexpr size_t kResultOverheadBytes = 512;
 
 }  // namespace
 
@@ -26,7 +25,7 @@ Coordinator::Coordinator(Options options, RowStore& store, Mailbox<RankReport>& 
       store_(store),
       reports_(reports),
       send_(std::move(send)),
-      states_(options_.leads.size()) {
+      replicas_(options_.leads.size()) {
   for (int replica = 0; replica < std::ssize(options_.leads); ++replica) {
     replica_of_rank_[options_.leads[replica]] = replica;
   }
@@ -50,20 +49,22 @@ absl::Status Coordinator::Run() {
     RETURN_IF_ERROR(store_.Flush());
     return status;
   }
-  SendToAll({.finish = true});
+  wire::Order finish;
+  finish.set_finish(true);
+  SendToAll(finish);
   return status;
 }
 
-void Coordinator::SendToAll(const Order& order) {
+void Coordinator::SendToAll(const wire::Order& order) {
   for (const int rank : options_.leads) send_(rank, order);
 }
 
 absl::Status Coordinator::Coordinate() {
   // The first to report would otherwise take all the rows of a small job.
-  while (!stop_ && std::ranges::count(states_, 0, &ReplicaState::seats) > 0) Hear(kReportWait);
+  while (!stop_ && std::ranges::count(replicas_, 0, &Replica::seats) > 0) ReadReports(kReportWait);
   std::vector<int32_t> seats;
-  seats.reserve(states_.size());
-  for (const ReplicaState& state : states_) seats.push_back(state.seats);
+  seats.reserve(replicas_.size());
+  for (const Replica& replica : replicas_) seats.push_back(replica.seats);
   dispatcher_.emplace(seats, options_.window_rows);
 
   Stopwatch since_save;
@@ -74,28 +75,33 @@ absl::Status Coordinator::Coordinate() {
     Dispatch();
     RETURN_IF_ERROR(store_.Flush());
 
-    ReplicaState sum;
-    for (const ReplicaState& state : states_) {
-      sum.generated_tokens += state.generated_tokens;
-      sum.counts = sum.counts + state.counts;
+    Replica sum;
+    for (const Replica& replica : replicas_) {
+      sum.generated_tokens += replica.generated_tokens;
+      sum.counts += replica.counts;
     }
     store_.ShowProgress(written_ + std::ssize(unwritten_), sum.generated_tokens, sum.counts);
     if (Done()) return end_reason_;
     if (options_.journal && since_save.seconds() >= kSecondsBetweenSaves) {
       since_save = {};
-      SendToAll({.save = true});
+      wire::Order save;
+      save.set_save(true);
+      SendToAll(save);
     }
-    Hear(supplied ? kReportWait : kInputWait);
+    ReadReports(supplied ? kReportWait : kInputWait);
   }
-  Hear({});
+  ReadReports({});
   return absl::CancelledError("the job was stopped");
 }
 
 absl::Status Coordinator::WindDown() {
-  SendToAll({.save = options_.journal, .stop = true});
+  wire::Order stop;
+  stop.set_stop(true);
+  stop.set_save(options_.journal);
+  SendToAll(stop);
   while (leads_stopped_ < options_.leads.size()) {
     if (stop_) return absl::CancelledError("the job was stopped");
-    Hear(kReportWait);
+    ReadReports(kReportWait);
     RETURN_IF_ERROR(store_.Flush());
   }
   interrupted_ = interrupted_ || !Done();
@@ -107,38 +113,39 @@ bool Coordinator::Done() const {
          std::ranges::none_of(unfinished_, [&](const auto& task) { return task.first < end_; });
 }
 
-void Coordinator::Hear(std::chrono::milliseconds wait) {
+void Coordinator::ReadReports(std::chrono::milliseconds wait) {
   for (auto& [rank, report] : reports_.Take(wait)) {
     const auto found = replica_of_rank_.find(rank);
     if (found == replica_of_rank_.end()) continue;
     const int replica = found->second;
-    states_[replica] = report.state;
-    for (const std::string& notice : report.notices) store_.Notice(notice);
+    replicas_[replica] = {report.seats(), report.generated_tokens(),
+                          UnpackCounters<WorkCounts>(report.work())};
+    for (const std::string& notice : report.notices()) store_.Notice(notice);
     if (!dispatcher_) continue;
-    for (Progress& progress : report.progress) {
-      const auto task = unfinished_.find(progress.place);
-      if (task != unfinished_.end()) store_.Save(task->second, std::move(progress));
+    for (wire::Progress& progress : *report.mutable_progress()) {
+      if (unfinished_.contains(progress.place())) store_.Save(std::move(progress));
     }
-    for (Result& result : report.results) Accept(replica, std::move(result));
-    if (report.answers_recall) dispatcher_->TakeBack(replica, report.returned);
-    if (report.answers_stop) ++leads_stopped_;
-    dispatcher_->NoteWaiting(replica, report.state.waiting, report.state.received);
+    for (wire::Result& result : *report.mutable_results()) Accept(replica, std::move(result));
+    if (report.answers_recall()) dispatcher_->TakeBack(replica, report.returned());
+    if (report.answers_stop()) ++leads_stopped_;
+    dispatcher_->NoteWaiting(replica, report.waiting(), report.received());
   }
 }
 
-void Coordinator::Accept(int replica, Result result) {
-  const int64_t place = result.place;
+void Coordinator::Accept(int replica, wire::Result result) {
+  const int64_t place = result.place();
   if (!dispatcher_->Finish(replica, place)) return;
-  Task task = std::move(unfinished_.extract(place).mapped());
-  unfinished_bytes_ -= task.row->text.size();
-  if (result.ends_job) return EndAt(place, Invalid(result.problem));
-  if (result.reason == FinishReason::kInterrupted) interrupted_ = true;
+  const size_t row_bytes = unfinished_.extract(place).mapped().bytes;
+  unfinished_bytes_ -= row_bytes;
+  if (result.ends_job()) return EndAt(place, Invalid(result.error()));
+  if (FinishReason(result.reason()) == FinishReason::kInterrupted) interrupted_ = true;
   if (options_.journal) {
     ++written_;
-    return store_.Write(replica, task, std::move(result));
+    return store_.Write(replica, result);
   }
-  unwritten_bytes_ += BytesOf(task, result);
-  unwritten_.emplace(place, Finished{replica, std::move(task), std::move(result)});
+  const size_t bytes = kResultOverheadBytes + row_bytes + result.ByteSizeLong();
+  unwritten_bytes_ += bytes;
+  unwritten_.emplace(place, Finished{replica, std::move(result), bytes});
 }
 
 void Coordinator::EndAt(int64_t place, absl::Status reason) {
@@ -161,12 +168,12 @@ bool Coordinator::ReadAhead() {
       break;
     }
     if (!read->has_value()) return false;
-    auto& [task, prefix_keys] = **read;
-    const int64_t place = task.place;
+    SourceTask& source = **read;
+    const int64_t place = source.task.place();
     next_place_ = place + 1;
-    unfinished_bytes_ += task.row->text.size();
-    unfinished_[place] = std::move(task);
-    dispatcher_->Add(place, std::move(prefix_keys));
+    unfinished_bytes_ += source.bytes;
+    dispatcher_->Add(place, std::move(source.prefix_keys));
+    unfinished_.emplace(place, std::move(source));
   }
   return true;
 }
@@ -174,25 +181,33 @@ bool Coordinator::ReadAhead() {
 void Coordinator::Dispatch() {
   for (const Dispatcher::Assignment& assignment : dispatcher_->Plan()) {
     const int rank = options_.leads[assignment.replica];
-    Order order{.recall = assignment.recall};
+    wire::Order order;
+    order.set_recall(assignment.recall);
     size_t bytes = 0;
+    const wire::Row* last_row = nullptr;
     for (const int64_t place : assignment.places) {
       if (bytes >= kFullMessageBytes) {
         send_(rank, std::exchange(order, {}));
         bytes = 0;
+        last_row = nullptr;
       }
-      const Task& task = order.tasks.emplace_back(unfinished_.at(place));
-      bytes += task.row->text.size() + task.progress.size();
+      const SourceTask& source = unfinished_.at(place);
+      wire::Task& task = *order.add_tasks() = source.task;
+      bytes += task.progress().size();
+      if (std::exchange(last_row, source.row.get()) == source.row.get()) continue;
+      *task.mutable_row() = *source.row;
+      bytes += source.bytes;
     }
     send_(rank, std::move(order));
   }
 }
 
 void Coordinator::WriteFirst() {
-  Finished finished = std::move(unwritten_.extract(unwritten_.begin()).mapped());
-  unwritten_bytes_ -= BytesOf(finished.task, finished.result);
+  const auto first = unwritten_.extract(unwritten_.begin());
+  const Finished& finished = first.mapped();
+  unwritten_bytes_ -= finished.bytes;
   ++written_;
-  store_.Write(finished.replica, finished.task, std::move(finished.result));
+  store_.Write(finished.replica, finished.result);
 }
 
 }  // namespace chorus::coordinator

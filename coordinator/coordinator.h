@@ -16,11 +16,14 @@
 #include "coordinator/dispatcher.h"
 #include "coordinator/mailbox.h"
 #include "coordinator/messages.h"
+#include "runtime/engine/usage.h"
 
 namespace chorus::coordinator {
 
 struct SourceTask {
-  Task task;
+  wire::Task task;  // without its row, which the samples of one row share
+  std::shared_ptr<const wire::Row> row;
+  size_t bytes = 0;  // that the row takes on rank 0 until its result is written
   std::vector<uint64_t> prefix_keys;
 };
 
@@ -33,9 +36,9 @@ class RowStore {
   virtual absl::StatusOr<std::optional<SourceTask>> Read() = 0;
   virtual bool exhausted() const = 0;
   // Without a journal, in order of place, with gaps only after the job was stopped.
-  virtual void Write(int replica, const Task& task, Result result) = 0;
+  virtual void Write(int replica, const wire::Result& result) = 0;
   // Only with a journal.
-  virtual void Save(const Task& task, Progress progress) = 0;
+  virtual void Save(wire::Progress progress) = 0;
   virtual absl::Status Flush() = 0;
 
   virtual void Notice(std::string_view text) = 0;
@@ -46,7 +49,7 @@ class RowStore {
 
 struct RankReport {
   int rank = 0;
-  Report report;
+  wire::Report report;
 };
 
 class Coordinator {
@@ -60,7 +63,7 @@ class Coordinator {
     bool journal = false;
     int32_t window_rows = 0;  // as Dispatcher takes it
   };
-  using SendOrder = std::function<void(int rank, Order)>;
+  using SendOrder = std::function<void(int rank, wire::Order)>;
 
   // Starts the thread, which begins once every lead has reported.
   Coordinator(Options options, RowStore& store, Mailbox<RankReport>& reports, SendOrder send);
@@ -80,17 +83,23 @@ class Coordinator {
  private:
   struct Finished {
     int replica;
-    Task task;
-    Result result;
+    wire::Result result;
+    size_t bytes;  // with its row's
+  };
+  // From a replica's latest report.
+  struct Replica {
+    int32_t seats = 0;
+    int64_t generated_tokens = 0;
+    WorkCounts counts;
   };
 
   absl::Status Run();
   absl::Status Coordinate();
   absl::Status WindDown();
   bool Done() const;
-  void SendToAll(const Order& order);
-  void Hear(std::chrono::milliseconds wait);
-  void Accept(int replica, Result result);
+  void SendToAll(const wire::Order& order);
+  void ReadReports(std::chrono::milliseconds wait);
+  void Accept(int replica, wire::Result result);
   bool WantsTask() const;
   // Returns false if it wants a row that hasn't come.
   bool ReadAhead();
@@ -103,11 +112,11 @@ class Coordinator {
   Mailbox<RankReport>& reports_;
   SendOrder send_;
   absl::flat_hash_map<int, int> replica_of_rank_;
-  std::vector<ReplicaState> states_;
+  std::vector<Replica> replicas_;
   std::optional<Dispatcher> dispatcher_;
 
   int64_t next_place_ = 0;
-  absl::flat_hash_map<int64_t, Task> unfinished_;
+  absl::flat_hash_map<int64_t, SourceTask> unfinished_;
   size_t unfinished_bytes_ = 0;
   std::map<int64_t, Finished> unwritten_;
   size_t unwritten_bytes_ = 0;

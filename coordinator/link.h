@@ -28,7 +28,7 @@ struct Invitation {
 // The callbacks run on the link's thread, and must not block.
 struct LinkOptions {
   double timeout_seconds = 0;  // of silence
-  std::function<void(Message)> on_message;
+  std::function<void(wire::Envelope)> on_message;
   // Once for each rank. `how` continues "rank N ...". Rank 0 may find that it is the lost one.
   std::function<void(int rank, std::string how)> on_lost;
   std::function<void(absl::Status)> on_error;
@@ -42,7 +42,7 @@ class Link {
   virtual ~Link() = default;
 
   // Never waits. Only rank 0 has more than one rank to send to.
-  virtual void Send(int rank, Body body) = 0;
+  virtual void Send(int rank, wire::Envelope message) = 0;
   // From now on a closed connection is no loss, though a long silence still is.
   virtual void ExpectClose() = 0;
 };

@@ -42,8 +42,8 @@ Network::~Network() {
     ended_ = true;
   }
   if (ending_.joinable()) ending_.join();  // which ends the process
-  spoke_.reset();
-  hub_.reset();
+  rank_link_.reset();
+  root_link_.reset();
 }
 
 absl::Status Network::Join() {
@@ -51,20 +51,20 @@ absl::Status Network::Join() {
   Communicator& all = world_.all();
   ASSIGN_OR_RETURN(hosts_, GatherHostNames(all));
   Invitation invitation;
-  RETURN_IF_ERROR(AgreeOnStatus(all, rank_ == 0 ? OpenHub(invitation) : absl::OkStatus()));
+  RETURN_IF_ERROR(AgreeOnStatus(all, rank_ == 0 ? OpenRootLink(invitation) : absl::OkStatus()));
   std::string text = invitation.Serialize();
   RETURN_IF_ERROR(BroadcastString(all, text, 0));
   if (rank_ == 0 && !options_.always_tcp) return absl::OkStatus();
 
   ASSIGN_OR_RETURN(invitation, Invitation::Parse(text));
-  ASSIGN_OR_RETURN(auto spoke,
+  ASSIGN_OR_RETURN(auto link,
                    Annotate(Connect(invitation, rank_, MakeLinkOptions()), "on " + hosts_[rank_]));
   const std::lock_guard lock(ending_mutex_);
-  spoke_ = std::move(spoke);
+  rank_link_ = std::move(link);
   return absl::OkStatus();
 }
 
-absl::Status Network::OpenHub(Invitation& invitation) {
+absl::Status Network::OpenRootLink(Invitation& invitation) {
   Addresses addresses;
   if (world_.node().size() < ranks_) {
     ASSIGN_OR_RETURN(addresses, AddressesForOtherHosts(options_.host));
@@ -76,43 +76,44 @@ absl::Status Network::OpenHub(Invitation& invitation) {
   } else if (!options_.host.empty()) {
     options_.on_notice("--coordinator-host has no effect on one node, where ranks use loopback");
   }
-  ASSIGN_OR_RETURN(auto hub,
+  ASSIGN_OR_RETURN(auto link,
                    Listen(addresses, options_.port, ranks_, MakeLinkOptions(), invitation));
   const std::lock_guard lock(ending_mutex_);
-  hub_ = std::move(hub);
+  root_link_ = std::move(link);
   return absl::OkStatus();
 }
 
 LinkOptions Network::MakeLinkOptions() {
   return {.timeout_seconds = options_.heartbeat_timeout_seconds,
-          .on_message = [this](Message message) { Receive(std::move(message)); },
+          .on_message = [this](wire::Envelope message) { Receive(std::move(message)); },
           .on_lost =
               [this](int rank, const std::string& how) {
                 if (rank == rank_) {  // rank 1 has said so already
                   options_.on_notice("rank 0 was suspended, and other ranks have left meanwhile");
-                  return End({.cause = Ending::Cause::kLostRank});
+                  return End(MakeEnding(wire::Ending::kLostRank));
                 }
-                End({.cause = Ending::Cause::kLostRank,
-                     .message = absl::StrCat("rank ", rank, " on ", hosts_[rank], " ", how)},
+                End(MakeEnding(wire::Ending::kLostRank,
+                               absl::StrCat("rank ", rank, " on ", hosts_[rank], " ", how)),
                     rank_ > 1 ? kWaitForRankOne : std::chrono::seconds(0));
               },
           .on_error =
               [this](const absl::Status& status) {
-                End({.message = absl::StrCat("rank ", rank_, ": ", status.message())});
+                End(MakeEnding(wire::Ending::kError,
+                               absl::StrCat("rank ", rank_, ": ", status.message())));
               },
           .excuses_silence = options_.excuses_silence};
 }
 
-void Network::Receive(Message message) {
-  if (auto* order = std::get_if<Order>(&message.body); order != nullptr && message.rank == 0) {
-    orders_.Put(std::move(*order));
-  } else if (auto* report = std::get_if<Report>(&message.body); report != nullptr && rank_ == 0) {
-    reports_.Put({message.rank, std::move(*report)});
-  } else if (auto* ending = std::get_if<Ending>(&message.body)) {
-    End(std::move(*ending));
-  } else if (auto* stop = std::get_if<StopRequest>(&message.body); stop != nullptr && rank_ == 0) {
-    options_.on_stop_request(stop->reason);
-  } else if (std::holds_alternative<Advance>(message.body)) {
+void Network::Receive(wire::Envelope message) {
+  if (message.has_order() && message.rank() == 0) {
+    orders_.Put(std::move(*message.mutable_order()));
+  } else if (message.has_report() && rank_ == 0) {
+    reports_.Put({message.rank(), std::move(*message.mutable_report())});
+  } else if (message.has_ending()) {
+    End(message.ending());
+  } else if (message.has_stop_request() && rank_ == 0) {
+    options_.on_stop_request(message.stop_request());
+  } else if (message.has_advance()) {
     rank_ == 0 ? ReportAdvance() : world_.RenewWaits();
   }
 }
@@ -125,42 +126,47 @@ void Network::ReportAdvance() {
   world_.RenewWaits();
   const std::lock_guard lock(ending_mutex_);
   if (ended_) return;
-  if (rank_ > 0) return spoke_->Send(0, Advance{});
-  for (int rank = 1; rank < ranks_; ++rank) hub_->Send(rank, Advance{});
+  wire::Envelope advance;
+  advance.set_advance(true);
+  if (rank_ > 0) return rank_link_->Send(0, advance);
+  for (int rank = 1; rank < ranks_; ++rank) root_link_->Send(rank, advance);
 }
 
 void Network::ExpectClose() {
-  if (hub_) hub_->ExpectClose();
-  if (spoke_) spoke_->ExpectClose();
+  if (root_link_) root_link_->ExpectClose();
+  if (rank_link_) rank_link_->ExpectClose();
 }
 
-void Network::SendReport(Report report) {
-  if (spoke_) return spoke_->Send(0, std::move(report));
+void Network::SendReport(wire::Report report) {
+  if (rank_link_) return rank_link_->Send(0, Envelop(std::move(report)));
   reports_.Put({rank_, std::move(report)});
 }
 
-void Network::SendOrder(int rank, Order order) {
-  if (rank > 0 || spoke_) return hub_->Send(rank, std::move(order));
+void Network::SendOrder(int rank, wire::Order order) {
+  if (rank > 0 || rank_link_) return root_link_->Send(rank, Envelop(std::move(order)));
   orders_.Put(std::move(order));
 }
 
 void Network::RequestStop(const std::string& reason) {
   if (rank_ == 0) return options_.on_stop_request(reason);
-  spoke_->Send(0, StopRequest{reason});
+  wire::Envelope request;
+  request.set_stop_request(reason);
+  rank_link_->Send(0, request);
 }
 
 void Network::Fail(const std::string& message) {
-  if (rank_ > 0 && spoke_) {
-    spoke_->Send(0, Ending{.message = message});
+  const wire::Ending ending = MakeEnding(wire::Ending::kError, message);
+  if (rank_ > 0 && rank_link_) {
+    rank_link_->Send(0, Envelop(ending));
     std::this_thread::sleep_for(kWaitForRankZero);
   }
   // On this thread, as the error may be that no other can start.
-  if (!ended_.exchange(true)) Exit({.message = message});
+  if (!ended_.exchange(true)) Exit(ending);
   for (;;) pause();
 }
 
 // A thread of its own lets the link go on beating while rows are saved.
-void Network::End(Ending ending, std::chrono::seconds delay) {
+void Network::End(wire::Ending ending, std::chrono::seconds delay) {
   const std::lock_guard lock(ending_mutex_);
   if (ended_.exchange(true)) return;
   ending_ = std::thread([this, delay, ending = std::move(ending)] {
@@ -171,13 +177,13 @@ void Network::End(Ending ending, std::chrono::seconds delay) {
 
 // MPI may not be called here, and the main thread may be waiting for the lost rank. So each rank
 // exits by itself, and the launcher ends one that is frozen.
-void Network::Exit(const Ending& ending) {
+void Network::Exit(const wire::Ending& ending) {
   const int code = options_.on_ending(ending);
-  const Ending told{.cause = ending.cause};
+  const wire::Envelope told = Envelop(MakeEnding(ending.cause()));
   {
     const std::lock_guard lock(ending_mutex_);
-    for (int rank = 1; hub_ && rank < ranks_; ++rank) hub_->Send(rank, told);
-    if (spoke_) spoke_->Send(0, told);
+    for (int rank = 1; root_link_ && rank < ranks_; ++rank) root_link_->Send(rank, told);
+    if (rank_link_) rank_link_->Send(0, told);
   }
   std::this_thread::sleep_for(kTimeForLastWords);
   std::_Exit(code);

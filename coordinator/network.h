@@ -30,7 +30,7 @@ struct NetworkOptions {
   std::function<void(const std::string& reason)> on_stop_request;
   // Called once, on any thread. It saves what it can, prints the message if there is one,
   // and returns the code with which the process then exits.
-  std::function<int(const Ending&)> on_ending;
+  std::function<int(const wire::Ending&)> on_ending;
 };
 
 // Between the threads of rank 0 messages pass in memory, so one process needs no socket.
@@ -45,11 +45,11 @@ class Network {
   void ExpectClose();
 
   // On a replica's lead.
-  Mailbox<Order>& orders() { return orders_; }
-  void SendReport(Report report);
+  Mailbox<wire::Order>& orders() { return orders_; }
+  void SendReport(wire::Report report);
   // On rank 0.
   Mailbox<RankReport>& reports() { return reports_; }
-  void SendOrder(int rank, Order order);
+  void SendOrder(int rank, wire::Order order);
 
   // Any thread may call these three, after Join.
   // Keeps every rank from giving up its wait for this one. It is cheap enough for each row or
@@ -57,32 +57,32 @@ class Network {
   void ReportAdvance();
   void RequestStop(const std::string& reason);
   // Ends every rank wherever it is, for a stop that cannot wait.
-  void ForceStop() { End({.cause = Ending::Cause::kStop}); }
+  void ForceStop() { End(MakeEnding(wire::Ending::kStop)); }
 
   // Ends every rank. Rank 0 prints the message, unless it can't be reached.
   [[noreturn]] void Fail(const std::string& message);
 
  private:
-  absl::Status OpenHub(Invitation& invitation);
+  absl::Status OpenRootLink(Invitation& invitation);
   LinkOptions MakeLinkOptions();
-  void Receive(Message message);
-  void End(Ending ending, std::chrono::seconds delay = {});
-  [[noreturn]] void Exit(const Ending& ending);
+  void Receive(wire::Envelope message);
+  void End(wire::Ending ending, std::chrono::seconds delay = {});
+  [[noreturn]] void Exit(const wire::Ending& ending);
 
   World& world_;
   const NetworkOptions options_;
   const int rank_;
   const int ranks_;
   std::vector<std::string> hosts_;  // of each rank
-  Mailbox<Order> orders_;
+  Mailbox<wire::Order> orders_;
   Mailbox<RankReport> reports_;
   std::atomic<std::chrono::steady_clock::time_point> next_advance_;
 
   std::mutex ending_mutex_;  // guards the thread, and the links against it
   std::atomic<bool> ended_ = false;
   std::thread ending_;
-  std::unique_ptr<Link> hub_;
-  std::unique_ptr<Link> spoke_;
+  std::unique_ptr<Link> root_link_;  // on rank 0, to all the others
+  std::unique_ptr<Link> rank_link_;  // to rank 0
 };
 
 }  // namespace chorus::coordinator

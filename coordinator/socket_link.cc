@@ -11,7 +11,6 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "coordinator/wire.h"
 #include "util/file.h"
 
 namespace chorus::coordinator {
@@ -88,7 +87,7 @@ std::vector<zmq::message_t> ReceiveFrames(zmq::socket_t& socket) {
   return frames;
 }
 
-std::optional<Message> DecodeFrames(std::span<const zmq::message_t> frames) {
+std::optional<wire::Envelope> DecodeFrames(std::span<const zmq::message_t> frames) {
   if (frames.size() == 1) return Decode(frames[0].to_string_view());
   std::string bytes;
   for (const zmq::message_t& frame : frames) bytes += frame.to_string_view();
@@ -129,13 +128,13 @@ void SocketLink::Stop() {
   thread_.join();
 }
 
-void SocketLink::Send(int rank, Body body) {
-  outbox_.Put({rank, std::move(body)});
+void SocketLink::Send(int rank, wire::Envelope message) {
+  outbox_.Put({rank, std::move(message)});
   eventfd_write(wakeup_, 1);
 }
 
-bool SocketLink::Transmit(std::string_view route, Message message) {
-  const absl::StatusOr<std::string> bytes = Encode(std::move(message));
+bool SocketLink::Transmit(std::string_view route, int sender, wire::Envelope message) {
+  const absl::StatusOr<std::string> bytes = Encode(sender, std::move(message));
   if (!bytes.ok()) options_.on_error(bytes.status());
   return !bytes.ok() || SendBytes(socket_, route, *bytes);
 }
@@ -154,12 +153,13 @@ void SocketLink::Wait(double seconds) {
   std::array<zmq_pollitem_t, 4> items = {{{nullptr, wakeup_, ZMQ_POLLIN, 0},
                                           {socket_.handle(), 0, ZMQ_POLLIN, 0},
                                           {disconnections_.handle(), 0, ZMQ_POLLIN, 0},
-                                          {door_.handle(), 0, ZMQ_POLLIN, 0}}};
+                                          {authenticator_.handle(), 0, ZMQ_POLLIN, 0}}};
   // A signal only ends the wait early.
-  zmq_poll(items.data(), door_ ? 4 : 3, std::lround(std::ceil(1000 * std::max(seconds, 0.0))));
+  zmq_poll(items.data(), authenticator_ ? 4 : 3,
+           std::lround(std::ceil(1000 * std::max(seconds, 0.0))));
   eventfd_t count = 0;
   if (items[0].revents != 0) eventfd_read(wakeup_, &count);
-  if (items[3].revents != 0) ServeDoor();
+  if (items[3].revents != 0) Authenticate();
 }
 
 void SocketLink::Serve(const std::stop_token& stop) {
@@ -169,7 +169,7 @@ void SocketLink::Serve(const std::stop_token& stop) {
   round_ = {};
   while (!stop.stop_requested()) {
     Wait(next_beat - now());
-    for (Letter& letter : outbox_.Take()) Deliver(letter.rank, std::move(letter.body));
+    for (Letter& letter : outbox_.Take()) Deliver(letter.rank, std::move(letter.message));
     for (int count = 0; count < kMessagesBetweenBeats; ++count) {
       const std::vector<zmq::message_t> frames = ReceiveFrames(socket_);
       if (frames.empty()) break;

@@ -32,13 +32,13 @@ zmq::socket_t Dial(zmq::context_t& context, const Invitation& invitation,
 bool SendBytes(zmq::socket_t& socket, std::string_view route, std::string_view bytes);
 // The frames of the next message; none if there is no message.
 std::vector<zmq::message_t> ReceiveFrames(zmq::socket_t& socket);
-std::optional<Message> DecodeFrames(std::span<const zmq::message_t> frames);
+std::optional<wire::Envelope> DecodeFrames(std::span<const zmq::message_t> frames);
 
 class SocketLink : public Link {
  public:
   ~SocketLink() override;
 
-  void Send(int rank, Body body) final;
+  void Send(int rank, wire::Envelope message) final;
   void ExpectClose() final { close_expected_ = true; }
 
  protected:
@@ -55,24 +55,24 @@ class SocketLink : public Link {
   // Whether a peer has been silent for too long.
   bool IsOverdue(double last_heard) const;
   // Encodes and sends. False if the peer has gone.
-  bool Transmit(std::string_view route, Message message);
+  bool Transmit(std::string_view route, int sender, wire::Envelope message);
 
-  virtual void Deliver(int rank, Body body) = 0;
+  virtual void Deliver(int rank, wire::Envelope message) = 0;
   virtual void Receive(std::span<const zmq::message_t> frames) = 0;
   // Sends heartbeats and looks for silent ranks. `disconnected` if a connection has just closed.
   virtual void Beat(bool disconnected) = 0;
-  virtual void ServeDoor() {}
+  virtual void Authenticate() {}
 
   const LinkOptions options_;
   zmq::context_t context_;
   zmq::socket_t socket_;
-  zmq::socket_t door_;  // rank 0 is asked here whom to admit
+  zmq::socket_t authenticator_;  // on rank 0; ZeroMQ asks here whether to admit a connection
   std::atomic<bool> close_expected_ = false;
 
  private:
   struct Letter {
     int rank;
-    Body body;
+    wire::Envelope message;
   };
 
   void Serve(const std::stop_token& stop);

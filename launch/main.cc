@@ -3,18 +3,17 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <exception>
 #include <string>
 #include <vector>
 
+#include "data/output_files.h"
 #include "launch/commands.h"
 #include "launch/options/command_line.h"
-#include "launch/output/output_files.h"
 #include "launch/rank_watch.h"
-#include "launch/stop_watcher.h"
-#include "launch/ticker.h"
-#include "launch/tuning/trial.h"
+#include "launch/terminal.h"
+#include "session/tuning/trial.h"
 #include "util/status.h"
+#include "util/stop_watcher.h"
 
 namespace chorus {
 namespace {
@@ -30,53 +29,12 @@ void OccupyClosedStreams() {
 // Each rank reads the config files by itself, and may find others than rank 0 does, or none.
 absl::Status AgreeOnOptions(const absl::StatusOr<Options>& options, Communicator& ranks) {
   RETURN_IF_ERROR(AgreeOnStatus(ranks, options.status()));
-  std::string flags = options->config.flags;
+  std::string flags = options->flags_from_files;
   RETURN_IF_ERROR(BroadcastString(ranks, flags, 0));
-  return AgreeOnStatus(ranks, flags == options->config.flags
+  return AgreeOnStatus(ranks, flags == options->flags_from_files
                                   ? absl::OkStatus()
                                   : Invalid("--config gives other flags here than on rank 0; "
                                             "use a file that all ranks share"));
-}
-
-// For a command that rank 0 does alone, however long that takes. If the others went on, Slurm would
-// end the step: by srun --wait once one has exited, or after 300 s in the fence of MPI_Finalize.
-ExitCode WaitForRankZero(ExitCode code, World& world) {
-  if (world.all().size() == 1) return code;
-  const std::jthread patience =
-      StartTicker(std::chrono::milliseconds(100), [&] { world.RenewWaits(); });
-  // Unlike a broadcast, it also keeps rank 0 until all are here.
-  if (!AllGatherValue(world.all(), code).ok()) world.Abort(kExitFailed);
-  return code;
-}
-
-ExitCode RunCommand(const Options& options, World& world, Console& console, RankWatch& watch) {
-  for (const std::string& notice : options.notices) console.Notice(notice);
-  if (!RunsRows(options.command)) watch.Pause();
-  try {
-    switch (options.command) {
-      case Command::kGenerate:
-      case Command::kScore:
-      case Command::kLookahead:
-      case Command::kDecide:
-        return RunJob(options, world, console, watch);
-      case Command::kTokenize:
-        return WaitForRankZero(Tokenize(options, world, console), world);
-      case Command::kStatus:
-        return WaitForRankZero(ShowStatus(options, world, console), world);
-      case Command::kConvert:
-        return WaitForRankZero(Convert(options, world, console), world);
-      case Command::kPlan:
-        return WaitForRankZero(Plan(options, world, console), world);
-      case Command::kDoctor:
-        return (options.bench.enabled ? BenchOps : Doctor)(options, world, console);
-      case Command::kNone:
-        break;
-    }
-  } catch (const std::exception& error) {  // from the standard library: out of memory or threads
-    Console(/*speaks=*/true).Error(error.what());
-    world.Abort(kExitFailed);
-  }
-  return kExitFailed;
 }
 
 ExitCode Run(const std::vector<std::string>& arguments) {
@@ -84,8 +42,8 @@ ExitCode Run(const std::vector<std::string>& arguments) {
   if (arguments.size() == 1 && arguments[0] == tuning::kWorkerArgument)
     return tuning::RunWorker() ? kExitComplete : kExitFailed;
   const bool speaks = LauncherRank() == 0;
-  Console console(speaks);
-  const absl::StatusOr<Options> options = ParseCommandLine(arguments);
+  Terminal console(speaks);
+  absl::StatusOr<Options> options = ParseCommandLine(arguments);
   // A shell that a launcher started may ask for its completion, and must not take a rank's place.
   if (options.ok() && options->command == Command::kNone) {
     if (speaks) std::fputs(options->help.c_str(), stdout);
@@ -95,16 +53,24 @@ ExitCode Run(const std::vector<std::string>& arguments) {
     // Ctrl-C also ends a `tee` that keeps the log, and the rows must still be saved.
     StopWatcher::HoldSignals(/*outlive_closed_pipes=*/IsFileOutput(options->output.path));
   }
+  if (options.ok()) {
+    // MPI may not be called from that thread. The launcher ends the other ranks.
+    options->engine.on_stuck = [&console](std::string_view message) {
+      console.Alarm(message);
+      std::_Exit(kExitFailed);
+    };
+  }
   // Also after a bad flag: a launcher that saw another rank exit first would kill rank 0 before it
   // has spoken.
-  const Options limits = options.value_or(Options{.engine = {.timeout_minutes = 1}});
+  Options limits = options.value_or(Options());
+  if (!options.ok()) limits.engine.timeout_minutes = 1;
   RankWatch watch(limits);  // before the world, so that it outlasts MPI
   const auto world = World::Join(60 * limits.engine.timeout_minutes);
   watch.Renew();
   absl::Status status = world.ok() ? AgreeOnOptions(options, (*world)->all()) : options.status();
   status.Update(world.status());
   if (absl::IsAborted(status)) {  // a rank is lost, and MPI cannot finish without it
-    Console(/*speaks=*/true).Error(status.message());
+    console.Alarm(status.message());
     std::_Exit(kExitStopped);
   }
   if (!status.ok()) console.Error(status.message());

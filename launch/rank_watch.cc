@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "launch/console.h"
-#include "launch/test_hooks.h"
-#include "launch/ticker.h"
+#include "launch/terminal.h"
 #include "parallel/world.h"
+#include "util/test_hooks.h"
+#include "util/ticker.h"
 
 namespace chorus {
 namespace {
@@ -21,7 +21,7 @@ constexpr std::chrono::seconds kTurnToSpeak(2);
 
 [[noreturn]] void LeaveRanks(int rank, ExitCode code, const std::string& message) {
   std::this_thread::sleep_for(std::min(rank, 2) * kTurnToSpeak);
-  Console(/*speaks=*/true).Error(message);
+  Terminal(/*speaks=*/true).Alarm(message);
   std::_Exit(code);
 }
 
@@ -40,7 +40,7 @@ RankWatch::RankWatch(const Options& options)
                      by_heartbeat ? "--heartbeat-timeout" : "--distributed-timeout-minutes"));
   // A start that ends within the watcher's grace leaves the stop to the job.
   stop_watcher_.emplace(
-      options.output.time_limit, /*has_launcher=*/true,
+      options.time_limit, /*has_launcher=*/true,
       [this](const std::string& cause) { stop_cause_ = cause; },
       [this, rank = LauncherRank()] {
         LeaveRanks(rank, kExitStopped,

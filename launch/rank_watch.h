@@ -7,9 +7,9 @@
 #include <string>
 #include <thread>
 
-#include "launch/exit_code.h"
 #include "launch/options/options.h"
-#include "launch/stop_watcher.h"
+#include "util/exit_code.h"
+#include "util/stop_watcher.h"
 
 namespace chorus {
 

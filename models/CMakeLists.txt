@@ -46,3 +46,12 @@ target_link_libraries(chorus_models PUBLIC chorus_runtime chorus_hub PRIVATE Lib
 add_subdirectory(megatron)
 add_subdirectory(convert)
 chorus_unity(chorus_models)
+
+# What needs a whole model, in either format and from anywhere.
+add_library(chorus_locate STATIC
+  conversion.cc
+  locate/megatron_model.cc
+  locate/model_files.cc
+  locate/text_tools.cc)
+target_link_libraries(chorus_locate PUBLIC chorus_megatron PRIVATE chorus_convert)
+chorus_unity(chorus_locate)

@@ -21,7 +21,7 @@ struct ModelConfig {
   std::optional<Fp8Format> fp8;  // of Hugging Face weights
   int context_length = 0;
   std::vector<TokenId> end_tokens;  // of both files
-  std::optional<TokenId> turn_end;  // ends a chat's reply too; the job finds it in the template
+  std::optional<TokenId> turn_end;  // ends a chat's reply too; it is found in the template
   SuggestedSampling sampling;
   std::vector<std::string> notices;  // about settings that are not used
 };

@@ -5,5 +5,5 @@ set_target_properties(chorus_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_B
 add_library(chorus_parallel STATIC communicator.cc mesh.cc world.cc)
 target_link_libraries(chorus_parallel
   PUBLIC absl::status absl::statusor absl::strings
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE chorus_util ${CMAKE_DL_LIBS})
 target_compile_definitions(chorus_parallel PRIVATE CHORUS_MPI_MODULE="$<TARGET_FILE_NAME:chorus_mpi>")

@@ -11,7 +11,8 @@ namespace {
 
 class MpiWorld final : public World {
  public:
-  explicit MpiWorld(std::chrono::duration<double> timeout) : limit_{timeout} {
+  MpiWorld(std::chrono::duration<double> timeout, bool ends_mpi)
+      : limit_{timeout}, ends_mpi_(ends_mpi) {
     MPI_Comm all = MPI_COMM_NULL;
     MPI_Comm node = MPI_COMM_NULL;
     MPI_Comm_dup(MPI_COMM_WORLD, &all);
@@ -23,7 +24,7 @@ class MpiWorld final : public World {
   ~MpiWorld() override {
     node_.reset();
     all_.reset();
-    MPI_Finalize();
+    if (ends_mpi_) MPI_Finalize();
   }
 
   Communicator& all() override { return *all_; }
@@ -38,16 +39,30 @@ class MpiWorld final : public World {
 
  private:
   WaitLimit limit_;
+  bool ends_mpi_;
   std::optional<MpiCommunicator> all_;
   std::optional<MpiCommunicator> node_;
 };
 
+// MPI_Finalize waits for every rank. One that fails skips it, so that the launcher ends the others.
+void FinalizeOnSuccess(int exit_code, void* /*unused*/) {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (exit_code == 0 && finalized == 0) MPI_Finalize();
+}
+
 }  // namespace
 }  // namespace chorus
 
-chorus::World* ChorusJoinMpiWorld(double timeout_seconds) {
-  int provided = 0;
-  if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
-    return nullptr;
-  return new chorus::MpiWorld(std::chrono::duration<double>(timeout_seconds));
+chorus::World* ChorusJoinMpiWorld(double timeout_seconds, chorus::MpiEnd end) {
+  int running = 0;
+  MPI_Initialized(&running);
+  if (running == 0) {
+    int provided = 0;
+    if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
+      return nullptr;
+    if (end == chorus::MpiEnd::kAtExit) on_exit(chorus::FinalizeOnSuccess, nullptr);
+  }
+  return new chorus::MpiWorld(std::chrono::duration<double>(timeout_seconds),
+                              running == 0 && end == chorus::MpiEnd::kWithWorld);
 }

@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "util/own_files.h"
 
 namespace chorus {
 namespace {
@@ -59,20 +59,16 @@ class SoloWorld final : public World {
 
 // MPI lives in a module beside the program. Merely loading its libraries takes longer than loading
 // a small model, as UCX patches the memory functions, and a process that runs alone needs none.
-absl::StatusOr<std::unique_ptr<World>> JoinThroughMpi(double timeout_seconds) {
-  std::error_code error;
-  std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename(CHORUS_MPI_MODULE);
-  if (!std::filesystem::exists(path, error)) path = CHORUS_MPI_MODULE;
+absl::StatusOr<std::unique_ptr<World>> JoinThroughMpi(double timeout_seconds, MpiEnd end) {
   // Global, for MPI's own plug-ins. It stays loaded until the process ends.
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* module = dlopen(ModulePath(CHORUS_MPI_MODULE).c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* entry = module != nullptr ? dlsym(module, "ChorusJoinMpiWorld") : nullptr;
   if (entry == nullptr) {
     return absl::UnavailableError(
         absl::StrCat("cannot load the MPI module, which belongs beside the program: ", dlerror()));
   }
   std::unique_ptr<World> world(
-      reinterpret_cast<decltype(&ChorusJoinMpiWorld)>(entry)(timeout_seconds));
+      reinterpret_cast<decltype(&ChorusJoinMpiWorld)>(entry)(timeout_seconds, end));
   if (world == nullptr) return absl::UnavailableError("MPI did not start");
   return world;
 }
@@ -88,9 +84,9 @@ int LauncherRank() {
                                                           : 0;
 }
 
-absl::StatusOr<std::unique_ptr<World>> World::Join(double timeout_seconds) {
+absl::StatusOr<std::unique_ptr<World>> World::Join(double timeout_seconds, MpiEnd end) {
   absl::StatusOr<std::unique_ptr<World>> world = std::make_unique<SoloWorld>();
-  if (HasMpiLauncher()) world = JoinThroughMpi(timeout_seconds);
+  if (HasMpiLauncher()) world = JoinThroughMpi(timeout_seconds, end);
   if (world.ok() && (*world)->all().size() == 1) {
     if (absl::Status status = RefuseIndependentCopies(); !status.ok()) return status;
   }

@@ -8,10 +8,15 @@
 
 namespace chorus {
 
+// When MPI_Finalize is called, unless the program has started MPI by itself. MPI starts only once
+// in a process, so one that joins several worlds in turn must wait for its exit.
+enum class MpiEnd { kWithWorld, kAtExit };
+
 class World {
  public:
   // A collective fails after waiting `timeout_seconds` for another rank.
-  static absl::StatusOr<std::unique_ptr<World>> Join(double timeout_seconds);
+  static absl::StatusOr<std::unique_ptr<World>> Join(double timeout_seconds,
+                                                     MpiEnd end = MpiEnd::kWithWorld);
   virtual ~World() = default;
 
   virtual Communicator& all() = 0;
@@ -36,4 +41,4 @@ int LauncherRank();
 }  // namespace chorus
 
 // The entry point of the MPI module. The caller owns the result, which is null if MPI didn't start.
-extern "C" chorus::World* ChorusJoinMpiWorld(double timeout_seconds);
+extern "C" chorus::World* ChorusJoinMpiWorld(double timeout_seconds, chorus::MpiEnd end);

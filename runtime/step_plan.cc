@@ -29,7 +29,7 @@ void StepPlan::Clear() {
   ban_updates.clear();
   logits.clear();
   restores.clear();
-  checkpoints.clear();
+  rollback_saves.clear();
   saves.clear();
   cohort = {};
 }
@@ -66,7 +66,7 @@ void StepPlan::Serialize(std::string& bytes) const {
   Put(ban_updates, bytes);
   Put(logits, bytes);
   Put(restores, bytes);
-  Put(checkpoints, bytes);
+  Put(rollback_saves, bytes);
   Put(saves, bytes);
   bytes.append(reinterpret_cast<const char*>(&cohort), sizeof(cohort));
 }
@@ -77,7 +77,7 @@ void StepPlan::Deserialize(std::string_view bytes) {
   Take(bytes, ban_updates);
   Take(bytes, logits);
   Take(bytes, restores);
-  Take(bytes, checkpoints);
+  Take(bytes, rollback_saves);
   Take(bytes, saves);
   bytes.copy(reinterpret_cast<char*>(&cohort), sizeof(cohort));
 }

@@ -99,10 +99,11 @@ struct StepPlan {
   std::vector<BlockUpdate> block_updates;
   std::vector<BlockUpdate> ban_updates;  // of the ban table, with a token as the block
   std::vector<LogitsRequest> logits;
-  std::vector<StateCopy> restores;     // before the step
-  std::vector<StateCopy> checkpoints;  // saves that follow those
-  std::vector<StateCopy> saves;        // after the step
-  CohortStep cohort;                   // set by the executor
+  // Copies of recurrent states, in the order in which they are made.
+  std::vector<StateCopy> restores;        // from a snapshot to a seat, before the step
+  std::vector<StateCopy> rollback_saves;  // before the step, in case its draft is wrong
+  std::vector<StateCopy> saves;           // after the step, for rows that share the prefix
+  CohortStep cohort;                      // set by the executor
 
   void Clear();
   // Whether it has tokens, each of a sequence of its own, and as many requests.

@@ -1,7 +1,12 @@
-add_library(chorus_util STATIC draft_file.cc file.cc file_access.cc json.cc json_text.cc
-  scratch_file.cc text_decoder.cc utf8.cc)
+add_library(chorus_util STATIC
+  console.cc digest.cc display.cc draft_file.cc file.cc file_access.cc json.cc json_text.cc
+  own_files.cc scratch_file.cc spawn.cc stop_watcher.cc suggestion.cc test_hooks.cc text_decoder.cc
+  utf8.cc)
 target_link_libraries(chorus_util
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::flat_hash_map
-         absl::flat_hash_set absl::function_ref nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::UTF8PROC Iconv::Iconv)
-chorus_unity(chorus_util)
+         absl::flat_hash_set absl::function_ref nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CMAKE_DL_LIBS})
+# These are the process's own state, which the modules that link this library must not take along.
+chorus_unity(chorus_util EXCEPT "own_files|stop_watcher|test_hooks")
+set_source_files_properties(own_files.cc PROPERTIES
+  COMPILE_DEFINITIONS CHORUS_PROGRAM_FROM_LIBRARY="${CHORUS_PROGRAM_FROM_LIBRARY}")

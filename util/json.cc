@@ -29,7 +29,7 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
     return Add(Json::binary(std::vector<uint8_t>(text.begin(), text.end())));
   }
   bool string(std::string& value) override { return Add(std::move(value)); }
-  bool binary(binary_t&) override { return false; }
+  bool binary(binary_t& digits) override { return Add(Json::binary(std::move(digits))); }
   bool start_object(size_t) override { return Open(); }
   bool start_array(size_t) override { return Open(); }
 
@@ -77,6 +77,11 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
     if (const size_t at = text.find('\0'); at != std::string_view::npos) {
       return Invalid("not valid JSON at byte ", at + 1, " (a NUL byte)");
     }
+    return std::move(root_);
+  }
+
+  absl::StatusOr<Json> ParseCbor(std::string_view bytes) && {
+    if (!Json::sax_parse(bytes, this, Json::input_format_t::cbor)) return Invalid(error_);
     return std::move(root_);
   }
 
@@ -205,6 +210,16 @@ std::string DumpJson(const Json& value, int indent) {
   std::string text;
   AppendWithLongIntegers(value, text);
   return text;
+}
+
+std::string ToCbor(const Json& value) {
+  std::string bytes;
+  Json::to_cbor(value, bytes);
+  return bytes;
+}
+
+absl::StatusOr<Json> FromCbor(std::string_view bytes) {
+  return TreeBuilder(INT64_MAX, LongIntegers::kRounded).ParseCbor(bytes);
 }
 
 std::string QuoteJson(std::string_view text) { return DumpJson(Json(text)); }

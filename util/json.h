@@ -43,6 +43,10 @@ void EraseNullMembers(Json& value);
 // line.
 std::string DumpJson(const Json& value, int indent = -1);
 
+// A value as CBOR, and back. It keeps the order of keys, every bit of a number, and long integers.
+std::string ToCbor(const Json& value);
+absl::StatusOr<Json> FromCbor(std::string_view bytes);
+
 // `text` as a JSON string, quotes included.
 std::string QuoteJson(std::string_view text);
 

@@ -1,6 +1,8 @@
 #include "util/json_text.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 
 #include "absl/strings/ascii.h"
 #include "util/json.h"
@@ -100,6 +102,14 @@ std::string JsonOnOneLine(std::string_view json) {
     }
   }
   return line;
+}
+
+std::string FloatText(float value) {
+  std::array<char, 32> digits{};
+  std::string text(digits.data(),
+                   std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return text;
 }
 
 }  // namespace chorus

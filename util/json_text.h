@@ -21,6 +21,10 @@ std::string UnquoteJson(std::string_view string);
 // As QuoteJson, and faster. `text` is UTF-8.
 void AppendQuotedJson(std::string_view text, std::string& json);
 
+// The shortest digits that give `value` back, always with a point or an exponent: a reader that
+// infers types must not see an integer.
+std::string FloatText(float value);
+
 // Each line break between tokens, with the indent after it, becomes a space.
 std::string JsonOnOneLine(std::string_view json);
 

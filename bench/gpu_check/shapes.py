@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpu_check import ROOT
 
-CONFIGS = {path.stem: path for path in sorted((ROOT / "launch/bench/models").glob("*.json"))}
+CONFIGS = {path.stem: path for path in sorted((ROOT / "session/op_bench/models").glob("*.json"))}
 
 # The emulator takes the same kinds of layers at these sizes.
 TINY = {

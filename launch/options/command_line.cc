@@ -8,21 +8,28 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "launch/file_names.h"
-#include "launch/input/column_names.h"
-#include "launch/input/prompt_template.h"
+#include "data/file_names.h"
+#include "data/output_files.h"
 #include "launch/options/completion.h"
 #include "launch/options/config_flags.h"
 #include "launch/options/flag_lookup.h"
 #include "launch/options/flags.h"
-#include "launch/options/suggestion.h"
-#include "launch/output/output_files.h"
+#include "tasks/column_names.h"
+#include "tasks/prompts/prompt_template.h"
 #include "util/file.h"
 #include "util/status.h"
+#include "util/suggestion.h"
 #include "util/utf8.h"
 
 namespace chorus {
 namespace {
+
+// For a command line that asks only for a text.
+Options Answer(std::string text) {
+  Options options;
+  options.help = std::move(text);
+  return options;
+}
 
 std::string Overview() {
   std::string text =
@@ -62,12 +69,10 @@ constexpr const char* kAboutDoctor =
 constexpr auto kFlagsNotPassedOn = std::to_array<std::string_view>(
     {"--input", "--output", "--tp", "--pp", "--ep", "--etp", "--hf-token"});
 
-// Nor do these belong in the command that makes a job's rows again.
-constexpr auto kFlagsOfOneRun = std::to_array<std::string_view>(
-    {"--config", "--html", "--revision", "--threads", "--overwrite", "--retry-errors",
-     "--time-limit", "--push-to-hub", "--private", "--sequence-parallel", "--use-coordinator",
-     "--coordinator-host", "--coordinator-port", "--heartbeat-timeout",
-     "--inference-moe-token-dispatcher-type", "--trace", "--trace-limit", "--warm-up"});
+// The command that makes a job's rows again spells these in its own way: as INPUT, as the commit
+// that the job found, and as --per-token.
+constexpr auto kFlagsSpeltAnew =
+    std::to_array<std::string_view>({"--input", "--revision", "--html"});
 
 // Negative numbers, "-" and rules such as "---" are values.
 bool LooksLikeFlag(std::string_view word) {
@@ -183,7 +188,7 @@ absl::Status Parse(CLI::App& app, std::vector<std::string> words) {
 // Comes after the command line, whose flags and paths it leaves as they are.
 absl::Status ApplyConfigFiles(CLI::App& app, std::set<const CLI::Option*> given, Options& options,
                               std::vector<std::string>& applied) {
-  if (options.config.paths.empty()) return absl::OkStatus();
+  if (options.config_paths.empty()) return absl::OkStatus();
   if (!options.input.path.empty()) given.insert(app.get_option_no_throw("--input"));
   if (!options.output.path.empty()) given.insert(app.get_option_no_throw("--output"));
   CLI::App all_jobs;
@@ -193,27 +198,25 @@ absl::Status ApplyConfigFiles(CLI::App& app, std::set<const CLI::Option*> given,
   const CLI::App* related = options.command == Command::kConvert ? nullptr : &all_jobs;
   ASSIGN_OR_RETURN(
       const std::vector<ConfigFlag> flags,
-      ReadConfigFlags(options.config.paths, {app, related, std::move(given)}, options.notices));
+      ReadConfigFlags(options.config_paths, {app, related, std::move(given)}, options.notices));
   for (const ConfigFlag& flag : flags) {
     RETURN_IF_ERROR(Annotate(Parse(app, flag.words), flag.place));
     applied.insert(applied.end(), flag.words.begin(), flag.words.end());
-    for (const std::string& word : flag.words) absl::StrAppend(&options.config.flags, word, "\n");
+    for (const std::string& word : flag.words)
+      absl::StrAppend(&options.flags_from_files, word, "\n");
   }
   return absl::OkStatus();
 }
 
 // The flags that a plan or a dataset card passes on.
-std::vector<std::string> JobFlags(std::span<const std::string> flags, const CLI::App& app,
-                                  std::span<const std::string_view> left_out = {}) {
+std::vector<std::string> FlagsAsWords(std::span<const std::string> flags, const CLI::App& app,
+                                      absl::FunctionRef<bool(const CLI::Option&)> left_out) {
   std::vector<std::string> words;
   for (auto next = flags.begin(); next != flags.end(); ++next) {
     const std::string& name = *next;
     const CLI::Option& option = *FindFlag(app, name);
     const std::string value = IsSwitch(option) ? "" : (++next)->substr(1);
-    if (option.get_group() == kPlanGroup || std::ranges::count(left_out, option.get_name()) > 0 ||
-        std::ranges::count(kFlagsNotPassedOn, option.get_name()) > 0) {
-      continue;
-    }
+    if (left_out(option)) continue;
     if (IsSwitch(option)) {
       words.push_back(name);
     } else if (value.starts_with('-') || option.get_type_name().ends_with(kListMark)) {
@@ -231,12 +234,12 @@ absl::Status SettleConvert(Options& options) {
   if (!from_megatron && options.model.name.empty()) {
     return Invalid("chorus convert needs --model or --megatron-model-path");
   }
-  if (options.output.path.empty() || options.output.path == "-") {
+  if (options.convert.output.empty() || options.convert.output == "-") {
     return Invalid("chorus convert needs a folder as --output");
   }
   std::optional<CheckpointFormat>& to = options.convert.to;
   if (!to) to = from_megatron ? CheckpointFormat::kHuggingFace : CheckpointFormat::kMegatron;
-  const ParallelSizes& sizes = options.engine.parallel;
+  const ParallelSizes& sizes = options.convert.parallel;
   if (to == CheckpointFormat::kHuggingFace &&
       std::max({sizes.tensor, sizes.pipeline, sizes.expert, sizes.expert_tensor}) > 1) {
     return Invalid("--tp, --pp, --ep and --etp are the output's sizes, and need --to megatron");
@@ -267,7 +270,8 @@ absl::Status SettleInput(Options& options) {
     input.wanted_columns.assign(kPromptColumns.begin(), kPromptColumns.end());
   if (prompt.prompt_template.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(prompt.prompt_template_text, ReadPromptTemplate(prompt.prompt_template));
-  ASSIGN_OR_RETURN(const PromptTemplate compiled, PromptTemplate::Compile(prompt));
+  ASSIGN_OR_RETURN(const PromptTemplate compiled,
+                   PromptTemplate::Compile(prompt.prompt_template_text, /*time=*/std::nullopt));
   input.wanted_columns = compiled.names();
   return absl::OkStatus();
 }
@@ -276,9 +280,9 @@ absl::Status SettleScore(Options& options) {
   ScoringOptions& scoring = options.scoring;
   if (!scoring.continuation_column.empty() && !scoring.choices_column.empty())
     return Invalid("give either --continuation-column or --choices-column");
-  if (!scoring.html_path.empty() && !scoring.per_token)
-    options.result_flags.emplace_back("--per-token");
-  if (!scoring.html_path.empty() || options.sampling.top_n_logprobs > 0) scoring.per_token = true;
+  if (!options.html_path.empty() && !scoring.per_token)
+    options.flags.to_repeat.emplace_back("--per-token");
+  if (!options.html_path.empty() || options.sampling.top_n_logprobs > 0) scoring.per_token = true;
   if (!options.skip_long_prompts)
     options.notices.emplace_back("--no-skip-long-prompts has no effect, as score skips no row");
   return absl::OkStatus();
@@ -306,7 +310,7 @@ absl::Status SettleStatus(std::span<const std::string> paths, Options& options) 
   if (paths.size() != 1 || paths[0].empty() || paths[0] == "-") {
     return Invalid("chorus status takes one path: the OUTPUT file of a job");
   }
-  options.output.path = paths[0];
+  options.status.output = paths[0];
   return absl::OkStatus();
 }
 
@@ -332,7 +336,7 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
 
   ASSIGN_OR_RETURN(SortedWords sorted, SortWords(words, app, options.notices));
   if (sorted.given.contains(app.get_help_ptr())) {
-    options = {.help = absl::StrReplaceAll(app.help(), {{"{false}", ""}})};  // marks a --no- name
+    options = Answer(absl::StrReplaceAll(app.help(), {{"{false}", ""}}));  // marks a --no- name
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(RefuseSwallowedPaths(sorted));
@@ -353,10 +357,19 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   std::vector<std::string> all_flags;
   RETURN_IF_ERROR(ApplyConfigFiles(app, sorted.given, options, all_flags));
   if (converts) return SettleConvert(options);
-  if (options.command == Command::kPlan) options.plan.job_flags = JobFlags(sorted.flags, app);
-
+  options.plan.job_flags = FlagsAsWords(sorted.flags, app, [](const CLI::Option& flag) {
+    return flag.get_group() == kPlanGroup ||
+           std::ranges::count(kFlagsNotPassedOn, flag.get_name()) > 0;
+  });
   all_flags.insert(all_flags.end(), sorted.flags.begin(), sorted.flags.end());
-  options.result_flags = JobFlags(all_flags, app, kFlagsOfOneRun);
+  options.flags.to_repeat = FlagsAsWords(all_flags, app, [&](const CLI::Option& flag) {
+    return options.flags.declared.at(flag.get_name()).effect == Effect::kThisRunOnly ||
+           std::ranges::count(kFlagsSpeltAnew, flag.get_name()) > 0;
+  });
+  options.response.transcript =
+      options.command == Command::kGenerate && options.output.path.empty();
+  // Without a journal, rows are written in order, and a long one that goes first holds up the rest.
+  options.engine.scheduling.long_rows_first = IsFileOutput(options.output.path);
   if (options.command == Command::kScore) RETURN_IF_ERROR(SettleScore(options));
   if (options.command == Command::kDecide) RETURN_IF_ERROR(SettleDecide(options));
   RETURN_IF_ERROR(SettleInput(options));
@@ -381,36 +394,23 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
 
 }  // namespace
 
-std::map<std::string, std::string> FlagsThatTakePaths() {
-  CLI::App app;
-  Options unused;
-  Json unused_sampling;
-  DeclareFlagsOfAllJobs(app, unused, unused_sampling);
-  std::map<std::string, std::string> flags;
-  for (const CLI::Option* option : app.get_options()) {
-    const std::string type = option->get_type_name();
-    if (type != "FILE" && type != "DIR" && type != "PATH") continue;
-    for (const std::string& name : option->get_lnames()) flags["--" + name] = option->get_name();
-  }
-  return flags;
-}
-
 absl::StatusOr<Options> ParseCommandLine(std::span<const std::string> arguments) {
   std::vector<std::string> commands(kCommandNames.begin(), kCommandNames.end());
   commands.emplace_back(kCompletionCommand);
   if (arguments.empty())
     return Invalid("give a command: ", absl::StrJoin(commands, ", "), "; see chorus --help");
   const std::string& command = arguments[0];
-  if (command == "--help" || command == "-h" || command == "help")
-    return Options{.help = Overview()};
-  if (command == "--version") return Options{.help = "chorus " CHORUS_VERSION "\n"};
+  if (command == "--help" || command == "-h" || command == "help") return Answer(Overview());
+  if (command == "--version") return Answer("chorus " CHORUS_VERSION "\n");
   if (command == kCompletionCommand) {
     ASSIGN_OR_RETURN(std::string script,
                      CompletionScript(arguments.size() == 2 ? arguments[1] : ""));
-    return Options{.help = std::move(script)};
+    return Answer(std::move(script));
   }
 
-  Options options{.command = CommandNamed(command)};
+  Options options;
+  options.command = CommandNamed(command);
+  options.kind = TaskKindOf(options.command);
   if (options.command == Command::kNone) {
     if (LooksLikeFlag(command)) return Invalid("the command comes first: chorus generate [FLAGS]");
     return Invalid("there is no command ", Abbreviate(command, 80), ", only ",

@@ -1,7 +1,6 @@
 // Reads the command line.
 #pragma once
 
-#include <map>
 #include <span>
 #include <string>
 
@@ -12,8 +11,5 @@ namespace chorus {
 
 // `arguments` lacks the program's name.
 absl::StatusOr<Options> ParseCommandLine(std::span<const std::string> arguments);
-
-// Each name of a job's flag whose value is a file or a folder, with that flag's first name.
-std::map<std::string, std::string> FlagsThatTakePaths();
 
 }  // namespace chorus

@@ -9,7 +9,7 @@
 #include "launch/options/flag_group.h"
 #include "launch/options/flag_lookup.h"
 #include "launch/options/flags.h"
-#include "launch/shell_words.h"
+#include "util/shell_words.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -49,7 +49,8 @@ Operand OperandOf(const CLI::Option& option) {
 
 CommandSyntax SyntaxOf(Command command) {
   CLI::App app;
-  Options options{.command = command};
+  Options options;
+  options.command = command;
   Json sampling;
   DeclareFlags(app, options, sampling);
   CommandSyntax syntax{std::string(NameOf(command)),

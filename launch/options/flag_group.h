@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "batch/flags.h"
 #include "util/json.h"
 #include "util/utf8.h"
 
@@ -18,27 +19,48 @@ namespace chorus {
 // Comes before each word in the type name of a flag whose values are known, for shells to offer.
 inline constexpr char kChoiceMark = ',';
 
+// Ends the type name of a flag that takes every word up to the next flag.
+inline constexpr std::string_view kListMark = "...";
+
+inline Json NumberOrText(const std::string& text) {
+  if (uint64_t count = 0; absl::SimpleAtoi(text, &count)) return count;
+  if (int64_t negative = 0; absl::SimpleAtoi(text, &negative)) return negative;
+  if (double number = 0; absl::SimpleAtod(text, &number)) return number;
+  return text;
+}
+
 // The flags of one heading of the help. Every value goes to a function as it was typed:
 // CLI11's own conversions would read 010 as octal.
 class FlagGroup {
  public:
-  FlagGroup(CLI::App& app, std::string heading) : app_(app), heading_(std::move(heading)) {}
+  // `flags` learns of each flag's effect and of its value.
+  FlagGroup(CLI::App& app, JobFlags& flags, std::string heading)
+      : app_(app), flags_(flags), heading_(std::move(heading)) {}
 
   // `take` returns what it expected, or nothing if the value is good.
   using Take = std::function<std::string(const std::string& value)>;
 
-  void Value(const std::string& names, const std::string& type, std::string_view help, Take take) {
-    const auto check = [name = names.substr(0, names.find(',')),
+  void Value(const std::string& names, Effect effect, const std::string& type,
+             std::string_view help, Take take) {
+    const bool is_list = type.ends_with(kListMark);
+    const auto check = [name = FirstName(names), &given = Register(names, effect), effect, is_list,
                         take = std::move(take)](const std::string& guarded) {
       const std::string value = guarded.substr(1);
+      if (effect == Effect::kShapesResults) {
+        is_list ? given.push_back(NumberOrText(value)) : void(given = NumberOrText(value));
+      }
       const std::string problem = take(value);
       if (!problem.empty())
         throw CLI::ValidationError(absl::StrCat(name, " ", Abbreviate(value, 80), ": ", problem));
     };
-    app_.add_option_function<std::string>(names, check, std::string(help))
-        ->type_name(type)
-        ->trigger_on_parse()
-        ->group(heading_);
+    const CLI::Option* option =
+        app_.add_option_function<std::string>(names, check, std::string(help))
+            ->type_name(type)
+            ->trigger_on_parse()
+            ->group(heading_);
+    if (type != "FILE" && type != "DIR" && type != "PATH") return;
+    for (const std::string& name : option->get_lnames())
+      flags_.take_paths["--" + name] = option->get_name();
   }
 
   // Lists the values of a flag that has been declared. Its help stays as it is.
@@ -46,36 +68,37 @@ class FlagGroup {
   void Offer(const std::string& names, const Words& words) {
     std::string type;
     for (const auto& word : words) (type += kChoiceMark) += word;
-    CLI::Option* option = app_.get_option(names.substr(0, names.find(',')));
+    CLI::Option* option = app_.get_option(FirstName(names));
     option->option_text(option->get_type_name())->type_name(type);
   }
 
   // A name after "!" turns it off.
-  void Switch(const std::string& names, std::string_view help,
+  void Switch(const std::string& names, Effect effect, std::string_view help,
               const std::function<void(bool)>& take) {
-    app_.add_flag_function(
-            names, [take](int64_t count) { take(count > 0); }, std::string(help))
-        ->trigger_on_parse()
-        ->group(heading_);
+    const auto set = [take, &given = Register(names, effect)](int64_t count) {
+      given = count > 0;
+      take(count > 0);
+    };
+    app_.add_flag_function(names, set, std::string(help))->trigger_on_parse()->group(heading_);
   }
 
   template <typename Target>
-  void Bool(const std::string& names, Target& target, std::string_view help) {
-    Switch(names, help, [&target](bool on) { target = on; });
+  void Bool(const std::string& names, Effect effect, Target& target, std::string_view help) {
+    Switch(names, effect, help, [&target](bool on) { target = on; });
   }
 
-  void Name(const std::string& names, const std::string& type, std::string& target,
+  void Name(const std::string& names, Effect effect, const std::string& type, std::string& target,
             std::string_view help) {
-    Value(names, type, help, [&target](const std::string& value) {
+    Value(names, effect, type, help, [&target](const std::string& value) {
       target = value;
       return value.empty() ? "the value is empty" : "";
     });
   }
 
   template <typename Target>
-  void Count(const std::string& names, Target& target, int64_t least, int64_t most,
+  void Count(const std::string& names, Effect effect, Target& target, int64_t least, int64_t most,
              std::string_view help) {
-    Value(names, "N", help, [&target, least, most](const std::string& value) {
+    Value(names, effect, "N", help, [&target, least, most](const std::string& value) {
       int64_t count = 0;
       if (!absl::SimpleAtoi(value, &count) || count < least || count > most) {
         return absl::StrCat("expected a whole number from ", least, " to ", most);
@@ -86,19 +109,19 @@ class FlagGroup {
   }
 
   template <typename Target>
-  void Positive(const std::string& names, Target& target, std::string_view help) {
-    Number(names, target, /*allows_zero=*/false, help);
+  void Positive(const std::string& names, Effect effect, Target& target, std::string_view help) {
+    Number(names, effect, target, /*allows_zero=*/false, help);
   }
 
   template <typename Target>
-  void NotNegative(const std::string& names, Target& target, std::string_view help) {
-    Number(names, target, /*allows_zero=*/true, help);
+  void NotNegative(const std::string& names, Effect effect, Target& target, std::string_view help) {
+    Number(names, effect, target, /*allows_zero=*/true, help);
   }
 
   template <typename T>
-  void Choice(const std::string& names, T& target, const std::map<std::string, T>& choices,
-              std::string_view help) {
-    Value(names, "NAME", help, [&target, choices](const std::string& value) {
+  void Choice(const std::string& names, Effect effect, T& target,
+              const std::map<std::string, T>& choices, std::string_view help) {
+    Value(names, effect, "NAME", help, [&target, choices](const std::string& value) {
       if (const auto found = choices.find(value); found != choices.end()) {
         target = found->second;
         return std::string();
@@ -109,8 +132,8 @@ class FlagGroup {
     Offer(names, std::views::keys(choices));
   }
 
-  void Object(const std::string& names, Json& target, std::string_view help) {
-    Value(names, "JSON", help, [&target](const std::string& value) -> std::string {
+  void Object(const std::string& names, Effect effect, Json& target, std::string_view help) {
+    Value(names, effect, "JSON", help, [&target](const std::string& value) -> std::string {
       absl::StatusOr<Json> parsed = ParseJson(value);
       if (!parsed.ok()) return std::string(parsed.status().message());
       target = *std::move(parsed);
@@ -119,9 +142,19 @@ class FlagGroup {
   }
 
  private:
+  static std::string FirstName(const std::string& names) {
+    return names.substr(0, names.find(','));
+  }
+
+  // Gives the place for the flag's value.
+  Json& Register(const std::string& names, Effect effect) {
+    return (flags_.declared[FirstName(names)] = {effect}).given;
+  }
+
   template <typename Target>
-  void Number(const std::string& names, Target& target, bool allows_zero, std::string_view help) {
-    Value(names, "X", help, [&target, allows_zero](const std::string& value) {
+  void Number(const std::string& names, Effect effect, Target& target, bool allows_zero,
+              std::string_view help) {
+    Value(names, effect, "X", help, [&target, allows_zero](const std::string& value) {
       double number = 0;
       const bool parsed = absl::SimpleAtod(value, &number);
       target = number;
@@ -131,6 +164,7 @@ class FlagGroup {
   }
 
   CLI::App& app_;
+  JobFlags& flags_;
   std::string heading_;
 };
 

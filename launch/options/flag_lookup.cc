@@ -1,7 +1,7 @@
 #include "launch/options/flag_lookup.h"
 
-#include "launch/options/suggestion.h"
 #include "util/status.h"
+#include "util/suggestion.h"
 #include "util/utf8.h"
 
 namespace chorus {

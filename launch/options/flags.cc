@@ -2,25 +2,26 @@
 
 #include "absl/strings/str_replace.h"
 #include "launch/options/duration.h"
-#include "launch/options/flag_group.h"
-#include "launch/plan/hardware.h"
+#include "session/plan/hardware.h"
 #include "util/text_decoder.h"
 
 namespace chorus {
 namespace {
+
+using enum Effect;
 
 constexpr int kMaxTokens = 1 << 30;
 constexpr int kMaxRanks = 1 << 15;
 
 void DeclareDevice(FlagGroup group, EngineOptions& engine) {
   group.Choice(
-      "--device", engine.device,
+      "--device", kMayChange, engine.device,
       {{"auto", DeviceKind::kAuto}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}},
       "auto (default): a GPU if there is one; cpu or cuda");
 }
 
 void DeclareArithmetic(FlagGroup group, Options& options) {
-  group.Choice("--dtype", options.model.dtype,
+  group.Choice("--dtype", kShapesResults, options.model.dtype,
                {{"bf16", DType::kBF16},
                 {"bfloat16", DType::kBF16},
                 {"fp16", DType::kF16},
@@ -28,148 +29,160 @@ void DeclareArithmetic(FlagGroup group, Options& options) {
                 {"fp32", DType::kF32},
                 {"float32", DType::kF32}},
                "Of the weights and the cache: bf16 (default), fp16 or fp32");
-  group.Bool("--bf16-products,!--no-bf16-products", options.engine.bf16_products,
+  group.Bool("--bf16-products,!--no-bf16-products", kShapesResults, options.engine.bf16_products,
              "With --dtype bf16, round the inputs of products to it; on where that is faster");
 }
 
 void DeclareTimeout(FlagGroup group, EngineOptions& engine) {
-  group.Positive("--distributed-timeout-minutes", engine.timeout_minutes,
+  group.Positive("--distributed-timeout-minutes", kMayChange, engine.timeout_minutes,
                  "The longest wait for another rank; 60 by default");
 }
 
-void DeclareConfig(FlagGroup group, ConfigOptions& config) {
-  group.Value("--config", "FILE", "Flags from YAML; a later file wins, and the command line most",
+void DeclareConfig(FlagGroup group, Options& options) {
+  group.Value("--config", kThisRunOnly, "FILE",
+              "Flags from YAML; a later file wins, and the command line most",
               [&](const std::string& path) {
-                config.paths.push_back(path);
+                options.config_paths.push_back(path);
                 return path.empty() ? "the value is empty" : "";
               });
 }
 
 void DeclareModel(FlagGroup group, Options& options) {
   ModelOptions& model = options.model;
-  group.Name("--model,--hf-model-path,--model-id", "PATH", model.name, "A folder or a Hub id");
-  group.Name("--revision", "NAME", model.revision, "A branch, tag or commit on the Hub");
-  group.Value("--hf-token", "TOKEN", "Else HF_TOKEN, or the saved login",
+  group.Name("--model,--hf-model-path,--model-id", kNamesContent, "PATH", model.name,
+             "A folder or a Hub id");
+  group.Name("--revision", kNamesContent, "NAME", model.revision,
+             "A branch, tag or commit on the Hub");
+  group.Value("--hf-token", kThisRunOnly, "TOKEN", "Else HF_TOKEN, or the saved login",
               [&](const std::string& token) {
                 model.token = token;
                 return "";
               });
-  group.Name("--megatron-model-path", "DIR", model.megatron_path,
+  group.Name("--megatron-model-path", kNamesContent, "DIR", model.megatron_path,
              "Weights from a Megatron checkpoint");
-  group.Count("--iteration", model.iteration, 0, INT64_MAX, "Which of its saves; else the latest");
-  group.Name("--tokenizer", "PATH", model.tokenizer,
+  group.Count("--iteration", kNamesContent, model.iteration, 0, INT64_MAX,
+              "Which of its saves; else the latest");
+  group.Name("--tokenizer", kNamesContent, "PATH", model.tokenizer,
              "A tokenizer.json, SentencePiece model or vocab.json; or its folder or Hub id");
-  group.Switch("--trust-remote-code", "Accepted; chorus never runs a model's code", [&](bool) {
-    options.notices.emplace_back(
-        "--trust-remote-code is not needed: chorus never runs a model's code");
-  });
+  group.Switch("--trust-remote-code", kMayChange, "Accepted; chorus never runs a model's code",
+               [&](bool) {
+                 options.notices.emplace_back(
+                     "--trust-remote-code is not needed: chorus never runs a model's code");
+               });
   if (options.command != Command::kConvert) {
-    group.Count("--threads", options.engine.threads, 1, 1024,
+    group.Count("--threads", kThisRunOnly, options.engine.threads, 1, 1024,
                 "Else this rank's share of the cores");
   }
   if (options.command == Command::kTokenize) return;
-  group.Object("--config-overrides", model.config_overrides, "Changes to config.json");
+  group.Object("--config-overrides", kNamesContent, model.config_overrides,
+               "Changes to config.json");
   if (options.command == Command::kConvert) return;
 
   DeclareArithmetic(group, options);
   DeclareDevice(group, options.engine);
-  group.Name("--instruction-set", "NAME", options.engine.instruction_set,
+  group.Name("--instruction-set", kMayChange, "NAME", options.engine.instruction_set,
              "auto (default), avx512, avx2, sse2 or neon");
   group.Offer("--instruction-set", std::array{"auto", "avx512", "avx2", "sse2", "neon"});
-  group.Bool("--random-weights", model.random_weights,
+  group.Bool("--random-weights", kShapesResults, model.random_weights,
              "Make up the weights on the device and read none, to time a model's shape");
 }
 
 void DeclareParallel(FlagGroup group, Options& options) {
   EngineOptions& engine = options.engine;
   ParallelSizes& sizes = options.command == Command::kPlan ? options.plan.pinned : engine.parallel;
-  group.Count("--tp", sizes.tensor, 1, kMaxRanks, "Tensor-parallel ranks, started by mpirun");
-  group.Count("--pp", sizes.pipeline, 1, kMaxRanks,
+  group.Count("--tp", kThisRunOnly, sizes.tensor, 1, kMaxRanks,
+              "Tensor-parallel ranks, started by mpirun");
+  group.Count("--pp", kThisRunOnly, sizes.pipeline, 1, kMaxRanks,
               "Pipeline stages; ranks beyond --tp times --pp become replicas");
-  group.Bool("--sequence-parallel", engine.sequence_parallel,
+  group.Bool("--sequence-parallel", kThisRunOnly, engine.sequence_parallel,
              "Each tensor-parallel rank normalises a share of the tokens");
-  group.Count("--ep", sizes.expert, 1, kMaxRanks, "Ranks that share out a layer's experts");
-  group.Count("--etp", sizes.expert_tensor, 1, kMaxRanks, "Ranks that share each expert");
-  group.Choice("--inference-moe-token-dispatcher-type", engine.nvls_dispatcher,
+  group.Count("--ep", kThisRunOnly, sizes.expert, 1, kMaxRanks,
+              "Ranks that share out a layer's experts");
+  group.Count("--etp", kThisRunOnly, sizes.expert_tensor, 1, kMaxRanks,
+              "Ranks that share each expert");
+  group.Choice("--inference-moe-token-dispatcher-type", kThisRunOnly, engine.nvls_dispatcher,
                {{"nccl", false}, {"nvls", true}},
                "nccl (default); nvls also registers its buffers, for NVLink multicast");
-  group.Bool("--deterministic,!--no-deterministic", engine.deterministic,
+  group.Bool("--deterministic,!--no-deterministic", kMayChange, engine.deterministic,
              "The same bytes on every layout; the default on the CPU, not on a GPU");
   CoordinatorOptions& coordinator = options.coordinator;
-  group.Bool("--use-coordinator", coordinator.forced,
+  group.Bool("--use-coordinator", kThisRunOnly, coordinator.forced,
              "Also with one replica; several always have it");
-  group.Name("--coordinator-host", "HOST", coordinator.host, "Where the other ranks reach rank 0");
-  group.Count("--coordinator-port", coordinator.port, 0, 65535, "Else a free port");
-  group.Positive("--heartbeat-timeout", coordinator.heartbeat_timeout_seconds,
+  group.Name("--coordinator-host", kThisRunOnly, "HOST", coordinator.host,
+             "Where the other ranks reach rank 0");
+  group.Count("--coordinator-port", kThisRunOnly, coordinator.port, 0, 65535, "Else a free port");
+  group.Positive("--heartbeat-timeout", kThisRunOnly, coordinator.heartbeat_timeout_seconds,
                  "Seconds of silence after which a rank counts as lost; 120 by default");
   DeclareTimeout(group, engine);
 }
 
 void DeclarePromptSource(FlagGroup group, PromptOptions& prompt) {
-  group.Name("--messages-column", "NAME", prompt.messages_column, "The column that holds chats");
-  group.Name("--prompt-column", "NAME", prompt.prompt_column,
+  group.Name("--messages-column", kShapesResults, "NAME", prompt.messages_column,
+             "The column that holds chats");
+  group.Name("--prompt-column", kShapesResults, "NAME", prompt.prompt_column,
              "The column that holds text, which a chat model gets as a user message");
-  group.Name("--prompt-template", "FILE", prompt.prompt_template,
+  group.Name("--prompt-template", kNamesContent, "FILE", prompt.prompt_template,
              "Jinja over the columns gives that text; or the template itself");
-  group.Name("--messages-until-role", "ROLE", prompt.until_role,
+  group.Name("--messages-until-role", kShapesResults, "ROLE", prompt.until_role,
              "Keep a chat up to its last message of this role");
-  group.Bool("--continue-final-message", prompt.continue_final_message,
+  group.Bool("--continue-final-message", kShapesResults, prompt.continue_final_message,
              "Go on with a chat's last message");
-  group.Bool("--chat,!--no-chat", prompt.chat, "Wrap plain prompts as a user message");
+  group.Bool("--chat,!--no-chat", kShapesResults, prompt.chat,
+             "Wrap plain prompts as a user message");
 }
 
 void DeclareInput(FlagGroup group, Options& options) {
   InputOptions& input = options.input;
   PromptOptions& prompt = options.prompt;
-  group.Value("--prompt", "TEXT", "A prompt; may be repeated", [&](const std::string& text) {
-    input.prompts.push_back(text);
-    return "";
-  });
-  group.Name("--input,--prompt-file", "FILE", input.path, "Same as INPUT");
-  group.Name("--subset", "NAME", input.subset, "Of a dataset folder or a Hub dataset");
-  group.Name("--split", "NAME", input.split, "Likewise; train by default");
-  group.Choice("--input-format", input.format,
+  group.Value("--prompt", kNamesContent, "TEXT", "A prompt; may be repeated",
+              [&](const std::string& text) {
+                input.prompts.push_back(text);
+                return "";
+              });
+  group.Name("--input,--prompt-file", kNamesContent, "FILE", input.path, "Same as INPUT");
+  group.Name("--subset", kNamesContent, "NAME", input.subset,
+             "Of a dataset folder or a Hub dataset");
+  group.Name("--split", kNamesContent, "NAME", input.split, "Likewise; train by default");
+  group.Choice("--input-format", kNamesContent, input.format,
                {{"text", FileFormat::kText},
                 {"json", FileFormat::kJson},
                 {"jsonl", FileFormat::kJson},
                 {"csv", FileFormat::kCsv},
                 {"tsv", FileFormat::kTsv}},
                "text, json, csv or tsv, where a name doesn't say, as for a pipe");
-  group.Value("--encoding", "NAME", "Of text with no byte-order mark, such as cp1252; else UTF-8",
+  group.Value("--encoding", kNamesContent, "NAME",
+              "Of text with no byte-order mark, such as cp1252; else UTF-8",
               [&](const std::string& name) {
                 input.encoding = name == "latin-1" ? "latin1" : name;  // as Python spells it
                 return TextDecoder::Knows(input.encoding)
                            ? ""
                            : "expected one of iconv's names, such as cp1252, shift_jis or utf-16le";
               });
-  group.Count("--max-samples,--prompt-file-num-truncate", input.max_rows, 1, INT64_MAX,
+  group.Count("--max-samples,--prompt-file-num-truncate", kMayChange, input.max_rows, 1, INT64_MAX,
               "Read only this many rows");
   if (options.command == Command::kDecide) {
-    group.Name("--state-column,--prompt-column,--messages-column", "NAME", prompt.prompt_column,
-               "The column that the questions are about; state by default");
+    group.Name("--state-column,--prompt-column,--messages-column", kShapesSettings, "NAME",
+               prompt.prompt_column, "The column that the questions are about; state by default");
   } else {
     DeclarePromptSource(group, prompt);
   }
-  group.Value("--system", "TEXT", "A system message for chats that have none; implies --chat",
+  group.Value("--system", kShapesResults, "TEXT",
+              "A system message for chats that have none; implies --chat",
               [&](const std::string& text) {
                 prompt.system = text;
                 return FindInvalidUtf8(text) == std::string::npos ? "" : "expected UTF-8";
               });
-  group.Name("--chat-template", "FILE", prompt.chat_template, "Another Jinja template");
-  group.Object("--chat-template-kwargs", prompt.template_arguments, "Variables for the template");
+  group.Name("--chat-template", kNamesContent, "FILE", options.model.chat_template,
+             "Another Jinja template");
+  group.Object("--chat-template-kwargs", kShapesResults, prompt.template_arguments,
+               "Variables for the template");
 
-  group.Bool("--add-special-tokens,!--no-add-special-tokens", prompt.add_special_tokens,
+  group.Bool("--add-special-tokens,!--no-add-special-tokens", kShapesResults,
+             prompt.add_special_tokens,
              "A plain prompt gets its tokenizer's BOS (default); if given, also any EOS");
   if (options.command == Command::kTokenize) return;
-  group.Bool("--skip-long-prompts,!--no-skip-long-prompts", options.skip_long_prompts,
+  group.Bool("--skip-long-prompts,!--no-skip-long-prompts", kMayChange, options.skip_long_prompts,
              "Skip a prompt that fills the context (default), or fail the job");
-}
-
-Json NumberOrText(const std::string& text) {
-  if (uint64_t count = 0; absl::SimpleAtoi(text, &count)) return count;
-  if (int64_t negative = 0; absl::SimpleAtoi(text, &negative)) return negative;
-  if (double number = 0; absl::SimpleAtod(text, &number)) return number;
-  return text;
 }
 
 bool TakesSamplingKey(Command command, std::string_view key) {
@@ -187,13 +200,13 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
       return std::string(key.set(stored, options.sampling).message());
     };
     if (key.kind == SettingKind::kSwitch) {
-      group.Switch(flag, key.help, set);
+      group.Switch(flag, kShapesSettings, key.help, set);
       continue;
     }
     const bool numeric = key.kind == SettingKind::kNumber || key.kind == SettingKind::kNumbers;
     const bool list = key.kind == SettingKind::kNumbers || key.kind == SettingKind::kWords;
     const std::string type = absl::StrCat(numeric ? "N" : "WORD", list ? kListMark : "");
-    group.Value(flag, type, key.help,
+    group.Value(flag, kShapesSettings, type, key.help,
                 [set, numeric, list, &sampling, &key](const std::string& text) {
                   Json value = numeric ? NumberOrText(text) : Json(text);
                   if (!list) return set(std::move(value));
@@ -204,72 +217,82 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
     if (key.name == "logprobs_mode") group.Offer(flag, kLogprobsModeNames);
   }
   if (IsScoring(options.command)) return;
-  group.Name("--sampling-column", "NAME", options.sampling.column,
+  group.Name("--sampling-column", kShapesResults, "NAME", options.sampling.column,
              "Has a row's own settings; sampling, unless an earlier job has used that");
-  group.Bool("--generation-config,!--no-generation-config", options.model.generation_config,
+  group.Bool("--generation-config,!--no-generation-config", kShapesSettings,
+             options.model.generation_config,
              "Chats follow the model's generation_config.json (default)");
 }
 
-void DeclareScore(FlagGroup group, ScoringOptions& scoring) {
-  group.Name("--continuation-column", "NAME", scoring.continuation_column,
+void DeclareScore(FlagGroup group, Options& options) {
+  ScoringOptions& scoring = options.scoring;
+  group.Name("--continuation-column", kShapesResults, "NAME", scoring.continuation_column,
              "The text to score after the prompt; continuation by default");
-  group.Name("--choices-column", "NAME", scoring.choices_column,
+  group.Name("--choices-column", kShapesResults, "NAME", scoring.choices_column,
              "A list of such texts; choices by default");
-  group.Bool("--per-token", scoring.per_token, "Write each token's span, loss and alternatives");
-  group.Name("--html", "FILE", scoring.html_path,
+  group.Bool("--per-token", kShapesResults, scoring.per_token,
+             "Write each token's span, loss and alternatives");
+  group.Name("--html", kShapesSettings, "FILE", options.html_path,
              "Also write a page that shades each token by its loss");
 }
 
 void DeclareLookahead(FlagGroup group, ScoringOptions& scoring) {
-  group.Count("--branches", scoring.branches, 1, kMaxAlternatives,
+  group.Count("--branches", kShapesResults, scoring.branches, 1, kMaxAlternatives,
               "How many of the likeliest next tokens to follow; 5 by default");
-  group.Count("--depth", scoring.depth, 1, kMaxTokens, "The tokens in each branch; 2 by default");
+  group.Count("--depth", kShapesResults, scoring.depth, 1, kMaxTokens,
+              "The tokens in each branch; 2 by default");
 }
 
 void DeclareQuestions(FlagGroup group, ScoringOptions& scoring) {
-  group.Name("--questions", "FILE", scoring.questions_path,
+  group.Name("--questions", kShapesResults, "FILE", scoring.questions_path,
              "JSON with the questions for rows that have none");
 }
 
 void DeclareScoring(FlagGroup group, Options& options) {
-  if (options.command == Command::kScore) return DeclareScore(group, options.scoring);
+  if (options.command == Command::kScore) return DeclareScore(group, options);
   if (options.command == Command::kLookahead) return DeclareLookahead(group, options.scoring);
   DeclareQuestions(group, options.scoring);
-  group.Name("--prompt-template", "FILE", options.scoring.wording_path,
+  group.Name("--prompt-template", kNamesContent, "FILE", options.scoring.wording_path,
              "Jinja that words each question");
 }
 
 void DeclareKernels(FlagGroup& group, EngineOptions& engine) {
-  group.Choice("--kernels", engine.portable_kernels, {{"auto", false}, {"portable", true}},
+  group.Choice("--kernels", kMayChange, engine.portable_kernels,
+               {{"auto", false}, {"portable", true}},
                "On a GPU. auto (default): the fastest that pass a check; portable: only our own");
 }
 
-void DeclareEngine(FlagGroup group, EngineOptions& engine) {
-  group.Choice("--engine", engine.static_batches, {{"dynamic", false}, {"static", true}},
+void DeclareEngine(FlagGroup group, Options& options) {
+  EngineOptions& engine = options.engine;
+  group.Choice("--engine", kMayChange, engine.scheduling.static_batches,
+               {{"dynamic", false}, {"static", true}},
                "dynamic (default), or static: fixed batches, each run to its end");
-  group.Bool("--use-legacy-generation", engine.static_batches, "Same as --engine static");
-  group.Count("--max-seq-length", engine.max_sequence_length, 2, kMaxTokens,
+  group.Bool("--use-legacy-generation", kMayChange, engine.scheduling.static_batches,
+             "Same as --engine static");
+  group.Count("--max-seq-length", kShapesResults, engine.max_sequence_length, 2, kMaxTokens,
               "Of prompt and response together; else the model's context");
-  group.Count("--max-batch-size", engine.max_batch_size, 1, 1 << 20, "Sequences that run at once");
-  group.Count("--max-batch-tokens", engine.max_batch_tokens, 1, 1 << 24, "Tokens in one step");
-  group.Count("--block-size-tokens", engine.block_size, 1, 1 << 16,
+  group.Count("--max-batch-size", kMayChange, engine.max_batch_size, 1, 1 << 20,
+              "Sequences that run at once");
+  group.Count("--max-batch-tokens", kMayChange, engine.max_batch_tokens, 1, 1 << 24,
+              "Tokens in one step");
+  group.Count("--block-size-tokens", kMayChange, engine.block_size, 1, 1 << 16,
               "Of a cache block; multiples of 16 are fastest");
-  group.Positive("--kv-cache-buffer-size-gb", engine.cache_gb,
+  group.Positive("--kv-cache-buffer-size-gb", kMayChange, engine.cache_gb,
                  "Each rank's cache in GiB; else what a GPU has free, or half of the host's");
-  group.Bool("--enable-chunked-prefill,!--no-enable-chunked-prefill", engine.chunked_prefill,
-             "Spread a prompt over several steps (default)");
-  group.Bool("--prefix-cache,!--no-prefix-cache", engine.prefix_cache,
+  group.Bool("--enable-chunked-prefill,!--no-enable-chunked-prefill", kMayChange,
+             engine.scheduling.chunked_prefill, "Spread a prompt over several steps (default)");
+  group.Bool("--prefix-cache,!--no-prefix-cache", kMayChange, engine.scheduling.prefix_cache,
              "Compute a shared prefix once (default)");
-  group.Bool("--speculate,!--no-speculate", engine.speculate,
+  group.Bool("--speculate,!--no-speculate", kMayChange, engine.speculate,
              "Verify tokens drafted from a row's own text when steps are small (default)");
-  group.Bool("--cache-mla-latents,!--no-cache-mla-latents", engine.cache_latents,
+  group.Bool("--cache-mla-latents,!--no-cache-mla-latents", kShapesResults, engine.cache_latents,
              "Latent attention caches its latents (default), not whole keys and values");
-  group.Bool("--cuda-graphs,!--no-cuda-graphs", engine.cuda_graphs,
+  group.Bool("--cuda-graphs,!--no-cuda-graphs", kMayChange, engine.cuda_graphs,
              "Replay small steps as CUDA graphs (default)");
   DeclareKernels(group, engine);
-  group.Bool("--warm-up", engine.warm_up,
+  group.Bool("--warm-up", kThisRunOnly, options.warm_up,
              "Run a step of each size while loading, so that the rows' time is that of a long job");
-  group.Choice("--attention-backend,--attn-implementation", engine.plain_attention,
+  group.Choice("--attention-backend,--attn-implementation", kShapesResults, engine.plain_attention,
                {{"auto", false},
                 {"flash", false},
                 {"fused", false},
@@ -283,139 +306,164 @@ void DeclareEngine(FlagGroup group, EngineOptions& engine) {
 
 void DeclareOutput(FlagGroup group, Options& options) {
   OutputOptions& output = options.output;
-  group.Name("--output", "FILE", output.path, "Same as OUTPUT");
-  group.Bool("--overwrite", output.overwrite, "Start again, replacing an existing OUTPUT");
-  group.Count("--max-errors", output.max_errors, 0, INT64_MAX,
+  group.Name("--output", kThisRunOnly, "FILE", output.path, "Same as OUTPUT");
+  group.Bool("--overwrite", kThisRunOnly, output.overwrite,
+             "Start again, replacing an existing OUTPUT");
+  group.Count("--max-errors", kMayChange, output.max_errors, 0, INT64_MAX,
               "Error rows that still give exit code 0");
   if (options.command == Command::kTokenize) return;
-  group.Name("--output-column", "NAME", output.column, output.column + " by default");
-  group.Bool("--return-token-ids", output.token_ids, "Write the prompt's and the response's ids");
-  group.Bool("--return-timings", output.timings, "Write each row's seconds");
+  group.Name("--output-column", kShapesResults, "NAME", output.column,
+             output.column + " by default");
+  group.Bool("--return-token-ids", kShapesResults, options.response.token_ids,
+             "Write the prompt's and the response's ids");
+  group.Bool("--return-timings", kShapesResults, output.timings, "Write each row's seconds");
   if (!IsScoring(options.command) || options.command == Command::kLookahead)
-    group.Bool("--keep-special-tokens", output.keep_special_tokens, "Leave them in the response");
+    group.Bool("--keep-special-tokens", kShapesResults, options.response.keep_special_tokens,
+               "Leave them in the response");
   if (!IsScoring(options.command)) {
-    group.Bool("--trim", output.trim, "Strip the white space around a response");
-    group.Bool("--split-reasoning", output.split_reasoning,
+    group.Bool("--trim", kShapesResults, output.trim, "Strip the white space around a response");
+    group.Bool("--split-reasoning", kShapesResults, options.response.split_reasoning,
                "Give the thinking a column of its own");
   }
-  group.Name("--push-to-hub", "REPO", output.push_to_hub, "Upload the finished dataset folder");
-  group.Bool("--private,!--public", output.private_repo,
+  group.Name("--push-to-hub", kThisRunOnly, "REPO", output.push_to_hub,
+             "Upload the finished dataset folder");
+  group.Bool("--private,!--public", kThisRunOnly, output.private_repo,
              "Who may see a repository that this makes; private by default");
-  group.Bool("--retry-errors", output.retry_errors, "Run the job's error rows again");
-  group.Value("--time-limit", "DURATION",
+  group.Bool("--retry-errors", kThisRunOnly, output.retry_errors, "Run the job's error rows again");
+  group.Value("--time-limit", kThisRunOnly, "DURATION",
               "Stop after this long, to be resumed: 90s, 1h30m, 3:55:00",
               [&](const std::string& text) {
-                output.time_limit = ParseDuration(text);
-                return output.time_limit ? "" : "expected a time such as 90s, 1h30m or 3:55:00";
+                options.time_limit = ParseDuration(text);
+                return options.time_limit ? "" : "expected a time such as 90s, 1h30m or 3:55:00";
               });
-  group.Name("--trace", "FILE", options.trace.path,
+  group.Name("--trace", kThisRunOnly, "FILE", options.trace.path,
              "Write a timeline of each rank's steps, ops and collectives, for Perfetto");
-  group.Count("--trace-limit", options.trace.limit, 100, 1 << 30,
+  group.Count("--trace-limit", kThisRunOnly, options.trace.limit, 100, 1 << 30,
               "The spans that each rank keeps; else its share of a million");
 }
 
 void DeclareStatus(FlagGroup group, Options& options) {
-  group.Name("--export", "FILE", options.status.export_path,
+  group.Name("--export", kThisRunOnly, "FILE", options.status.export_path,
              "Write the rows so far, with unfinished ones as interrupted");
-  group.Bool("--overwrite", options.output.overwrite, "Replace an existing FILE");
-  group.Bool("--json", options.status.json, "Write the state as one JSON object");
+  group.Bool("--overwrite", kThisRunOnly, options.status.overwrite, "Replace an existing FILE");
+  group.Bool("--json", kThisRunOnly, options.status.json, "Write the state as one JSON object");
 }
 
 void DeclareConvert(FlagGroup group, Options& options) {
-  group.Name("--output", "DIR", options.output.path, "The folder to write");
-  group.Bool("--overwrite", options.output.overwrite,
+  group.Name("--output", kThisRunOnly, "DIR", options.convert.output, "The folder to write");
+  group.Bool("--overwrite", kThisRunOnly, options.convert.overwrite,
              "Replace a folder that convert wrote, if nothing in it was added or changed");
-  group.Choice("--to", options.convert.to,
+  group.Choice("--to", kThisRunOnly, options.convert.to,
                {{"megatron", CheckpointFormat::kMegatron}, {"hf", CheckpointFormat::kHuggingFace}},
                "megatron or hf; else the one that the input is not");
-  group.Choice("--dtype", options.convert.dtype,
+  group.Choice("--dtype", kShapesResults, options.convert.dtype,
                {{"bf16", DType::kBF16}, {"fp16", DType::kF16}, {"fp32", DType::kF32}},
                "What FP8 weights are widened to: bf16 (default), fp16 or fp32");
-  ParallelSizes& sizes = options.engine.parallel;
-  group.Count("--tp", sizes.tensor, 1, kMaxRanks, "Tensor-parallel ranks to cut the weights for");
-  group.Count("--pp", sizes.pipeline, 1, kMaxRanks, "Pipeline stages to cut them for");
-  group.Count("--ep", sizes.expert, 1, kMaxRanks, "Expert-parallel ranks; 1 without experts");
-  group.Count("--etp", sizes.expert_tensor, 1, kMaxRanks, "Ranks that share one expert; likewise");
+  ParallelSizes& sizes = options.convert.parallel;
+  group.Count("--tp", kThisRunOnly, sizes.tensor, 1, kMaxRanks,
+              "Tensor-parallel ranks to cut the weights for");
+  group.Count("--pp", kThisRunOnly, sizes.pipeline, 1, kMaxRanks,
+              "Pipeline stages to cut them for");
+  group.Count("--ep", kThisRunOnly, sizes.expert, 1, kMaxRanks,
+              "Expert-parallel ranks; 1 without experts");
+  group.Count("--etp", kThisRunOnly, sizes.expert_tensor, 1, kMaxRanks,
+              "Ranks that share one expert; likewise");
 }
 
-void DeclarePlan(FlagGroup group, PlanOptions& plan) {
-  group.Name("--gpu", "NAME", plan.gpu, "a100, a100-40gb, h100, h100-pcie, h200, b200, l40s or l4");
+void DeclarePlan(FlagGroup group, PlanFlags& plan) {
+  group.Name("--gpu", kThisRunOnly, "NAME", plan.gpu,
+             "a100, a100-40gb, h100, h100-pcie, h200, b200, l40s or l4");
   group.Offer("--gpu", plan::GpuNames());
-  group.Count("--gpus,--ranks", plan.ranks, 1, kMaxRanks, "On all nodes together; 1 by default");
-  group.Count("--gpus-per-node,--ranks-per-node", plan.ranks_per_node, 1, kMaxRanks,
+  group.Count("--gpus,--ranks", kThisRunOnly, plan.ranks, 1, kMaxRanks,
+              "On all nodes together; 1 by default");
+  group.Count("--gpus-per-node,--ranks-per-node", kThisRunOnly, plan.ranks_per_node, 1, kMaxRanks,
               "Else up to 8; with --device cpu, all");
-  group.Positive("--gpu-memory-gb,--memory-gb", plan.memory_gb,
+  group.Positive("--gpu-memory-gb,--memory-gb", kThisRunOnly, plan.memory_gb,
                  "GiB that each rank finds free; else the GPU's, or its share of this machine's");
-  group.NotNegative("--nccl-memory-gb", plan.nccl_gb,
+  group.NotNegative("--nccl-memory-gb", kThisRunOnly, plan.nccl_gb,
                     "GiB that NCCL takes on a rank that exchanges data; else an estimate");
-  group.Positive("--network-gbps", plan.network_gbps, "Gbit/s between nodes, for each GPU");
-  group.Count("--prompt-tokens", plan.prompt_tokens, 1, kMaxTokens,
+  group.Positive("--network-gbps", kThisRunOnly, plan.network_gbps,
+                 "Gbit/s between nodes, for each GPU");
+  group.Count("--prompt-tokens", kThisRunOnly, plan.prompt_tokens, 1, kMaxTokens,
               "Of a typical row; this and --max-new-tokens are 1024 by default");
-  group.Bool("--all", plan.all, "List every layout that fits, not only the best ten");
-  group.Bool("--json", plan.json, "Write them all as JSON");
+  group.Bool("--all", kThisRunOnly, plan.all, "List every layout that fits, not only the best ten");
+  group.Bool("--json", kThisRunOnly, plan.json, "Write them all as JSON");
 }
 
 void DeclareBench(FlagGroup group, Options& options) {
   BenchOptions& bench = options.bench;
   const auto list = [&](const std::string& flag, std::string_view type,
                         std::vector<std::string>& words, std::string_view help) {
-    group.Value(flag, absl::StrCat(type, kListMark), help, [&words](const std::string& word) {
-      words.push_back(word);
-      return word.empty() ? "the value is empty" : "";
-    });
+    group.Value(flag, kThisRunOnly, absl::StrCat(type, kListMark), help,
+                [&words](const std::string& word) {
+                  words.push_back(word);
+                  return word.empty() ? "the value is empty" : "";
+                });
   };
-  group.Bool("--bench", bench.enabled, "Time each op alone at real shapes, and check nothing");
+  group.Bool("--bench", kThisRunOnly, bench.enabled,
+             "Time each op alone at real shapes, and check nothing");
   list("--models", "NAME", bench.models, "Built-in shapes or model folders; else all built in");
   list("--steps", "STEP", bench.steps, "Such as 256x1@1024: rows x new tokens @ cached tokens");
   list("--ops", "NAME", bench.ops, "Such as Attention or Linear; else all");
-  group.Count("--tp", bench.tensor_ranks, 1, kMaxRanks, "Take one rank's share of this many");
-  group.Count("--ep", bench.expert_ranks, 1, kMaxRanks, "Likewise for the experts");
+  group.Count("--tp", kThisRunOnly, bench.tensor_ranks, 1, kMaxRanks,
+              "Take one rank's share of this many");
+  group.Count("--ep", kThisRunOnly, bench.expert_ranks, 1, kMaxRanks, "Likewise for the experts");
   DeclareArithmetic(group, options);
-  group.Bool("--deterministic", options.engine.deterministic,
+  group.Bool("--deterministic", kMayChange, options.engine.deterministic,
              "On a GPU, time the kernels of that mode");
   DeclareKernels(group, options.engine);
-  group.Count("--threads", options.engine.threads, 1, 1024, "On the CPU; else all cores");
-  group.Positive("--seconds-per-op", bench.seconds_per_op,
+  group.Count("--threads", kThisRunOnly, options.engine.threads, 1, 1024,
+              "On the CPU; else all cores");
+  group.Positive("--seconds-per-op", kThisRunOnly, bench.seconds_per_op,
                  "How long to time each; 0.05 by default");
-  group.Positive("--peak-tflops", bench.peak_tflops, "The roofline's arithmetic; else measured");
-  group.Positive("--peak-gbps", bench.peak_gbps, "Its memory bandwidth in GB/s; else measured");
-  group.Bool("--json", bench.json, "Write a line of JSON for the device, and one for each op");
+  group.Positive("--peak-tflops", kThisRunOnly, bench.peak_tflops,
+                 "The roofline's arithmetic; else measured");
+  group.Positive("--peak-gbps", kThisRunOnly, bench.peak_gbps,
+                 "Its memory bandwidth in GB/s; else measured");
+  group.Bool("--json", kThisRunOnly, bench.json,
+             "Write a line of JSON for the device, and one for each op");
 }
 
 }  // namespace
 
 void DeclareFlags(CLI::App& app, Options& options, Json& sampling) {
-  if (options.command == Command::kStatus) return DeclareStatus({app, "Export"}, options);
+  const auto group = [&](const std::string& heading) {
+    return FlagGroup(app, options.flags, heading);
+  };
+  if (options.command == Command::kStatus) return DeclareStatus(group("Export"), options);
   if (options.command == Command::kDoctor) {
-    DeclareDevice({app, "Checks"}, options.engine);
-    DeclareTimeout({app, "Checks"}, options.engine);
-    DeclareBench({app, kBenchGroup}, options);
+    DeclareDevice(group("Checks"), options.engine);
+    DeclareTimeout(group("Checks"), options.engine);
+    DeclareBench(group(kBenchGroup), options);
     return;
   }
-  DeclareConfig({app, app.get_help_ptr()->get_group()}, options.config);
-  if (options.command == Command::kPlan) DeclarePlan({app, kPlanGroup}, options.plan);
-  DeclareModel({app, "Model"}, options);
+  DeclareConfig(group(app.get_help_ptr()->get_group()), options);
+  if (options.command == Command::kPlan) DeclarePlan(group(kPlanGroup), options.plan);
+  DeclareModel(group("Model"), options);
   if (options.command == Command::kConvert) {
-    DeclareConvert({app, "Output"}, options);
+    DeclareConvert(group("Output"), options);
     return;
   }
-  DeclareInput({app, "Input"}, options);
+  DeclareInput(group("Input"), options);
   if (options.command != Command::kTokenize) {
-    if (IsScoring(options.command)) DeclareScoring({app, "Scoring"}, options);
-    DeclareSampling({app, IsScoring(options.command) ? "Scoring" : "Sampling"}, options, sampling);
-    DeclareEngine({app, "Engine"}, options.engine);
-    DeclareParallel({app, "Parallel"}, options);
+    if (IsScoring(options.command)) DeclareScoring(group("Scoring"), options);
+    DeclareSampling(group(IsScoring(options.command) ? "Scoring" : "Sampling"), options, sampling);
+    DeclareEngine(group("Engine"), options);
+    DeclareParallel(group("Parallel"), options);
   }
-  DeclareOutput({app, "Output"}, options);
+  DeclareOutput(group("Output"), options);
 }
 
 void DeclareFlagsOfAllJobs(CLI::App& app, Options& options, Json& sampling) {
+  const auto group = [&](const std::string& heading) {
+    return FlagGroup(app, options.flags, heading);
+  };
   options.command = Command::kPlan;  // which has those of generate and tokenize
   DeclareFlags(app, options, sampling);
-  DeclareScore({app, "Scoring"}, options.scoring);
-  DeclareLookahead({app, "Scoring"}, options.scoring);
-  DeclareQuestions({app, "Scoring"}, options.scoring);
-  FlagGroup(app, "Input").Name("--state-column", "NAME", options.prompt.prompt_column, "");
+  DeclareScore(group("Scoring"), options);
+  DeclareLookahead(group("Scoring"), options.scoring);
+  DeclareQuestions(group("Scoring"), options.scoring);
+  group("Input").Name("--state-column", kShapesSettings, "NAME", options.prompt.prompt_column, "");
 }
 
 }  // namespace chorus

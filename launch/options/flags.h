@@ -4,12 +4,10 @@
 #include <CLI/CLI.hpp>
 #include <string_view>
 
+#include "launch/options/flag_group.h"
 #include "launch/options/options.h"
 
 namespace chorus {
-
-// Ends the type name of a flag that takes every word up to the next flag.
-inline constexpr std::string_view kListMark = "...";
 
 // Goes before each value that the parser is given. CLI11 would unpack one that starts with "[".
 inline constexpr char kValueGuard = '=';

@@ -9,6 +9,7 @@
 #include "runtime/cuda/gpus.h"
 #include "runtime/cuda/shared_library.h"
 #include "util/file.h"
+#include "util/own_files.h"
 #include "util/status.h"
 
 namespace chorus::cuda {
@@ -43,8 +44,7 @@ absl::StatusOr<void*> OpenFile(const LibraryNames& names) {
     return open(std::filesystem::absolute(named, ignored), kBroken);
   }
   const std::filesystem::path name = std::filesystem::path(names.built_path).filename();
-  const std::filesystem::path beside =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(name);
+  const std::filesystem::path beside = OwnFile().replace_filename(name);
   if (PathExists(beside)) return open(beside, kBroken);
   const absl::StatusOr<void*> found = open(name, absl::StatusCode::kNotFound);
   return found.ok() || !PathExists(names.built_path) ? found : open(names.built_path, kBroken);

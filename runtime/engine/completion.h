@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/engine/usage.h"
 #include "runtime/step_plan.h"
 
 namespace chorus {
@@ -35,7 +36,7 @@ struct Completion {
   std::string text;
   TokenScores scores;
   TokenScores prompt_scores;  // then those of the candidates
-  int32_t cached_prompt_tokens = 0;
+  Usage usage;
   double seconds = 0;  // from its first step
 };
 

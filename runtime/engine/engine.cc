@@ -20,10 +20,11 @@ void AppendScores(std::span<const ScoredToken> result, int32_t alternatives, Tok
 }  // namespace
 
 Engine::Engine(const SchedulerOptions& options, Executor& executor, const Tokenizer& tokenizer,
-               Deliver deliver)
+               Deliver deliver, Stream stream)
     : executor_(executor),
       tokenizer_(tokenizer),
       deliver_(std::move(deliver)),
+      stream_(std::move(stream)),
       scheduler_(options, *this) {}
 
 void Engine::Add(RequestId id, Request request, StopRules rules, Completion earlier) {
@@ -31,6 +32,7 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
   active.id = id;
   active.rules = std::move(rules);
   active.alternatives = request.alternatives;
+  active.streams = request.streams;
   const auto resumed = static_cast<int32_t>(earlier.tokens.size());
   if (resumed > 0) {
     request.generated = earlier.tokens;
@@ -38,6 +40,7 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
     active.earlier_seconds = earlier.seconds;
     active.completion = std::move(earlier);
   }
+  active.completion.usage.prompt_tokens = std::ssize(request.prompt);
   const auto scored =
       request.scored_prompt_tokens + static_cast<int32_t>(request.candidates.size());
   if (request.max_new_tokens + scored == 0) return Finish(id, FinishReason::kLength);
@@ -51,13 +54,22 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
   if (!status.ok()) Fail(id, std::string(status.message()));
 }
 
-const Completion& Engine::SoFar(RequestId id) {
-  Active& active = active_.at(id);
+const Completion* Engine::SoFar(RequestId id) {
+  const auto found = active_.find(id);
+  if (found == active_.end()) return nullptr;
+  Active& active = found->second;
   active.completion.seconds = active.seconds();
-  return active.completion;
+  return &active.completion;
 }
 
-void Engine::Interrupt() {
+bool Engine::Cancel(RequestId id) {
+  if (!active_.contains(id)) return false;
+  scheduler_.Cancel(id);
+  Finish(id, FinishReason::kInterrupted);
+  return true;
+}
+
+void Engine::CancelAll() {
   const auto keys = std::views::keys(active_);
   scheduler_.CancelAll();
   for (const RequestId id : std::vector<RequestId>(keys.begin(), keys.end()))
@@ -104,18 +116,29 @@ absl::Status Engine::Step() {
     if (has_tokens) ++own_steps_;
   }
   if (executor_.idle()) return executor_.RunEmptyStep();
+  RETURN_IF_ERROR(CommitOldestPlan());
+  EndOverdue();
+  return absl::OkStatus();
+}
+
+absl::Status Engine::CommitOldestPlan() {
   ASSIGN_OR_RETURN(const StepResults results, executor_.Collect());
   if (own_plans_.front()) scheduler_.Commit(results);
   own_plans_.pop_front();
-  EndOverdue();
   return absl::OkStatus();
+}
+
+absl::Status Engine::Dismiss() {
+  while (!executor_.idle()) RETURN_IF_ERROR(CommitOldestPlan());
+  return executor_.Dismiss();
 }
 
 Engine::Record& Engine::OnStart(RequestId id, int32_t cached_tokens) {
   Active& active = active_.at(id);
   const StopRules& rules = active.rules;
   active.since_first_step.emplace();
-  if (active.completion.tokens.empty()) active.completion.cached_prompt_tokens = cached_tokens;
+  if (active.completion.tokens.empty())
+    active.completion.usage.cached_prompt_tokens = cached_tokens;
   if (!rules.stop_words.empty()) {
     active.matcher =
         std::make_unique<StopMatcher>(tokenizer_, rules.stop_words, !rules.keep_special_tokens,
@@ -140,6 +163,7 @@ bool Engine::OnResult(Record& record, bool generated, std::span<const ScoredToke
   if (generated) {
     completion.tokens.push_back(token);
     ++generated_tokens_;
+    if (active.streams) stream_(id, token);
     if (std::ranges::count(active.rules.end_tokens, token) > 0) {
       Finish(id, FinishReason::kEos);
       return false;
@@ -175,6 +199,7 @@ void Engine::Finish(RequestId id, FinishReason reason, std::optional<StopMatch> 
   Completion& completion = active.completion;
   completion.reason = reason;
   completion.seconds = active.seconds();
+  completion.usage.generated_tokens = std::ssize(completion.tokens);
   const size_t shown = completion.tokens.size() - (reason == FinishReason::kEos ? 1 : 0);
   completion.text =
       tokenizer_.Decode(std::span(completion.tokens).first(shown),

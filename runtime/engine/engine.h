@@ -35,18 +35,22 @@ class Engine final : private Scheduler::Listener {
  public:
   using Deliver = std::function<void(RequestId, Completion)>;
 
-  // `deliver` is called once for each request, from Add, Step or Interrupt.
+  using Stream = std::function<void(RequestId, TokenId)>;
+
+  // `deliver` is called once for each request, from Add, Step, Dismiss or Cancel. `stream` gets
+  // each new token of the requests that ask for it. Neither may call the engine.
   Engine(const SchedulerOptions& options, Executor& executor, const Tokenizer& tokenizer,
-         Deliver deliver);
+         Deliver deliver, Stream stream = nullptr);
 
   // `id` was never used before. A request that cannot run is delivered as an error. It goes on
   // from `earlier`, which is what SoFar gave in another run, if that has tokens.
   void Add(RequestId id, Request request, StopRules rules, Completion earlier = {});
 
-  // The tokens, scores and seconds of a request that wasn't delivered yet. It has no text.
-  const Completion& SoFar(RequestId id);
-  // Delivers every request now, as interrupted.
-  void Interrupt();
+  // The tokens, scores and seconds of a request, without text. Null once it has been delivered.
+  const Completion* SoFar(RequestId id);
+  // These deliver requests now, as interrupted. False if that one has been delivered already.
+  bool Cancel(RequestId id);
+  void CancelAll();
 
   // Whether a request has neither had a step nor been delivered.
   bool IsWaiting(RequestId id) const;
@@ -56,6 +60,9 @@ class Engine final : private Scheduler::Listener {
   // Fills the executor's queue and commits its oldest plan. With nothing to do it runs an empty
   // step, which tells the other ranks that this one is alive.
   absl::Status Step();
+
+  // Commits the plans that are in flight, and then dismisses the executor's other ranks.
+  absl::Status Dismiss();
 
   // Once this many steps have had tokens, requests wait where they are, and Step only serves the
   // other ranks. None lifts the limit.
@@ -81,6 +88,7 @@ class Engine final : private Scheduler::Listener {
     // What every token needs lies together.
     int32_t alternatives = 0;
     int32_t results_left = 0;
+    bool streams = false;
     std::unique_ptr<StopMatcher> matcher;
     StopRules rules;
     Completion completion;
@@ -90,6 +98,7 @@ class Engine final : private Scheduler::Listener {
   };
 
   void MakeNextPlan();
+  absl::Status CommitOldestPlan();
   Record& OnStart(RequestId id, int32_t cached_tokens) override;
   bool OnResult(Record& record, bool generated, std::span<const ScoredToken> result) override;
   void Finish(RequestId id, FinishReason reason, std::optional<StopMatch> stop = std::nullopt);
@@ -100,6 +109,7 @@ class Engine final : private Scheduler::Listener {
   Executor& executor_;
   const Tokenizer& tokenizer_;
   Deliver deliver_;
+  Stream stream_;
   Scheduler scheduler_;
   std::deque<bool> own_plans_;  // for each plan in flight; the others only serve the cohort
   absl::node_hash_map<RequestId, Active> active_;

@@ -201,10 +201,10 @@ absl::Status Executor::Launch() {
     while (collected_ + 1 < submitted_) RETURN_IF_ERROR(FinishStage());
   }
   if (!states_)
-    plan.restores = plan.checkpoints = plan.saves = {};  // this stage has no recurrent layer
+    plan.restores = plan.rollback_saves = plan.saves = {};  // this stage has no recurrent layer
   for (const StateCopy copy : plan.restores)
     backend_.Copy(SnapshotOf(copy), SeatStateOf(copy).data());
-  for (const StateCopy copy : plan.checkpoints)
+  for (const StateCopy copy : plan.rollback_saves)
     backend_.Copy(SeatStateOf(copy), SnapshotOf(copy).data());
   const std::span<std::byte> hidden = model_.HiddenStates(std::ssize(model_step.batch.tokens));
   if (stage() > 0 && !hidden.empty())
@@ -303,11 +303,12 @@ absl::Status Executor::Follow() {
 }
 
 absl::Status Executor::Dismiss() {
-  while (!cohort_.all_leaving()) {
+  // At least once, as all_leaving may still be true from the last Dismiss.
+  do {
     if (!idle()) RETURN_IF_ERROR(Collect().status());
     next_plan().Clear();
     RETURN_IF_ERROR(Offer(/*leaving=*/true).status());
-  }
+  } while (!cohort_.all_leaving());
   while (!idle()) RETURN_IF_ERROR(Collect().status());
   int64_t order = kDismiss;
   RETURN_IF_ERROR(Spread(order));

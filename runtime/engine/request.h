@@ -10,6 +10,7 @@
 namespace chorus {
 
 using RequestId = uint64_t;
+inline constexpr RequestId kNoRequest = UINT64_MAX;
 
 // Tokens that are not sampled, for the whole response or for its start.
 struct Bans {
@@ -42,6 +43,7 @@ struct Request {
   uint64_t random_stream = 0;
   int32_t alternatives = -1;  // as in LogitsRequest
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
+  bool streams = false;  // each token is reported as it comes
   // Later requests will go on from this prompt, and those that do so go first, while it is cached.
   bool will_be_continued = false;
   bool is_continuation = false;

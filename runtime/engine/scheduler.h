@@ -15,7 +15,7 @@
 #include "runtime/engine/drafter.h"
 #include "runtime/engine/request.h"
 #include "runtime/engine/snapshot_pool.h"
-#include "runtime/engine/work_counts.h"
+#include "runtime/engine/usage.h"
 #include "runtime/step_plan.h"
 
 namespace chorus {

@@ -45,7 +45,7 @@ int32_t Scheduler::FitDraft(Sequence& sequence, StepPlan& plan) {
   if (options_.recurrent) {
     sequence.rollback_state = free_rollback_states_.back();
     free_rollback_states_.pop_back();
-    plan.checkpoints.push_back({sequence.seat, *sequence.rollback_state});
+    plan.rollback_saves.push_back({sequence.seat, *sequence.rollback_state});
   }
   ++drafts_in_flight_;
   counts_.drafted_tokens += count;

@@ -133,3 +133,45 @@ def test_an_installation_finds_its_modules_after_a_move(llama):
     find = ["bash", "-c", 'source "$0" && echo "$CHORUS"', share / "chorus/slurm/job.sh"]
     found = output_of(*find, env={"PATH": "/usr/bin:/bin", "SLURM_JOB_ID": "1"})
     assert found.stdout == f"{program}\n"
+
+
+def build_example(prefix, compiler):
+    """From the installed copy of its source, with nothing but the prefix to go by."""
+    cmake = [shutil.which("cmake"), "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}"]
+    cmake += [f"-DCMAKE_CXX_COMPILER={compiler}", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    source = shutil.copytree(prefix / "share/chorus/examples", "example")
+    output_of(*cmake, "-S", source, "-B", "example/build", env={"PATH": "/usr/bin:/bin"})
+    output_of("cmake", "--build", "example/build")
+    return Path("example/build/generate").resolve()
+
+
+def example_output(model):
+    """What the command answers to the example's questions."""
+    source = (ROOT / "examples/generate.cc").read_text()
+    questions = re.findall(r'"([^"]+)"', re.search(r"question : \{(.*?)\}", source)[1])
+    rows = [{"messages": [{"role": "user", "content": text}]} for text in questions]
+    job = generate(model, rows, "--temperature", "0.7", "--max-new-tokens", "40")
+    lines = [f"[{row['response_meta']['finish_reason']}] {row['response']}\n" for row in job.rows]
+    return "".join(lines).encode()
+
+
+def test_the_example_builds_against_an_installation(llama):
+    output_of("cmake", "--install", BUILD, "--prefix", Path("first").resolve())
+    prefix = Path("first").rename("second place").resolve()
+    example = build_example(prefix, shutil.which("g++"))
+    for launcher, tp in [([], "1"), ([*MPIRUN, "-n", "4"], "2")]:
+        env = os.environ | NO_GPU
+        assert subprocess.check_output([*launcher, example, llama, tp], env=env) == example_output(
+            llama
+        )
+    symbols = output_of("nm", "-DC", "--defined-only", prefix / "lib/libchorus.so").stdout
+    assert all("chorus::LLM" in line for line in symbols.splitlines())
+
+
+def test_the_example_builds_against_the_package(package, llama):
+    example = build_example(package, shutil.which("g++"))
+    model = shutil.copytree(llama, "model")
+    mpirun = [package / "bin/mpirun", *MPIRUN[1:], "-n", 2]
+    for launcher in [[], mpirun]:
+        without_checkout("sh", "-c", '"$@" > out.txt', "sh", *launcher, example, model)
+        assert Path("out.txt").read_bytes() == example_output(llama)

@@ -49,7 +49,7 @@ def test_the_work_is_that_of_the_model_in_transformers(llama):
     + [("deepseek-v3", 671.0), ("qwen3.5-9b", 9.0)],
 )
 def test_a_built_in_shape_has_its_models_size(name, billions):
-    settings = json.loads((ROOT / f"launch/bench/models/{name}.json").read_text())
+    settings = json.loads((ROOT / f"session/op_bench/models/{name}.json").read_text())
     with torch.device("meta"):
         config = transformers.AutoConfig.for_model(**settings)
         model = transformers.AutoModelForCausalLM.from_config(config)

@@ -26,7 +26,7 @@ endif()
 
 chorus_test_tool(chorus-emulated
   SOURCES ${PROJECT_SOURCE_DIR}/launch/main.cc
-  LIBRARIES chorus_launch chorus_cuda_emulated)
+  LIBRARIES chorus_launch $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda_emulated>)
 # The modules belong beside a program.
 foreach(module chorus_mpi chorus_arrow)
   add_dependencies(chorus-emulated ${module})

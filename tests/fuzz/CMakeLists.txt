@@ -1,35 +1,32 @@
 if(NOT CHORUS_FUZZ)
-  chorus_test(fuzz_test SOURCES seeded_test.cc targets.cc LIBRARIES chorus_launch chorus_cuda)
+  chorus_test(fuzz_test SOURCES seeded_test.cc targets.cc LIBRARIES chorus_batch $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)
   target_compile_definitions(fuzz_test PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
   return()
 endif()
 
 # Only the parsers, as the whole program would take long to build again.
 set(parsers
-  launch/console.cc
-  launch/digest.cc
-  launch/stop_watcher.cc
-  launch/test_hooks.cc
-  launch/input/chat_messages.cc
-  launch/input/input_row.cc
-  launch/input/openai_request.cc
-  launch/input/text/csv_header.cc
-  launch/input/text/csv_record.cc
-  launch/input/text/csv_rows.cc
-  launch/input/text/decompressor.cc
-  launch/input/text/json_document.cc
-  launch/input/text/line_rows.cc
-  launch/input/text/text_rows.cc
-  launch/input/text/text_stream.cc
-  launch/journal/contents.cc
-  launch/journal/frames.cc
-  launch/journal/generation.cc
-  launch/journal/identity.cc
-  launch/journal/reader.cc
-  launch/journal/records.cc
-  launch/options/sampling_settings.cc
-  launch/options/suggestion.cc
-  launch/tables/column_shapes.cc
+  tasks/prompts/chat_messages.cc
+  data/input/input_row.cc
+  tasks/openai_request.cc
+  tasks/results.cc
+  tasks/row.cc
+  data/input/text/csv_header.cc
+  data/input/text/csv_record.cc
+  data/input/text/csv_rows.cc
+  data/input/text/decompressor.cc
+  data/input/text/json_document.cc
+  data/input/text/line_rows.cc
+  data/input/text/text_rows.cc
+  data/input/text/text_stream.cc
+  batch/journal/contents.cc
+  batch/journal/frames.cc
+  tasks/generate/saved_tokens.cc
+  batch/journal/identity.cc
+  batch/journal/reader.cc
+  batch/journal/records.cc
+  tasks/sampling_settings.cc
+  data/tables/column_shapes.cc
   models/checkpoint/safetensors.cc
   models/checkpoint/tensor_files.cc
   models/torch/pickle.cc
@@ -38,7 +35,7 @@ set(parsers
   runtime/dtype.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 chorus_test_tool(chorus_fuzz SOURCES libfuzzer.cc targets.cc ${parsers}
-  LIBRARIES chorus_tokenizer chorus_chat chorus_journal_proto hwy::hwy
+  LIBRARIES chorus_tokenizer chorus_chat chorus_journal_proto chorus_tasks_proto hwy::hwy
             LibArchive::LibArchive PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
 chorus_unity(chorus_fuzz)
 target_compile_definitions(chorus_fuzz PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")

@@ -6,17 +6,17 @@
 #include <iostream>
 
 #include "absl/strings/str_split.h"
-#include "launch/input/chat_messages.h"
-#include "launch/input/chat_renderer.h"
-#include "launch/input/input_row.h"
-#include "launch/input/openai_request.h"
-#include "launch/input/text/text_rows.h"
-#include "launch/journal/generation.h"
-#include "launch/journal/reader.h"
-#include "launch/tables/column_shapes.h"
+#include "batch/journal/reader.h"
+#include "data/input/input_row.h"
+#include "data/input/text/text_rows.h"
+#include "data/tables/column_shapes.h"
 #include "models/checkpoint/safetensors.h"
 #include "models/torch/pickle.h"
 #include "models/torch/zip.h"
+#include "tasks/generate/saved_tokens.h"
+#include "tasks/openai_request.h"
+#include "tasks/prompts/chat_messages.h"
+#include "tasks/prompts/chat_renderer.h"
 #include "text/chat/jinja/template.h"
 #include "text/tokenizer/tokenizer.h"
 #include "util/json_text.h"
@@ -74,6 +74,8 @@ void UseRow(const InputRow& row) {
     Shape().Widen(member.value);
   }
   Require(rebuilt == *ParseJson(row.text), "the members make the object");
+  Require(DumpJson(*FromCbor(ToCbor(row.columns))) == DumpJson(row.columns),
+          "a replica gets it whole");
   if (IsOpenAiRequest(row.columns)) TranslateOpenAiRequest(row.columns).IgnoreError();
   for (const Json& column : row.columns) {
     if (column.is_string()) ParseChatInString(column.get<std::string>()).IgnoreError();
@@ -88,7 +90,7 @@ void UseRow(const InputRow& row) {
 }
 
 bool ReadRows(std::string_view bytes, FileFormat format) {
-  Console console(/*speaks=*/false);
+  Console console;
 
   const auto source =
       ReadText(TextStream(ByteSource::Of(*File::OpenToRead(WriteFile("rows", bytes))), "rows", ""),
@@ -100,7 +102,7 @@ bool ReadRows(std::string_view bytes, FileFormat format) {
     Require(read->has_value() || (*source)->done(), "a file never waits");
     if (!read->has_value() || (*read)->kind == RowKind::kPlain) continue;
     Require((*read)->number >= std::exchange(line, (*read)->number), "lines count up");
-    InputRow row{.kind = (*read)->kind, .text = std::string(StripSpace((*read)->text))};
+    InputRow row{{.kind = (*read)->kind}, std::string(StripSpace((*read)->text))};
     if (!row.Parse().ok()) continue;
     Require(row.text.find_first_of("\r\n") == std::string::npos, "a row is one line");
     UseRow(row);
@@ -252,7 +254,7 @@ bool RunJournal(std::string_view bytes) {
   const auto reader =
       journal::Reader::Open(WriteFile("journal", bytes.starts_with("chorus") ? bytes : framed));
   if (!reader.ok()) return false;
-  for (const auto& [place, row] : reader->contents().partial) journal::UnpackGeneration(row.bytes);
+  for (const auto& [place, row] : reader->contents().partial) UnpackGeneration(row.bytes);
   int64_t last = -1;
   int64_t rows = 0;
   const absl::Status status = reader->VisitRows([&](const journal::FinishedRow& row) {

@@ -27,6 +27,11 @@ class DecodeStream {
   // Valid UTF-8. It leaves out a last character that more bytes could still complete.
   std::string_view text() const { return text_; }
 
+  // The start of text() that no later token can change.
+  std::string_view settled_text() const {
+    return text().substr(0, run_.length > 0 && !run_.spoiled ? run_.text_size : text_.size());
+  }
+
   // The whole text, with that character replaced.
   std::string Finish() &&;
 

@@ -65,6 +65,7 @@ class Tokenizer {
 
  private:
   friend class StopMatcher;
+  friend class ResponseStream;
   struct Parts;
   explicit Tokenizer(std::unique_ptr<Parts> parts);
 

@@ -12,17 +12,41 @@ using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""s;
 using ::testing::ElementsAre;
 
+wire::Result ResultAt(int64_t place, const std::string& answer = "") {
+  wire::Result result;
+  result.set_place(place);
+  result.mutable_generation()->set_answer(answer);
+  return result;
+}
+
+wire::Result FatalAt(int64_t place, const std::string& error) {
+  wire::Result result = ResultAt(place);
+  result.set_error(error);
+  result.set_ends_job(true);
+  return result;
+}
+
+wire::Report ReportOf(const std::vector<wire::Result>& results) {
+  wire::Report report;
+  report.set_seats(2);
+  report.mutable_results()->Add(results.begin(), results.end());
+  return report;
+}
+
 class CountingStore final : public RowStore {
  public:
-  explicit CountingStore(int64_t tasks) : tasks_(tasks) {}
+  explicit CountingStore(int64_t tasks, int samples = 1) : tasks_(tasks), samples_(samples) {}
 
   absl::StatusOr<std::optional<SourceTask>> Read() override {
     if (exhausted()) return std::nullopt;
-    return SourceTask{{read_++, 0, std::make_shared<const Row>()}};
+    if (read_ % samples_ == 0) row_ = std::make_shared<const wire::Row>();
+    SourceTask source{.row = row_};
+    source.task.set_place(read_++);
+    return source;
   }
   bool exhausted() const override { return read_ == tasks_; }
-  void Write(int, const Task& task, Result) override { written.push_back(task.place); }
-  void Save(const Task& task, Progress) override { saved.push_back(task.place); }
+  void Write(int, const wire::Result& result) override { written.push_back(result.place()); }
+  void Save(wire::Progress progress) override { saved.push_back(progress.place()); }
   absl::Status Flush() override { return absl::OkStatus(); }
   void Notice(std::string_view) override {}
   void ShowProgress(int64_t, int64_t, const WorkCounts&) override { ++rounds; }
@@ -33,7 +57,9 @@ class CountingStore final : public RowStore {
 
  private:
   int64_t tasks_;
+  int samples_;
   int64_t read_ = 0;
+  std::shared_ptr<const wire::Row> row_;
 };
 
 // One replica, played by the test.
@@ -41,27 +67,27 @@ class CoordinatorTest : public testing::Test {
  protected:
   void Start(CountingStore& store, size_t buffer_bytes = 1 << 20, bool journal = false) {
     coordinator.emplace(Coordinator::Options{{0}, buffer_bytes, journal}, store, reports,
-                        [this](int, Order order) { orders.Put(std::move(order)); });
+                        [this](int, wire::Order order) { orders.Put(std::move(order)); });
     Answer({});
   }
 
-  void Answer(std::vector<Result> results, int rank = 0) {
-    reports.Put({rank, {.state = {.seats = 2}, .results = std::move(results)}});
+  void Answer(const std::vector<wire::Result>& results, int rank = 0) {
+    reports.Put({rank, ReportOf(results)});
   }
 
   // The tasks that it sends once it has heard all that was said.
-  std::vector<Task> Tasks(const CountingStore& store) {
+  std::vector<wire::Task> Tasks(const CountingStore& store) {
     for (const int rounds = store.rounds; store.rounds < rounds + 2;)
       std::this_thread::sleep_for(1ms);
-    std::vector<Task> tasks;
-    for (const Order& order : orders.Take()) {
-      tasks.insert(tasks.end(), order.tasks.begin(), order.tasks.end());
+    std::vector<wire::Task> tasks;
+    for (const wire::Order& order : orders.Take()) {
+      tasks.insert(tasks.end(), order.tasks().begin(), order.tasks().end());
     }
     return tasks;
   }
 
   Mailbox<RankReport> reports;
-  Mailbox<Order> orders;
+  Mailbox<wire::Order> orders;
   std::optional<Coordinator> coordinator;
 };
 
@@ -69,28 +95,37 @@ TEST_F(CoordinatorTest, ASlowRowStopsTheReadingOnceTheBufferIsFull) {
   CountingStore store(65536);
   Start(store, /*buffer_bytes=*/10'000);
   int sent = 0;
-  for (std::vector<Task> tasks; !(tasks = Tasks(store)).empty();) {
+  for (std::vector<wire::Task> tasks; !(tasks = Tasks(store)).empty();) {
     ASSERT_LE(sent += tasks.size(), 10 + 4);  // the buffer's results, and the credit
-    for (const Task& task : tasks) {
-      if (task.place > 0) Answer({{.place = task.place, .text = std::string(1000, 'x')}});
+    for (const wire::Task& task : tasks) {
+      if (task.place() > 0) Answer({ResultAt(task.place(), std::string(1000, 'x'))});
     }
   }
-  Answer({{.place = 0}});
+  Answer({ResultAt(0)});
   EXPECT_EQ(Tasks(store).size(), 4);
   ASSERT_TRUE(coordinator->Stop(60s));
   EXPECT_EQ(store.written.size(), sent);
   EXPECT_TRUE(std::ranges::is_sorted(store.written));
 }
 
+TEST_F(CoordinatorTest, TheSamplesOfARowCarryItOnce) {
+  CountingStore store(4, /*samples=*/2);
+  Start(store);
+  std::vector<bool> has_row;
+  for (const wire::Task& task : Tasks(store)) has_row.push_back(task.has_row());
+  EXPECT_THAT(has_row, ElementsAre(true, false, true, false));
+  ASSERT_TRUE(coordinator->Stop(60s));
+}
+
 TEST_F(CoordinatorTest, AJournalTakesRowsWhileTheFirstIsStillRunning) {
   CountingStore store(7);
   Start(store, /*buffer_bytes=*/1, /*journal=*/true);
-  for (std::vector<Task> tasks; !(tasks = Tasks(store)).empty();) {
-    for (const Task& task : tasks) {
-      if (task.place > 0) Answer({{.place = task.place, .text = "text"}});
+  for (std::vector<wire::Task> tasks; !(tasks = Tasks(store)).empty();) {
+    for (const wire::Task& task : tasks) {
+      if (task.place() > 0) Answer({ResultAt(task.place(), "text")});
     }
   }
-  Answer({{.place = 0}});
+  Answer({ResultAt(0)});
   EXPECT_TRUE(coordinator->Wait().ok());
   EXPECT_THAT(store.written, ElementsAre(1, 2, 3, 4, 5, 6, 0));
 }
@@ -100,27 +135,26 @@ TEST_F(CoordinatorTest, AnInterruptionWaitsForWhatTheLeadHas) {
   Start(store, /*buffer_bytes=*/1 << 20, /*journal=*/true);
   ASSERT_EQ(Tasks(store).size(), 4);
   coordinator->Interrupt();
-  while (std::ranges::none_of(orders.Take(60s),
-                              [](const Order& order) { return order.stop && order.save; })) {
+  while (std::ranges::none_of(
+      orders.Take(60s), [](const wire::Order& order) { return order.stop() && order.save(); })) {
   }
-  reports.Put({0,
-               {.state = {.seats = 2},
-                .results = {{.place = 1}},
-                .progress = {{.place = 0}, {.place = 50}},
-                .answers_stop = true}});
+  wire::Report last = ReportOf({ResultAt(1)});
+  for (const int64_t place : {0, 50}) last.add_progress()->set_place(place);
+  last.set_answers_stop(true);
+  reports.Put({0, last});
   EXPECT_TRUE(coordinator->Wait().ok());
   EXPECT_TRUE(coordinator->interrupted());
   EXPECT_THAT(store.written, ElementsAre(1));
   EXPECT_THAT(store.saved, ElementsAre(0));
-  EXPECT_TRUE(orders.Take().back().finish);
+  EXPECT_TRUE(orders.Take().back().finish());
 }
 
 TEST_F(CoordinatorTest, TheFirstFatalRowEndsTheJobAfterThoseBeforeIt) {
   CountingStore store(100);
   Start(store);
   ASSERT_EQ(Tasks(store).size(), 4);
-  Answer({{.place = 3, .problem = "later", .ends_job = true}, {.place = 2}});
-  Answer({{.place = 1, .problem = "first", .ends_job = true}, {.place = 0}});
+  Answer({FatalAt(3, "later"), ResultAt(2)});
+  Answer({FatalAt(1, "first"), ResultAt(0)});
   EXPECT_EQ(coordinator->Wait().message(), "first");
   EXPECT_THAT(store.written, ElementsAre(0));
 }
@@ -129,8 +163,8 @@ TEST_F(CoordinatorTest, AStoppedJobKeepsRowsAfterAGapAndNoStrayOnes) {
   CountingStore store(4);
   Start(store);
   ASSERT_EQ(Tasks(store).size(), 4);
-  Answer({{.place = 3}, {.place = 1}, {.place = 1}, {.place = 9}});
-  Answer({{.place = 2}}, /*rank=*/5);
+  Answer({ResultAt(3), ResultAt(1), ResultAt(1), ResultAt(9)});
+  Answer({ResultAt(2)}, /*rank=*/5);
   ASSERT_TRUE(coordinator->Stop(60s));
   EXPECT_THAT(store.written, ElementsAre(1, 3));
 }

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "coordinator/socket_link.h"
-#include "coordinator/wire.h"
+#include "runtime/engine/completion.h"
 
 namespace chorus::coordinator {
 namespace {
@@ -16,46 +16,47 @@ using std::chrono_literals::operator""s;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-Report SomeReport(std::string text) {
-  return {.state = {1, 2, 3, 4, {5, 11, 12, 13}},
-          .results = {{6, std::move(text), "\xFF", true, FinishReason::kTime, true, 7, 8, 9}},
-          .notices = {"notice"},
-          .answers_recall = true,
-          .returned = {10}};
+wire::Envelope SomeReport(const std::string& text) {
+  wire::Report report;
+  report.set_seats(1);
+  report.set_waiting(2);
+  report.add_notices("notice");
+  wire::Result& result = *report.add_results();
+  result.set_reason(static_cast<uint32_t>(FinishReason::kTime));
+  result.set_error("\xFF");
+  result.mutable_generation()->set_answer(text);
+  return Envelop(report);
 }
 
-TEST(WireTest, SamplesOfARowShareItsText) {
-  const auto row = std::make_shared<const Row>(
-      Row{3, "f\xFF", std::string(1000, 'x'), "e", true, false, 4, {"c"}});
-  const std::string bytes = *Encode({0, Order{{{5, 0, row}, {6, 1, row, "so far"}}, 2}});
-  EXPECT_LT(bytes.size(), 1100);
-  const Order order = std::get<Order>(Decode(bytes)->body);
-  ASSERT_EQ(order.tasks.size(), 2);
-  EXPECT_THAT(order.tasks[1], testing::FieldsAre(6, 1, order.tasks[0].row, "so far"));
-  EXPECT_THAT(*order.tasks[1].row,
-              testing::FieldsAre(3, "f\xFF", row->text, "e", true, false, 4, ElementsAre("c")));
-  EXPECT_EQ(order.recall, 2);
+wire::Envelope SomeOrder() {
+  wire::Order order;
+  order.add_tasks()->mutable_row()->set_index(5);
+  order.add_tasks()->set_kind(wire::kDecide);
+  order.set_finish(true);
+  return Envelop(order);
 }
+
+wire::Envelope AnEnding() { return Envelop(MakeEnding(wire::Ending::kError)); }
 
 TEST(WireTest, DamagedBytesGiveNothingOrValuesInRange) {
-  const auto row = std::make_shared<const Row>();
-  const std::array<std::string, 2> whole = {*Encode({1, SomeReport("text")}),
-                                            *Encode({0, Order{{{5, 0, row}, {6, 1, row}}}})};
+  const std::array<std::string, 2> whole = {*Encode(1, SomeReport("text")),
+                                            *Encode(0, SomeOrder())};
   std::mt19937 random(0);
   int refused = 0;
   for (int i = 0; i < 20'000; ++i) {
     std::string bytes = whole[i % 2];
     bytes[random() % bytes.size()] = static_cast<char>(random());
     if (i % 5 == 0) bytes.resize(random() % bytes.size());
-    const std::optional<Message> message = Decode(bytes);
+    const std::optional<wire::Envelope> message = Decode(bytes);
     if (!message) {
       ++refused;
-    } else if (const auto* order = std::get_if<Order>(&message->body)) {
-      for (const Task& task : order->tasks) ASSERT_NE(task.row, nullptr);
-    } else if (const auto* report = std::get_if<Report>(&message->body)) {
-      ASSERT_GT(report->state.seats, 0);
-      for (const Result& result : report->results)
-        ASSERT_LE(result.reason, FinishReason::kInterrupted);
+    } else if (!message->order().tasks().empty()) {
+      ASSERT_TRUE(message->order().tasks(0).has_row());
+      for (const wire::Task& task : message->order().tasks()) ASSERT_LE(task.kind(), wire::kDecide);
+    } else if (message->has_report()) {
+      ASSERT_GT(message->report().seats(), 0);
+      for (const wire::Result& result : message->report().results())
+        ASSERT_LT(result.reason(), kFinishReasonNames.size());
     }
   }
   EXPECT_GT(refused, 1000);
@@ -64,12 +65,12 @@ TEST(WireTest, DamagedBytesGiveNothingOrValuesInRange) {
 struct End {
   LinkOptions Options(double timeout_seconds = 600) {
     return {
-        timeout_seconds, [this](Message message) { heard.Put(std::move(message)); },
+        timeout_seconds, [this](wire::Envelope message) { heard.Put(std::move(message)); },
         [this](int rank, const std::string& how) { lost.Put(std::to_string(rank) + " " + how); },
         [](const absl::Status& status) { ADD_FAILURE() << status; }};
   }
 
-  Mailbox<Message> heard;
+  Mailbox<wire::Envelope> heard;
   Mailbox<std::string> lost;
   std::unique_ptr<Link> link;
 };
@@ -77,28 +78,26 @@ struct End {
 class LinkTest : public testing::Test {
  protected:
   void Open(double timeout_seconds = 600) {
-    hub.link = Listen({}, 0, /*ranks=*/2, hub.Options(timeout_seconds), invitation).value();
+    root.link = Listen({}, 0, /*ranks=*/2, root.Options(timeout_seconds), invitation).value();
   }
 
   void JoinAndReport(const std::string& text) {
-    spoke.link = Connect(invitation, 1, spoke.Options()).value();
-    spoke.link->Send(0, SomeReport(text));
-    const std::vector<Message> heard = hub.heard.Take(60s);
+    rank_one.link = Connect(invitation, 1, rank_one.Options()).value();
+    rank_one.link->Send(0, SomeReport(text));
+    const std::vector<wire::Envelope> heard = root.heard.Take(60s);
     ASSERT_EQ(heard.size(), 1);
-    const auto& report = std::get<Report>(heard[0].body);
-    EXPECT_EQ(report.state, SomeReport("").state);
-    EXPECT_THAT(report.results, ElementsAre(testing::FieldsAre(
-                                    6, text, "\xFF", true, FinishReason::kTime, true, 7, 8, 9)));
+    EXPECT_EQ(heard[0].rank(), 1);
+    EXPECT_EQ(heard[0].report().SerializeAsString(), SomeReport(text).report().SerializeAsString());
   }
 
-  // Sends the bytes, and waits until the hub has closed the connection.
+  // Sends the bytes, and waits until rank 0 has closed the connection.
   void ExpectShutOut(zmq::socket_t socket, const std::string& bytes) {
     zmq::socket_t events = MakeSocket(context, zmq::socket_type::pair);
     const std::string name = "inproc://events" + std::to_string(++strangers);
     events.connect(name);
     zmq_socket_monitor(socket.handle(), name.c_str(), ZMQ_EVENT_DISCONNECTED);
     socket.connect(invitation.endpoints[0]);
-    ASSERT_TRUE(socket.send(zmq::buffer(*Encode({1, Heartbeat{}}))));
+    ASSERT_TRUE(socket.send(zmq::buffer(*Encode(1, Heartbeat()))));
     ASSERT_TRUE(socket.send(zmq::buffer(bytes)));
     zmq::message_t event;
     events.set(zmq::sockopt::rcvtimeo, 60'000);
@@ -115,8 +114,8 @@ class LinkTest : public testing::Test {
   }
 
   Invitation invitation;
-  End hub;
-  End spoke;
+  End root;
+  End rank_one;
   zmq::context_t context;
   int strangers = 0;
 };
@@ -132,7 +131,7 @@ TEST_F(LinkTest, AdmitsOnlyTheJobsKey) {
   End other_job;
   Invitation other_keys;
   other_job.link = Listen({}, 0, 1, other_job.Options(), other_keys).value();
-  const std::string ending = *Encode({1, Ending{}});
+  const std::string ending = *Encode(1, AnEnding());
   ExpectShutOut(MakeSocket(context, zmq::socket_type::dealer), ending);
   ExpectShutOut(WithKeys(other_keys), ending);
   JoinAndReport("first");
@@ -144,40 +143,40 @@ TEST_F(LinkTest, MalformedMessagesAndASecondClaimToARankChangeNothing) {
   ExpectShutOut(WithKeys(invitation), std::string(2 * kMaxFrameBytes, 'x'));
   zmq::socket_t stray = Dial(context, invitation, invitation.endpoints[0]);
   for (const int rank : {-1, 1, 2}) {
-    SendBytes(stray, "", *Encode({rank, Heartbeat{}}));
-    SendBytes(stray, "", *Encode({rank, Ending{}}));
+    SendBytes(stray, "", *Encode(rank, Heartbeat()));
+    SendBytes(stray, "", *Encode(rank, AnEnding()));
   }
   for (const char* bytes : {"", "\xFF\xFF\xFF", "\x08\x01"}) SendBytes(stray, "", bytes);
-  // The answer shows that the hub has read all the rest.
-  SendBytes(stray, "", *Encode({1, Probe{}}));
+  // The answer shows that rank 0 has read all the rest.
+  SendBytes(stray, "", *Encode(1, Probe()));
   zmq::message_t answer;
   stray.set(zmq::sockopt::rcvtimeo, 60'000);
   ASSERT_TRUE(stray.recv(answer));
-  EXPECT_TRUE(hub.heard.Take().empty());
-  EXPECT_TRUE(hub.lost.Take().empty());
-  hub.link->Send(1, Order{.finish = true});
-  EXPECT_TRUE(std::get<Order>(spoke.heard.Take(60s).at(0).body).finish);
+  EXPECT_TRUE(root.heard.Take().empty());
+  EXPECT_TRUE(root.lost.Take().empty());
+  root.link->Send(1, SomeOrder());
+  EXPECT_TRUE(rank_one.heard.Take(60s).at(0).order().finish());
 }
 
-TEST_F(LinkTest, TheHubNoticesAClosedConnection) {
+TEST_F(LinkTest, RankZeroNoticesAClosedConnection) {
   Open();
   JoinAndReport("first");
-  spoke.link.reset();
-  EXPECT_THAT(hub.lost.Take(60s), ElementsAre(HasSubstr("1 has died")));
+  rank_one.link.reset();
+  EXPECT_THAT(root.lost.Take(60s), ElementsAre(HasSubstr("1 has died")));
 }
 
-TEST_F(LinkTest, ASpokeNoticesAClosedConnection) {
+TEST_F(LinkTest, AnotherRankNoticesAClosedConnection) {
   Open();
   JoinAndReport("first");
-  hub.link.reset();
-  EXPECT_THAT(spoke.lost.Take(60s), ElementsAre(HasSubstr("0 has died")));
+  root.link.reset();
+  EXPECT_THAT(rank_one.lost.Take(60s), ElementsAre(HasSubstr("0 has died")));
 }
 
-TEST_F(LinkTest, TheHubNoticesSilence) {
+TEST_F(LinkTest, RankZeroNoticesSilence) {
   Open(/*timeout_seconds=*/0.2);
   zmq::socket_t frozen = Dial(context, invitation, invitation.endpoints[0]);
-  SendBytes(frozen, "", *Encode({1, Heartbeat{}}));
-  EXPECT_THAT(hub.lost.Take(60s), ElementsAre(HasSubstr("1 has been silent for 0.2 s")));
+  SendBytes(frozen, "", *Encode(1, Heartbeat()));
+  EXPECT_THAT(root.lost.Take(60s), ElementsAre(HasSubstr("1 has been silent for 0.2 s")));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "launch/options/duration.h"
 #include "tests/support/matchers.h"
 
 namespace chorus {
@@ -59,8 +60,8 @@ TEST(CommandLine, TakesMegatronsSpellings) {
   EXPECT_EQ(options->input.max_rows, 10);
   EXPECT_EQ(options->sampling.seed, UINT64_MAX);
   EXPECT_EQ(options->sampling.termination_id, std::vector<TokenId>());
-  EXPECT_TRUE(options->engine.static_batches);
-  EXPECT_FALSE(options->engine.prefix_cache);
+  EXPECT_TRUE(options->engine.scheduling.static_batches);
+  EXPECT_FALSE(options->engine.scheduling.prefix_cache);
   EXPECT_THAT(options->notices,
               ElementsAre(HasSubstr("--max-batch-tokens"), HasSubstr("--max-new-tokens")));
 }
@@ -136,6 +137,32 @@ TEST(CommandLine, AnyWordsGiveOptionsOrAMessage) {
     } else {
       ASSERT_EQ(options->command == Command::kNone, !options->help.empty());
     }
+  }
+}
+
+TEST(Duration, OurFormsAndSlurms) {
+  for (const auto& [text, seconds] :
+       std::vector<std::pair<std::string, double>>{{"90", 90},
+                                                   {"0.5", 0.5},
+                                                   {"45m", 2700},
+                                                   {"1.5h", 5400},
+                                                   {"1d2h3m4s", 93784},
+                                                   {"10:30", 630},
+                                                   {"3:55:00", 14100},
+                                                   {"2-1", 176400},
+                                                   {"1-02:03", 93780},
+                                                   {"1-02:03:04", 93784}}) {
+    EXPECT_EQ(ParseDuration(text), seconds) << text;
+  }
+  for (const char* text :
+       {"", "0", "-5", "5-", "h", "1h30", "30m1h", "5ms", "1e3", "nan", "1:2:3:4", "1::3", "1 h"}) {
+    EXPECT_EQ(ParseDuration(text), std::nullopt) << text;
+  }
+  std::mt19937 random(0);
+  for (int i = 0; i < 20'000; ++i) {
+    std::string text(random() % 9, ' ');
+    for (char& next : text) next = "0019.:-dhms"[random() % 11];
+    ASSERT_GT(ParseDuration(text).value_or(1), 0) << text;
   }
 }
 

@@ -51,7 +51,7 @@ config-overrides: '{"a": 1}'
   EXPECT_EQ(options->prompt.system, "no");
   EXPECT_EQ(options->prompt.chat, true);
   EXPECT_TRUE(options->output.trim);
-  EXPECT_FALSE(options->engine.prefix_cache);
+  EXPECT_FALSE(options->engine.scheduling.prefix_cache);
   EXPECT_FALSE(options->skip_long_prompts);
   EXPECT_EQ(options->sampling.stop_words, (std::vector<std::string>{"\n", "1.50", "--tp", "[a]"}));
   EXPECT_EQ(options->sampling.termination_id, std::vector<TokenId>{7});
@@ -77,7 +77,7 @@ TEST_F(Config, CommandLineWins) {
   EXPECT_EQ(options->output.path, "o");
   EXPECT_EQ(options->sampling.top_k, 5);
   EXPECT_EQ(options->prompt.messages_column, "");
-  EXPECT_TRUE(options->engine.static_batches);
+  EXPECT_TRUE(options->engine.scheduling.static_batches);
   EXPECT_EQ(options->sampling.ignore_eos, std::nullopt);
   EXPECT_EQ(Parse(yaml, {"in", "out"})->output.path, "out");
   EXPECT_FALSE(Parse("", {"--trim", "--no-trim"})->output.trim);
@@ -101,7 +101,7 @@ TEST_F(Config, OneFileServesTokenizeGenerateAndPlan) {
   EXPECT_THAT(Parse("gpus: 8")->notices, ElementsAre(HasSubstr("has no use for gpus")));
   EXPECT_ERROR(Parse("temperatur: 1", {}, "tokenize"), "has no flag --temperatur");
   EXPECT_ERROR(Parse("temperature: 1", {}, "convert"), "has no flag --temperature");
-  EXPECT_EQ(Parse("model: m\noutput: o\ntp: 2", {}, "convert")->engine.parallel.tensor, 2);
+  EXPECT_EQ(Parse("model: m\noutput: o\ntp: 2", {}, "convert")->convert.parallel.tensor, 2);
 }
 
 TEST_F(Config, ReadsFilesAsPeopleSaveThem) {

@@ -173,7 +173,7 @@ class Simulation final : public Scheduler::Listener {
   // A seat's state is a digest of the tokens that it has seen, so it must equal the latest's key.
   void RunRecurrence(const StepPlan& plan) {
     for (const StateCopy copy : plan.restores) states_[copy.seat] = snapshots_.at(copy.snapshot);
-    for (const StateCopy copy : plan.checkpoints) {
+    for (const StateCopy copy : plan.rollback_saves) {
       EXPECT_TRUE(Range(0, options_.rollback_states).contains(copy.snapshot - options_.snapshots));
       snapshots_[copy.snapshot] = states_.at(copy.seat);
     }
@@ -264,7 +264,7 @@ TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
       if (kind > 7) simulation.Step();
     }
     simulation.Finish();
-    counts = counts + simulation.scheduler().counts();
+    counts += simulation.scheduler().counts();
     EXPECT_EQ(simulation.scheduler().counts().computed_tokens, simulation.computed_tokens);
     EXPECT_EQ(simulation.scheduler().waiting_tokens(), 0);
     restores += simulation.restores;

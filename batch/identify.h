@@ -1,0 +1,15 @@
+// Works out what makes a job the same as an earlier one, before its weights are loaded.
+#pragma once
+
+#include "batch/job_facts.h"
+#include "batch/job_files.h"
+#include "parallel/world.h"
+
+namespace chorus {
+
+// Collective, as the ranks share the hashing of the weights. `files` is null on all but rank 0. The
+// identity is empty there, and for an output with no journal. It lacks the input.
+absl::StatusOr<journal::JobIdentity> IdentifyJob(const JobFacts& job, const JobFiles* files,
+                                                 World& world);
+
+}  // namespace chorus

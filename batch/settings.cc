@@ -1,0 +1,122 @@
+#include "batch/settings.h"
+
+#include "absl/strings/str_replace.h"
+#include "tasks/generate/row_settings.h"
+#include "tasks/scoring/settings.h"
+
+namespace chorus {
+namespace {
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+// "--top-k" is top_k.
+std::string SettingOf(std::string_view flag) {
+  return absl::StrReplaceAll(flag.substr(2), {{"-", "_"}});
+}
+
+// With their defaults, and with what the model and the device have decided. Stored jobs are
+// compared with these, so a key that is added here must be absent by default. A flag that is
+// declared as kShapesResults needs none.
+Json SettledSettings(const JobFacts& job) {
+  const JobOptions& options = job.options;
+  const PromptOptions& prompt = options.prompt;
+  const LogprobLists lists(options.sampling);
+  const auto sampling = [&](bool chat) {
+    return SettingsToJson(*SettleRow(options.sampling, chat, options, job.setup.config));
+  };
+  Json settings = {{"dtype", NameOf(options.model.dtype)},
+                   {"bf16_products", job.setup.device.bf16_products},
+                   {"tokenizer", options.model.tokenizer},
+                   {"config_overrides", options.model.config_overrides},
+                   {"deterministic", job.setup.device.deterministic},
+                   {"attention_backend", options.engine.plain_attention ? "unfused" : "flash"},
+                   {"cache_mla_latents", options.engine.cache_latents.value_or(true)},
+                   {"input", options.input.path},
+                   {"max_samples", OrNull(options.input.max_rows)},
+                   {"messages_column", prompt.messages_column},
+                   {"prompt_column", prompt.prompt_column},
+                   {"prompt_template", prompt.prompt_template},
+                   {"openai_batch", job.kind == wire::kOpenAi},
+                   {"messages_until_role", prompt.until_role},
+                   {"chat", OrNull(prompt.chat)},
+                   {"system", OrNull(prompt.system)},
+                   {"chat_template", options.model.chat_template},
+                   {"chat_template_kwargs", prompt.template_arguments},
+                   {"continue_final_message", prompt.continue_final_message},
+                   {"add_special_tokens", prompt.add_special_tokens.value_or(true)},
+                   {"skip_long_prompts", options.skip_long_prompts},
+                   {"max_seq_length", job.setup.max_sequence_length()},
+                   {"n", options.sampling.n.value_or(1)},
+                   {"plain_sampling", sampling(false)},
+                   {"chat_sampling", sampling(true)},
+                   {"return_log_probs", lists.generated},
+                   {"skip_prompt_log_probs", lists.generated && !lists.prompt},
+                   {"top_n_logprobs", lists.alternatives},
+                   {"output_column", options.output.column},
+                   {"return_token_ids", options.response.token_ids},
+                   {"return_timings", options.output.timings},
+                   {"keep_special_tokens", options.response.keep_special_tokens},
+                   {"trim", options.output.trim},
+                   {"split_reasoning", options.response.split_reasoning},
+                   {"max_errors", options.output.max_errors}};
+  if (options.model.random_weights) settings["random_weights"] = true;
+  if (options.prompt.as_first_release) settings["as_first_release"] = true;
+  if (!options.sampling.column.empty()) settings["sampling_column"] = options.sampling.column;
+  if (!IsScoring(options.kind)) return settings;
+  for (const char* key : {"openai_batch", "n", "plain_sampling", "chat_sampling",
+                          "return_log_probs", "skip_prompt_log_probs", "trim", "split_reasoning"}) {
+    settings.erase(key);
+  }
+  settings.update(ScoringSettings(options.kind, options, job.setup.config));
+  return settings;
+}
+
+}  // namespace
+
+Json SettingsRecord(const JobFacts& job) {
+  Json settings = SettledSettings(job);
+  for (const auto& [name, flag] : job.options.flags.declared) {
+    if (flag.effect != Effect::kShapesResults || flag.given.is_null()) continue;
+    if (const std::string key = SettingOf(name); !settings.contains(key))
+      settings[key] = flag.given;
+  }
+  return settings;
+}
+
+Json SettingsFingerprint(const JobFacts& job) {
+  Json settings = SettingsRecord(job);
+  for (const auto& [name, flag] : job.options.flags.declared) {
+    if (flag.effect != Effect::kShapesResults && flag.effect != Effect::kShapesSettings)
+      settings.erase(SettingOf(name));
+  }
+  settings["add_special_tokens"] = OrNull(job.options.prompt.add_special_tokens);
+  if (!job.setup.config.decoder.latent) settings.erase("cache_mla_latents");
+  for (const char* key : {"bf16_products", "openai_batch", "split_reasoning"}) {
+    if (!settings.value(key, false))
+      settings.erase(key);  // journals without these are the same job
+  }
+  if (IsScoring(job.options.kind)) return settings;
+
+  const SamplingSettings& flags = job.options.sampling;
+  for (const char* kind : {"plain_sampling", "chat_sampling"}) {
+    Json& sampling = settings[kind];
+    sampling.erase("from_model");
+    sampling["ignore_eos"] = flags.ignore_eos.value_or(false);
+    sampling["termination_id"] = flags.termination_id.value_or(job.setup.config.end_tokens);
+    if (flags.stop_token_ids) sampling["stop_token_ids"] = *flags.stop_token_ids;
+    if (sampling["greedy"] == true) {
+      // A row's own settings can bring these into effect.
+      sampling.update({{"temperature", OrNull(flags.temperature)},
+                       {"top_k", OrNull(flags.top_k)},
+                       {"top_p", OrNull(flags.top_p)},
+                       {"min_p", OrNull(flags.min_p)}});
+    }
+    sampling.erase("greedy");
+  }
+  return *ParseJson(DumpJson(settings));  // as it will be read back
+}
+
+}  // namespace chorus

@@ -1,0 +1,19 @@
+// What a job says about itself on the console, as it starts and when it ends.
+#pragma once
+
+#include "batch/job_facts.h"
+#include "batch/totals.h"
+#include "tasks/prompts/prompt_builder.h"
+
+namespace chorus {
+
+// These two come before the weights are loaded, so that a wrong column or setting shows at once.
+void PrintOpening(const JobFacts& job, Console& console);
+// `read` is the part of `row` that its task gets.
+void PrintPrompt(const Row& row, const Row& read, const Prompt& prompt, const Tokenizer& tokenizer,
+                 Console& console);
+void PrintLoaded(const JobFacts& job, double seconds, Console& console);
+void PrintResumed(const Totals& totals, size_t partial_rows, Console& console);
+void PrintSummary(const JobOptions& options, const Totals& totals, Console& console);
+
+}  // namespace chorus

@@ -1,0 +1,25 @@
+// The JSON of what each kind of task answers. docs/rows.md and docs/scoring.md describe the keys.
+#pragma once
+
+#include <string>
+
+#include "data/output/json_row.h"
+#include "tasks/options.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace chorus {
+
+// Adds the lists of log-probabilities that the job's rows have, empty if this one has none.
+void AddLogprobs(const wire::Generation& made, const TaskOptions& job, const Tokenizer* tokenizer,
+                 JsonObjectText& meta);
+
+std::string ScoreJson(const wire::Score& score, const TaskOptions& job, const Tokenizer& tokenizer);
+// The usual keys, each null.
+std::string FailedScoreJson(bool has_choices, const TaskOptions& job);
+
+std::string LookaheadJson(const wire::Lookahead& lookahead, const TaskOptions& job,
+                          const Tokenizer& tokenizer);
+
+std::string DecisionJson(const wire::Decision& decision, const TaskOptions& job);
+
+}  // namespace chorus

@@ -1,0 +1,18 @@
+// Takes the local paths out of a job's record, for a card that may be published.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "util/json.h"
+
+namespace chorus {
+
+// Each name of a flag whose value is a file or a folder, with that flag's first name.
+using PathFlags = std::map<std::string, std::string>;
+
+// `record` is that of OUTPUT.run.json, of any release. Files and folders keep their base names, in
+// its command too, and Hub ids stay whole.
+Json PublicRecord(Json record, const PathFlags& path_flags);
+
+}  // namespace chorus

@@ -1,0 +1,58 @@
+// Makes a line of output from an input row and the result of its task.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/input/input_row.h"
+#include "data/options.h"
+#include "tasks/options.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace chorus {
+
+// These surround the rows of a transcript, as in Megatron's script.
+inline constexpr std::string_view kBannerStart = "======== GENERATED TEXT OUTPUT ========\n";
+inline constexpr std::string_view kBannerEnd = "=======================================\n";
+
+// All that the output needs of an input row, so that the parsed row can go while its tasks run.
+struct RowEcho {
+  int64_t index = 0;
+  TaskKind kind = wire::kGenerate;
+  int samples = 1;
+  std::string columns;       // the start of the output's JSON object, with the input's own bytes
+  Json request_ids;          // in its place, for an OpenAI request
+  bool has_choices = false;  // which decides the keys of a score that failed
+};
+
+class ResultFormatter {
+ public:
+  // What it takes from the job as a whole.
+  struct Job {
+    const TaskOptions& tasks;
+    const OutputOptions& output;
+    const Tokenizer* tokenizer;  // may be null if no result has tokens
+    std::string model_name;      // for OpenAI's responses
+    bool first_row_has_choices = false;
+  };
+
+  explicit ResultFormatter(Job job);
+
+  // The result's column first, and that of its metadata last.
+  const std::vector<std::string>& own_columns() const { return own_columns_; }
+
+  RowEcho Echo(const InputRow& row, TaskKind kind, int samples) const;
+  // With its line ending. That of an OpenAI request with several choices is for ChoiceJoiner.
+  std::string Format(RowEcho row, int sample, const wire::Result& result) const;
+
+ private:
+  std::string_view Trimmed(std::string_view text) const;
+  std::string Transcript(int64_t index, const wire::Result& result) const;
+  std::string Metadata(const RowEcho& row, int sample, const wire::Result& result) const;
+
+  const Job job_;
+  const std::vector<std::string> own_columns_;
+};
+
+}  // namespace chorus

@@ -1,0 +1,62 @@
+// Writes finished rows, to a file or to standard output.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "data/options.h"
+#include "data/output/openai_batch.h"
+#include "data/output/table_output.h"
+#include "util/console.h"
+#include "util/file.h"
+
+namespace chorus {
+
+// A file grows as JSON Lines in OUTPUT.partial, and takes its name and format only when it is
+// whole.
+class RowWriter {
+ public:
+  // With no path, or "-", writes to standard output.
+  static absl::StatusOr<std::unique_ptr<RowWriter>> Open(const OutputOptions& options,
+                                                         const std::string& input_path,
+                                                         Console& console);
+  RowWriter(const RowWriter&) = delete;
+  RowWriter& operator=(const RowWriter&) = delete;
+  ~RowWriter();
+
+  bool writes_file() const { return files_.has_value(); }
+  bool makes_table() const { return writes_file() && files_->format != OutputFormat::kJsonLines; }
+  // For the rows of an OpenAI batch, which then must come a line at a time.
+  void JoinChoices() { joiner_.emplace(); }
+
+  void Add(std::string_view text);
+  absl::Status Flush();
+  // Flushes once enough has gathered.
+  absl::Status Write(std::string_view text);
+
+  absl::Status Complete(const TableFacts& facts = {});
+  // For a job that failed: writes the rows that were added, and says where they are.
+  void KeepFinishedRows();
+  // Or drops them, which gives their room back to a full disk.
+  void Discard();
+
+ private:
+  RowWriter(File file, Console& console) : file_(std::move(file)), console_(console) {}
+
+  File file_;
+  Console& console_;
+  std::optional<OutputFiles> files_;
+  std::optional<ChoiceJoiner> joiner_;
+  std::string ready_;
+  bool started_ = false;  // writing to the file
+  bool broken_ = false;   // a write failed, perhaps halfway
+};
+
+// Gives each line of a file that we wrote, with its line ending.
+absl::Status VisitLines(const std::filesystem::path& path,
+                        absl::FunctionRef<absl::Status(std::string_view line)> visit);
+
+}  // namespace chorus

@@ -1,0 +1,28 @@
+// Gives each output column a type: that of the input, or else one for the shape of its values.
+#pragma once
+
+#include <arrow/result.h>
+#include <arrow/type.h>
+
+#include <map>
+
+#include "data/tables/arrow/categories.h"
+#include "data/tables/tables.h"
+
+namespace chorus::tables {
+
+struct OutputSchema {
+  std::shared_ptr<arrow::Schema> schema;
+  std::map<int, Categories> categories;  // by the index of each dictionary column
+};
+
+// The arguments are as in ParquetRequest.
+arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
+                                         std::span<const std::string> schemas,
+                                         std::span<const std::string> untyped);
+
+// As RowSource::schema gives it, and back.
+std::string SchemaBytes(const arrow::Schema& schema);
+arrow::Result<std::shared_ptr<arrow::Schema>> ParseSchema(const std::string& bytes);
+
+}  // namespace chorus::tables

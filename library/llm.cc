@@ -1,0 +1,168 @@
+#include "library/chorus/llm.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <utility>
+
+#include "library/translate.h"
+#include "tasks/results.h"
+#include "tasks/row_packer.h"
+#include "tasks/task_runner.h"
+#include "util/digest.h"
+#include "util/display.h"
+#include "util/status.h"
+
+namespace chorus {
+namespace {
+
+void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw LLM::Error(std::string(status.message()));
+}
+
+template <typename T>
+T ValueOrThrow(absl::StatusOr<T> value) {
+  ThrowIfError(value.status());
+  return *std::move(value);
+}
+
+// Any request may ask for its response's log-probabilities, and none is wrapped as a chat.
+TaskOptions TaskOptionsOfLibrary() {
+  return {.prompt = {.chat = false},
+          .sampling = {.return_log_probs = true, .skip_prompt_log_probs = true},
+          .response = {.token_ids = true}};
+}
+
+void PrintNotice(std::string_view text) {
+  std::fprintf(stderr, "chorus: notice: %s\n", Printable(text).c_str());
+}
+
+}  // namespace
+
+class LLM::Impl {
+ public:
+  explicit Impl(const Options& options)
+      : world_(
+            ValueOrThrow(World::Join(60 * options.distributed_timeout_minutes, MpiEnd::kAtExit))),
+        console_(all().rank() > 0    ? nullptr
+                 : options.on_notice ? options.on_notice
+                                     : PrintNotice) {
+    absl::StatusOr<SessionOptions> session = ToSessionOptions(options);
+    ThrowIfError(AgreeOnStatus(all(), session.status()));
+    session->engine.on_stuck = options.on_notice ? options.on_notice : PrintNotice;
+    session_ = ValueOrThrow(Session::Open(
+        *session,
+        [this](const ModelConfig& config) { return LimitsFor(wire::kGenerate, tasks_, config); },
+        *world_, console_));
+    for (const std::string& notice : session_->setup().config.notices) console_.Notice(notice);
+    if (session_->setup().leads()) tools_.emplace(tasks_, session_->setup(), console_);
+  }
+
+  Communicator& all() const { return world_->all(); }
+
+  std::vector<Response> Generate(const std::vector<Request>& requests, const OnText& on_text) {
+    if (std::exchange(busy_, true)) {
+      throw Error("Generate was called from within on_text, or after a device or a rank failed");
+    }
+    if (const absl::Status same = CheckSameOnAllRanks(requests); !same.ok()) {
+      busy_ = absl::IsAborted(same);
+      ThrowIfError(same);
+    }
+    std::vector<wire::Result> mine;
+    std::exception_ptr thrown;
+    ThrowIfError(tools_ ? Lead(requests, on_text, mine, thrown) : session_->Follow());
+    std::vector<Response> responses = ValueOrThrow(Gather(mine, requests.size()));
+    requests_so_far_ += std::ssize(requests);
+    busy_ = false;
+    if (thrown) std::rethrow_exception(thrown);
+    return responses;
+  }
+
+ private:
+  // Otherwise a rank would take the answer to another prompt for its own.
+  absl::Status CheckSameOnAllRanks(const std::vector<Request>& requests) const {
+    if (all().size() == 1) return absl::OkStatus();
+    uint64_t digest = 0;
+    for (const Request& request : requests) digest = Digest(ToCbor(ToRow(request).columns), digest);
+    ASSIGN_OR_RETURN(const std::vector<uint64_t> digests, AllGatherValue(all(), digest));
+    if (std::ranges::count(digests, digest) == all().size()) return absl::OkStatus();
+    return Invalid("the ranks gave Generate different requests; each must give all of them");
+  }
+
+  // Runs this replica's share. Once `on_text` has thrown, the rest of that share is cancelled.
+  absl::Status Lead(const std::vector<Request>& requests, const OnText& on_text,
+                    std::vector<wire::Result>& mine, std::exception_ptr& thrown) {
+    TaskOutbox outbox{.finish = [&](wire::Result result) { mine.push_back(std::move(result)); }};
+    if (on_text) {
+      outbox.stream = [&](int64_t place, std::string_view piece) {
+        try {
+          return !thrown && on_text(place, piece);
+        } catch (...) {
+          thrown = std::current_exception();
+          return false;
+        }
+      };
+    }
+    TaskRunner runner(*tools_, *session_, outbox);
+    const RowPacker packer(wire::kGenerate, *tools_);
+    const SessionSetup& setup = session_->setup();
+    for (size_t next = setup.replica(); !thrown;) {
+      for (; next < requests.size() && runner.has_room(); next += setup.replicas()) {
+        // The index chooses the random numbers, as if all calls' requests were the rows of one
+        // file.
+        Row row = ToRow(requests[next]);
+        row.index = requests_so_far_ + static_cast<int64_t>(next);
+        row.origin = absl::StrCat("request ", next);
+        wire::Task task;
+        task.set_place(static_cast<int64_t>(next));
+        RETURN_IF_ERROR(runner.Start(task, packer.Pack(row)));
+      }
+      if (next >= requests.size() && session_->idle()) break;
+      RETURN_IF_ERROR(session_->Step());
+    }
+    runner.Interrupt(/*save=*/false);
+    return session_->Dismiss();
+  }
+
+  absl::StatusOr<std::vector<Response>> Gather(const std::vector<wire::Result>& mine,
+                                               size_t count) const {
+    std::vector<Response> responses(
+        count, {.finish_reason = std::string(NameOf(FinishReason::kInterrupted))});
+    for (const int lead : session_->setup().mesh->Group(Axis::kData, 0)) {
+      // A result at a time, as a message holds at most 2 GiB.
+      size_t results = mine.size();
+      RETURN_IF_ERROR(all().Broadcast(BytesOfValue(results), lead));
+      for (size_t i = 0; i < results; ++i) {
+        std::string bytes = lead == all().rank() ? mine[i].SerializeAsString() : "";
+        RETURN_IF_ERROR(BroadcastString(all(), bytes, lead));
+        wire::Result result;
+        if (!result.ParseFromString(bytes)) return absl::DataLossError("a response is damaged");
+        responses.at(result.place()) = ToResponse(result);
+      }
+    }
+    return responses;
+  }
+
+  std::unique_ptr<World> world_;
+  Console console_;
+  const TaskOptions tasks_ = TaskOptionsOfLibrary();
+  std::unique_ptr<Session> session_;
+  std::optional<TaskTools> tools_;  // on a lead
+  int64_t requests_so_far_ = 0;
+  bool busy_ = false;  // and for ever, once the ranks may be out of step
+};
+
+LLM::LLM(const Options& options) : impl_(std::make_unique<Impl>(options)) {}
+LLM::LLM(LLM&&) noexcept = default;
+LLM& LLM::operator=(LLM&&) noexcept = default;
+LLM::~LLM() = default;
+
+std::vector<LLM::Response> LLM::Generate(const std::vector<Request>& requests,
+                                         const OnText& on_text) {
+  return impl_->Generate(requests, on_text);
+}
+
+int LLM::rank() const { return impl_->all().rank(); }
+int LLM::ranks() const { return impl_->all().size(); }
+
+}  // namespace chorus

@@ -1,0 +1,47 @@
+// Any one of a back end's operations, as a value that can be kept, described and queued.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <variant>
+
+#include "runtime/backend.h"
+#include "runtime/cuda/op_shapes.h"
+#include "session/op_timing/step_shape.h"
+#include "util/json.h"
+
+namespace chorus::bench {
+
+// Backend::GatherRows, for the step's first requests.
+struct GatherRowsOp {
+  Tensor from;
+  Tensor to;
+};
+
+using AnyOp = std::variant<EmbedOp, LinearOp, HeadLinearOp, CopyHeadsOp, AddNormOp, GatedNormOp,
+                           RopeTableOp, AttentionOp, RecurrenceOp, RouteOp, SortRoutesOp,
+                           ExpertLinearOp, CombineExpertsOp, JoinSharesOp, GatherRowsOp, SampleOp>;
+
+// The names of Backend's functions, in the same order.
+inline constexpr std::array<std::string_view, std::variant_size_v<AnyOp>> kOpNames = {
+    "Embed",          "Linear",     "HeadLinear", "CopyHeads",    "AddNorm",    "GatedNorm",
+    "RopeTable",      "Attention",  "Recur",      "ChooseRoutes", "SortRoutes", "ExpertLinear",
+    "CombineExperts", "JoinShares", "GatherRows", "Sample"};
+
+inline std::string_view NameOfOp(const AnyOp& op) { return kOpNames[op.index()]; }
+
+void Queue(const AnyOp& op, const Batch& batch, Backend& backend);
+
+// An object with the sizes and switches that decide the op's work in such a step. The model's
+// routers choose from `all_experts`.
+Json ShapeOf(const AnyOp& op, const StepShape& step, int all_experts);
+
+struct HeavyOp {
+  cuda::OpShape shape;
+  int64_t size;
+};
+// None for an op that has no candidates on a GPU. `decoding` says what its step's tokens do.
+std::optional<HeavyOp> AsHeavyOp(const AnyOp& op, bool decoding);
+
+}  // namespace chorus::bench

@@ -1,0 +1,222 @@
+#include "session/op_timing/operands.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "util/status.h"
+
+namespace chorus::bench {
+namespace {
+
+// An op whose calls still fit in the cache is so small that its launch takes all of its time.
+constexpr int64_t kMostCalls = 4096;
+constexpr int64_t kOperandAlignment = 256;
+
+}  // namespace
+
+Operands::Copies Operands::Allocate(int64_t bytes, int64_t calls) {
+  const int64_t pitch = RoundUp(bytes + 1, kOperandAlignment);
+  const int64_t count = std::min(CeilDiv(cold_bytes_, pitch), calls);
+  // The CPU's memory is only taken when it is touched, so Allocate would not refuse.
+  if (count * pitch > backend_.FreeBytes()) status_.Update(absl::ResourceExhaustedError("no room"));
+  if (!status_.ok()) return {};
+  absl::StatusOr<Buffer> buffer = backend_.Allocate(count * pitch);
+  status_ = buffer.status();
+  if (!status_.ok()) return {};
+  return {memory_.emplace_back(*std::move(buffer)).data(), pitch, count};
+}
+
+Operands::Copies Operands::AllocateRandom(int64_t bytes, int64_t calls, DType dtype, float center,
+                                          float spread) {
+  const Copies copies = Allocate(bytes, calls);
+  const auto values = static_cast<int64_t>(copies.count * copies.pitch / SizeOf(dtype));
+  if (status_.ok())
+    backend_.FillRandom({random_(), spread, center}, {copies.first, dtype, 1, values});
+  return copies;
+}
+
+template <typename T>
+std::span<T> Operands::NewArray(size_t count) {
+  std::byte* data = Allocate(count * sizeof(T), 1).first;
+  return {reinterpret_cast<T*>(data), status_.ok() ? count : 0};
+}
+
+// They fall evenly and independently on all experts, as the roofline takes them to.
+std::span<Route> Operands::NewRoutes(size_t count) {
+  const std::span<Route> placed = NewArray<Route>(count);
+  std::vector<Route> routes(placed.size());
+  for (Route& route : routes) route = {static_cast<int32_t>(random_() % step_.all_experts), 0.125F};
+  backend_.Upload(std::as_bytes(std::span(routes)), std::as_writable_bytes(placed).data());
+  return placed;
+}
+
+void Operands::Share(Tensor& tensor, float center, float spread) {
+  if (tensor)
+    tensor.data = AllocateRandom(tensor.bytes().size(), 1, tensor.dtype, center, spread).first;
+}
+
+// Some norms work in place, and with unequal weights many calls would leave only the largest.
+void Operands::Share(NormWeights& norm) {
+  Share(norm.weight, /*center=*/1, /*spread=*/0);
+  Share(norm.bias);
+}
+
+template <typename Op, typename... Members>
+std::vector<Op> Operands::Calls(const Op& op, Members... tensors) {
+  std::vector<Op> ops(calls_, op);
+  for (Tensor Op::* const member : {tensors...}) {
+    const Tensor& like = op.*member;
+    if (!like) continue;
+    const Copies copies = AllocateRandom(like.bytes().size(), calls_, like.dtype);
+    for (size_t call = 0; call < ops.size(); ++call) (ops[call].*member).data = copies.For(call);
+  }
+  return ops;
+}
+
+template <typename Op>
+void Operands::RotateMatrix(std::vector<Op>& ops, const Matrix* Op::* matrix) {
+  const MatrixShape shape = *(ops.front().*matrix);
+  const int64_t bytes = shape.parts * shape.rows * shape.columns * SizeOf(shape.dtype);
+  const int64_t count = std::min(CeilDiv(cold_bytes_, bytes + 1), calls_);
+  if (count * bytes > backend_.FreeBytes()) status_.Update(absl::ResourceExhaustedError("no room"));
+  const float spread = 1 / std::sqrt(static_cast<float>(shape.columns));
+  for (int64_t copy = 0; copy < count && status_.ok(); ++copy) {
+    absl::StatusOr<Matrix> made = backend_.AllocateMatrix(shape);
+    status_ = made.status();
+    if (!status_.ok()) return;
+    Matrix& kept = matrices_.emplace_back(*std::move(made));
+    for (int64_t part = 0; part < shape.parts; ++part) {
+      backend_.RandomizeMatrixRows({random_(), spread}, Range{part, part + 1} * shape.rows, kept);
+    }
+    for (int64_t call = copy; call < calls_; call += count) ops[call].*matrix = &kept;
+  }
+}
+
+std::vector<EmbedOp> Operands::Bind(EmbedOp op) {
+  std::vector ops = Calls(op, &EmbedOp::output);
+  RotateMatrix(ops, &EmbedOp::table);
+  return ops;
+}
+
+std::vector<LinearOp> Operands::Bind(LinearOp op) {
+  Share(op.bias);
+  std::vector ops = Calls(op, &LinearOp::input, &LinearOp::output);
+  RotateMatrix(ops, &LinearOp::weight);
+  return ops;
+}
+
+std::vector<HeadLinearOp> Operands::Bind(HeadLinearOp op) {
+  std::vector ops = Calls(op, &HeadLinearOp::input, &HeadLinearOp::output);
+  RotateMatrix(ops, &HeadLinearOp::weight);
+  return ops;
+}
+
+std::vector<CopyHeadsOp> Operands::Bind(CopyHeadsOp op) {
+  return Calls(op, &CopyHeadsOp::from, &CopyHeadsOp::to);
+}
+
+std::vector<AddNormOp> Operands::Bind(AddNormOp op) {
+  Share(op.norm);
+  return Calls(op, &AddNormOp::residual, &AddNormOp::delta, &AddNormOp::output);
+}
+
+std::vector<GatedNormOp> Operands::Bind(GatedNormOp op) {
+  Share(op.norm);
+  return Calls(op, &GatedNormOp::values, &GatedNormOp::gate, &GatedNormOp::output);
+}
+
+std::vector<RopeTableOp> Operands::Bind(RopeTableOp op) {
+  Share(op.frequencies, /*center=*/0.5F, /*spread=*/0.5F);
+  return Calls(op, &RopeTableOp::output);
+}
+
+std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
+  Share(op.query_norm);
+  Share(op.key_norm);
+  // Queries are rotated in place at each call, and keep their length if the angle is 45 degrees.
+  Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);
+  std::vector ops = Calls(op, &AttentionOp::qkv, &AttentionOp::output);
+  const Copies caches =
+      AllocateRandom(backend_.KvCacheBytes(op.cache, step_.cache_slots), calls_, op.cache.dtype);
+  for (size_t call = 0; call < ops.size(); ++call) ops[call].cache.data = caches.For(call);
+  if (op.expansion.key_up == nullptr) return ops;
+  std::vector expansions = Calls(op.expansion, &LatentExpansion::queries, &LatentExpansion::output);
+  RotateMatrix(expansions, &LatentExpansion::key_up);
+  RotateMatrix(expansions, &LatentExpansion::value_up);
+  for (size_t call = 0; call < ops.size(); ++call) ops[call].expansion = expansions[call];
+  return ops;
+}
+
+std::vector<RecurrenceOp> Operands::Bind(RecurrenceOp op) {
+  for (Tensor* vector : {&op.conv_weight, &op.conv_bias, &op.log_rates, &op.step_bias, &op.skip}) {
+    Share(*vector);
+  }
+  op.states.stride = op.states.columns;  // without the other layers' states
+  return Calls(op, &RecurrenceOp::input, &RecurrenceOp::steps, &RecurrenceOp::betas,
+               &RecurrenceOp::states, &RecurrenceOp::scratch, &RecurrenceOp::output);
+}
+
+std::vector<RouteOp> Operands::Bind(RouteOp op) {
+  Share(op.bias, /*center=*/0, /*spread=*/0.01F);
+  op.routes = NewArray<Route>(op.routes.size());
+  op.tokens = step_.batch.tokens.first(op.tokens.size());
+  return Calls(op, &RouteOp::logits);
+}
+
+std::vector<SortRoutesOp> Operands::Bind(SortRoutesOp op) {
+  const size_t count = op.routes.size();
+  const std::span<Route> all = NewRoutes(count * calls_);
+  op.sorted = {NewArray<int32_t>(op.sorted.offsets.size()),
+               NewArray<int32_t>(op.sorted.order.size())};
+  std::vector<SortRoutesOp> ops(calls_, op);
+  for (size_t call = 0; call < ops.size() && status_.ok(); ++call) {
+    ops[call].routes = all.subspan(call * count, count);
+  }
+  return ops;
+}
+
+// Each call has routes of its own, and so reads other experts of a large matrix.
+std::vector<ExpertLinearOp> Operands::Bind(ExpertLinearOp op) {
+  std::vector ops = Calls(op, &ExpertLinearOp::input, &ExpertLinearOp::output);
+  RotateMatrix(ops, &ExpertLinearOp::weight);
+  for (ExpertLinearOp& call : ops) {
+    const SortRoutesOp sort{
+        NewRoutes(op.sorted.order.size()),
+        {0, op.weight->parts},
+        {NewArray<int32_t>(op.sorted.offsets.size()), NewArray<int32_t>(op.sorted.order.size())}};
+    if (status_.ok()) backend_.SortRoutes(sort);
+    call.sorted = sort.sorted;
+  }
+  return ops;
+}
+
+std::vector<CombineExpertsOp> Operands::Bind(CombineExpertsOp op) {
+  if (!op.routes.empty()) op.routes = NewRoutes(op.routes.size());
+  return Calls(op, &CombineExpertsOp::results, &CombineExpertsOp::shared,
+               &CombineExpertsOp::shared_gate, &CombineExpertsOp::output);
+}
+
+std::vector<JoinSharesOp> Operands::Bind(JoinSharesOp op) {
+  return Calls(op, &JoinSharesOp::shares, &JoinSharesOp::whole);
+}
+
+std::vector<GatherRowsOp> Operands::Bind(GatherRowsOp op) {
+  return Calls(op, &GatherRowsOp::from, &GatherRowsOp::to);
+}
+
+std::vector<SampleOp> Operands::Bind(SampleOp op) {
+  op.requests = step_.batch.requests.first(op.logits.rows);
+  op.results = {NewArray<ScoredToken>(op.logits.rows)};
+  return Calls(op, &SampleOp::logits);
+}
+
+absl::StatusOr<std::vector<AnyOp>> Operands::MakeCalls(const RecordedOp& recorded) {
+  calls_ = std::min(CeilDiv(cold_bytes_, std::max<int64_t>(recorded.bytes, 1)), kMostCalls);
+  std::vector<AnyOp> calls;
+  std::visit([&](const auto& op) { std::ranges::copy(Bind(op), std::back_inserter(calls)); },
+             recorded.op);
+  RETURN_IF_ERROR(status_);
+  return calls;
+}
+
+}  // namespace chorus::bench

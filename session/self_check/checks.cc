@@ -1,0 +1,281 @@
+#include "session/self_check/checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/check/attention_problem.h"
+#include "runtime/check/grouped_problems.h"
+#include "runtime/check/head_problems.h"
+#include "runtime/check/latent_problem.h"
+#include "runtime/check/linear_problem.h"
+#include "runtime/check/recurrence_problem.h"
+#include "runtime/check/routing_problems.h"
+#include "runtime/check/row_problems.h"
+#include "runtime/check/sample_problem.h"
+#include "session/self_check/model_problem.h"
+
+namespace chorus::doctor {
+namespace {
+
+using check::Layout;
+
+// Tolerances are several times what rounding gives, as a false alarm would stop a job. A faulty
+// kernel is off by far more.
+class CheckList {
+ public:
+  explicit CheckList(DType dtype) : formats_{dtype, dtype} {}
+
+  void AddLinear(const check::LinearShape& shape, Layout layout = Layout::kPadded) {
+    check::LinearProblem problem(shape, formats_);
+    problem.layout = layout;
+    // A gate multiplies the other half's rounding.
+    Add(problem, Roundings(shape.fp32_output ? 0 : shape.gated ? 32 : 8));
+    problem.tokens_at_once = CeilDiv(shape.tokens, 3);
+    problem.slices = 2;
+    checks_.back().recut = std::make_unique<check::LinearProblem>(std::move(problem));
+  }
+
+  // The sequence's last four tokens are decoded, beside a short one.
+  void AddAttention(check::AttentionShape shape, int length) {
+    shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+    check::AttentionProblem problem(shape, {{length, length - 4, 1}, {5, 1}}, formats_);
+    Add(problem, Roundings(16));
+    problem.sequences = {{length, length / 3, length}, {5}};
+    problem.block_size = 5;
+    checks_.back().recut = std::make_unique<check::AttentionProblem>(std::move(problem));
+  }
+
+  // Several spans, and then more heads than a block takes.
+  void AddAbsorbedAttention(int latent_dim, int rope_dim) {
+    AddAttention(check::AbsorbedShape(/*heads=*/1, latent_dim, rope_dim), 260);
+    AddAttention(check::AbsorbedShape(/*heads=*/17, latent_dim, rope_dim), 6);
+  }
+
+  // Unless it is deterministic, a GPU takes the expanded form for the prompt.
+  void AddLatentProjections() {
+    Add(check::LatentProblem(2, {{3, 1}, {40, 38}}, formats_), Roundings(16));
+  }
+
+  void AddRouting(int experts, const RoutingRule& rule, bool biased) {
+    Add(check::ChooseRoutesProblem({3, experts, rule, biased, /*spare_routes=*/2}), 2e-5);
+    const check::RouteShape routes{5, rule.top_k, experts, {experts / 2, experts}};
+    Add(check::SortRoutesProblem(routes), 0);
+    Add(check::CombineExpertsProblem(routes, 76, check::SharedExpert::kGated, formats_),
+        Roundings(8));
+  }
+
+  // Enough routes for several blocks of a GPU.
+  void AddLongSort() { Add(check::SortRoutesProblem({1100, 8, 70, {3, 67}}), 0); }
+
+  void AddExperts(const check::ExpertLinearShape& shape, Layout layout = Layout::kPadded) {
+    check::ExpertLinearProblem problem(shape, formats_);
+    problem.layout = layout;
+    Add(problem, Roundings(8));
+    problem.tokens_at_once = (shape.routing.tokens + 2) / 3;
+    problem.expert_shares = 2;
+    checks_.back().recut = std::make_unique<check::ExpertLinearProblem>(std::move(problem));
+  }
+
+  void AddHeadLinear(const check::HeadLinearShape& shape) {
+    check::HeadLinearProblem problem(shape, formats_);
+    Add(problem, Roundings(8));
+    problem.tokens_at_once = CeilDiv(shape.tokens, 2);
+    checks_.back().recut = std::make_unique<check::HeadLinearProblem>(std::move(problem));
+  }
+
+  void AddRecurrence(const RecurrentShape& shape) {
+    check::RecurrenceProblem problem(shape, {{9, 6, 1}, {3, 1}}, formats_);
+    Add(problem, Roundings(8));
+    problem.sequences = {{9, 2}, {3}};
+    checks_.back().recut = std::make_unique<check::RecurrenceProblem>(std::move(problem));
+  }
+
+  void AddHeadOps(int size) {
+    using Gate = check::GatedNormShape::Gate;
+    Add(check::GatedNormProblem({3, 2, size, size, Gate::kSilu}, formats_), Roundings(16));
+    Add(check::GatedNormProblem({3, 1, size, 0, Gate::kSigmoid}, formats_), Roundings(8));
+    Add(check::CopyHeadsProblem({3, 2, size, size + 8, size + 3}, formats_), 0);
+  }
+
+  void AddRowOps(int columns, int head_dim, bool centered) {
+    Add(check::EmbedProblem({.tokens = 5,
+                             .rows = 3,
+                             .columns = columns,
+                             .first_row = 1,
+                             .by_position = centered,
+                             .accumulate = centered,
+                             .scale = 1.5F},
+                            formats_),
+        Roundings(8));
+    Add(check::AddNormProblem({3, columns, centered}, formats_), Roundings(16));
+    Add(check::RopeTableProblem(head_dim, {0, 77, 4000}), Roundings(0));
+    Add(check::JoinSharesProblem({2, {columns}, 3, /*fp32=*/centered}, formats_), 0);
+    Add(check::GatherRowsProblem({1, 4}, columns, formats_), 0);
+  }
+
+  // A row for each of `settings`. Ids count as numbers, so the vocabulary stays far below the
+  // inverse of the tolerance.
+  void AddSample(int vocab_size, std::initializer_list<SamplingParams> settings) {
+    std::mt19937 random(vocab_size);
+    std::vector<check::SampleRow> rows;
+    for (const SamplingParams& sampling : settings) {
+      check::Values logits = check::RandomValues(vocab_size, DType::kF32, random, 2);
+      const auto best = static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin());
+      const auto mode = static_cast<LogprobsMode>(rows.size() % kLogprobsModeNames.size());
+      rows.push_back({.logits = std::move(logits),
+                      .request = {.random_stream = random(),
+                                  .prompt_length = 1,
+                                  .alternatives = 3,
+                                  .logprobs_mode = mode,
+                                  .sampling = sampling},
+                      .history = {1, best, best, 2}});
+    }
+    Add(check::SampleProblem(std::move(rows)), 2e-5);
+  }
+
+  void AddModel() {
+    Add(ModelProblem(formats_.weights, ModelProblem::Batching::kTogether), Roundings(8));
+    checks_.back().recut =
+        std::make_unique<ModelProblem>(formats_.weights, ModelProblem::Batching::kAloneInChunks);
+  }
+
+  std::vector<Check> Take() { return std::move(checks_); }
+
+ private:
+  // So many roundings to the dtype, on top of what the order of fp32 sums may change.
+  double Roundings(int count) const {
+    return 1e-4 + count * check::RoundingError(formats_.weights);
+  }
+
+  template <typename Problem>
+  void Add(Problem problem, double tolerance) {
+    checks_.push_back({std::make_unique<Problem>(std::move(problem)), tolerance});
+  }
+
+  check::Formats formats_;
+  std::vector<Check> checks_;
+};
+
+constexpr SamplingParams kEverySetting{.repetition_penalty = 1.25F,
+                                       .presence_penalty = 0.5F,
+                                       .frequency_penalty = 0.25F,
+                                       .temperature = 0.8F,
+                                       .top_k = 50,
+                                       .top_p = 0.9F,
+                                       .min_p = 0.01F};
+
+}  // namespace
+
+std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
+  CheckList list(dtype);
+  list.AddLinear({1, 520, 96, /*gated=*/true, /*biased=*/false, Activation::kSilu});
+  list.AddLinear({19, 67, 45, /*gated=*/false, /*biased=*/true, Activation::kGeluTanh},
+                 Layout::kUnaligned);
+  list.AddLinear({.tokens = 5, .inputs = 128, .outputs = 521, .scale = 0.5F, .fp32_output = true});
+  // Our own product takes larger tiles as long as they occupy the multiprocessors.
+  list.AddLinear(
+      {40, 136, 64 * multiprocessors, /*gated=*/false, /*biased=*/true, Activation::kRelu});
+  list.AddLinear({70, 136, 128 * multiprocessors + 8});
+
+  list.AddRouting(72, {.top_k = 10, .normalize = false}, /*biased=*/false);
+  list.AddRouting(256, {.top_k = 8, .sigmoid = true, .groups = 8, .top_groups = 4, .scale = 2.5F},
+                  /*biased=*/true);
+  list.AddLongSort();
+  // The tiles grow with an expert's share of the routes.
+  list.AddExperts({{3, 4, 40}, 35, 19}, Layout::kUnaligned);
+  list.AddExperts({{40, 2, 4, {1, 4}}, 136, 72, /*first=*/false});
+  list.AddExperts({{140, 1, 2}, 136, 72});
+  list.AddHeadLinear({19, 3, 128, 72, 192, 80});
+
+  list.AddRowOps(/*columns=*/1024, /*head_dim=*/128, /*centered=*/false);
+  list.AddRowOps(/*columns=*/41, /*head_dim=*/6, /*centered=*/true);
+
+  list.AddAttention({.heads = 2, .heads_per_kv = 2, .head_dim = 64, .rotated = true}, 260);
+  list.AddAttention({.heads = 6,
+                     .heads_per_kv = 4,
+                     .head_dim = 128,
+                     .head_offset = 2,
+                     .normed = true,
+                     .rotated = true},
+                    37);
+  list.AddAttention({.heads = 2, .heads_per_kv = 1, .head_dim = 256, .window = 20}, 37);
+  list.AddAttention({.heads = 3, .heads_per_kv = 3, .head_dim = 80, .window = 9, .rotated = true},
+                    21);
+
+  list.AddAbsorbedAttention(512, 64);
+  list.AddLatentProjections();
+  list.AddAttention(check::ExpandedShape(/*heads=*/2, 128, 64, 128), 37);
+
+  list.AddHeadOps(128);
+  list.AddRecurrence({RecurrenceRule::kGatedDelta, 2, 1, 128, 16, 4});
+  list.AddRecurrence({RecurrenceRule::kMamba2, 3, 1, 24, 10, 4});
+  list.AddRecurrence({RecurrenceRule::kMamba2, 1, 1, kMaxStateKeyDim, 8, 2});
+
+  list.AddSample(5003, {{},
+                        {.temperature = 1.5F},
+                        kEverySetting,
+                        {.repetition_penalty = 2},
+                        {.temperature = 1, .top_k = 7},
+                        {.temperature = 1, .top_p = 0.6F}});
+  list.AddModel();
+  return list.Take();
+}
+
+std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype) {
+  CheckList list(dtype);
+  list.AddLinear({19, 72, 24, !model.names.gate.empty(), model.mlp_bias, model.activation});
+  list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
+  list.AddRowOps(/*columns=*/72, model.rope ? model.head_dim : 2, model.layer_norm);
+  if (const auto& latent = model.latent) {
+    list.AddAbsorbedAttention(latent->latent_rank, latent->rope_dim);
+    list.AddAttention(check::ExpandedShape(1, model.head_dim - latent->rope_dim, latent->rope_dim,
+                                           latent->value_dim),
+                      37);
+    list.AddHeadLinear({3, 2, 72, 24, 80, 32});
+    list.AddLatentProjections();
+  } else {
+    const int group = model.heads / model.kv_heads;
+    list.AddAttention({.heads = group,
+                       .heads_per_kv = group,
+                       .head_dim = model.head_dim,
+                       .normed = !model.names.query_norm.empty(),
+                       .rotated = model.rope.has_value()},
+                      21);
+    // Several tiles and spans of keys, which a short context never reaches.
+    list.AddAttention({.heads = 1, .heads_per_kv = 1, .head_dim = model.head_dim}, 260);
+  }
+  if (model.recurrent) {
+    const RecurrentShape& shape = model.recurrent->shape;
+    list.AddRecurrence({shape.rule, 2, 1, shape.key_dim, 8, shape.conv_width});
+  }
+  if (model.latent || model.recurrent || model.attention_gate) list.AddHeadOps(24);
+  if (model.experts) {
+    list.AddRouting(model.experts->count, model.experts->routing,
+                    !model.names.experts.router_bias.empty());
+    list.AddExperts({{9, 2, 4, {1, 4}}, 72, 24});
+    list.AddExperts({{140, 1, 2}, 72, 24});
+  }
+
+  list.AddSample(300, {{}, kEverySetting});
+  return list.Take();
+}
+
+absl::Status SolveOnReference(std::span<Check> checks, Backend& reference) {
+  for (Check& check : checks) {
+    ASSIGN_OR_RETURN(check.expected, Annotate(check.problem->Solve(reference),
+                                              check.problem->Describe() + " on the CPU"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunCheck(const Check& check, Backend& backend, bool deterministic) {
+  const std::string name = check.problem->Describe();
+  ASSIGN_OR_RETURN(const check::Values actual, Annotate(check.problem->Solve(backend), name));
+  RETURN_IF_ERROR(Annotate(check::Compare(actual, check.expected, check.tolerance), name));
+  if (!deterministic || check.recut == nullptr) return absl::OkStatus();
+  const absl::StatusOr<check::Values> again = check.recut->Solve(backend);
+  return Annotate(again.ok() ? check::Compare(*again, actual, 0) : again.status(),
+                  name + " in other batches");
+}
+
+}  // namespace chorus::doctor

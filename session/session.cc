@@ -1,0 +1,182 @@
+#include "session/session.h"
+
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "runtime/engine/warm_up.h"
+#include "session/cache_size.h"
+#include "session/loader.h"
+#include "util/status.h"
+
+namespace chorus {
+namespace {
+
+absl::Status CheckTokens(std::span<const TokenId> tokens, int vocab_size) {
+  for (const TokenId id : tokens) {
+    if (id < 0 || id >= vocab_size)
+      return Invalid("token id ", id, " is outside the vocabulary of ", vocab_size);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Open(const SessionOptions& options,
+                                                       ChooseLimits limits, World& world,
+                                                       Console& console) {
+  try {
+    SessionLoader loader(options, world, console);
+    RETURN_IF_ERROR(loader.OpenDevice());
+    RETURN_IF_ERROR(loader.ReadModel(options.model));
+    RETURN_IF_ERROR(loader.ChooseSizes(limits(loader.setup().config)));
+    RETURN_IF_ERROR(loader.LoadWeights());
+    RETURN_IF_ERROR(loader.AllocateCache());
+    return loader.Finish();
+  } catch (const std::exception& error) {  // from the standard library: out of memory or threads
+    return absl::ResourceExhaustedError(error.what());
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Session::LoadWeights(std::shared_ptr<SessionSetup> setup,
+                                                              const Checkpoint& checkpoint) {
+  DecoderOptions decoder = setup->sizes.decoder;
+  decoder.deterministic = setup->device.deterministic;
+  decoder.stage = setup->mesh->Coordinate(Axis::kPipeline, setup->rank);
+  decoder.expert_groups = {setup->experts.devices.get(), setup->expert_tensor.devices.get(),
+                           setup->sends_parcels ? setup->experts.hosts.get() : nullptr};
+  ASSIGN_OR_RETURN(auto model, LoadDecoder(setup->config.decoder, decoder, checkpoint,
+                                           *setup->device.backend, *setup->tensor.devices));
+  std::unique_ptr<Session> session(new Session(std::move(setup)));
+  session->model_ = std::move(model);
+  return session;
+}
+
+absl::Status Session::FitCache(std::optional<double> asked_gb, Console& console,
+                               ExecutorOptions& sizes) const {
+  const Backend& backend = *setup_->device.backend;
+  return SizeCache({backend, *model_, *setup_->replica_hosts, backend.defaults().dedicated_memory,
+                    asked_gb, console},
+                   sizes);
+}
+
+absl::Status Session::AllocateCache(const ExecutorOptions& sizes) {
+  SessionSetup& setup = *setup_;
+  setup.sizes.TakeCacheSizes(sizes);
+  ASSIGN_OR_RETURN(executor_,
+                   Executor::Create(sizes, *setup.device.backend, *model_,
+                                    {*setup.tensor.hosts, *setup.pipeline.hosts,
+                                     *setup.pipeline.devices, setup.cohort_leads.get()}));
+  if (setup.text.tokenizer == nullptr) return absl::OkStatus();
+  // Sinks wait until the engine has returned, since they may call it.
+  engine_.emplace(
+      setup.sizes.scheduling, *executor_, *setup.text.tokenizer,
+      [this](RequestId id, Completion completion) {
+        events_.push_back({id, kNoToken, std::make_unique<Completion>(std::move(completion))});
+      },
+      [this](RequestId id, TokenId token) { events_.push_back({id, token}); });
+  return absl::OkStatus();
+}
+
+absl::Status Session::Check(const Request& request) const {
+  RETURN_IF_ERROR(failure_);
+  if (!engine_) return absl::FailedPreconditionError("only a replica's lead takes requests");
+  const ExecutorOptions& limits = setup_->sizes.executor;
+  const int64_t length = std::ssize(request.prompt);
+  if (length == 0) return Invalid("the prompt is empty");
+  RETURN_IF_ERROR(CheckTokens(request.prompt, setup_->config.decoder.vocab_size));
+  RETURN_IF_ERROR(CheckTokens(request.candidates, setup_->config.decoder.vocab_size));
+  if (request.max_new_tokens < 0 || request.scored_prompt_tokens < 0 ||
+      request.scored_prompt_tokens >= length) {
+    return Invalid("the request asks for ", request.max_new_tokens, " new tokens and ",
+                   request.scored_prompt_tokens, " scored ones, after a prompt of ", length);
+  }
+  // The last token is never an input, and so needs no room.
+  const int64_t tokens = length + (request.candidates.empty() ? request.max_new_tokens : 1);
+  if (tokens - 1 > limits.max_sequence_length) {
+    return absl::OutOfRangeError(absl::StrCat("the prompt and the response would have ", tokens,
+                                              " tokens, and the context is ",
+                                              limits.max_sequence_length));
+  }
+  if (request.alternatives > limits.max_alternatives) {
+    return Invalid("the request lists ", request.alternatives, " alternatives, and the limit is ",
+                   limits.max_alternatives);
+  }
+  if (std::ssize(request.bans.tokens) > limits.max_bans) {
+    return Invalid("the request rules out ", request.bans.tokens.size(),
+                   " tokens, and the limit is ", limits.max_bans);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RequestId> Session::Submit(Request request, StopRules rules, Sink sink,
+                                          Completion earlier) {
+  RETURN_IF_ERROR(Check(request));
+  const RequestId id = next_id_++;
+  request.streams = sink.on_token != nullptr;
+  sinks_.emplace(id, std::move(sink));
+  engine_->Add(id, std::move(request), std::move(rules), std::move(earlier));
+  return id;
+}
+
+bool Session::Cancel(RequestId id) {
+  if (!engine_ || !engine_->Cancel(id)) return false;
+  CallSinks();
+  return true;
+}
+
+void Session::CancelAll() {
+  if (engine_) engine_->CancelAll();
+  CallSinks();
+}
+
+bool Session::TakeBack(RequestId id) { return engine_->TakeBack(id) && sinks_.erase(id) > 0; }
+
+void Session::CallSinks() {
+  // What a sink causes is added to the events that the outer call is going through.
+  if (std::exchange(in_sink_, true)) return;
+  const absl::Cleanup leave = [this] { in_sink_ = false; };
+  while (!events_.empty()) {
+    const Event event = std::move(events_.front());
+    events_.pop_front();
+    if (event.completion != nullptr) {
+      sinks_.extract(event.id).mapped().on_finish(std::move(*event.completion));
+      continue;
+    }
+    const bool is_last =
+        !events_.empty() && events_.front().id == event.id && events_.front().completion != nullptr;
+    sinks_.at(event.id).on_token(event.token, is_last);
+  }
+}
+
+absl::Status Session::Guarded(absl::FunctionRef<absl::Status()> work) {
+  try {
+    if (failure_.ok()) failure_ = work();
+  } catch (const std::exception& error) {  // from the standard library: out of memory
+    failure_ = absl::ResourceExhaustedError(error.what());
+  }
+  return failure_;
+}
+
+absl::Status Session::Step() {
+  if (!engine_) return absl::FailedPreconditionError("only a replica's lead takes steps");
+  CallSinks();  // of requests that ended as they were submitted
+  absl::Status status = Guarded([this] { return engine_->Step(); });
+  CallSinks();
+  return status;
+}
+
+absl::Status Session::WarmUp() {
+  return Guarded([this] {
+    return chorus::WarmUp(*executor_, setup_->sizes.executor, *setup_->device.backend);
+  });
+}
+
+absl::Status Session::Follow() {
+  return Guarded([this] { return executor_->Follow(); });
+}
+
+absl::Status Session::Dismiss() {
+  return Guarded([this] { return engine_->Dismiss(); });
+}
+
+}  // namespace chorus

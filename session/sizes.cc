@@ -1,0 +1,104 @@
+#include "session/sizes.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace chorus {
+namespace {
+
+// Rows branch from far fewer prefixes than run at once.
+constexpr int kSeatsPerSnapshot = 4;
+constexpr int kFewestSnapshots = 8;
+// How many rows of a recurrent model can draft at once.
+constexpr int kRollbackStates = 4;
+// A window holds several batches, so that rows find those that share their prefix.
+constexpr int kBatchesInWindow = 8;
+constexpr int kSmallestWindow = 1024;
+// A cache that grows in the host's memory keeps at least this many tokens of finished rows for
+// reuse.
+constexpr int64_t kIdleTokens = 32768;
+constexpr int64_t kAllBlocks = INT64_MAX;
+
+DraftCosts DraftCostsFor(const DecoderConfig& model, DraftCosts costs) {
+  // A further token reads further experts.
+  if (model.experts) costs.least_chance = std::max(costs.least_chance, 0.6F);
+  // The state is copied, and after a miss, the accepted tokens are computed again.
+  if (model.recurrent) costs.overhead += 0.3F;
+  return costs;
+}
+
+}  // namespace
+
+void SessionSizes::TakeCacheSizes(const ExecutorOptions& fitting) {
+  executor = fitting;
+  // Where recurrent states are short, shared prefixes need them more than drafts do.
+  scheduling.rollback_states = std::max(fitting.snapshots - scheduling.snapshots, 0);
+  if (fitting.snapshots == 0 && scheduling.snapshots > 0) scheduling.prefix_cache = false;
+  scheduling.max_batch_size = fitting.seats;
+  scheduling.snapshots = fitting.snapshots - scheduling.rollback_states;
+  scheduling.blocks = fitting.blocks;
+  if (scheduling.idle_block_allowance == kAllBlocks)
+    scheduling.idle_block_allowance = fitting.blocks;
+}
+
+SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& limits,
+                         const ModelConfig& config, int stages, const BackendDefaults& defaults) {
+  const EngineOptions& engine = options.engine;
+  const int length =
+      std::min(engine.max_sequence_length.value_or(INT32_MAX), config.context_length);
+  const int rows = engine.max_batch_size.value_or(stages * defaults.max_batch_size);
+  const int tokens = engine.max_batch_tokens.value_or(
+      std::max({defaults.max_batch_tokens, static_cast<int>(CeilDiv(rows, stages)),
+                engine.scheduling.chunked_prefill ? 0 : length}));
+  const int block_size = engine.block_size.value_or(defaults.block_size);
+  const int snapshots = config.decoder.recurrent && engine.scheduling.prefix_cache
+                            ? std::max(rows / kSeatsPerSnapshot, kFewestSnapshots)
+                            : 0;
+  const bool recurrent = config.decoder.recurrent.has_value();
+  const std::optional<Rope>& rope = config.decoder.rope;
+  const int rollback_states = recurrent && engine.speculate ? std::min(rows, kRollbackStates) : 0;
+
+  SchedulerOptions scheduling = engine.scheduling;
+  scheduling.max_batch_size = rows;
+  scheduling.max_batch_tokens = tokens;
+  scheduling.block_size = block_size;
+  scheduling.idle_block_allowance =
+      engine.cache_gb || defaults.dedicated_memory ? kAllBlocks : CeilDiv(kIdleTokens, block_size);
+  if (rope && rope->usual_length > 0) scheduling.longest_shared_prompt = rope->usual_length;
+  scheduling.micro_batches = stages;
+  scheduling.snapshots = snapshots;
+  scheduling.recurrent = recurrent;
+  scheduling.rollback_states = rollback_states;
+  if (engine.speculate) scheduling.drafts = DraftCostsFor(config.decoder, defaults.drafts);
+  scheduling.full_step_tokens = defaults.full_step_tokens;
+  return {.scheduling = scheduling,
+          .executor = {.seats = rows,
+                       .max_batch_tokens = tokens,
+                       .max_sequence_length = length,
+                       .block_size = block_size,
+                       .max_alternatives = limits.max_alternatives,
+                       .plans_in_flight = std::max(stages, defaults.plans_in_flight),
+                       .snapshots = snapshots + rollback_states,
+                       .max_bans = limits.max_bans},
+          .decoder = {.dtype = options.model.dtype,
+                      .max_batch_tokens = tokens,
+                      .logits_rows = defaults.logits_rows,
+                      .sequence_parallel = engine.sequence_parallel,
+                      .stages = stages,
+                      .register_expert_buffers = engine.nvls_dispatcher.value_or(false),
+                      .cache_latents = engine.cache_latents.value_or(true)}};
+}
+
+int WindowRows(const SchedulerOptions& scheduling) {
+  return std::max(kBatchesInWindow * scheduling.max_batch_size, kSmallestWindow);
+}
+
+std::string FlagsOf(const ParallelSizes& sizes) {
+  std::string flags = absl::StrCat("--tp ", sizes.tensor, " --pp ", sizes.pipeline);
+  if (sizes.expert > 1) absl::StrAppend(&flags, " --ep ", sizes.expert);
+  if (sizes.expert_tensor > 1) absl::StrAppend(&flags, " --etp ", sizes.expert_tensor);
+  return flags;
+}
+
+}  // namespace chorus

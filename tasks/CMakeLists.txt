@@ -1,0 +1,29 @@
+add_library(chorus_tasks STATIC
+  earlier_job.cc
+  openai_request.cc
+  results.cc
+  row.cc
+  row_packer.cc
+  sampling_settings.cc
+  task_runner.cc
+  worker.cc
+  generate/generation_runner.cc
+  generate/reasoning.cc
+  generate/row_preparer.cc
+  generate/row_settings.cc
+  generate/saved_tokens.cc
+  prompts/chat_messages.cc
+  prompts/chat_renderer.cc
+  prompts/prompt_builder.cc
+  prompts/prompt_template.cc
+  scoring/continuation.cc
+  scoring/decide.cc
+  scoring/lookahead.cc
+  scoring/questions.cc
+  scoring/score.cc
+  scoring/scoring_preparer.cc
+  scoring/scoring_runner.cc
+  scoring/scoring_work.cc
+  scoring/settings.cc)
+target_link_libraries(chorus_tasks PUBLIC chorus_session chorus_coordinator)
+chorus_unity(chorus_tasks)

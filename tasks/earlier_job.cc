@@ -1,0 +1,67 @@
+#include "tasks/earlier_job.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "util/status.h"
+#include "util/utf8.h"
+
+namespace chorus {
+namespace {
+
+constexpr std::string_view kMetaSuffix = "_meta";
+
+// As pandas writes a dict into a cell of CSV.
+std::string FinishReasonInPython(std::string_view meta) {
+  constexpr std::string_view kKey = "'finish_reason': '";
+  const size_t key = meta.find(kKey);
+  if (key == std::string_view::npos || !absl::StrContains(meta, "'sample': ")) return "";
+  meta.remove_prefix(key + kKey.size());
+  return std::string(meta.substr(0, meta.find('\'')));
+}
+
+// Empty unless `meta` is a job's metadata.
+std::string FinishReasonIn(const Json& meta) {
+  if (meta.is_string() && meta.get_ref<const std::string&>().starts_with("{'"))
+    return FinishReasonInPython(meta.get_ref<const std::string&>());
+  const Json unpacked = meta.is_string() ? Unpacked(meta) : Json();
+  const Json& object = meta.is_string() ? unpacked : meta;
+  const Json* reason = FindMember(object, "finish_reason");
+  return reason != nullptr && reason->is_string() && object.contains("sample") ? *reason : "";
+}
+
+bool WasGenerated(const Row& row) {
+  for (const auto& [key, meta] : row.columns.get_ref<const Json::object_t&>()) {
+    std::string_view name = key;
+    if (!absl::ConsumeSuffix(&name, kMetaSuffix) || FinishReasonIn(meta).empty()) continue;
+    // To the scoring commands, `sampling` is only data.
+    const Json* result = FindMember(row.columns, name);
+    const bool scored = name == "score" || name == "lookahead" || name == "answers" ||
+                        (result != nullptr && result->is_structured());
+    if (!scored) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Json OwnSampling(const Row& row, const SamplingSettings& flags) {
+  if (flags.column.empty()) {
+    const Json* own = FindMember(row.columns, "sampling");
+    return own == nullptr || WasGenerated(row) ? Json() : *own;
+  }
+  const Json* own = row.FindColumn(flags.column);
+  return own == nullptr || *own == Json("") ? Json() : Unpacked(*own);
+}
+
+absl::Status CheckEarlierResult(const Row& row, std::string_view column) {
+  if (column.empty()) return absl::OkStatus();  // no flag has named one
+  std::string_view result = column;
+  absl::ConsumeSuffix(&result, "_reasoning");
+  const Json* meta = row.FindColumn(absl::StrCat(result, kMetaSuffix));
+  const std::string reason = meta != nullptr ? FinishReasonIn(*meta) : "";
+  if (reason != "error" && reason != "skipped" && reason != "interrupted") return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("it uses the column ", column, ", whose row an earlier job left as ", reason));
+}
+
+}  // namespace chorus

@@ -1,0 +1,54 @@
+// Runs each sample of a row as one request, and saves the tokens of long ones.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "session/session.h"
+#include "tasks/generate/row_preparer.h"
+#include "text/tokenizer/response_stream.h"
+
+namespace chorus {
+
+// The tokenizer may be null if the completion has no tokens.
+wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
+                                  const ResponseOptions& options, const Tokenizer* tokenizer);
+
+// TaskRunner explains its functions.
+class GenerationRunner {
+ public:
+  GenerationRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox)
+      : tools_(tools), session_(session), outbox_(outbox), preparer_(tools) {}
+
+  absl::Status Start(const wire::Task& task, const wire::Row& row);
+  size_t waiting() const { return std::min(running_.size(), session_.engine().waiting()); }
+  std::optional<int64_t> TakeBack();
+  void SaveLongRows();
+  void SaveWhenInterrupted(bool save) { saves_interrupted_ = save; }
+
+ private:
+  struct Sample {
+    std::shared_ptr<const PreparedRow> row;
+    int64_t place = 0;
+    RequestId id = 0;
+    size_t saved_tokens = 0;  // that the journal has
+    std::unique_ptr<ResponseStream> stream;
+  };
+
+  Completion EarlierTokens(const wire::Task& task, const Request& request) const;
+  void OnToken(Sample& sample, TokenId token);
+  void Finish(Sample sample, Completion completion);
+  void Save(Sample& sample, const Completion& so_far);
+
+  const TaskTools& tools_;
+  Session& session_;
+  const TaskOutbox& outbox_;
+  RowPreparer preparer_;
+  std::shared_ptr<const PreparedRow> last_row_;  // for its other samples
+  std::map<int64_t, Sample> running_;            // in the order in which they started
+  int64_t started_ = 0;
+  bool saves_interrupted_ = false;
+};
+
+}  // namespace chorus

@@ -1,0 +1,47 @@
+// Turns an input row into what the engine needs, or into the reason why it cannot run.
+#pragma once
+
+#include <optional>
+
+#include "tasks/generate/row_settings.h"
+#include "tasks/row_packer.h"
+
+namespace chorus {
+
+struct PreparedRow {
+  // The request for one of its samples. Needs `settings`.
+  Request MakeRequest(int sample) const;
+
+  Row input;  // without its columns
+  Prompt prompt;
+  bool own_seed = false;
+  bool opens_thinking = false;          // the prompt ends inside the thinking
+  std::optional<RowSettings> settings;  // none if it cannot run
+  Completion refusal;                   // then each sample's result
+};
+
+class RowPreparer {
+ public:
+  explicit RowPreparer(const TaskTools& tools)
+      : tools_(tools), options_(tools.options), model_(tools.config) {}
+
+  // Refuses sampling flags that the model or the first rows show to be wrong for the whole job.
+  absl::Status CheckFlags(const RowPreview& preview) const;
+
+  // `kind` is kGenerate or kOpenAi. Fails only if the row must end the job, which
+  // --no-skip-long-prompts asks for.
+  absl::StatusOr<PreparedRow> Prepare(TaskKind kind, const wire::Row& packed) const;
+
+ private:
+  absl::Status CheckModelSettings(const Prompt& prompt) const;
+  absl::StatusOr<RowSettings> FitToContext(const Prompt& prompt, RowSettings settings) const;
+  // Makes the prompt, and settles how it is sampled.
+  absl::StatusOr<RowSettings> Settle(TaskKind kind, const wire::Row& packed,
+                                     PreparedRow& row) const;
+
+  const TaskTools& tools_;
+  const TaskOptions& options_;
+  const ModelConfig& model_;
+};
+
+}  // namespace chorus

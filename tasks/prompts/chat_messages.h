@@ -1,0 +1,46 @@
+// Brings the chats that datasets have into one form: OpenAI's messages, with tools as functions.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "tasks/row.h"
+#include "util/json.h"
+
+namespace chorus {
+
+// A message's content is text, or a list of text parts, and a tool's may be any value. The
+// arguments of a call are an object, or the JSON text of one.
+struct Chat {
+  Json messages;
+  Json tools;  // a list that isn't empty, or null
+};
+
+// The columns that go with a list of messages.
+struct ChatColumns {
+  Json tools;
+  Json documents;
+  const Json* system = nullptr;
+};
+
+// The first is for a row that has a chat. The second is for a text that is made into one, whose
+// other columns may be in that text already.
+ChatColumns ChatColumnsOf(const Row& row);
+ChatColumns ToolsOf(const Row& row);
+
+// Refuses what a template would print wrongly or drop without a word, such as an image.
+absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_view until_role);
+
+// The chat that a string holds as JSON. None if it doesn't look like one.
+absl::StatusOr<std::optional<Json>> ParseChatInString(std::string_view text);
+
+bool StartsWithInstructions(const Json& messages);
+bool IsTextPart(const Json& part);
+
+// Numbers the calls from 1, and gives each result the id of its call. The ids are nine letters and
+// digits, which suits every template.
+void NumberToolCalls(Json& messages);
+
+}  // namespace chorus

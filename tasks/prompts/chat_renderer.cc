@@ -1,0 +1,234 @@
+#include "tasks/prompts/chat_renderer.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "tasks/row.h"
+#include "util/status.h"
+#include "util/utf8.h"
+
+namespace chorus {
+namespace {
+
+Json Message(const char* role, Json content) {
+  return {{"role", role}, {"content", std::move(content)}};
+}
+
+Json TextPart(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
+
+// Whether that message may be a list of parts: one reads as its text does, and a second is kept.
+bool TakesTextParts(const ChatTemplate& chat_template, Json messages, size_t message,
+                    ChatRequest request = {}) {
+  request.messages = &messages;
+  const auto with = [&](Json content) {
+    messages[message]["content"] = std::move(content);
+    return chat_template.Render(request).value_or("");
+  };
+  const std::string two = with(Json::array({TextPart("chorusone"), TextPart("chorustwo")}));
+  return absl::StrContains(two, "chorusone") && absl::StrContains(two, "chorustwo") &&
+         with(Json::array({TextPart("chorusone")})) == with("chorusone");
+}
+
+std::vector<std::string> RolesThatTakeTextParts(const ChatTemplate& chat_template) {
+  const Json turns =
+      Json::array({Message("user", "Hi"), Message("assistant", "Hello"), Message("user", "Bye")});
+  std::vector<std::string> roles;
+  if (TakesTextParts(chat_template, turns, 0)) roles.emplace_back("user");
+  if (TakesTextParts(chat_template, turns, 1)) roles.emplace_back("assistant");
+  for (const char* role : {"system", "developer"}) {
+    Json instructed = turns;
+    instructed.insert(instructed.begin(), Message(role, ""));
+    if (TakesTextParts(chat_template, instructed, 0)) roles.emplace_back(role);
+  }
+  return roles;
+}
+
+bool PrintsDocuments(const ChatTemplate& chat_template) {
+  const Json messages = Json::array({Message("user", "Hi")});
+  const Json arguments = {{"documents", Json::array({{{"title", "A title"}, {"text", "A text"}}})}};
+  return chat_template.Render({&messages, nullptr, &arguments}) !=
+         chat_template.Render({&messages});
+}
+
+bool IsListOfTextParts(const Json& content) {
+  return content.is_array() && std::all_of(content.begin(), content.end(), IsTextPart);
+}
+
+void JoinTextParts(Json& message) {
+  const Json* content = FindMember(message, "content");
+  if (content == nullptr || !IsListOfTextParts(*content)) return;
+  message["content"] = absl::StrJoin(*content, "\n", [](std::string* text, const Json& part) {
+    *text += (part.is_string() ? part : part["text"]).get_ref<const std::string&>();
+  });
+}
+
+// Most templates take one system message, at the start, so all are joined there, as in vLLM.
+void TurnDeveloperIntoSystem(Json& messages) {
+  const auto is_developer = [](const Json& message) { return message["role"] == "developer"; };
+  if (std::none_of(messages.begin(), messages.end(), is_developer)) return;
+  std::vector<std::string> instructions;
+  Json shaped = Json::array({nullptr});
+  for (Json& message : messages) {
+    if (!is_developer(message) && message["role"] != "system") {
+      shaped.push_back(std::move(message));
+      continue;
+    }
+    JoinTextParts(message);
+    instructions.push_back(message["content"]);
+  }
+  shaped[0] = Message("system", absl::StrJoin(instructions, "\n\n"));
+  messages = std::move(shaped);
+}
+
+bool HasCalls(const Json& message) { return FindMember(message, "tool_calls") != nullptr; }
+
+bool HasContent(const Json& message) {
+  const Json* content = FindMember(message, "content");
+  return content != nullptr && !content->empty() && *content != Json("");
+}
+
+// Templates trim, escape and cut what they are given, so they get a copy of the chat with a short
+// mark in the place of each text and name. A mark that doesn't come out was dropped.
+class DropCheck {
+ public:
+  explicit DropCheck(Chat chat) : chat_(std::move(chat)) {
+    for (Json& tool : chat_.tools) {
+      Json& function = FindMember(tool, "function") != nullptr ? tool["function"] : tool;
+      if (FindMember(function, "name") != nullptr) MarkName("the tool ", function);
+    }
+    for (size_t number = 1; Json& message : chat_.messages) {
+      const std::string name = absl::StrCat(
+          "message ", number++, " (", Abbreviate(message["role"].get<std::string>(), 40), ")");
+      // Many formats have no place for what an assistant says beside its calls.
+      if (HasCalls(message)) {
+        for (Json& call : message["tool_calls"])
+          MarkName(absl::StrCat("the call in ", name, " of "), call["function"]);
+      } else if (HasContent(message)) {
+        MarkContent(name, message["content"]);
+      }
+    }
+  }
+
+  absl::Status Run(const ChatTemplate& chat_template, ChatRequest request) const {
+    request.messages = &chat_.messages;
+    request.tools = &chat_.tools;
+    const absl::StatusOr<std::string> text = chat_template.Render(request);
+    if (!text.ok()) return absl::OkStatus();  // it cares what the texts are, so marks tell nothing
+    absl::flat_hash_set<std::string_view> found;
+    for (const std::string_view rest : absl::StrSplit(*text, kMark))
+      found.insert(rest.substr(0, rest.find('x')));
+    for (size_t i = 0; i < marked_.size(); ++i) {
+      if (!found.contains(absl::StrCat(i)))
+        return Invalid("the chat template would drop ", marked_[i], "; see --chat-template");
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr std::string_view kMark = "chorusmark";
+
+  std::string Mark(std::string description) {
+    marked_.push_back(std::move(description));
+    return absl::StrCat(kMark, marked_.size() - 1, "x");
+  }
+  // It keeps its shape, as a template may print only text, or only the first part.
+  void MarkContent(const std::string& name, Json& content) {
+    if (IsListOfTextParts(content)) {
+      for (Json& part : content) (part.is_string() ? part : part["text"]) = Mark(name);
+    } else if (content.is_structured()) {
+      const Json object = {{"result", Mark(name)}};
+      content = content.is_array() ? Json::array({object}) : object;
+    } else {
+      content = Mark(name);
+    }
+  }
+  void MarkName(std::string_view lead, Json& function) {
+    function["name"] = Mark(absl::StrCat(lead, PreviewJson(function["name"])));
+  }
+
+  Chat chat_;
+  std::vector<std::string> marked_;
+};
+
+}  // namespace
+
+ChatRenderer::ChatRenderer(const ChatTemplate& chat_template)
+    : template_(chat_template),
+      roles_with_parts_(RolesThatTakeTextParts(chat_template)),
+      knows_developer_(chat_template.Quotes("developer")),
+      prints_documents_(PrintsDocuments(chat_template)) {}
+
+void ChatRenderer::ShapeCalls(const CallForm& form, Json& messages) {
+  if (form.numbered_ids) NumberToolCalls(messages);
+  for (Json& message : messages) {
+    if (!HasCalls(message)) continue;
+    for (Json& call : message["tool_calls"]) {
+      Json& arguments = call["function"]["arguments"];
+      if (arguments.is_string() != form.arguments_as_text)
+        arguments = form.arguments_as_text ? Json(DumpJson(arguments)) : Unpacked(arguments);
+    }
+    if (HasContent(message) || form.no_content == CallForm::NoContent::kMissing) continue;
+    message["content"] = form.no_content == CallForm::NoContent::kEmpty ? Json("") : Json();
+  }
+}
+
+ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
+  const Json tools = *ParseJson(R"([{"type": "function", "function": {"name": "tide",
+      "description": "Tides", "parameters": {"type": "object", "required": ["port"],
+      "properties": {"port": {"type": "string", "description": "A port"}}}}}])");
+  const Json chat = *ParseJson(R"([{"role": "user", "content": "Tide?"},
+      {"role": "assistant", "tool_calls": [{"id": "call_0123456789", "type": "function",
+       "function": {"name": "tide", "arguments": "{\"port\": \"Brest\"}"}}]},
+      {"role": "tool", "tool_call_id": "call_0123456789", "content": "High"},
+      {"role": "assistant", "content": "It is high."}, {"role": "user", "content": "Thanks"}])");
+  using enum CallForm::NoContent;
+  for (const bool numbered_ids : {false, true}) {
+    for (const bool arguments_as_text : {false, true}) {
+      for (const CallForm::NoContent no_content : {kMissing, kEmpty, kNull}) {
+        CallForm form{numbered_ids, arguments_as_text, no_content};
+        Json messages = chat;
+        ShapeCalls(form, messages);
+        const ChatRequest request{
+            .messages = &messages, .tools = &tools, .null_content = no_content == kNull};
+        const std::string text = template_.Render(request).value_or("");
+        // Neither escaped twice, nor printed as Python prints a dict.
+        if (absl::StrContains(text, "Brest") && !absl::StrContains(text, R"(\"Brest)") &&
+            !absl::StrContains(text, "{'port'")) {
+          form.results_take_parts = TakesTextParts(template_, messages, 2, request);
+          return form;
+        }
+      }
+    }
+  }
+  return {.no_content = kEmpty};  // it drops calls, which the row's error will say
+}
+
+const ChatRenderer::CallForm& ChatRenderer::call_form() const {
+  std::call_once(call_form_found_, [this] { call_form_ = FindCallForm(); });
+  return call_form_;
+}
+
+absl::StatusOr<std::string> ChatRenderer::Render(Chat chat, const Json& arguments,
+                                                 bool continue_final_message) const {
+  Json& messages = chat.messages;
+  ChatRequest request{&messages, &chat.tools, &arguments, continue_final_message};
+  if (!knows_developer_) TurnDeveloperIntoSystem(messages);
+  for (Json& message : messages) {
+    const std::string role = message["role"];
+    const bool takes_parts = role == "tool" ? call_form().results_take_parts
+                                            : std::ranges::count(roles_with_parts_, role) > 0;
+    if (!takes_parts) JoinTextParts(message);
+  }
+  if (std::any_of(messages.begin(), messages.end(), HasCalls)) {
+    ShapeCalls(call_form(), messages);
+    request.null_content = call_form().no_content == CallForm::NoContent::kNull;
+  }
+  ASSIGN_OR_RETURN(std::string text, template_.Render(request));
+  RETURN_IF_ERROR(DropCheck(std::move(chat)).Run(template_, request));
+  return text;
+}
+
+}  // namespace chorus

@@ -1,0 +1,351 @@
+#include "tasks/prompts/prompt_builder.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "tasks/column_names.h"
+#include "tasks/earlier_job.h"
+#include "tasks/prompts/chat_messages.h"
+#include "util/status.h"
+
+namespace chorus {
+namespace {
+
+constexpr auto kLikelyColumns = std::to_array<std::string_view>(
+    {"instruction", "question", "query", "problem", "context", "conversation", "conversations",
+     "system", "system_prompt", "content", "inputs", "prompts"});
+constexpr std::string_view kNoTemplate =
+    "the model has no chat template; give one with --chat-template";
+
+bool IsAnswered(PromptUse use) {
+  return use == PromptUse::kAnswered || use == PromptUse::kRequested;
+}
+
+Json UserTurn(const std::string& text) {
+  return Json::array({{{"role", "user"}, {"content", text}}});
+}
+
+bool OnlyInputIsLeft(const Row& row) {
+  return row.columns.contains("input") &&
+         std::ranges::all_of(kPromptColumns, [&](std::string_view name) {
+           return name == "input" || FindMember(row.columns, name) == nullptr;
+         });
+}
+
+// In Alpaca's rows, and others like them, `input` is only a part of the prompt.
+absl::Status RefusePartOfPrompt(const Row& row) {
+  for (const char* name : {"instruction", "question", "context"}) {
+    if (row.FindColumn(name) == nullptr) continue;
+    return Invalid(
+        "it has both ", name, " and input, so the prompt is ambiguous; give --prompt-template '{{ ",
+        name,
+        R"( }}{% if input %}{{ "\n\n" ~ input }}{% endif %}', or name one with --prompt-column)");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
+  if (!list.is_array())
+    return Invalid("prompt_token_ids is ", PreviewJson(list), "; expected a list");
+  std::vector<TokenId> ids;
+  for (const Json& id : list) {
+    if (!id.is_number_integer())
+      return Invalid("prompt_token_ids holds ", PreviewJson(id), "; expected whole numbers");
+    if (!id.is_number_unsigned() || id.get<uint64_t>() > INT32_MAX) {
+      return Invalid("token id ", PreviewJson(id), " is outside the vocabulary");
+    }
+    ids.push_back(id.get<TokenId>());
+  }
+  return ids;
+}
+
+}  // namespace
+
+PromptBuilder::PromptBuilder(const PromptOptions& options, const TextTools& tools, int vocab_size,
+                             std::optional<int> context, Console& console)
+    : options_(options),
+      tools_(tools),
+      vocab_size_(vocab_size),
+      context_(context),
+      console_(console) {
+  if (tools.chat_template.ok() && has_template()) renderer_.emplace(**tools.chat_template);
+  // The command line has compiled it once already.
+  if (!options_.prompt_template.empty())
+    prompt_template_ = *PromptTemplate::Compile(options_.prompt_template_text, tools.template_time);
+}
+
+absl::Status PromptBuilder::CheckFlags(const RowPreview& preview) const {
+  if (options_.chat.value_or(false) || tools_.template_was_given ||
+      !options_.messages_column.empty()) {
+    RETURN_IF_ERROR(tools_.chat_template.status());
+    if (!has_template()) return Invalid(kNoTemplate);
+  }
+  return CheckColumns(preview);
+}
+
+std::vector<std::string> PromptBuilder::NamedColumns() const {
+  if (prompt_template_) return prompt_template_->names();
+  return named_column().empty() ? std::vector<std::string>() : std::vector{named_column()};
+}
+
+absl::Status PromptBuilder::CheckColumns(const RowPreview& preview) const {
+  absl::Status first;
+  for (const Row& row : preview) {
+    if (!row.error.ok() || row.is_request || (row.plain() && !prompt_template_)) continue;
+    absl::Status status;
+    if (prompt_template_) {
+      status = prompt_template_->Render(row).status();
+      // Each further row would run to the limit too.
+      if (absl::IsResourceExhausted(status)) return Annotate(status, row.origin);
+    } else if (!named_column().empty()) {
+      if (row.FindColumn(named_column()) == nullptr)
+        status = Invalid("it has no column ", named_column(), "; ", row.ListColumns());
+    } else if (row.tabular() && std::ranges::none_of(kPromptColumns, [&](std::string_view name) {
+                 return row.columns.contains(name);
+               })) {
+      status = ChooseColumn(row).status();
+    } else if (OnlyInputIsLeft(row) && !options_.as_first_release) {
+      status = RefusePartOfPrompt(row);
+    }
+    if (status.ok()) return status;
+    first.Update(Annotate(status, row.origin));
+  }
+  return first;
+}
+
+absl::StatusOr<std::string> PromptBuilder::ChooseColumn(const Row& row) const {
+  if (!named_column().empty() && !row.plain()) {
+    const Json* value = row.FindColumn(named_column());
+    if (value != nullptr && !value->is_null()) return named_column();
+    return Invalid("the column ", named_column(), " is missing or ",
+                   row.kind == RowKind::kCells ? "empty" : "null");
+  }
+  if (OnlyInputIsLeft(row) && !options_.as_first_release) RETURN_IF_ERROR(RefusePartOfPrompt(row));
+  for (const std::string_view column : kPromptColumns) {
+    if (FindMember(row.columns, column)) return std::string(column);
+  }
+  for (const std::string_view column : kPromptColumns) {
+    if (row.tabular() && row.columns.contains(column)) return Invalid("the prompt is empty");
+  }
+  return Invalid("the row has no prompt_token_ids, messages, text, prompt or input; ",
+                 row.ListColumns(), "; name one with --prompt-column or --messages-column");
+}
+
+const Json* PromptBuilder::FindSource(const Row& row) const {
+  if (!prompt_template_) {
+    const absl::StatusOr<std::string> column = ChooseColumn(row);
+    return column.ok() ? row.FindColumn(*column) : nullptr;
+  }
+  for (const std::string& name : prompt_template_->names()) {
+    if (const Json* column = row.FindColumn(name)) return column;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use) const {
+  RETURN_IF_ERROR(row.error);
+  RETURN_IF_ERROR(CheckEarlierResults(row));
+  // It may be a comment or a Markdown fence.
+  if (row.first_among_json)
+    console_.Notice(row.origin +
+                    " is not a JSON object, so it and any other such line is a plain prompt");
+  Prompt prompt;
+  if (prompt_template_) {
+    ASSIGN_OR_RETURN(const std::string text, prompt_template_->Render(row));
+    RETURN_IF_ERROR(FromText(row, text, use, prompt));
+  } else {
+    RETURN_IF_ERROR(FromColumn(row, use, prompt));
+  }
+  // An empty prompt stays empty: neither a template nor BOS makes it a question.
+  if (IsAnswered(use) && !prompt.chat && prompt.text && !prompt.text->empty()) {
+    ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text));
+  }
+  RETURN_IF_ERROR(CheckIds(prompt.ids));
+  prompt.starts_reply |= options_.as_first_release;
+  return prompt;
+}
+
+absl::StatusOr<Prompt> PromptBuilder::Ask(const Row& row, const std::string& message) const {
+  Prompt prompt;
+  RETURN_IF_ERROR(FromChat(row, UserTurn(message), ToolsOf(row), PromptUse::kAnswered, prompt));
+  return prompt;
+}
+
+absl::Status PromptBuilder::CheckEarlierResults(const Row& row) const {
+  if (!prompt_template_) return CheckEarlierResult(row, named_column());
+  const std::vector<std::string>& names = prompt_template_->names();
+  const auto uses = [&](const std::string& column) {
+    return std::ranges::count(names, LooseName(column), LooseName) > 0 ||
+           (std::ranges::count(names, "row") > 0 &&
+            absl::StrContains(options_.prompt_template_text, column));
+  };
+  for (const auto& [column, value] : row.columns.get_ref<const Json::object_t&>()) {
+    // A template that reads the metadata sees to failed rows by itself.
+    if (uses(column) && !uses(column + "_meta")) RETURN_IF_ERROR(CheckEarlierResult(row, column));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<TokenId>> PromptBuilder::Encode(std::string_view text,
+                                                           bool add_special_tokens,
+                                                           PromptUse use) const {
+  if (context_ && IsAnswered(use) && tools_.tokenizer->IsFarLongerThan(text, *context_)) {
+    return absl::OutOfRangeError(absl::StrCat("the prompt has ", text.size(),
+                                              " bytes, which is far beyond the context of ",
+                                              *context_, " tokens (--max-seq-length)"));
+  }
+  return tools_.tokenizer->Encode(text, add_special_tokens);
+}
+
+absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodePlain(std::string_view text) const {
+  if (options_.add_special_tokens.value_or(options_.as_first_release))
+    return Encode(text, !StartsWithBos(text));
+  // A tokenizer that was saved for training may add EOS too, after which a model starts a new text.
+  ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, /*add_special_tokens=*/false));
+  const std::span<const TokenId> start = StartOf(text);
+  ids.insert(ids.begin(), start.begin(), start.end());
+  return ids;
+}
+
+// As a text does that a template has made already. A second BOS would harm the model.
+bool PromptBuilder::StartsWithBos(std::string_view text) const {
+  const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
+  return !bos.empty() &&
+         text.starts_with(tools_.tokenizer->Decode(bos, /*skip_special_tokens=*/false));
+}
+
+std::span<const TokenId> PromptBuilder::StartOf(std::string_view text) const {
+  if (!options_.add_special_tokens.value_or(true) || StartsWithBos(text)) return {};
+  return tools_.tokenizer->special_prefix();
+}
+
+absl::Status PromptBuilder::CheckIds(std::span<const TokenId> ids) const {
+  for (const TokenId id : ids) {
+    if (id >= vocab_size_)
+      return Invalid("token id ", id, " is outside the vocabulary of ", vocab_size_);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PromptBuilder::FromColumn(const Row& row, PromptUse use, Prompt& prompt) const {
+  ASSIGN_OR_RETURN(prompt.column, ChooseColumn(row));
+  const Json& value = *row.FindColumn(prompt.column);
+  if (value.is_array() && !value.empty() && value[0].is_object())
+    return FromChat(row, row.Unpadded(value), ChatColumnsOf(row), use, prompt);
+  if (prompt.column == "prompt_token_ids") {
+    ASSIGN_OR_RETURN(prompt.ids, ReadIds(value));
+    return absl::OkStatus();
+  }
+  const bool wants_chat =
+      prompt.column == "messages" || (prompt.column == options_.messages_column && !row.plain());
+  if (value.is_string()) {
+    const std::string& text = value.get_ref<const std::string&>();
+    // A cell has no other way to hold a list.
+    if (wants_chat || row.kind == RowKind::kCells) {
+      ASSIGN_OR_RETURN(std::optional<Json> chat, Annotate(ParseChatInString(text), prompt.column));
+      if (chat) return FromChat(row, *std::move(chat), ChatColumnsOf(row), use, prompt);
+    }
+    if (!wants_chat || prompt.column == options_.prompt_column)
+      return FromText(row, text, use, prompt);
+  }
+  return Invalid(prompt.column, " is ", PreviewJson(value), "; expected ",
+                 wants_chat ? "" : "text or ", "a list of messages");
+}
+
+absl::Status PromptBuilder::FromText(const Row& row, const std::string& text, PromptUse use,
+                                     Prompt& prompt) const {
+  prompt.text = text;
+  if (text.empty() || use == PromptUse::kRequested) return absl::OkStatus();
+  const bool alone = use == PromptUse::kScoredAlone && !options_.as_first_release;
+  const bool wraps = (!options_.prompt_column.empty() || prompt_template_) && !alone;
+  if (options_.chat.value_or(wraps && has_template())) {
+    return FromChat(row, UserTurn(text), ToolsOf(row), use, prompt);
+  }
+  if (options_.system || options_.continue_final_message || !options_.until_role.empty() ||
+      !options_.template_arguments.empty() || tools_.template_was_given) {
+    console_.Notice(
+        "the flags for chats and their template have no effect on plain prompts, unless --chat "
+        "wraps them");
+  }
+  if (has_template() && !options_.chat && !alone) {
+    console_.Notice(
+        "this is a chat model, and plain prompts reach it without its template; --chat "
+        "wraps them as a user message, and --no-chat hides this notice");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Chat> PromptBuilder::ShapeChat(Json given, ChatColumns columns,
+                                              PromptUse use) const {
+  ASSIGN_OR_RETURN(Chat chat, ReadChat(std::move(given), std::move(columns), options_.until_role));
+  Json& messages = chat.messages;
+  if (messages.back()["role"] == "assistant" && options_.until_role.empty() &&
+      !options_.continue_final_message && use != PromptUse::kRequested) {
+    return Invalid(
+        "the chat ends with an assistant turn; give --messages-until-role user to answer "
+        "anew, or --continue-final-message to go on with it");
+  }
+  if (options_.system && !StartsWithInstructions(messages)) {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *options_.system}});
+  }
+  return chat;
+}
+
+absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns columns,
+                                     PromptUse use, Prompt& prompt) const {
+  if (!tools_.chat_template.ok()) {
+    return Invalid(absl::StrReplaceAll(tools_.chat_template.status().message(),
+                                       {{(tools_.settings_folder / "").native(), ""}}));
+  }
+  if (!has_template()) return Invalid(kNoTemplate);
+  Json documents = std::move(columns.documents);
+  ASSIGN_OR_RETURN(Chat chat, ShapeChat(std::move(messages), std::move(columns), use));
+  Json arguments = options_.template_arguments;
+  if (!documents.is_null()) {
+    // No error, since many datasets have put them into the messages already.
+    if (!renderer_->prints_documents())
+      console_.Notice(
+          "the chat template has no place for the column documents, so it is in no prompt");
+    arguments["documents"] = std::move(documents);
+  }
+  if (const Json* own = FindMember(row.columns, "chat_template_kwargs")) {
+    if (!own->is_object())
+      return Invalid("chat_template_kwargs is ", PreviewJson(*own), "; expected an object");
+    arguments.update(row.Unpadded(*own));
+  }
+  prompt.chat = true;
+  prompt.starts_reply =
+      !options_.continue_final_message || chat.messages.back().value("content", Json()) == Json("");
+  ASSIGN_OR_RETURN(prompt.text,
+                   renderer_->Render(std::move(chat), arguments, options_.continue_final_message));
+  ASSIGN_OR_RETURN(prompt.ids, Encode(*prompt.text, /*add_special_tokens=*/false, use));
+
+  const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
+  const bool has_bos = std::ranges::mismatch(bos, prompt.ids).in1 == bos.end();
+  if (options_.add_special_tokens == true && !has_bos)
+    prompt.ids.insert(prompt.ids.begin(), bos.begin(), bos.end());
+  return absl::OkStatus();
+}
+
+std::string PromptBuilder::TextOf(const Prompt& prompt) const {
+  return prompt.text ? *prompt.text
+                     : tools_.tokenizer->Decode(prompt.ids, /*skip_special_tokens=*/false);
+}
+
+std::vector<std::string> OtherPromptColumns(const Row& row, std::string_view chosen) {
+  std::vector<std::string> others;
+  for (const auto& [name, value] : row.columns.items()) {
+    const std::string lower = absl::AsciiStrToLower(name);
+    const bool likely =
+        std::ranges::count(kPromptColumns, lower) + std::ranges::count(kLikelyColumns, lower) > 0;
+    const Json* source = row.FindColumn(chosen);
+    const bool joins_chat = lower == "system" && source != nullptr && source->is_array();
+    if (likely && &value != source && !value.is_null() && !joins_chat) others.push_back(name);
+  }
+  return others;
+}
+
+}  // namespace chorus

@@ -1,0 +1,91 @@
+// Finds a row's prompt, and makes of it the text and tokens that the model gets.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/locate/text_tools.h"
+#include "tasks/options.h"
+#include "tasks/prompts/chat_renderer.h"
+#include "tasks/prompts/prompt_template.h"
+#include "util/console.h"
+
+namespace chorus {
+
+struct Prompt {
+  std::string column;  // empty if it is from --prompt-template
+  bool chat = false;
+  bool starts_reply = false;        // a chat whose last message is not continued
+  std::optional<std::string> text;  // none if the row gave ids
+  std::vector<TokenId> ids;
+};
+
+enum class PromptUse {
+  kAnswered,
+  // That of an OpenAI request: a text is never wrapped as a chat, and a chat may end in any role.
+  kRequested,
+  // These two are for scores, which may be longer than the context. A plain text gets no ids, as
+  // the caller joins it to its continuation or adds BOS.
+  kContinuedByText,
+  kScoredAlone,  // only --chat makes a chat of it
+};
+
+class PromptBuilder {
+ public:
+  // Ids must be below `vocab_size`. A prompt far beyond `context` is OutOfRange, and not tokenized.
+  PromptBuilder(const PromptOptions& options, const TextTools& tools, int vocab_size,
+                std::optional<int> context, Console& console);
+
+  // Refuses flags that suit neither the model nor any of the first rows.
+  absl::Status CheckFlags(const RowPreview& preview) const;
+
+  // The columns that a flag or --prompt-template names.
+  std::vector<std::string> NamedColumns() const;
+
+  // Any thread may call these. The first gives what decides how the row's prompt starts, or null.
+  const Json* FindSource(const Row& row) const;
+  absl::StatusOr<std::string> ChooseColumn(const Row& row) const;
+  // FailedPrecondition is a prompt that uses the result of a row which failed in an earlier job.
+  absl::StatusOr<Prompt> Build(const Row& row, PromptUse use = PromptUse::kAnswered) const;
+  // A chat of one user message, with the row's tools and template variables.
+  absl::StatusOr<Prompt> Ask(const Row& row, const std::string& message) const;
+  // The tokens that go before a plain text: BOS, unless the flags or the text itself say otherwise.
+  std::span<const TokenId> StartOf(std::string_view text) const;
+  absl::Status CheckIds(std::span<const TokenId> ids) const;
+  std::string TextOf(const Prompt& prompt) const;
+
+ private:
+  bool has_template() const {
+    return !tools_.chat_template.ok() || tools_.chat_template->has_value();
+  }
+  const std::string& named_column() const {
+    return options_.prompt_column.empty() ? options_.messages_column : options_.prompt_column;
+  }
+
+  absl::Status CheckColumns(const RowPreview& preview) const;
+  absl::Status CheckEarlierResults(const Row& row) const;
+  absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens,
+                                              PromptUse use = PromptUse::kAnswered) const;
+  absl::StatusOr<std::vector<TokenId>> EncodePlain(std::string_view text) const;
+  bool StartsWithBos(std::string_view text) const;
+  absl::Status FromColumn(const Row& row, PromptUse use, Prompt& prompt) const;
+  absl::Status FromText(const Row& row, const std::string& text, PromptUse use,
+                        Prompt& prompt) const;
+  absl::Status FromChat(const Row& row, Json messages, ChatColumns columns, PromptUse use,
+                        Prompt& prompt) const;
+  absl::StatusOr<Chat> ShapeChat(Json given, ChatColumns columns, PromptUse use) const;
+
+  const PromptOptions& options_;
+  const TextTools& tools_;
+  int vocab_size_;
+  std::optional<int> context_;
+  Console& console_;
+  std::optional<ChatRenderer> renderer_;  // if the template could be read
+  std::optional<PromptTemplate> prompt_template_;
+};
+
+// The columns of `row`, other than `chosen`, that look as if they held a prompt.
+std::vector<std::string> OtherPromptColumns(const Row& row, std::string_view chosen);
+
+}  // namespace chorus

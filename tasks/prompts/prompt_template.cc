@@ -1,0 +1,39 @@
+#include "tasks/prompts/prompt_template.h"
+
+#include "absl/strings/match.h"
+#include "util/file.h"
+#include "util/status.h"
+#include "util/utf8.h"
+
+namespace chorus {
+
+absl::StatusOr<PromptTemplate> PromptTemplate::Compile(std::string_view source,
+                                                       std::optional<int64_t> time) {
+  ASSIGN_OR_RETURN(std::tm now, jinja::TemplateTime());
+  if (time) {
+    const std::time_t seconds = *time;
+    gmtime_r(&seconds, &now);
+  }
+  // Not the file's name, as error rows must not depend on it.
+  ASSIGN_OR_RETURN(jinja::Template compiled,
+                   jinja::Template::Compile("--prompt-template", source, now));
+  return PromptTemplate(std::move(compiled));
+}
+
+absl::StatusOr<std::string> PromptTemplate::Render(const Row& row, const Json& more) const {
+  const auto variable = [&](std::string_view name) {
+    if (const Json* given = FindMember(more, name)) return given;
+    const Json* column = row.FindColumn(name);
+    return column == nullptr && name == "row" ? &row.columns : column;
+  };
+  absl::StatusOr<std::string> text = template_.Render(variable, /*strict=*/true);
+  if (text.ok() || !text.status().message().ends_with("undefined")) return text;
+  return Invalid(text.status().message(), "; ", row.ListColumns());
+}
+
+bool IsTemplateText(const std::string& given) {
+  const bool is_jinja = absl::StrContains(given, "{{") || absl::StrContains(given, "{%");
+  return is_jinja && !PathExists(given) && FindInvalidUtf8(given) == std::string::npos;
+}
+
+}  // namespace chorus

@@ -1,0 +1,44 @@
+#include "tasks/results.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace chorus {
+
+wire::Result StartResult(const Row& row, FinishReason reason, std::string_view error,
+                         const Usage& usage) {
+  wire::Result result;
+  result.set_reason(static_cast<uint32_t>(reason));
+  if (!error.empty()) result.set_error(absl::StrCat(row.origin, ": ", error));
+  PackCounters(usage, *result.mutable_usage());
+  return result;
+}
+
+void PackScores(std::span<const float> logprobs,
+                std::span<const std::vector<ScoredToken>> alternatives, wire::Scores& out) {
+  out.mutable_logprobs()->Add(logprobs.begin(), logprobs.end());
+  for (const std::vector<ScoredToken>& tokens : alternatives) {
+    out.add_alternative_counts(static_cast<int32_t>(tokens.size()));
+    for (const ScoredToken& token : tokens) {
+      out.add_alternative_ids(token.id);
+      out.add_alternative_logprobs(token.logprob);
+    }
+  }
+}
+
+std::optional<TokenScores> UnpackScores(const wire::Scores& in) {
+  TokenScores scores{.logprobs = {in.logprobs().begin(), in.logprobs().end()}};
+  const int listed = std::min(in.alternative_ids_size(), in.alternative_logprobs_size());
+  int next = 0;
+  for (const int32_t count : in.alternative_counts()) {
+    if (count < 0 || count > listed - next) return std::nullopt;
+    std::vector<ScoredToken>& tokens = scores.alternatives.emplace_back();
+    tokens.reserve(count);
+    for (const int end = next + count; next < end; ++next)
+      tokens.push_back({in.alternative_ids(next), in.alternative_logprobs(next)});
+  }
+  return scores;
+}
+
+}  // namespace chorus

@@ -1,0 +1,33 @@
+// Fills the parts of a wire::Result that all kinds of task have, and reads them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "runtime/engine/completion.h"
+#include "tasks.pb.h"
+#include "tasks/row.h"
+
+namespace chorus {
+
+// An `error` gets the row's origin before it.
+wire::Result StartResult(const Row& row, FinishReason reason, std::string_view error,
+                         const Usage& usage);
+
+inline FinishReason ReasonOf(const wire::Result& result) {
+  return static_cast<FinishReason>(result.reason());
+}
+inline Usage UsageOf(const wire::Result& result) { return UnpackCounters<Usage>(result.usage()); }
+
+inline void SetIds(std::span<const TokenId> ids, google::protobuf::RepeatedField<int32_t>& field) {
+  field.Assign(ids.begin(), ids.end());
+}
+
+// Appends to `out`.
+void PackScores(std::span<const float> logprobs,
+                std::span<const std::vector<ScoredToken>> alternatives, wire::Scores& out);
+// None if its lists don't fit each other.
+std::optional<TokenScores> UnpackScores(const wire::Scores& in);
+
+}  // namespace chorus

@@ -1,0 +1,60 @@
+// A replica's lead as the coordinator sees it: it takes orders, steps its session, and reports.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "coordinator/network.h"
+#include "tasks/task_runner.h"
+#include "util/test_hooks.h"
+
+namespace chorus {
+
+class Worker {
+ public:
+  Worker(const TaskOptions& options, Session& session, coordinator::Network& network);
+
+  // Runs until the coordinator says to finish.
+  absl::Status Run();
+
+ private:
+  struct HeldTask {
+    wire::Task task;
+    std::shared_ptr<const wire::Row> row;  // shared by its samples
+  };
+  // The part of a report that is sent again only when it changes.
+  struct State {
+    bool operator==(const State&) const = default;
+
+    int64_t waiting = -1;
+    int64_t received = 0;
+    int64_t generated_tokens = 0;
+    WorkCounts counts;
+  };
+
+  void Obey(wire::Order order);
+  void GiveBack(int count);
+  void StartTasks();
+  void NoteReportGrew(size_t bytes);
+  bool HasUrgentReport() const;
+  void SendReport();
+
+  Session& session_;
+  coordinator::Network& network_;
+  Console notices_;  // which go to rank 0 in the next report
+  const TaskTools tools_;
+  const TaskOutbox outbox_;
+  TaskRunner runner_;
+  TestHold hold_;
+
+  std::deque<HeldTask> backlog_;     // for which the session has no room yet
+  int64_t fatal_place_ = INT64_MAX;  // of a row that ends the job
+  int64_t received_ = 0;
+
+  wire::Report report_;  // the next one
+  size_t report_bytes_ = 0;
+  State reported_;
+  Stopwatch since_report_;
+};
+
+}  // namespace chorus

@@ -1,0 +1,1 @@
+chorus_test(data_test SOURCES row_reader_test.cc LIBRARIES chorus_data $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)

@@ -1,0 +1,48 @@
+#include "util/own_files.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "util/file.h"
+
+namespace chorus {
+namespace {
+
+// Empty if this code is part of the program.
+std::filesystem::path OwnLibrary() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  dladdr1(reinterpret_cast<void*>(&OwnLibrary), &symbol, reinterpret_cast<void**>(&object),
+          RTLD_DL_LINKMAP);
+  return object != nullptr && *object->l_name != '\0' ? RealPath(object->l_name) : "";
+}
+
+// Found as the library loads, since its path may be relative to a working folder that changes.
+const std::filesystem::path kOwnLibrary = OwnLibrary();
+
+}  // namespace
+
+std::filesystem::path OwnFile() {
+  std::error_code ignored;
+  return kOwnLibrary.empty() ? std::filesystem::read_symlink("/proc/self/exe", ignored)
+                             : kOwnLibrary;
+}
+
+std::filesystem::path ModulePath(std::string_view name) {
+  const std::filesystem::path beside = OwnFile().replace_filename(name);
+  return PathExists(beside) ? beside : name;
+}
+
+std::filesystem::path CommandPath() {
+  // This link holds even if the file is replaced while the job runs.
+  if (kOwnLibrary.empty()) return "/proc/self/exe";
+  // Where a build, a package and an installation have it.
+  std::filesystem::path path;
+  for (const char* place : {"chorus", "../libexec/chorus", CHORUS_PROGRAM_FROM_LIBRARY}) {
+    path = kOwnLibrary.parent_path() / place;
+    if (PathExists(path) && !IsDirectory(path)) break;
+  }
+  return path;
+}
+
+}  // namespace chorus
