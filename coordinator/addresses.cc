@@ -15,7 +15,7 @@
 namespace chorus::coordinator {
 namespace {
 
-// Empty if no other host could use it.
+// The address as text. Empty if other hosts cannot reach it, as with loopback.
 std::string RoutableText(const sockaddr* address) {
   std::array<char, INET6_ADDRSTRLEN> text{};
   if (address != nullptr && address->sa_family == AF_INET) {

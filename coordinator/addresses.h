@@ -14,8 +14,8 @@ struct Addresses {
   std::vector<std::string> offered = {"127.0.0.1"};
 };
 
-// For a job on several hosts. With no `host`, or one that means loopback here, every interface is
-// offered: only the other hosts can tell which of them they reach.
+// For a job on several hosts. If `host` is empty or resolves to loopback, every interface is
+// offered, since only the other hosts can tell which of the addresses they can reach.
 absl::StatusOr<Addresses> AddressesForOtherHosts(const std::string& host);
 
 }  // namespace chorus::coordinator

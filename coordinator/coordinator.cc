@@ -12,7 +12,7 @@ namespace chorus::coordinator {
 namespace {
 
 constexpr std::chrono::milliseconds kReportWait(50);
-constexpr std::chrono::milliseconds kInputWait(5);  // between looks at a slow pipe
+constexpr std::chrono::milliseconds kInputWait(5);  // between polls of a slow input pipe
 constexpr double kSecondsBetweenSaves = 2;
 // About what a result and its row take in memory beyond their content.
 constexpr size_t kResultOverheadBytes = 512;
@@ -60,7 +60,7 @@ void Coordinator::SendToAll(const wire::Order& order) {
 }
 
 absl::Status Coordinator::Coordinate() {
-  // The first to report would otherwise take all the rows of a small job.
+  // Wait for every lead, or the first to report would take all the rows of a small job.
   while (!stop_ && std::ranges::count(replicas_, 0, &Replica::seats) > 0) ReadReports(kReportWait);
   std::vector<int32_t> seats;
   seats.reserve(replicas_.size());

@@ -23,7 +23,7 @@ namespace chorus::coordinator {
 struct SourceTask {
   wire::Task task;  // without its row, which the samples of one row share
   std::shared_ptr<const wire::Row> row;
-  size_t bytes = 0;  // that the row takes on rank 0 until its result is written
+  size_t bytes = 0;  // the row's memory on rank 0, held until its result is written
   std::vector<uint64_t> prefix_keys;
 };
 
@@ -32,17 +32,17 @@ class RowStore {
  public:
   virtual ~RowStore() = default;
 
-  // In order of place. None at the end, or if no row has come yet.
+  // The next task, in order of place. None at the end of the input, or if no row is ready yet.
   virtual absl::StatusOr<std::optional<SourceTask>> Read() = 0;
   virtual bool exhausted() const = 0;
-  // Without a journal, in order of place, with gaps only after the job was stopped.
+  // Without a journal, results come in order of place, with gaps only after a stop.
   virtual void Write(int replica, const wire::Result& result) = 0;
-  // Only with a journal.
+  // Called only if there is a journal.
   virtual void Save(wire::Progress progress) = 0;
   virtual absl::Status Flush() = 0;
 
   virtual void Notice(std::string_view text) = 0;
-  // `finished` includes the results that wait for an earlier one.
+  // `finished` includes the results that are buffered behind an earlier, unfinished row.
   virtual void ShowProgress(int64_t finished, int64_t generated_tokens,
                             const WorkCounts& counts) = 0;
 };
@@ -56,12 +56,12 @@ class Coordinator {
  public:
   struct Options {
     std::vector<int> leads;  // each replica's first rank
-    // No more is read while the results behind a slow row take this much, nor more than
-    // two tasks for each seat while the unfinished rows do.
+    // Reading pauses while the results buffered behind a slow row take this much memory. If the
+    // unfinished rows take this much, it pauses at two tasks per seat.
     size_t buffer_bytes = size_t{256} << 20;
-    // The store takes results as they come, and the progress of long tasks. Places may have gaps.
+    // The store takes results out of order, and the progress of long tasks. Places may have gaps.
     bool journal = false;
-    int32_t window_rows = 0;  // as Dispatcher takes it
+    int32_t window_rows = 0;  // see Dispatcher's constructor
   };
   using SendOrder = std::function<void(int rank, wire::Order)>;
 
@@ -69,22 +69,22 @@ class Coordinator {
   Coordinator(Options options, RowStore& store, Mailbox<RankReport>& reports, SendOrder send);
   ~Coordinator() { stop_ = true; }
 
-  // Waits until the leads were told to finish. If a row or the input ends the job, all rows before
-  // it are written, and without a journal none after it.
+  // Waits until the leads have been told to finish. If a row or an input error ends the job, all
+  // earlier rows are written; without a journal, no later row is.
   absl::Status Wait() const { return outcome_.get(); }
-  // Has the leads hand in what they have, and then finish. Any thread may call it.
+  // Tells the leads to send their partial results and then finish. Any thread may call it.
   void Interrupt() { interrupt_ = true; }
-  // After Wait: whether that left anything undone.
+  // After Wait: whether Interrupt left any row unfinished.
   bool interrupted() const { return interrupted_; }
-  // Writes the finished rows, gaps or not, and tells the leads nothing. False if the store still
-  // blocks after `patience`. Any thread may call it.
+  // Writes the finished rows, even with gaps, and sends no order to the leads. Returns false if the
+  // store is still blocked after `patience`. Any thread may call it.
   bool Stop(std::chrono::milliseconds patience);
 
  private:
   struct Finished {
     int replica;
     wire::Result result;
-    size_t bytes;  // with its row's
+    size_t bytes;  // of the result and its input row
   };
   // From a replica's latest report.
   struct Replica {
@@ -101,7 +101,7 @@ class Coordinator {
   void ReadReports(std::chrono::milliseconds wait);
   void Accept(int replica, wire::Result result);
   bool WantsTask() const;
-  // Returns false if it wants a row that hasn't come.
+  // Returns false if there is room for a task, but the input has no row ready.
   bool ReadAhead();
   void Dispatch();
   void WriteFirst();
@@ -128,7 +128,7 @@ class Coordinator {
 
   std::atomic<bool> interrupt_ = false;
   std::atomic<bool> stop_ = false;
-  std::shared_future<absl::Status> outcome_;  // last, as its destructor joins the thread
+  std::shared_future<absl::Status> outcome_;  // declared last, as its destructor joins the thread
 };
 
 }  // namespace chorus::coordinator

@@ -7,11 +7,11 @@
 namespace chorus::coordinator {
 namespace {
 
-// A prefix with more than this many times a replica's share of the tasks, as a system prompt has,
-// belongs on every replica.
+// A prefix shared by more than this multiple of a replica's fair share of the tasks, such as a
+// system prompt, is spread over all replicas.
 constexpr double kLargestGroup = 1.5;
-// How far above its share a replica may go for a prefix. Tasks that start at once can't move later,
-// so less is allowed while the share fits in the seats.
+// How far above its fair share a replica may go to keep a prefix's tasks together. This tighter
+// limit applies while the share fits in the seats: such tasks start at once and can't move later.
 constexpr double kLargestRunningShare = 1.125;
 
 }  // namespace
@@ -66,7 +66,7 @@ std::vector<Dispatcher::Assignment> Dispatcher::Plan() {
   std::vector<Assignment> plan;
   const int count = static_cast<int>(replicas_.size());
   for (int index = 0; index < count; ++index) Send(index, plan);
-  // A replica with a free seat takes what is queued for another, or else waits on another.
+  // A replica with a free seat steals tasks queued for another, or else recalls ones already sent.
   bool any_queued = true;
   bool any_waiting = true;
   for (int index = 0; index < count; ++index) {

@@ -10,8 +10,8 @@
 
 namespace chorus::coordinator {
 
-// A task is known by its place in the output. It is queued for one replica, and sent when that one
-// has credit: a replica holds at most its seats and a window, and each result frees one credit.
+// A task is identified by its place in the output. It is queued for one replica, and sent when that
+// has credit: room in its seats or its window of waiting tasks. Each result frees one credit.
 class Dispatcher {
  public:
   struct Assignment {
@@ -20,13 +20,13 @@ class Dispatcher {
     int32_t recall = 0;
   };
 
-  // `seats` is how many tasks each replica can run at once. As many again may wait there, or
-  // `window_rows` if that is more.
+  // `seats` is how many tasks each replica can run at once. The same number may wait on the
+  // replica, or `window_rows` if that is more.
   explicit Dispatcher(std::span<const int32_t> seats, int32_t window_rows = 0);
 
   int64_t unfinished() const { return std::ssize(tasks_); }
   int64_t total_seats() const { return total_seats_; }
-  // How many unfinished tasks it can use. Those beyond the credit show which prefixes are shared.
+  // How many unfinished tasks to read ahead. Tasks beyond the credit reveal shared prefixes.
   int64_t window() const { return (replicas_.size() > 1 ? 2 : 1) * total_credit_; }
 
   // `keys` are the prompt's PrefixKeys.
@@ -35,7 +35,7 @@ class Dispatcher {
   bool Finish(int replica, int64_t place);
   // The answer to a recall. Places that the replica doesn't hold are ignored.
   void TakeBack(int replica, std::span<const int64_t> places);
-  // The replica had `waiting` tasks that weren't running when it had received `received` in all.
+  // Records a report: `waiting` tasks weren't running, after the replica had received `received`.
   void NoteWaiting(int replica, int64_t waiting, int64_t received);
 
   // What to send now.
@@ -53,7 +53,7 @@ class Dispatcher {
     int64_t held = 0;
     int64_t waiting = 0;
     int64_t sent = 0;
-    int recalled_for = kNobody;  // the replica that gets what this one gives back
+    int recalled_for = kNobody;  // the replica that gets the tasks recalled from this one
     bool awaits_recall = false;
   };
 
@@ -63,7 +63,7 @@ class Dispatcher {
   };
 
   struct Prefix {
-    int64_t tasks = 0;  // that are unfinished
+    int64_t tasks = 0;  // unfinished tasks with this prefix
     int home = kNobody;
   };
 
@@ -79,7 +79,7 @@ class Dispatcher {
   int64_t total_credit_ = 0;
   absl::flat_hash_map<int64_t, Task> tasks_;
   absl::flat_hash_map<uint64_t, Prefix> prefixes_;
-  std::vector<int64_t> added_;  // since the last plan
+  std::vector<int64_t> added_;  // since the last call of Plan
 };
 
 }  // namespace chorus::coordinator

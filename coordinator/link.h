@@ -27,23 +27,23 @@ struct Invitation {
 
 // The callbacks run on the link's thread, and must not block.
 struct LinkOptions {
-  double timeout_seconds = 0;  // of silence
+  double timeout_seconds = 0;  // of silence, before a rank counts as lost
   std::function<void(wire::Envelope)> on_message;
-  // Once for each rank. `how` continues "rank N ...". Rank 0 may find that it is the lost one.
+  // Called once per lost rank. `how` completes "rank N ...". Rank 0 may report itself as lost.
   std::function<void(int rank, std::string how)> on_lost;
   std::function<void(absl::Status)> on_error;
-  // While this gives true, a rank that has been silent for too long is not taken for lost.
+  // While this returns true, a rank that exceeds the timeout does not count as lost.
   std::function<bool()> excuses_silence = [] { return false; };
 };
 
-// Any thread may call it.
+// One end of the connections. Any thread may call its methods.
 class Link {
  public:
   virtual ~Link() = default;
 
   // Never waits. Only rank 0 has more than one rank to send to.
   virtual void Send(int rank, wire::Envelope message) = 0;
-  // From now on a closed connection is no loss, though a long silence still is.
+  // From now on a closed connection does not count as a lost rank, though a timeout still does.
   virtual void ExpectClose() = 0;
 };
 

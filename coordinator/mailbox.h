@@ -1,4 +1,4 @@
-// A queue between threads. It has no limit of its own: the replicas' credit bounds what is in it.
+// A queue between threads. It needs no size limit, as the Dispatcher's credit bounds its content.
 #pragma once
 
 #include <chrono>
@@ -20,7 +20,7 @@ class Mailbox {
     filled_.notify_one();
   }
 
-  // Everything in it, oldest first. If that is nothing, waits up to `wait` for an item.
+  // Removes all items, oldest first. If there are none, waits up to `wait` for one.
   std::vector<T> Take(std::chrono::milliseconds wait = {}) {
     std::unique_lock lock(mutex_);
     if (wait.count() > 0) filled_.wait_for(lock, wait, [&] { return !items_.empty(); });

@@ -90,7 +90,7 @@ std::optional<wire::Envelope> Decode(std::string_view bytes) {
 }  // namespace chorus::coordinator
 
 #ifdef __SANITIZE_ADDRESS__
-// Protobuf's headers mark a repeated field's spare room for ASan, and its library, built without
-// ASan, fills that room without unmarking it.
+// Protobuf's headers poison a repeated field's unused capacity for ASan. Its library, built without
+// ASan, then fills that capacity without unpoisoning it, which gives false reports.
 extern "C" const char* __asan_default_options() { return "detect_container_overflow=0"; }
 #endif

@@ -14,7 +14,7 @@ namespace chorus::coordinator {
 namespace {
 
 constexpr std::chrono::seconds kWaitForRankZero(8);
-// Rank 1 tells of a lost rank 0. The others do only if the launcher hasn't ended them by then.
+// Rank 1 reports a lost rank 0. Later ranks do so only if they are still alive after this delay.
 constexpr std::chrono::seconds kWaitForRankOne(3);
 constexpr std::chrono::milliseconds kTimeForLastWords(200);
 
@@ -41,7 +41,7 @@ Network::~Network() {
     const std::lock_guard lock(ending_mutex_);
     ended_ = true;
   }
-  if (ending_.joinable()) ending_.join();  // which ends the process
+  if (ending_.joinable()) ending_.join();  // that thread ends the process
   rank_link_.reset();
   root_link_.reset();
 }
@@ -88,7 +88,7 @@ LinkOptions Network::MakeLinkOptions() {
           .on_message = [this](wire::Envelope message) { Receive(std::move(message)); },
           .on_lost =
               [this](int rank, const std::string& how) {
-                if (rank == rank_) {  // rank 1 has said so already
+                if (rank == rank_) {  // rank 1 has printed the error already
                   options_.on_notice("rank 0 was suspended, and other ranks have left meanwhile");
                   return End(MakeEnding(wire::Ending::kLostRank));
                 }
@@ -160,12 +160,12 @@ void Network::Fail(const std::string& message) {
     rank_link_->Send(0, Envelop(ending));
     std::this_thread::sleep_for(kWaitForRankZero);
   }
-  // On this thread, as the error may be that no other can start.
+  // Exit on this thread, as the error may be that no new thread can start.
   if (!ended_.exchange(true)) Exit(ending);
   for (;;) pause();
 }
 
-// A thread of its own lets the link go on beating while rows are saved.
+// Exits on a new thread, so that the link keeps sending heartbeats while rows are saved.
 void Network::End(wire::Ending ending, std::chrono::seconds delay) {
   const std::lock_guard lock(ending_mutex_);
   if (ended_.exchange(true)) return;

@@ -1,5 +1,5 @@
-// One rank's ties to the rest of its job beside MPI: orders, reports, and the end of every rank
-// when one fails or is lost.
+// One rank's communication outside MPI: orders, reports, and shutting down every rank when one
+// fails or is lost.
 #pragma once
 
 #include <atomic>
@@ -19,14 +19,14 @@
 namespace chorus::coordinator {
 
 struct NetworkOptions {
-  bool always_tcp = false;  // also between the coordinator and rank 0's own replica
+  bool always_tcp = false;  // use TCP even between the coordinator and rank 0's own replica
   std::string host;
   int port = 0;
   double heartbeat_timeout_seconds = 0;
   double wait_timeout_seconds = 0;                               // of the world's collectives
   std::function<bool()> excuses_silence = [] { return false; };  // as in LinkOptions
   std::function<void(std::string_view)> on_notice;
-  // On rank 0, and on any thread, for each RequestStop of any rank. It must not block.
+  // Called on rank 0, on any thread, whenever any rank calls RequestStop. It must not block.
   std::function<void(const std::string& reason)> on_stop_request;
   // Called once, on any thread. It saves what it can, prints the message if there is one,
   // and returns the code with which the process then exits.
@@ -41,7 +41,7 @@ class Network {
 
   // Every rank calls it, from the thread that may use MPI. Heartbeats start here.
   absl::Status Join();
-  // Every rank calls it before the job's last collective, and is destroyed only after that one.
+  // Every rank calls this before the job's last collective, and keeps the Network until after it.
   void ExpectClose();
 
   // On a replica's lead.
@@ -51,12 +51,11 @@ class Network {
   Mailbox<RankReport>& reports() { return reports_; }
   void SendOrder(int rank, wire::Order order);
 
-  // Any thread may call these three, after Join.
-  // Keeps every rank from giving up its wait for this one. It is cheap enough for each row or
-  // packet.
+  // Any thread may call these three, after Join. ReportAdvance restarts the timeouts of the ranks
+  // that wait for this one, and is cheap enough to call for each row or packet.
   void ReportAdvance();
   void RequestStop(const std::string& reason);
-  // Ends every rank wherever it is, for a stop that cannot wait.
+  // Ends every rank at once, without a graceful stop.
   void ForceStop() { End(MakeEnding(wire::Ending::kStop)); }
 
   // Ends every rank. Rank 0 prints the message, unless it can't be reached.
@@ -78,7 +77,7 @@ class Network {
   Mailbox<RankReport> reports_;
   std::atomic<std::chrono::steady_clock::time_point> next_advance_;
 
-  std::mutex ending_mutex_;  // guards the thread, and the links against it
+  std::mutex ending_mutex_;  // guards `ending_`, and the links against that thread
   std::atomic<bool> ended_ = false;
   std::thread ending_;
   std::unique_ptr<Link> root_link_;  // on rank 0, to all the others

@@ -7,11 +7,11 @@
 namespace chorus::coordinator {
 
 std::vector<uint64_t> PrefixKeys(std::string_view prompt) {
-  constexpr size_t kShortestStep = 64;  // about one block of the cache
+  constexpr size_t kShortestStep = 64;  // about one block of the KV cache
   prompt = prompt.substr(0, kLongestPrefixBytes);
   std::vector<uint64_t> keys;
   uint64_t key = 0;
-  // Each start is a quarter longer than the last, so a prompt has under 30 keys.
+  // Each prefix is a quarter longer than the last, so a prompt has under 30 keys.
   for (size_t start = 0, step = kShortestStep; start + step <= prompt.size();) {
     key = absl::HashOf(key, prompt.substr(start, step));
     keys.push_back(key);

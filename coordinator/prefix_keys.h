@@ -1,4 +1,4 @@
-// Hashes of ever longer starts of a prompt, by which rows that share a prefix are recognised.
+// Hashes of a prompt's prefixes at increasing lengths, to recognise rows that share a prefix.
 #pragma once
 
 #include <cstddef>

@@ -9,7 +9,7 @@
 namespace chorus::coordinator {
 namespace {
 
-// If the network between them fails, rank 0 notices first and has time to save its rows.
+// Extends the timeout, so that rank 0 notices a network failure first and has time to save rows.
 constexpr double kHeadStartSeconds = 2;
 
 class RankLink final : public SocketLink {
@@ -26,13 +26,13 @@ class RankLink final : public SocketLink {
       SendBytes(socket, "", probe);
       answers.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
     }
-    // In short waits, so that time spent suspended doesn't count.
+    // Poll in short waits, so that time spent suspended doesn't count towards the timeout.
     const double patience = std::clamp(options_.timeout_seconds, 5.0, 30.0);
     for (int tenths = 0; tenths < 10 * patience; ++tenths) {
       if (zmq_poll(answers.data(), static_cast<int>(answers.size()), 100) <= 0) continue;
       const auto first = std::ranges::find(answers, ZMQ_POLLIN, &zmq_pollitem_t::revents);
       socket_ = std::move(candidates[first - answers.begin()]);
-      Transmit("", rank_, Heartbeat());  // which claims the rank for this connection
+      Transmit("", rank_, Heartbeat());  // binds this connection to the rank
       return Start();
     }
     return absl::UnavailableError(

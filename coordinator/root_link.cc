@@ -12,7 +12,7 @@
 namespace chorus::coordinator {
 namespace {
 
-// A rank that cannot connect gives up sooner than this, and has the better message.
+// A rank that cannot connect times out first, so that its more useful error is the one shown.
 constexpr double kExtraSecondsToJoin = 6;
 
 struct KeyPair {
@@ -29,7 +29,7 @@ absl::StatusOr<KeyPair> MakeKeyPair() {
   return KeyPair{key.data(), secret.data()};
 }
 
-// While it joins, a rank has a connection for each address.
+// Raises the limit on open files: while joining, each rank has a connection per offered address.
 void AllowDescriptors(rlim_t connections) {
   constexpr rlim_t kOtherFiles = 1024;
   rlimit limit{};
@@ -77,7 +77,7 @@ class RootLink final : public SocketLink {
 
  private:
   struct Peer {
-    // Of the first connection that spoke for the rank. A later one may have missed messages.
+    // ZeroMQ's routing id of the rank's first connection. A later one may have missed messages.
     std::string route;
     double last_heard = kExtraSecondsToJoin;
     bool lost = false;
@@ -119,7 +119,7 @@ class RootLink final : public SocketLink {
   void Deliver(int rank, wire::Envelope message) override {
     const std::string& route = peers_[rank].route;
     if (!route.empty() && !Transmit(route, 0, std::move(message)) && !close_expected_) {
-      // A launcher wakes a frozen rank 0 in order to end it, after the others have left.
+      // If rank 0 was frozen, the others have left, and the launcher woke it only to kill it.
       overslept() ? Lose(0, SilenceText(options_.timeout_seconds)) : Lose(rank, kClosedText);
     }
   }

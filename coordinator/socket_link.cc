@@ -18,8 +18,8 @@ namespace {
 
 constexpr size_t kPieceBytes = kMaxFrameBytes - 1024;  // leaves room for CURVE's header
 constexpr int kMessagesBetweenBeats = 1000;
-// ZeroMQ tells of a closed connection a little before it forgets the peer, so a few quick beats
-// follow. They must come before the launcher ends the other ranks.
+// ZeroMQ reports a closed connection shortly before sends to that peer start to fail, so a few
+// quick heartbeats follow to find the peer. They must go before the launcher kills the other ranks.
 constexpr int kQuickBeats = 4;
 constexpr double kQuickBeatSeconds = 0.02;
 
@@ -50,7 +50,7 @@ zmq::socket_t MakeSocket(zmq::context_t& context, zmq::socket_type type) {
   zmq::socket_t socket(context, type);
   socket.set(zmq::sockopt::linger, 0);
   socket.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(kMaxFrameBytes));
-  // Nothing is ever dropped. Credit bounds the queues.
+  // No high-water marks, so that no message is dropped. The Dispatcher's credit bounds the queues.
   socket.set(zmq::sockopt::sndhwm, 0);
   socket.set(zmq::sockopt::rcvhwm, 0);
   return socket;
@@ -97,7 +97,7 @@ std::optional<wire::Envelope> DecodeFrames(std::span<const zmq::message_t> frame
 SocketLink::SocketLink(LinkOptions options) : options_(std::move(options)) {}
 
 SocketLink::~SocketLink() {
-  // ZeroMQ's own thread would wait for ever to tell a reader that has gone.
+  // Stop monitoring, or ZeroMQ's thread would block for ever sending to the closed monitor socket.
   if (disconnections_) zmq_socket_monitor(socket_.handle(), nullptr, 0);
   if (wakeup_ >= 0) close(wakeup_);
 }
@@ -183,7 +183,7 @@ void SocketLink::Serve(const std::stop_token& stop) {
     // A round takes one interval at most, unless the process was suspended.
     awake_seconds_ += std::min(round_.seconds(), 2 * interval);
     if (std::exchange(round_, {}).seconds() > options_.timeout_seconds) overslept_at_ = now();
-    // After the beat, so that a peer's last words are read before its leaving counts.
+    // After the heartbeat, so that a peer's last messages are read before it counts as lost.
     while (!ReceiveFrames(disconnections_).empty()) {
       quick_beats = kQuickBeats;
       next_beat = std::min(next_beat, now() + kQuickBeatSeconds);

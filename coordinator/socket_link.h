@@ -15,8 +15,8 @@
 
 namespace chorus::coordinator {
 
-// A longer frame closes its connection, so a stranger can make us allocate no more than this. A
-// rank sends a long message as several frames.
+// A longer frame closes its connection, which bounds what an unauthenticated peer can make us
+// allocate. Ranks split long messages into several frames.
 inline constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 
 // The two ways to lose a rank, for LinkOptions::on_lost.
@@ -24,11 +24,11 @@ inline constexpr const char* kClosedText = "has died, or its connection broke";
 std::string SilenceText(double timeout_seconds);
 
 zmq::socket_t MakeSocket(zmq::context_t& context, zmq::socket_type type);
-// A socket that has the job's keys.
+// A socket that connects to `endpoint` with the job's keys.
 zmq::socket_t Dial(zmq::context_t& context, const Invitation& invitation,
                    const std::string& endpoint);
 
-// Never waits. `route` names a router's peer; false if that one has gone.
+// Never waits. `route` is the peer's routing id on a ROUTER socket. False if the peer has gone.
 bool SendBytes(zmq::socket_t& socket, std::string_view route, std::string_view bytes);
 // The frames of the next message; none if there is no message.
 std::vector<zmq::message_t> ReceiveFrames(zmq::socket_t& socket);
@@ -48,7 +48,7 @@ class SocketLink : public Link {
   absl::Status Start();
   void Stop();
 
-  // Seconds that this thread has been running, so that a suspended job loses no rank on waking.
+  // This thread's running time. It excludes suspension, so that no rank times out on resuming.
   double now() const { return awake_seconds_; }
   // Whether this process has only just woken from a suspension that was longer than the timeout.
   bool overslept() const;

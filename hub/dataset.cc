@@ -10,8 +10,8 @@
 namespace chorus::hub {
 namespace {
 
-// For a cache without the repository's listing. A shard's name, as in train-00000-of-00009.parquet,
-// tells of the others, so that a split which is cached in part doesn't pass for a whole one.
+// For a cache without the repository's listing: infers the missing shards from names such as
+// train-00000-of-00009.parquet, so that a partly cached split isn't taken for a complete one.
 Listing WithAllShards(const Listing& cached) {
   constexpr size_t kDigits = 5;
   constexpr std::string_view kOf = "-of-";

@@ -10,7 +10,7 @@ namespace chorus::hub {
 
 class Dataset {
  public:
-  // Settles the commit and lists its files. The cache stands in for a Hub that doesn't answer.
+  // Resolves the revision and lists its files. Falls back on the cache if the Hub doesn't answer.
   static absl::StatusOr<std::unique_ptr<Dataset>> Open(HubRequest request);
 
   const std::string& commit() const { return commit_; }

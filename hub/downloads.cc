@@ -73,7 +73,7 @@ class Downloads {
     return Report(blob, blob.file->size);
   }
 
-  // Fails once any thread has, which ends this one's download too.
+  // Reports progress. Fails once any thread has failed, which also ends this thread's download.
   absl::Status Report(Blob& blob, uint64_t done) {
     const std::lock_guard lock(mutex_);
     done = std::min(done, blob.file->size);
@@ -84,7 +84,7 @@ class Downloads {
     return Verdict();
   }
 
-  // Cancelled, as a failure such as kUnavailable would be retried.
+  // Returns kCancelled and not the failure itself, since a kUnavailable would be retried.
   absl::Status Verdict() const { return failure_.ok() ? failure_ : absl::CancelledError(); }
 
   const HubRequest& request_;
@@ -96,7 +96,7 @@ class Downloads {
   std::atomic<size_t> next_ = 0;
   std::atomic<bool> has_waited_ = false;
 
-  std::mutex mutex_;  // guards the rest
+  std::mutex mutex_;  // guards the members below
   uint64_t done_bytes_ = 0;
   bool has_reported_ = false;
   absl::Status failure_;

@@ -1,4 +1,4 @@
-// Brings several files of one commit into the cache, side by side.
+// Downloads several files of one commit into the cache, in parallel.
 #pragma once
 
 #include <span>

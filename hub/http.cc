@@ -49,7 +49,7 @@ struct Transfer {
     }
     RETURN_IF_ERROR(sink(*offset, bytes));
     *offset += bytes.size();
-    last_heard = Clock::now();  // a slow disk is no stall
+    last_heard = Clock::now();  // time spent writing to disk is not a network stall
     return absl::OkStatus();
   }
 

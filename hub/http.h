@@ -27,7 +27,7 @@ class HttpClient {
   struct Request {
     std::string url;
     uint64_t first_byte = 0;
-    std::chrono::milliseconds time_limit{0};  // 0: none but the stall timeout
+    std::chrono::milliseconds time_limit{0};  // 0: only the stall timeout applies
   };
 
   // Takes the next piece of a successful answer's body, which starts `offset` bytes into the
@@ -37,8 +37,8 @@ class HttpClient {
   // `token` goes only to the scheme, host and port of a request's own URL, not along redirects.
   HttpClient(const Settings& settings, std::string token);
 
-  // Follows redirects and returns the last status code. A failure that may pass is kUnavailable;
-  // an error from `sink` is returned as it is.
+  // Follows redirects and returns the last status code. A transient failure is kUnavailable; an
+  // error from `sink` is returned unchanged.
   absl::StatusOr<int> Get(const Request& request, Sink sink);
 
   // A header of the last answer; empty if it had none.

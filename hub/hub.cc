@@ -51,7 +51,7 @@ bool ListsAddedTokens(const fs::path& snapshot) {
 // A snapshot that has enough for the request.
 struct Cached {
   std::string commit;
-  bool listed;  // false: we can't tell whether the repository has more
+  bool listed;  // whether the listing is cached; if not, the repository may have more files
 };
 
 // One call of FetchModel: decides between the cache and the Hub.
@@ -156,7 +156,7 @@ class Fetch {
     std::optional<Listing> listing = cache_.ReadListing(commit);
     if (!listing) {
       ASSIGN_OR_RETURN(listing, remote.List(commit, revision_, patience(commit == usable_commit)));
-      cache_.WriteListing(commit, *listing).IgnoreError();  // it only saves a request
+      cache_.WriteListing(commit, *listing).IgnoreError();  // only saves a later request
     }
     RETURN_IF_ERROR(DownloadModel(remote, commit, *listing));
     // The ref moves last, so that an interrupted update leaves the old snapshot in use.
@@ -203,8 +203,8 @@ class Fetch {
                                   const Listing& listing, const std::string& weights_entry) const {
     Names first = SettingsFiles(listing);
     if (IsWeightsIndex(weights_entry)) first.push_back(weights_entry);
-    // These make a snapshot look usable to a client without its listing, so they come last: an
-    // interrupted download must not pass for a model without a chat template.
+    // These files make a snapshot look complete to a client that has no listing, so they come last:
+    // an interrupted download must not look like a model without a chat template.
     Names last = VocabularyFiles(listing);
     if (listing.contains(kConfigFile)) {
       last.emplace_back(kConfigFile);
@@ -230,7 +230,7 @@ class Fetch {
   const std::string revision_;
   const Settings settings_;
   const RepoCache cache_;
-  absl::Status refusal_;  // from a callback; the one failure that the cache doesn't cover
+  absl::Status refusal_;  // a callback's error, for which there is no fallback to the cache
 };
 
 }  // namespace

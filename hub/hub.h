@@ -13,21 +13,21 @@ namespace chorus {
 
 enum class RepoKind { kModel, kDataset };
 
-// The callbacks are optional. Files come on several threads, any of which may give notices or, one
-// at a time, progress.
+// The callbacks are optional. Files download on several threads, any of which may call them; calls
+// of `on_progress` never overlap.
 struct HubRequest {
   std::string repo_id;
   RepoKind kind = RepoKind::kModel;
   std::string revision;  // a branch, tag or commit; empty: main
   std::string token;     // empty: HF_TOKEN, then the saved login
   bool weights = true;   // false: only config, tokenizer and template files
-  // Called whenever more has come of one file or of "3 files", even if another process fetches it.
+  // Reports progress on `what`, a file's name or "3 files", even if another process downloads it.
   std::function<void(std::string_view what, uint64_t done_bytes, uint64_t total_bytes)> on_progress;
   std::function<void(std::string_view message)> on_notice;
   // Called with the name of each of a model's files, fetched or not. An error ends the fetch.
   std::function<absl::Status(std::string_view file)> check_file;
-  // Called once all else is in `snapshot`, if weights are about to be downloaded. An error
-  // ends the fetch, so that an unsupported model is refused early.
+  // Called before weights are downloaded, once all other files are in `snapshot`. An error ends the
+  // fetch, so that an unsupported model is refused early.
   std::function<absl::Status(const std::filesystem::path& snapshot)> before_weights;
 };
 

@@ -18,7 +18,7 @@ struct RepoFile {
 
   // Names the file in the cache. Always hex digits, unless hidden().
   const std::string& etag() const { return sha256.empty() ? git_id : sha256; }
-  // The Hub puts stars for the hashes of a gated model that the user may not read.
+  // The Hub replaces the hashes with asterisks for a gated model that the user may not read.
   bool hidden() const { return etag().starts_with('*'); }
 
   bool operator==(const RepoFile&) const = default;

@@ -17,14 +17,14 @@ inline constexpr char kAddedTokensFile[] = "added_tokens.json";
 inline constexpr char kAdapterConfigFile[] = "adapter_config.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 
-// These give only names that `listing` has.
+// The functions below return only names that are in `listing`.
 
 // Chat templates, and all settings but config.json.
 std::vector<std::string> SettingsFiles(const Listing& listing);
 // tokenizer.json, or else every file that may hold a vocabulary of another kind.
 std::vector<std::string> VocabularyFiles(const Listing& listing);
-// Adapters and heads that lie beside the weights. Without them, a snapshot would pass for the plain
-// language model that the repository is not.
+// Adapters and extra heads stored beside the weights. Without these files, the snapshot would be
+// mistaken for a plain language model.
 std::vector<std::string> ExtraWeightFiles(const Listing& listing);
 
 // The one file of weights, or the index of their shards, in transformers' order of preference.

@@ -71,7 +71,7 @@ absl::StatusOr<Listing> RemoteRepo::ListTree(const std::string& revision, Patien
     absl::StatusOr<Listing> files = ParseTreePage(answer);
     if (!files.ok()) return UnexpectedAnswer(files.status());
     listing.merge(*files);
-    // Only the query: the link may name another host, which must not get the token.
+    // Take only the query: the link may name another host, which must not get the token.
     query = NextPageQuery(http_.Header("Link"));
     if (query.empty()) return listing;
   }
@@ -231,7 +231,7 @@ absl::Status RemoteRepo::ExplainStatusCode(int code) const {
 }
 
 absl::Status RemoteRepo::UnexpectedAnswer(const absl::Status& cause) const {
-  // A parser's message may quote the answer, and an answer may quote the request.
+  // Redact the token: a parser's error may quote the response, which may echo the request.
   std::string detail(cause.message());
   if (!token_.empty()) absl::StrReplaceAll({{token_, "***"}}, &detail);
   return absl::FailedPreconditionError(absl::StrCat("unexpected answer from ",

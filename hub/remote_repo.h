@@ -16,7 +16,7 @@
 namespace chorus::hub {
 
 enum class Patience {
-  kOneQuickTry,  // the cache can stand in for the answer
+  kOneQuickTry,  // when the cache is a fallback
   kRetry,
 };
 
@@ -24,7 +24,7 @@ class RemoteRepo {
  public:
   // `request` names the repository, takes notices and progress, and must outlive this object.
   RemoteRepo(const HubRequest& request, const Settings& settings, const std::string& token);
-  // For another thread.
+  // A copy with its own connection, for another thread.
   RemoteRepo AnotherConnection() const { return {request_, settings_, token_}; }
 
   const HubRequest& request() const { return request_; }
@@ -34,12 +34,12 @@ class RemoteRepo {
   absl::StatusOr<Listing> List(const std::string& commit, const std::string& revision,
                                Patience patience);
 
-  // False also if a mirror doesn't say.
+  // Also false if a mirror leaves the field out.
   absl::StatusOr<bool> IsPublic();
-  // A small file, past the cache.
+  // Downloads a small file, bypassing the cache.
   absl::StatusOr<std::string> ReadText(const std::string& commit, const std::string& name);
 
-  // Hears how many bytes of a file there are. An error ends the download.
+  // Called with the file's size so far. An error ends the download.
   using Progress = absl::FunctionRef<absl::Status(uint64_t done_bytes)>;
 
   // Completes `partial`, which is open to read and append and may hold the start of the file, and
@@ -49,7 +49,7 @@ class RemoteRepo {
 
  private:
   bool is_dataset() const { return request_.kind == RepoKind::kDataset; }
-  // The paths on the Hub of its API and of its page.
+  // The URL paths of the repository's API and of its web page.
   std::string api() const {
     return (is_dataset() ? "/api/datasets/" : "/api/models/") + request_.repo_id;
   }
@@ -62,8 +62,8 @@ class RemoteRepo {
   absl::Status GetRest(const std::string& url, uint64_t size, File& partial, Progress progress);
   absl::Status Get(const HttpClient::Request& request, HttpClient::Sink sink);
 
-  // Repeats `attempt` while it is kUnavailable. Getting further than before, as `progress`
-  // measures it, starts the count of failures again.
+  // Repeats `attempt` while it returns kUnavailable. The count of failures is reset whenever
+  // `progress` reaches a new maximum.
   absl::Status Retry(absl::FunctionRef<absl::Status()> attempt,
                      absl::FunctionRef<uint64_t()> progress);
 
@@ -76,7 +76,7 @@ class RemoteRepo {
   Settings settings_;
   std::string token_;
   HttpClient http_;
-  std::optional<std::chrono::seconds> requested_wait_;  // by the last answer
+  std::optional<std::chrono::seconds> requested_wait_;  // from the last response's headers
 };
 
 }  // namespace chorus::hub

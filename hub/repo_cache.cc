@@ -48,15 +48,15 @@ bool AnyHidden(const Listing& listing) {
   return std::ranges::any_of(listing, [](const auto& entry) { return entry.second.hidden(); });
 }
 
-// The lock lasts while the result is open. Nothing if the file system has no locks, as some Lustre
-// and NFS mounts don't.
+// The lock is held while the returned file is open. Returns no file if the file system has no
+// locks, as with some Lustre and NFS mounts.
 absl::StatusOr<std::optional<File>> Lock(const fs::path& path,
                                          absl::FunctionRef<absl::Status()> on_wait) {
   constexpr std::chrono::milliseconds kLookInterval(200);
   while (true) {
     ASSIGN_OR_RETURN(File file, OpenToWrite(path));
     int result = 0;
-    // SMB has EACCES for a lock that is taken.
+    // SMB reports a held lock as EACCES.
     while ((result = flock(file.descriptor(), LOCK_EX | LOCK_NB)) != 0 &&
            (errno == EWOULDBLOCK || errno == EACCES)) {
       RETURN_IF_ERROR(on_wait());
@@ -66,13 +66,13 @@ absl::StatusOr<std::optional<File>> Lock(const fs::path& path,
       return std::nullopt;
     }
     if (result != 0) return ErrnoError("lock", path.native());
-    // Python's client may delete a lock file as it leaves, and a deleted file excludes nobody.
+    // Python's client may delete the lock file on release. A lock on a deleted file is void: retry.
     struct stat info{};
     if (fstat(file.descriptor(), &info) == 0 ? info.st_nlink > 0 : errno != ESTALE) return file;
   }
 }
 
-// The size of the largest draft of `blob`. A client may put a word of its own into the name.
+// The size of the largest partial download of `blob`. Clients add various suffixes to its name.
 uint64_t DraftBytes(const fs::path& blob) {
   uint64_t most = 0;
   std::error_code error;
@@ -133,7 +133,7 @@ std::optional<Listing> RepoCache::ReadListing(const std::string& commit) const {
 }
 
 absl::Status RepoCache::WriteListing(const std::string& commit, const Listing& listing) const {
-  // It would still hide the hashes once the user has been given access.
+  // A cached copy would keep the hashes hidden even after the user has been granted access.
   if (AnyHidden(listing)) return absl::OkStatus();
   const fs::path path = folder_ / "trees" / (commit + ".json");
   RETURN_IF_ERROR(MakeParent(path));
@@ -167,7 +167,7 @@ absl::Status RepoCache::Add(const std::string& commit, const std::string& name,
                                                         [&] { return on_wait(DraftBytes(blob)); }));
   if (Has(commit, name, file)) return absl::OkStatus();
   if (!HasSize(blob, file.size)) RETURN_IF_ERROR(WriteBlob(blob, lock.has_value(), complete));
-  if (Has(commit, name, file)) return absl::OkStatus();  // the link had outlived its blob
+  if (Has(commit, name, file)) return absl::OkStatus();  // a dangling link is valid again
 
   const fs::path link = Snapshot(commit) / name;
   RETURN_IF_ERROR(MakeParent(link));

@@ -41,9 +41,9 @@ class RepoCache {
 
   bool Has(const std::string& commit, const std::string& name, const RepoFile& file) const;
 
-  // Puts a file in the snapshot. Unless its blob exists, `complete` gets the partial file that
-  // earlier runs left, and must finish it. While another process is at it, `on_wait` keeps hearing
-  // how far that has come, and may give up with an error.
+  // Puts a file in the snapshot. If its blob is missing, `complete` gets the partial file that
+  // earlier runs left, and must finish it. While another process holds the lock, `on_wait` is
+  // called repeatedly with that download's progress, and may return an error to give up.
   absl::Status Add(const std::string& commit, const std::string& name, const RepoFile& file,
                    absl::FunctionRef<absl::Status(File& partial)> complete,
                    absl::FunctionRef<absl::Status(uint64_t done_bytes)> on_wait) const;

@@ -13,10 +13,10 @@ struct Settings {
   std::string endpoint;  // with no slash at the end
   std::filesystem::path cache;
   std::filesystem::path token_file;
-  std::string ca_file;  // empty: libcurl's own
+  std::string ca_file;  // empty: libcurl's default
   std::string ca_folder;
   bool offline = false;
-  // How long a cached model waits to hear whether it is still current.
+  // How long to wait for the Hub to say whether a cached model is up to date.
   std::chrono::milliseconds check_timeout;
   // How long a connection may be silent.
   std::chrono::milliseconds stall_timeout;

@@ -99,7 +99,7 @@ class ConvertJob {
            config_.model_type.ends_with("_text");
   }
 
-  // OpenWeights shows neither how the experts are stored, nor what it leaves out.
+  // Reads the raw tensor names, as OpenWeights hides how experts are stored and what it skips.
   absl::Status InspectStoredNames() {
     ASSIGN_OR_RETURN(const auto files, OpenTensorFiles(folder_.path));
     const ExpertNames& experts = config_.decoder.names.experts;
@@ -125,11 +125,11 @@ class ConvertJob {
     }
     RETURN_IF_ERROR(source.status());
     RETURN_IF_ERROR(convert::CopyTokenizer(*source, folder_.path, to));
-    // The model's own is copied even if only other programs can read it.
+    // Check only a --tokenizer. The model's own is copied even if chorus cannot load it.
     return given ? Tokenizer::Load(source->file).status() : absl::OkStatus();
   }
 
-  // Where a config is silent, transformers takes its family's ids, which are another tokenizer's.
+  // Without these ids, transformers uses the family's defaults, which are another tokenizer's.
   void CompleteForTransformers(Json& config) {
     const absl::StatusOr<TextTools> text = LoadTextTools(model_, folder_.path, console_);
     const auto add = [&](const char* key, std::optional<TokenId> id) {
@@ -138,7 +138,7 @@ class ConvertJob {
     add("bos_token_id", text.ok() ? text->begin_token : std::nullopt);
     add("eos_token_id", text.ok() ? text->end_token : std::nullopt);
 
-    // Its version 4 knows only these spellings.
+    // transformers 4 reads only rope_theta and rope_scaling.
     if (FindMember(config, "rope_parameters") == nullptr) return;
     Json scaling = config["rope_parameters"];
     if (scaling.contains("rope_theta")) config["rope_theta"] = scaling["rope_theta"];
@@ -189,7 +189,7 @@ class ConvertJob {
     NoteEpsilons();
   }
 
-  // A Megatron save's own are in use, and no config.json can state them.
+  // Warns if the Megatron checkpoint uses norm epsilons that config.json cannot express.
   void NoteEpsilons() {
     const DecoderConfig& decoder = config_.decoder;
     const auto note = [&](const char* norms, float saved, float stated) {
@@ -204,7 +204,8 @@ class ConvertJob {
     }
   }
 
-  // Without the file, Bridge refuses the checkpoint, and so never builds another model from it.
+  // If no run config fits the model, none is written: Megatron Bridge then refuses the checkpoint
+  // instead of building a different model from it.
   absl::Status WriteRunConfig(const convert::SourceModel& model, const fs::path& to) {
     const DecoderConfig& decoder = model.config();
     const DType dtype =
@@ -261,7 +262,7 @@ class ConvertJob {
     RETURN_IF_ERROR(WriteTokenizer(draft));
     RETURN_IF_ERROR(to_megatron() ? WriteMegatron(model, draft)
                                   : convert::WriteSafetensors(model, layout_, draft));
-    RETURN_IF_ERROR(WriteConfig(untied, draft));  // last, so that a killed job's draft is no model
+    RETURN_IF_ERROR(WriteConfig(untied, draft));  // last, so that a killed run leaves no model
     RETURN_IF_ERROR(output->Publish());
     return model.bytes();
   }

@@ -17,8 +17,8 @@ struct ConvertOptions {
   std::string output;  // a folder
   bool overwrite = false;
   std::optional<CheckpointFormat> to;
-  std::optional<DType> dtype;  // that FP8 weights are widened to
-  ParallelSizes parallel;      // that a Megatron checkpoint is cut for
+  std::optional<DType> dtype;  // the type to which FP8 weights are widened
+  ParallelSizes parallel;      // the layout for which a Megatron checkpoint is sharded
 };
 
 ExitCode ConvertModel(const ModelOptions& model, const ConvertOptions& options, Console& console);

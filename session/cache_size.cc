@@ -9,9 +9,9 @@ namespace chorus {
 namespace {
 
 constexpr double kGiB = 0x1p30;
-// Shares of the memory that is free once the weights are in.
+// The most that recurrent states may take of the memory that is free after loading the weights.
 constexpr double kLargestStateShare = 0.5;
-// Shares of what the host then has left.
+// On the CPU, the KV cache's share of the memory that is left after the states.
 constexpr double kDefaultCacheShare = 0.5;
 constexpr double kLargestCacheShare = 0.9;
 
@@ -20,11 +20,11 @@ absl::StatusOr<int64_t> LeastOf(Communicator& ranks, int64_t mine) {
   return std::ranges::min(all);
 }
 
-// Leaves one seat at least. Its memory may still be refused.
+// Lowers the seats and snapshots to fit, keeping at least one seat, whose allocation may yet fail.
 absl::Status FitStates(const CacheSizing& sizing, double free, ExecutorOptions& options) {
   const int64_t wanted = int64_t{options.seats} + options.snapshots;
   const double state_bytes = 1.0 * sizing.model.StateFloats() * sizeof(float);
-  // One more is for the padding's seat.
+  // One state is set aside for the seat of padding tokens.
   const double room = state_bytes > 0 ? kLargestStateShare * free / state_bytes - 1 : wanted;
   ASSIGN_OR_RETURN(
       const int64_t states,
@@ -39,7 +39,7 @@ absl::Status FitStates(const CacheSizing& sizing, double free, ExecutorOptions& 
 
 absl::StatusOr<int64_t> CountBlocks(const CacheSizing& sizing, double free, int block_size) {
   constexpr int64_t kMeasuredTokens = 4096;  // enough to hide a back end's rounding
-  // Each slot also has its token's id, which is all that a stage with no attention keeps.
+  // Each slot also stores its token id, which is all that a stage without attention layers stores.
   const double id_bytes = 1.0 * block_size * sizeof(TokenId);
   const double block_bytes =
       std::max(id_bytes, 1.0 * Executor::CacheBytes(sizing.backend, sizing.model, kMeasuredTokens) /
@@ -76,7 +76,7 @@ absl::Status SizeCache(const CacheSizing& sizing, ExecutorOptions& options) {
   auto free = static_cast<double>(sizing.backend.FreeBytes());
   RETURN_IF_ERROR(FitStates(sizing, free, options));
   free -= Executor::StateBytes(sizing.model, options);
-  // The host's tables cost only what a job touches.
+  // On the CPU, block tables take memory only where they are touched.
   if (sizing.dedicated_memory) free -= Executor::TableBytes(options);
   ASSIGN_OR_RETURN(options.blocks, CountBlocks(sizing, std::max(free, 0.0), options.block_size));
   return absl::OkStatus();

@@ -1,4 +1,4 @@
-// Divides the memory that the weights leave between recurrent states and the paged cache.
+// Divides the memory left after loading the weights between recurrent states and the KV cache.
 #pragma once
 
 #include <optional>
@@ -11,14 +11,14 @@ namespace chorus {
 struct CacheSizing {
   const Backend& backend;
   const Model& model;
-  Communicator& ranks;  // the replica's: they differ in memory and layers, and the least decides
+  Communicator& ranks;  // the replica's; the rank with the least room decides the sizes
   bool dedicated_memory;
   std::optional<double> asked_gb;
   Console& console;
 };
 
-// Sets `options.blocks`, and lowers the seats and snapshots to those that fit. Collective. A rank
-// that is short says why; the others then get no blocks.
+// Sets `options.blocks`, and lowers the seats and snapshots to what fits. Collective. A rank with
+// too little memory returns an error, and the other ranks then get 0 blocks.
 absl::Status SizeCache(const CacheSizing& sizing, ExecutorOptions& options);
 
 }  // namespace chorus

@@ -16,11 +16,11 @@ namespace chorus {
 struct Device {
   std::unique_ptr<Backend> backend;
   bool is_gpu = false;
-  std::optional<CudaOptions> gpu;  // that the back end was made with
-  // What a GPU's back end takes at its next Reserve.
+  std::optional<CudaOptions> gpu;  // the options that the GPU back end was created with
+  // The kernel choices, which a GPU back end applies at its next Reserve.
   std::shared_ptr<cuda::KernelChoices> choices = std::make_shared<cuda::KernelChoices>();
   bool deterministic = true;
-  bool bf16_products = false;  // the job's setting, which a GPU only passes on to a later run
+  bool bf16_products = false;  // on a GPU, only recorded for a later run on the CPU
   std::string why_no_gpu;      // if `--device auto` found none
 };
 
@@ -31,8 +31,7 @@ inline const char* Bf16ProductsFlag(bool enabled) {
   return enabled ? "--bf16-products" : "--no-bf16-products";
 }
 
-// What the system reports: all that is in use on the GPU, or the most that this process has had
-// resident.
+// Memory use as the system reports it: the whole GPU's, or this process's peak resident size.
 int64_t MeasureUsedBytes(const Device& device);
 
 }  // namespace chorus

@@ -51,7 +51,7 @@ absl::Status SessionLoader::FormGroups() {
 }
 
 absl::Status SessionLoader::StartDevice(const SessionOptions& options) {
-  setup_->device = {};  // ends the threads of an earlier one
+  setup_->device = {};  // ends the threads of any earlier back end
   ASSIGN_OR_RETURN(setup_->device, chorus::OpenDevice(options, world_, own_notices()));
   return absl::OkStatus();
 }
@@ -66,7 +66,7 @@ absl::Status SessionLoader::SetBf16Products(bool enabled) {
 }
 
 absl::Status SessionLoader::ReadModel(ModelOptions wanted) {
-  // Rank 0 goes first, so that ranks which share a cache download nothing.
+  // Rank 0 goes first, so that ranks which share its Hub cache download nothing.
   RETURN_IF_ERROR(Agree(setup_->rank == 0 ? FindFolder(wanted) : absl::OkStatus()));
   return Agree(ReadFolder(std::move(wanted)));
 }
@@ -82,7 +82,7 @@ absl::Status SessionLoader::ReadFolder(ModelOptions wanted) {
   std::string pin = PinOf(setup.folder);
   RETURN_IF_ERROR(BroadcastString(all, pin, 0));
   RETURN_IF_ERROR(BroadcastString(all, wanted.tokenizer_revision, 0));
-  // A bad SOURCE_DATE_EPOCH is for the template to report.
+  // An invalid SOURCE_DATE_EPOCH is ignored here, and reported when the chat template loads.
   int64_t time = wanted.template_time.value_or(ChatTemplate::WallTime().value_or(0));
   RETURN_IF_ERROR(all.Broadcast(BytesOfValue(time), 0));
   wanted.template_time = time;

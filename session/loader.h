@@ -1,5 +1,5 @@
-// Opens a Session in stages, so that a job can do work of its own between them: it checks its
-// input before a download, and its journal before the weights are read.
+// Opens a Session in stages, so that the caller can do its own work between them. A batch job
+// checks its input before any download, and its journal before the weights are read.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@ namespace chorus {
 // Every rank calls the stages in this order, and all get the same status from each.
 class SessionLoader {
  public:
-  // All three outlive it, and the last two outlive the session.
+  // All three arguments must outlive the loader, and `world` and `console` also the session.
   SessionLoader(const SessionOptions& options, World& world, Console& console);
 
   // Forms the groups and starts the device.
@@ -23,10 +23,10 @@ class SessionLoader {
   // Finds or downloads the files, and reads the config and the tokenizer. Rank 0's `wanted` decides
   // the revisions and the templates' date for all ranks.
   absl::Status ReadModel(ModelOptions wanted);
-  // Checks the layout against the model. It takes no memory yet.
+  // Checks the layout against the model and chooses the batch sizes. Allocates nothing yet.
   absl::Status ChooseSizes(const RequestLimits& limits);
-  // First chooses a GPU's kernels, connects the devices, and checks that they compute correctly.
-  // With `observed`, the setup's observers see every op on the CPU too.
+  // Before loading, chooses the GPU kernels, connects the devices, and runs the self-check. With
+  // `observed`, the setup's observers see every op on the CPU too.
   absl::Status LoadWeights(bool observed = false);
   absl::Status AllocateCache();
   absl::StatusOr<std::unique_ptr<Session>> Finish();
@@ -49,9 +49,9 @@ class SessionLoader {
   // These are in loader_links.cc.
   absl::Status Connect(bool observed);
   absl::Status ConnectGroups();
-  // Takes each faster way between GPUs that passes its trial. It may connect the groups anew.
+  // Enables each doctor::Link that passes its trial. Reconnects the groups after a failure.
   absl::Status ChooseLinks();
-  // Says whether the groups are still connected.
+  // Returns false if a trial failed, which disconnects the groups.
   absl::StatusOr<bool> TryLinks();
   bool Uses(doctor::Link link) const { return !failed_links_.contains(link); }
   void ObserveWork();
@@ -60,7 +60,7 @@ class SessionLoader {
   World& world_;
   Console& console_;
   std::shared_ptr<SessionSetup> setup_ = std::make_shared<SessionSetup>();
-  BackendDefaults defaults_{};  // of the cohort's first rank
+  BackendDefaults defaults_{};  // broadcast from the cohort's first rank
   std::set<doctor::Link> failed_links_;
   std::unique_ptr<Session> session_;
 };

@@ -30,7 +30,7 @@ absl::Status SessionLoader::Connect(bool observed) {
   if (setup_->device.is_gpu || observed) ObserveWork();
   if (!setup_->device.is_gpu) return absl::OkStatus();
 
-  // This also makes NCCL connect the ranks before the cache takes the memory.
+  // These checks also make NCCL allocate its buffers before the KV cache takes the free memory.
   for (const RankGroup* group : {&setup_->pipeline, &setup_->experts, &setup_->expert_tensor}) {
     if (group->devices == nullptr || group->devices->size() == 1) continue;
     const bool stages = group == &setup_->pipeline;

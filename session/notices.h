@@ -1,4 +1,4 @@
-// Brings the notices of all ranks to the one that speaks.
+// Relays the notices of all ranks to rank 0, which prints them.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace chorus {
 
-// Says each notice that rank 0 didn't have itself, with the first rank that had it. Collective.
+// Collective. Prints each notice that rank 0 didn't have itself, naming the first rank that had it.
 absl::Status RelayToRoot(Communicator& ranks, std::span<const std::string> mine, Console& console);
 
 }  // namespace chorus

@@ -14,7 +14,7 @@ namespace chorus {
 
 enum class DeviceKind { kAuto, kCpu, kCuda };
 
-// What is absent is chosen from the device and the model.
+// Unset values are chosen from the device and the model.
 struct EngineOptions {
   DeviceKind device = DeviceKind::kAuto;
   std::optional<int> threads;
@@ -34,11 +34,11 @@ struct EngineOptions {
   bool speculate = true;
   std::optional<bool> cache_latents;
   bool plain_attention = false;
-  std::optional<bool> bf16_products;  // by default, where that is faster
-  // Its policies reach the scheduler as they are set here. ChooseSizes fills in its sizes.
+  std::optional<bool> bf16_products;  // by default, on where that is faster
+  // The policies in it go to the scheduler unchanged. ChooseSizes fills in the sizes.
   SchedulerOptions scheduling;
   // Called on another thread once a call into CUDA or NCCL has outlasted the timeout. Such a call
-  // cannot be made to return, so the command exits there.
+  // cannot be interrupted, so the chorus command exits from this callback.
   std::function<void(std::string_view message)> on_stuck;
 };
 
@@ -49,8 +49,8 @@ struct SessionOptions {
 
 // The most that one request may ask for. A session sets memory aside for these.
 struct RequestLimits {
-  int max_alternatives = 0;  // listed at each position
-  int max_bans = 0;          // tokens that are ruled out
+  int max_alternatives = 0;  // top log-probabilities per position
+  int max_bans = 0;          // banned token ids
 };
 
 }  // namespace chorus

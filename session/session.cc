@@ -67,7 +67,7 @@ absl::Status Session::AllocateCache(const ExecutorOptions& sizes) {
                                     {*setup.tensor.hosts, *setup.pipeline.hosts,
                                      *setup.pipeline.devices, setup.cohort_leads.get()}));
   if (setup.text.tokenizer == nullptr) return absl::OkStatus();
-  // Sinks wait until the engine has returned, since they may call it.
+  // Events are queued until the engine returns, since a sink may call back into the engine.
   engine_.emplace(
       setup.sizes.scheduling, *executor_, *setup.text.tokenizer,
       [this](RequestId id, Completion completion) {
@@ -132,7 +132,7 @@ void Session::CancelAll() {
 bool Session::TakeBack(RequestId id) { return engine_->TakeBack(id) && sinks_.erase(id) > 0; }
 
 void Session::CallSinks() {
-  // What a sink causes is added to the events that the outer call is going through.
+  // In a nested call from a sink, leave the new events to the loop of the outer call.
   if (std::exchange(in_sink_, true)) return;
   const absl::Cleanup leave = [this] { in_sink_ = false; };
   while (!events_.empty()) {
@@ -159,7 +159,7 @@ absl::Status Session::Guarded(absl::FunctionRef<absl::Status()> work) {
 
 absl::Status Session::Step() {
   if (!engine_) return absl::FailedPreconditionError("only a replica's lead takes steps");
-  CallSinks();  // of requests that ended as they were submitted
+  CallSinks();  // for requests that ended during Submit
   absl::Status status = Guarded([this] { return engine_->Step(); });
   CallSinks();
   return status;

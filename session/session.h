@@ -21,7 +21,7 @@ class Session {
   // Where the output of one request goes. These are called from Step and Cancel, never from Submit,
   // and may themselves submit and cancel.
   struct Sink {
-    std::function<void(Completion)> on_finish;  // once
+    std::function<void(Completion)> on_finish;  // called exactly once
     // Optional. Gets each new token, in order. After the last one, on_finish follows at once.
     std::function<void(TokenId token, bool is_last)> on_token;
   };
@@ -34,39 +34,39 @@ class Session {
                                                        ChooseLimits limits, World& world,
                                                        Console& console);
 
-  // Open's last stages, for a caller that has a setup of its own. First this rank's weights.
+  // The last stages of Open, for a caller that has its own setup. This loads this rank's weights.
   static absl::StatusOr<std::unique_ptr<Session>> LoadWeights(std::shared_ptr<SessionSetup> setup,
                                                               const Checkpoint& checkpoint);
-  // Then lowers `sizes` to what the memory that is left holds on all of the replica's ranks.
+  // Lowers `sizes` to what fits in the remaining memory on all of the replica's ranks.
   absl::Status FitCache(std::optional<double> asked_gb, Console& console,
                         ExecutorOptions& sizes) const;
   absl::Status AllocateCache(const ExecutorOptions& sizes);
 
-  // Refuses a request that is malformed or beyond the session's limits, which changes nothing else.
-  // If `earlier` has tokens, the request goes on from them; it is what SoFar gave in another run.
+  // Refuses a request that is malformed or beyond the session's limits; the session stays usable.
+  // If `earlier` has tokens, which SoFar returned in another run, the request resumes after them.
   absl::StatusOr<RequestId> Submit(Request request, StopRules rules, Sink sink,
                                    Completion earlier = {});
   // Ends a request as interrupted, with the tokens that it has. False if it had ended already.
   bool Cancel(RequestId id);
   void CancelAll();
-  // Forgets a request that has had no step, and never calls its sink. False if it has had one.
+  // Drops a request that has not started, without calling its sink. False if it has started.
   bool TakeBack(RequestId id);
   // The tokens and scores of a request. Null once it has ended.
   const Completion* SoFar(RequestId id) { return engine_->SoFar(id); }
 
-  // Runs one step of the model. While it is idle, a step only tells the other ranks that their lead
-  // is alive. A request that fails is no error here, but a completion. An error is that of a device
-  // or of another rank: requests then stay unfinished, and every later call returns it.
+  // Runs one step of the model. When idle, it only tells the other ranks that their lead is alive.
+  // A failed request is reported through its completion. An error here comes from a device or
+  // another rank: requests then stay unfinished, and every later call returns the same error.
   absl::Status Step();
   bool idle() const { return events_.empty() && engine_->idle(); }
   // Runs throwaway steps, so that the first real ones are as fast as later ones.
   absl::Status WarmUp();
-  // As in Engine.
+  // See Engine::PauseAfter.
   void PauseAfter(std::optional<int64_t> steps) { engine_->PauseAfter(steps); }
 
-  // On a rank that is no lead: runs its part of each step, until the lead calls Dismiss. That first
-  // serves the replicas that share its experts, until they have called it too. The ranks may then
-  // begin again.
+  // Ranks other than the lead call Follow, which runs their part of each step until the lead calls
+  // Dismiss. Dismiss first keeps serving the replicas that share this one's experts, until they
+  // have called it too. The session can be used again afterwards.
   absl::Status Follow();
   absl::Status Dismiss();
 

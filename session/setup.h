@@ -16,7 +16,7 @@
 
 namespace chorus {
 
-// The same ranks, as they exchange host memory and as they exchange device memory.
+// One group of ranks, with a communicator for host memory and another for device memory.
 struct RankGroup {
   std::unique_ptr<Communicator> hosts;
   std::unique_ptr<Communicator> devices;
@@ -30,10 +30,10 @@ struct SessionSetup {
   bool leads() const { return replica_hosts->rank() == 0; }
   int max_sequence_length() const { return sizes.executor.max_sequence_length; }
 
-  // This rank's notices, which rank 0 repeats once the model is loaded, and what collects them.
+  // This rank's notices, and the console that collects them. Rank 0 prints them after loading.
   std::vector<std::string> notices;
   std::unique_ptr<Console> console;
-  trace::Observers observers;  // they see spans only on a GPU, or if the loader was asked to
+  trace::Observers observers;  // active only on a GPU, or after LoadWeights(observed = true)
 
   std::optional<Mesh> mesh;
   int rank = 0;  // in the world
@@ -43,7 +43,7 @@ struct SessionSetup {
   Device device;
   RankGroup tensor{MakeSoloCommunicator(), MakeSoloCommunicator()};
   RankGroup pipeline{MakeSoloCommunicator(), MakeSoloCommunicator()};
-  RankGroup experts;  // these two stay empty if they would hold this rank alone
+  RankGroup experts;  // this and `expert_tensor` stay empty for a group of one rank
   RankGroup expert_tensor;
   // Whether a token is sent only to the ranks that hold its experts, and not to all of them.
   bool sends_parcels = true;
@@ -56,7 +56,7 @@ struct SessionSetup {
 
   // For run.json.
   Json kernels;                       // on rank 0; null on the CPU
-  std::vector<int64_t> loaded_bytes;  // that each rank had in use once the model was loaded
+  std::vector<int64_t> loaded_bytes;  // each rank's memory use once the model was loaded
 };
 
 }  // namespace chorus

@@ -7,23 +7,22 @@
 namespace chorus {
 namespace {
 
-// Rows branch from far fewer prefixes than run at once.
+// There are far fewer shared prefixes, each needing a snapshot, than running rows.
 constexpr int kSeatsPerSnapshot = 4;
 constexpr int kFewestSnapshots = 8;
 // How many rows of a recurrent model can draft at once.
 constexpr int kRollbackStates = 4;
-// A window holds several batches, so that rows find those that share their prefix.
+// The window of waiting rows holds several batches, so that rows with a common prefix meet in it.
 constexpr int kBatchesInWindow = 8;
 constexpr int kSmallestWindow = 1024;
-// A cache that grows in the host's memory keeps at least this many tokens of finished rows for
-// reuse.
+// A KV cache that grows in host memory keeps at least this many tokens of finished rows for reuse.
 constexpr int64_t kIdleTokens = 32768;
 constexpr int64_t kAllBlocks = INT64_MAX;
 
 DraftCosts DraftCostsFor(const DecoderConfig& model, DraftCosts costs) {
-  // A further token reads further experts.
+  // Each drafted token makes the step read the weights of more experts.
   if (model.experts) costs.least_chance = std::max(costs.least_chance, 0.6F);
-  // The state is copied, and after a miss, the accepted tokens are computed again.
+  // A draft costs a copy of the state, and after a rejection the accepted tokens are recomputed.
   if (model.recurrent) costs.overhead += 0.3F;
   return costs;
 }
@@ -32,7 +31,7 @@ DraftCosts DraftCostsFor(const DecoderConfig& model, DraftCosts costs) {
 
 void SessionSizes::TakeCacheSizes(const ExecutorOptions& fitting) {
   executor = fitting;
-  // Where recurrent states are short, shared prefixes need them more than drafts do.
+  // If memory limits the recurrent states, prefix snapshots take priority over draft rollback.
   scheduling.rollback_states = std::max(fitting.snapshots - scheduling.snapshots, 0);
   if (fitting.snapshots == 0 && scheduling.snapshots > 0) scheduling.prefix_cache = false;
   scheduling.max_batch_size = fitting.seats;

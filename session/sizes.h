@@ -13,10 +13,10 @@
 namespace chorus {
 
 struct SessionSizes {
-  // Takes the seats, snapshots and blocks that fit in memory, for the executor and the scheduler.
+  // Adopts the seats, snapshots and blocks that fit in memory, for the executor and the scheduler.
   void TakeCacheSizes(const ExecutorOptions& fitting);
 
-  SchedulerOptions scheduling;  // until then, these two have no blocks
+  SchedulerOptions scheduling;  // this and `executor` have no blocks until TakeCacheSizes
   ExecutorOptions executor;
   DecoderOptions decoder;  // without what depends on the rank or its device
 };
@@ -24,7 +24,7 @@ struct SessionSizes {
 SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& limits,
                          const ModelConfig& config, int stages, const BackendDefaults& defaults);
 
-// How many rows may wait on a replica, which puts them in the best order.
+// How many rows may wait on a replica, whose scheduler reorders them to share prefixes.
 int WindowRows(const SchedulerOptions& scheduling);
 
 // "--tp 2 --pp 1", and the experts' sizes if they are above 1.

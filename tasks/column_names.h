@@ -15,14 +15,14 @@ inline constexpr auto kPromptColumns =
 // These hold lists or objects, which a table may store as JSON in a string.
 inline constexpr auto kStructuredColumns = std::to_array<std::string_view>(
     {"prompt_token_ids", "messages", "tools", "chat_template_kwargs", "sampling"});
-// A chat's prompt takes these too, if they have the right form.
+// A chat's prompt also uses these columns, if they have the right form.
 inline constexpr std::string_view kSystemColumn = "system";
 inline constexpr std::string_view kFunctionsColumn = "functions";
 inline constexpr std::string_view kDocumentsColumn = "documents";
 inline constexpr std::array kColumnsBesideChat = {kSystemColumn, kFunctionsColumn,
                                                   kDocumentsColumn};
 
-// The same for "Question text", " question_text" and "QuestionText".
+// A normalized name, which is equal for "Question text", " question_text" and "QuestionText".
 inline std::string LooseName(std::string_view name) {
   std::string loose = absl::AsciiStrToLower(name);
   std::erase_if(loose, [](char c) { return absl::ascii_isspace(c) || c == '_' || c == '-'; });

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kMetaSuffix = "_meta";
 
-// As pandas writes a dict into a cell of CSV.
+// Finds the finish reason in a Python dict's repr, which is how pandas writes a dict to CSV.
 std::string FinishReasonInPython(std::string_view meta) {
   constexpr std::string_view kKey = "'finish_reason': '";
   const size_t key = meta.find(kKey);
@@ -19,7 +19,7 @@ std::string FinishReasonInPython(std::string_view meta) {
   return std::string(meta.substr(0, meta.find('\'')));
 }
 
-// Empty unless `meta` is a job's metadata.
+// The finish reason. Empty unless `meta` is a metadata column that chorus wrote.
 std::string FinishReasonIn(const Json& meta) {
   if (meta.is_string() && meta.get_ref<const std::string&>().starts_with("{'"))
     return FinishReasonInPython(meta.get_ref<const std::string&>());
@@ -33,7 +33,7 @@ bool WasGenerated(const Row& row) {
   for (const auto& [key, meta] : row.columns.get_ref<const Json::object_t&>()) {
     std::string_view name = key;
     if (!absl::ConsumeSuffix(&name, kMetaSuffix) || FinishReasonIn(meta).empty()) continue;
-    // To the scoring commands, `sampling` is only data.
+    // Results of the scoring commands don't count, since those commands ignore `sampling`.
     const Json* result = FindMember(row.columns, name);
     const bool scored = name == "score" || name == "lookahead" || name == "answers" ||
                         (result != nullptr && result->is_structured());

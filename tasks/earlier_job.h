@@ -1,4 +1,4 @@
-// What follows when a row is the output of an earlier job.
+// Handles input rows that are the output of an earlier job.
 #pragma once
 
 #include "tasks/row.h"
@@ -6,8 +6,8 @@
 
 namespace chorus {
 
-// The row's own sampling settings, or null. Unless --sampling-column names them, those of a row
-// that generate wrote have served that job.
+// The row's own sampling settings, or null. In a row that generate wrote, `sampling` was meant for
+// that earlier job, and is ignored unless --sampling-column names it.
 Json OwnSampling(const Row& row, const SamplingSettings& flags);
 
 // FailedPrecondition if `column` is the result of an earlier job, which failed for this row.

@@ -17,7 +17,7 @@ Json FieldOf(const Json& object, std::string_view key) {
   return member != nullptr ? *member : Json();
 }
 
-// Our name for each. From top_k on, they are vLLM's additions.
+// Maps OpenAI's field names to our sampling keys. From top_k on, they are vLLM's additions.
 const std::map<std::string_view, std::string_view>& SamplingFields() {
   static const std::map<std::string_view, std::string_view> kFields = {
       {"max_tokens", "max_new_tokens"},
@@ -54,7 +54,7 @@ bool ChangesNothing(const std::string& name, const Json& value, const Json& body
 }
 
 absl::Status SetSampling(const std::string& field, std::string_view key, Json value, Json& row) {
-  if (field == "top_p" && value == 0) value = 1e-9;  // for us, 0 is off
+  if (field == "top_p" && value == 0) value = 1e-9;  // in chorus, 0 turns top-p off
   SamplingSettings unused;
   const auto keys = SamplingKeys();
   const absl::Status status = std::ranges::find(keys, key, &SamplingKey::name)->set(value, unused);

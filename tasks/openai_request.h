@@ -16,8 +16,8 @@ const Json* FindOpenAiPrompt(const Json& row);
 // How many choices it asks for, if it says so and that is valid.
 std::optional<int> CountOpenAiChoices(const Json& row);
 
-// The request as a row of ours: its prompt's column, and `sampling`. A field that we cannot honour
-// is an error.
+// Converts the request to a chorus row with a prompt column and `sampling`. An unsupported field is
+// an error.
 absl::StatusOr<Json> TranslateOpenAiRequest(const Json& row);
 
 }  // namespace chorus

@@ -33,15 +33,15 @@ struct PromptOptions {
   std::optional<std::string> system;
   Json template_arguments = Json::object();
   bool continue_final_message = false;
-  // By default a plain prompt gets them. If they are asked for, so does a chat that has none.
+  // By default only a plain prompt gets special tokens. If true, a chat without BOS gets it too.
   std::optional<bool> add_special_tokens;
   // No flag. A job that release 0.1.0 began goes on with that release's prompts and texts: `input`
   // alone is the prompt, a scored text is wrapped as a chat, and a response loses its first space.
   bool as_first_release = false;
 };
 
-// The alternatives and the end tokens are in SamplingSettings, and the column of a state in
-// PromptOptions.
+// Related settings are elsewhere: alternatives and end tokens in SamplingSettings, and the column
+// of decide's state in PromptOptions.
 struct ScoringOptions {
   std::string continuation_column;
   std::string choices_column;
@@ -49,7 +49,7 @@ struct ScoringOptions {
   int branches = 5;
   int depth = 2;
   std::string questions_path;
-  Json questions;  // for rows that have none
+  Json questions;  // for rows without their own
   std::string wording_path;
   std::string wording;
 };

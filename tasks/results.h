@@ -11,7 +11,7 @@
 
 namespace chorus {
 
-// An `error` gets the row's origin before it.
+// A non-empty `error` is prefixed with the row's origin.
 wire::Result StartResult(const Row& row, FinishReason reason, std::string_view error,
                          const Usage& usage);
 
@@ -27,7 +27,7 @@ inline void SetIds(std::span<const TokenId> ids, google::protobuf::RepeatedField
 // Appends to `out`.
 void PackScores(std::span<const float> logprobs,
                 std::span<const std::vector<ScoredToken>> alternatives, wire::Scores& out);
-// None if its lists don't fit each other.
+// None if the lengths of the lists are inconsistent.
 std::optional<TokenScores> UnpackScores(const wire::Scores& in);
 
 }  // namespace chorus

@@ -11,7 +11,7 @@
 
 namespace chorus {
 
-// A parsed value takes many times the bytes of its text.
+// Limits the JSON values in a row, since a parsed value takes many times the memory of its text.
 inline constexpr int64_t kMaxRowValues = int64_t{1} << 22;
 
 enum class RowKind {
@@ -24,12 +24,12 @@ enum class RowKind {
 struct Row {
   // It was a bare prompt, which is now the column "prompt".
   bool plain() const { return kind == RowKind::kPlain; }
-  // Then all rows of its file have the same columns.
+  // Whether the row is from a table, all of whose rows have the same columns.
   bool tabular() const { return kind == RowKind::kCells || kind == RowKind::kTable; }
   // The column of that name, or else of that name in another spelling. Null if there is none.
   const Json* FindColumn(std::string_view name) const;
-  // Arrow gives each object in a column the keys of all the others, as nulls. This takes them out
-  // of a copy of `value`, which is a column.
+  // Arrow pads each object in a column with the keys of all the others, as nulls. Returns a copy of
+  // `value`, which must be one of `columns`, without those nulls.
   Json Unpadded(const Json& value) const;
   // "its columns are a, b".
   std::string ListColumns() const;
@@ -54,7 +54,7 @@ inline absl::StatusOr<Json> ParseRowJson(std::string_view text) {
   return ParseJson(text, kMaxRowValues, LongIntegers::kKept);
 }
 
-// A list or an object, which a table may hold as JSON in a string. Any other value stays as it is.
+// Parses a string that holds a JSON list or object, as tables may. Other values are unchanged.
 Json Unpacked(const Json& value);
 
 }  // namespace chorus

@@ -10,7 +10,7 @@
 
 namespace chorus {
 
-// Runs `prepare`, which gives an absl::StatusOr, so that one huge row cannot end the job.
+// Runs `prepare`, and turns std::bad_alloc into an error, so that one huge row cannot end the job.
 template <typename Prepare>
 auto WithinMemory(Prepare prepare) -> decltype(prepare()) {
   try {
@@ -20,7 +20,8 @@ auto WithinMemory(Prepare prepare) -> decltype(prepare()) {
   }
 }
 
-// Skipped, or an error. Fails if the row must end the job, which --no-skip-long-prompts asks for.
+// Maps a failure to kSkipped or kError. With --no-skip-long-prompts, a prompt that is too long
+// gives an error that ends the job instead.
 inline absl::StatusOr<FinishReason> ReasonFor(const absl::Status& failure, const Row& row,
                                               const TaskOptions& options) {
   const bool too_long = absl::IsOutOfRange(failure);

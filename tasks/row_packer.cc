@@ -13,7 +13,7 @@
 namespace chorus {
 namespace {
 
-// Prompts that start alike give bytes that start alike, about four to a token.
+// Appends a prompt as bytes, about four per token, so that common prefixes give common bytes.
 void Flatten(const Json& value, std::string& bytes) {
   if (value.is_string()) {
     bytes.append(value.get_ref<const std::string&>(), 0, coordinator::kLongestPrefixBytes);

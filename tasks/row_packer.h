@@ -1,4 +1,4 @@
-// Packs the part of a row that its task reads, for the way from rank 0 to a replica.
+// Packs the columns that a row's task reads, to send them from rank 0 to a replica.
 #pragma once
 
 #include <cstdint>
@@ -17,18 +17,18 @@ struct TaskRow : Row {
 
 class RowPacker {
  public:
-  // `kind` is that of the rows that are no OpenAI requests. `tools` outlives the packer.
+  // `kind` applies to all rows except OpenAI requests. `tools` must outlive the packer.
   RowPacker(TaskKind kind, const TaskTools& tools);
 
   TaskKind KindOf(const Row& row) const { return row.is_request ? wire::kOpenAi : kind_; }
   wire::Row Pack(const Row& row) const;
-  // By these the coordinator keeps rows together whose prompts start alike. They need neither the
-  // template nor the tokenizer.
+  // The keys by which the coordinator sends rows with a common prefix to the same replica. They are
+  // computed without the chat template or the tokenizer.
   std::vector<uint64_t> PrefixKeys(const Row& row) const;
 
  private:
   void NoteRead(std::string_view column);
-  // Also notes the metadata of an earlier job, which says whether that column's row failed.
+  // Also reads the column's `_meta` column, which says whether an earlier job failed on this row.
   void NoteReadIfItSucceeded(std::string_view column);
   void PackColumns(const Row& row, wire::Row& packed) const;
 

@@ -15,11 +15,11 @@
 
 namespace chorus {
 
-// Only what someone has said. Defaults depend on the row and the model, and come later.
+// Holds only values that were given explicitly. SettleRow adds the defaults.
 struct SamplingSettings {
   std::optional<int> max_new_tokens;
   std::optional<int> min_new_tokens;
-  bool min_holds_stop_words = false;  // as vLLM's min_tokens does, unlike transformers' minimum
+  bool min_holds_stop_words = false;  // stop words too wait for the minimum, as in vLLM
   std::optional<double> temperature;
   std::optional<int> top_k;
   std::optional<double> top_p;
@@ -42,7 +42,7 @@ struct SamplingSettings {
   std::optional<LogprobsMode> logprobs_mode;
   std::optional<double> request_timeout;
 
-  std::string column;  // --sampling-column, which is no key of a row
+  std::string column;  // --sampling-column; not a key of a row's `sampling`
 };
 
 enum class SettingKind { kSwitch, kNumber, kWord, kNumbers, kWords };

@@ -8,14 +8,14 @@
 
 namespace chorus {
 
-// Results reach the outbox from Start, for a row that cannot run, and else from the session's Step.
+// Results reach the outbox during the session's Step, or during Start for a row that cannot run.
 class TaskRunner {
  public:
-  // The references outlive it, and it outlives its tasks.
+  // The arguments must outlive the runner, and the runner must outlive its tasks.
   TaskRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox);
 
   // Whether the session wants more tasks. It takes far more than it runs at once, so that it can
-  // bring those together that share a prefix.
+  // group the tasks that share a prefix.
   bool has_room() const;
   // A task that cannot run gets a result that says why. This fails only if the row must end the
   // job.
@@ -23,11 +23,11 @@ class TaskRunner {
 
   // How many tasks are not running.
   size_t waiting() const { return generation_.waiting() + scoring_.waiting(); }
-  // Forgets the youngest task that has had no step, and gives its place.
+  // Drops the most recent task that has not started, and returns its place.
   std::optional<int64_t> TakeBack();
-  // Hands on the new tokens of long responses as progress.
+  // Sends the new tokens of long responses to the outbox's `save`.
   void SaveLongRows() { generation_.SaveLongRows(); }
-  // Ends every task. With `save`, a response so far becomes progress, and else a result.
+  // Ends every task. A partial response is sent as progress if `save`, and else as a result.
   void Interrupt(bool save);
 
  private:

@@ -1,4 +1,4 @@
-// What it takes to turn a task into requests, and where its results go.
+// What is needed to turn a task into requests, and where its results go.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@
 namespace chorus {
 
 struct TaskTools {
-  // All three outlive it. `setup` is that of a lead, and has its sizes.
+  // All three arguments must outlive it. `setup` must be a lead's, with its sizes chosen.
   TaskTools(const TaskOptions& options, const SessionSetup& setup, Console& console)
       : options(options),
         config(setup.config),
@@ -26,7 +26,7 @@ struct TaskTools {
   const TextTools& text;
   Console& console;
   const int max_sequence_length;
-  const int step_tokens;  // the most that one step has
+  const int step_tokens;  // the most tokens in one step
   const PromptBuilder prompts;
 };
 
@@ -39,7 +39,7 @@ struct TaskOutbox {
   std::function<bool(int64_t place, std::string_view piece)> stream;
 };
 
-// What a session must allow for in order to run tasks of this kind.
+// The limits with which a session must be opened to run tasks of this kind.
 RequestLimits LimitsFor(TaskKind kind, const TaskOptions& options, const ModelConfig& config);
 
 }  // namespace chorus

@@ -9,8 +9,8 @@ namespace {
 
 // An idle lead makes an empty step this often, so that its other ranks don't time out.
 constexpr std::chrono::milliseconds kIdleWait(100);
-// Counts only feed the progress line and the summary, so they alone cause no more reports than
-// this.
+// Counters only feed the progress line and the summary, so they trigger a report at most this
+// often.
 constexpr double kSecondsBetweenCounts = 0.1;
 
 }  // namespace
@@ -60,7 +60,7 @@ void Worker::Obey(wire::Order order) {
   }
   if (order.recall() > 0) GiveBack(order.recall());
   if (order.stop()) {
-    // It goes on stepping until it is told to finish, as replicas that share its experts may need
+    // The worker keeps stepping until told to finish, as replicas that share its experts may need
     // it.
     backlog_.clear();
     runner_.Interrupt(order.save());
@@ -70,7 +70,7 @@ void Worker::Obey(wire::Order order) {
   }
 }
 
-// The youngest go, as they would have started last.
+// Returns the most recent tasks, since they would have started last.
 void Worker::GiveBack(int count) {
   report_.set_answers_recall(true);
   for (; report_.returned_size() < count && !backlog_.empty(); backlog_.pop_back())

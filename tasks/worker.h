@@ -41,13 +41,13 @@ class Worker {
 
   Session& session_;
   coordinator::Network& network_;
-  Console notices_;  // which go to rank 0 in the next report
+  Console notices_;  // adds each notice to the next report
   const TaskTools tools_;
   const TaskOutbox outbox_;
   TaskRunner runner_;
   TestHold hold_;
 
-  std::deque<HeldTask> backlog_;     // for which the session has no room yet
+  std::deque<HeldTask> backlog_;     // tasks for which the session has no room yet
   int64_t fatal_place_ = INT64_MAX;  // of a row that ends the job
   int64_t received_ = 0;
 

@@ -53,7 +53,8 @@ void CopyAccess(const fs::path& like, const fs::path& path, mode_t added) {
   }
   const std::string acl = ReadAcl(like, kAcl);
   if (chown(path.c_str(), -1, info.st_gid) != 0 || !WriteAcl(path, kAcl, acl)) {
-    // Only what everyone could do is safe now. With an ACL, the mode doesn't tell what that was.
+    // The group or ACL could not be copied, so grant only what both group and others had. With an
+    // ACL, the mode doesn't show what that was, so grant nothing.
     const mode_t shared = acl.empty() ? (mode >> 3) & mode & S_IRWXO : 0;
     mode = (mode & S_IRWXU) | (shared << 3) | shared;
   }

@@ -12,7 +12,7 @@
 namespace chorus {
 namespace {
 
-// The library's own builder searches an ordered object for each new key, and has no depth limit.
+// Replaces nlohmann's builder, which does a linear search for each new key and has no depth limit.
 class TreeBuilder final : public nlohmann::json_sax<Json> {
  public:
   TreeBuilder(int64_t max_values, LongIntegers long_integers)

@@ -17,7 +17,7 @@ std::filesystem::path OwnLibrary() {
   return object != nullptr && *object->l_name != '\0' ? RealPath(object->l_name) : "";
 }
 
-// Found as the library loads, since its path may be relative to a working folder that changes.
+// Resolved at load time, since the path may be relative and the working directory may change.
 const std::filesystem::path kOwnLibrary = OwnLibrary();
 
 }  // namespace
@@ -36,7 +36,7 @@ std::filesystem::path ModulePath(std::string_view name) {
 std::filesystem::path CommandPath() {
   // This link holds even if the file is replaced while the job runs.
   if (kOwnLibrary.empty()) return "/proc/self/exe";
-  // Where a build, a package and an installation have it.
+  // The program's location in a build tree, in a package and in an installation.
   std::filesystem::path path;
   for (const char* place : {"chorus", "../libexec/chorus", CHORUS_PROGRAM_FROM_LIBRARY}) {
     path = kOwnLibrary.parent_path() / place;

@@ -39,7 +39,7 @@ absl::StatusOr<pid_t> Spawn(ChildCommand command) {
       posix_spawn_file_actions_adddup2(&streams, ours, theirs);
     }
   }
-  // It would inherit our hold on the stop signals.
+  // Clear the signal mask, or the child would inherit our blocked stop signals.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t none;

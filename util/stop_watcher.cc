@@ -12,10 +12,10 @@
 namespace chorus {
 namespace {
 
-// mpirun kills its ranks one second after a SIGTERM.
+// Short, because mpirun kills its ranks one second after a SIGTERM.
 constexpr std::chrono::milliseconds kLookInterval(50);
 constexpr double kGraceSeconds = 5;
-// MPI usually ends a rank a second after its launcher, but may miss that it has gone.
+// MPI usually ends a rank a second after its launcher dies, but may fail to notice the death.
 constexpr double kSecondsWithoutLauncher = 3;
 
 const pid_t kFirstParent = getppid();

@@ -12,7 +12,7 @@
 namespace chorus {
 namespace {
 
-// Read before any thread starts, as MPI changes the environment while a watcher may ask.
+// Read before any thread starts, since MPI's setenv could race with a getenv in StopWatcher.
 const char* const kHoldFile = std::getenv("CHORUS_TEST_HOLD");
 
 }  // namespace

@@ -76,7 +76,7 @@ void TextDecoder::Drain(std::string& text) {
   char* in = pending_.data();
   size_t left = pending_.size();
   std::array<char, 4096> buffer;
-  for (int error = 0; left > 0 && error != EINVAL;) {  // which is half a character, at the end
+  for (int error = 0; left > 0 && error != EINVAL;) {  // EINVAL: input ends mid-character
     char* out = buffer.data();
     size_t room = buffer.size();
     error = iconv(converter_.get(), &in, &left, &out, &room) == SIZE_MAX ? errno : 0;

@@ -36,7 +36,7 @@ absl::StatusOr<ModelFolder> FindRecordedModel(const MegatronModel& model,
                   options, console);
 }
 
-// Megatron-LM records only the padded size, and a padding row must never be sampled.
+// Megatron-LM records only the padded vocabulary size, and a padding row must never be sampled.
 absl::StatusOr<int> MeasureTokenizer(const ModelOptions& options, const fs::path& folder,
                                      Console& console) {
   ASSIGN_OR_RETURN(const TokenizerSource source, ChooseTokenizer(options, folder, console));
@@ -50,7 +50,7 @@ absl::StatusOr<ModelFolder> FindMegatronModel(const ModelOptions& options, bool 
                                               Console& console) {
   MegatronModel model;
   ASSIGN_OR_RETURN(model.save, FindMegatronSave(options.megatron_path, options.iteration));
-  RETURN_IF_ERROR(convert::ReadRecord(model.save.root).status());  // refuses a later format
+  RETURN_IF_ERROR(convert::ReadRecord(model.save.root).status());  // refuses a newer format
   ASSIGN_OR_RETURN(model.settings, ReadMegatronSettings(model.save.folder));
   const std::string name = model.save.folder;
 

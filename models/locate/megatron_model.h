@@ -16,7 +16,7 @@ struct MegatronModel {
   int tokenizer_size = 0;               // measured only if nothing else gives the vocabulary
 };
 
-// Without weights, no config need be found.
+// Unless `with_weights`, a missing config is not an error.
 absl::StatusOr<ModelFolder> FindMegatronModel(const ModelOptions& options, bool with_weights,
                                               Console& console);
 

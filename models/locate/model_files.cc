@@ -17,7 +17,7 @@
 namespace chorus {
 namespace {
 
-// Whatever would end the job later, and can be known without the weights.
+// Checks the config and tokenizer, so that an unusable model fails before its weights download.
 absl::Status CheckBeforeDownload(const ModelOptions& options, const std::string& name,
                                  const std::filesystem::path& snapshot, Console& console) {
   RETURN_IF_ERROR(ReadModelConfig(snapshot, options.config_overrides).status());

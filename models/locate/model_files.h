@@ -32,7 +32,8 @@ struct ModelFolder {
 absl::StatusOr<ModelFolder> FindModel(const ModelOptions& options, bool with_weights,
                                       Console& console);
 
-// What makes another rank find the very files that `folder` has, and options that do so.
+// A pin identifies the exact commit and checkpoint in `folder`. Pinned returns options with which
+// another rank finds the same files.
 std::string PinOf(const ModelFolder& folder);
 ModelOptions Pinned(ModelOptions options, const std::string& pin);
 

@@ -23,7 +23,7 @@ struct ModelOptions {
   bool random_weights = false;
   bool generation_config = true;
 
-  // These have no flag. A resumed job sets the first two to what they were when it began.
+  // These have no flag. A resumed job restores the first two from its first run.
   std::string tokenizer_revision;
   std::optional<int64_t> template_time;  // the date that templates print; else today's
   bool needs_tokenizer = true;

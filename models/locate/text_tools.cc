@@ -16,8 +16,8 @@ std::optional<TokenId> FindTurnEnd(const ChatTemplate& chat_template, const Toke
     return Json{{"role", role}, {"content", content}};
   };
   Json messages = Json::array({message("user", "Hi"), message("assistant", kReply)});
-  // Some templates end a reply only by starting the next turn. Others end earlier replies with a
-  // token that the model also writes in the middle of its last one.
+  // Try with and without a following turn. Some templates end a reply only by starting the next
+  // turn. Others end earlier replies with a token that the model also writes within its last reply.
   for (; messages.size() < 4; messages.push_back(message("user", "Bye"))) {
     const std::string text = chat_template.Render({&messages, nullptr, &arguments}).value_or("");
     const size_t at = text.find(kReply);
@@ -57,7 +57,7 @@ absl::StatusOr<TextTools> LoadTextTools(const ModelOptions& options,
   tools.source = source;
   ASSIGN_OR_RETURN(tools.tokenizer, Tokenizer::Load(file));
 
-  // A tokenizer on its own keeps the model's template and the names of its special tokens.
+  // A tokenizer without a tokenizer_config.json uses the model's template and special tokens.
   const bool alone = !PathExists(file.parent_path() / "tokenizer_config.json");
   const std::filesystem::path settings =
       alone && !model_folder.empty() ? model_folder : file.parent_path();

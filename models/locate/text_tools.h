@@ -19,7 +19,7 @@ struct TextTools {
   std::filesystem::path settings_folder;  // has the template
   SpecialTokens special_tokens;
   std::unique_ptr<Tokenizer> tokenizer;
-  // A template that we cannot read spoils only the rows that need it.
+  // An unreadable template fails only the rows that need it.
   absl::StatusOr<std::optional<ChatTemplate>> chat_template;
   bool template_was_given = false;       // by --chat-template
   std::optional<int64_t> template_time;  // as in ModelOptions

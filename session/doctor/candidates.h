@@ -1,4 +1,4 @@
-// Checks the candidates for a GPU's heavy ops, and tells which of them jobs have chosen.
+// Checks the candidate kernels for a GPU's heavy ops, and reports which ones jobs have chosen.
 #pragma once
 
 #include "runtime/cuda/gpus.h"
@@ -6,7 +6,7 @@
 
 namespace chorus::doctor {
 
-// A rejected candidate is no failed check, as jobs go on without it.
+// A rejected candidate does not count as a failure, since jobs run without it.
 void ReportCandidates(const cuda::Gpu& gpu, Findings& findings);
 
 }  // namespace chorus::doctor

@@ -15,7 +15,7 @@ absl::Status SolveOnCpu(std::span<Check> checks, const CpuOptions& options) {
   return SolveOnReference(checks, *cpu);
 }
 
-// Gives a line for each check that fails, or one for all.
+// Reports a line for each failed check, or one line if all pass.
 void RunChecks(std::span<const Check> checks, absl::StatusOr<std::unique_ptr<Backend>> backend,
                bool deterministic, const std::string& subject, Findings& findings) {
   if (!backend.ok()) return findings.Result(subject, backend.status());
@@ -25,7 +25,7 @@ void RunChecks(std::span<const Check> checks, absl::StatusOr<std::unique_ptr<Bac
     if (status.ok()) continue;
     passed = false;
     findings.Result(subject, status);
-    // After a device's own error, all the other checks would repeat it.
+    // After a device error (not just wrong values), every further check would fail the same way.
     if (!absl::IsDataLoss(status)) break;
   }
   if (passed) findings.Result(subject, absl::OkStatus());

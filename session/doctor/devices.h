@@ -6,11 +6,11 @@
 
 namespace chorus::doctor {
 
-// Against the CPU.
+// Compares the GPU's results with the CPU's.
 void CheckGpu(const cuda::GpuShare& share, Findings& findings);
 
-// Each instruction set against the oldest one's plain kernels. Those with FMA must also have the
-// same bits as each other.
+// Compares each instruction set with the plain kernels of the oldest set. The sets that have FMA
+// must also agree with each other bit for bit.
 void CheckCpu(Findings& findings);
 
 }  // namespace chorus::doctor

@@ -25,7 +25,7 @@ void Abort(const absl::Status& status, World& world, Console& console) {
   world.Abort(kExitFailed);
 }
 
-// A failed check is a finding, and the ranks go on. A step returns an error only if they cannot.
+// A failed check is reported, and the ranks go on. Methods fail only if the ranks cannot go on.
 class Examination {
  public:
   Examination(const SessionOptions& options, World& world, Console& console)
@@ -60,7 +60,7 @@ class Examination {
     RETURN_IF_ERROR(findings_.Flush());
     if (world_.all().size() > 1) {
       RETURN_IF_ERROR(CheckHostCollectives());
-      // Each also sums in fp32.
+      // Each of these checks also covers an all-reduce in fp32.
       for (const DType dtype : {DType::kBF16, DType::kF16}) {
         if (all_gpus) RETURN_IF_ERROR(CheckGpuCollectives(dtype));
       }
@@ -85,7 +85,7 @@ class Examination {
     }
   }
 
-  // Also without a GPU, so that an installation can be checked where it is made.
+  // Runs even without a GPU, so that an installation can be checked on the machine that built it.
   void DescribeKernels() {
     const absl::StatusOr<std::string> path = cuda::DescribeKernels();
     if (!path.ok()) return findings_.Result("Kernels", path.status());
@@ -147,7 +147,7 @@ class Examination {
   }
 
   absl::Status Record(const std::string& subject, const absl::Status& status) {
-    // Here, as a group's destructor might wait for the ranks that are out of step.
+    // Abort right here, as a group's destructor might wait for the ranks that are out of step.
     if (absl::IsAborted(status)) Abort(Annotate(status, subject), world_, console_);
     findings_.Result(subject, status);
     return findings_.Flush();

@@ -9,7 +9,7 @@
 namespace chorus::doctor {
 namespace {
 
-// At once, so that the last line shows how far a run got if it hangs.
+// Flushes at once, so that the last line shows how far a run got if it hangs.
 void Print(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);

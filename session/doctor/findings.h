@@ -12,19 +12,19 @@ namespace chorus::doctor {
 
 class Findings {
  public:
-  // With a `prefix` for each of this rank's lines.
+  // `prefix` starts each of this rank's lines.
   Findings(Communicator& ranks, std::string prefix) : ranks_(ranks), prefix_(std::move(prefix)) {}
 
-  // A line about the whole job, printed at once. Only rank 0's counts.
+  // Prints a line about the whole job at once. Does nothing on ranks other than 0.
   void Announce(std::string_view text);
 
-  // These wait for Flush if there are other ranks.
+  // With several ranks, these lines are buffered until Flush.
   void Fact(std::string_view subject, std::string_view text);
   void Result(std::string_view subject, const absl::Status& status);
 
   // Collective. Prints the lines in order of rank.
   absl::Status Flush();
-  // Collective. Of all ranks.
+  // Collective. Returns the total over all ranks.
   absl::StatusOr<int64_t> CountFailures();
 
  private:

@@ -23,7 +23,7 @@ absl::Status TryEachLink(const SessionOptions& options, Backend& backend, Commun
       RETURN_IF_ERROR(AgreeOnStatus(hosts, connected.status()));
       group = *std::move(connected);
     }
-    // A model of the size that suits the GPU: 4,096 wide from 32 GiB on.
+    // The model's width scales with the GPU: 4,096 for a GPU of 32 GiB or more.
     const LinkSetup setup{.backend = backend,
                           .hosts = hosts,
                           .tensor = *group,

@@ -1,4 +1,4 @@
-// The doctor's findings on the faster ways between GPUs.
+// Runs the trials of self_check/link_trials.h for the doctor, and reports their results.
 #pragma once
 
 #include "parallel/world.h"
@@ -8,8 +8,8 @@
 
 namespace chorus::doctor {
 
-// Collective, on ranks that all have a GPU. They form one group, which stands for each kind in
-// turn. Returns an error only if they cannot go on.
+// Collective; every rank must have a GPU. All ranks form one group, which serves as the tensor,
+// pipeline and expert group in turn. Returns an error only if the ranks cannot go on.
 absl::Status ExamineLinks(const SessionOptions& options, World& world, Console& console,
                           Findings& findings);
 

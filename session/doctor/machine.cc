@@ -25,7 +25,7 @@ utsname SystemNames() {
   return names;
 }
 
-// Arm's kernels name no model.
+// On Arm, /proc/cpuinfo has no model name.
 std::string CpuModel() {
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {
@@ -58,7 +58,7 @@ std::string DescribeCpu() {
                       absl::StrJoin(cpu::InstructionSets(), ", "));
 }
 
-// The module isn't loaded to try it, as MPI's libraries patch the process's memory functions.
+// Only looks for the module, since loading MPI's libraries patches the process's memory functions.
 std::string DescribeMpi(World& world) {
   if (world.uses_mpi()) return Counted(world.all().size(), "rank");
   for (const std::filesystem::path& folder : ModuleFolders()) {

@@ -10,7 +10,7 @@ namespace chorus::doctor {
 
 std::string HostName();
 
-// The model and its instruction sets.
+// The CPU's model name and instruction sets.
 std::string DescribeCpu();
 
 // How many ranks there are. Without a launcher, where the MPI module is.

@@ -23,7 +23,7 @@ namespace chorus {
 namespace bench {
 namespace {
 
-// At once, so that a run which is cut off leaves what it has measured.
+// Flushes at once, so that an interrupted run still shows what it has measured.
 void PrintLine(const std::string& line) {
   std::puts(line.c_str());
   std::fflush(stdout);
@@ -54,7 +54,7 @@ int64_t LastCacheBytes(const Device& device) {
 struct TimedOp {
   double seconds() const { return times.at(kernel); }
 
-  cuda::Kernel kernel = cuda::Kernel::kPortable;  // that a job would choose
+  cuda::Kernel kernel = cuda::Kernel::kPortable;  // the one that a job would choose
   tuning::KernelTimes times;
   std::map<cuda::Kernel, std::string> untimed;  // with the reason
   double data_bytes = 0;
@@ -65,7 +65,7 @@ class OpBench {
   OpBench(const SessionOptions& options, const BenchOptions& flags, World& world, Console& console)
       : options_(options), flags_(flags), world_(world), console_(console) {}
 
-  // Its errors are the user's.
+  // An error here is a usage error.
   absl::Status Prepare() {
     if (world_.all().size() > 1) return Invalid("--bench times one device; run it without mpirun");
     for (const std::string& name : flags_.ops) {
@@ -102,7 +102,7 @@ class OpBench {
  private:
   bool takes_candidates() const { return device_.gpu && device_.gpu->takes_candidates(); }
 
-  // A GPU's own best product is cuBLASLt's, whichever is being timed.
+  // Measures the roofline. A GPU's peak comes from cuBLASLt, even when portable kernels are timed.
   absl::Status FindPeaks() {
     peaks_ = {1e12 * flags_.peak_tflops.value_or(0), 1e9 * flags_.peak_gbps.value_or(0)};
     Device fastest;
@@ -114,7 +114,7 @@ class OpBench {
     }
     OpTimer timer(*(fastest.backend ? fastest : device_).backend, cache_bytes_,
                   flags_.seconds_per_op);
-    // This goes first, before products heat the chip.
+    // Bandwidth goes first, before GEMMs heat the chip and lower its clock.
     if (!flags_.peak_gbps) {
       ASSIGN_OR_RETURN(peaks_.bytes, timer.MeasureBandwidth(options_.model.dtype));
     }
@@ -171,7 +171,8 @@ class OpBench {
     return RecordStep({model.config, mesh, /*rank=*/0, options}, step, plan, device_);
   }
 
-  // A candidate is timed in this process, so a worker first sees that it is right and does no harm.
+  // Candidates are timed in this process, so a worker process first checks that each one is correct
+  // and doesn't crash or hang.
   void CheckCandidates(const Recording& recording, const StepShape& step) {
     if (!takes_candidates()) return;
     const cuda::Gpu& gpu = device_.gpu->share.gpu;
@@ -194,7 +195,7 @@ class OpBench {
     return checked_[tuning::ResultsKey(op.shape, device_.backend->defaults().block_size)];
   }
 
-  // Empty if it can be timed.
+  // Why the candidate cannot be timed; empty if it can.
   std::string WhyUntimed(const cuda::Candidate& candidate, const HeavyOp& op) {
     const absl::Status source = cuda::CheckSource(candidate.source, device_.gpu->share.gpu);
     if (!source.ok()) return absl::StrCat("not available: ", source.message());
@@ -253,7 +254,7 @@ class OpBench {
       const auto [entry, is_new] = times_.try_emplace({op.op.index(), DumpJson(op.shape)});
       if (is_new) {
         const auto time = TimeKernels(op, step, [&]() -> absl::StatusOr<OpTime> {
-          RETURN_IF_ERROR(backend.Reserve(recording.limits));  // which drops the last op's graph
+          RETURN_IF_ERROR(backend.Reserve(recording.limits));  // drops the previous op's CUDA graph
           const BegunStep begun{backend.BeginStep(plan, seats), seating.slots(),
                                 recording.all_experts};
           return OpTimer(backend, cache_bytes_, flags_.seconds_per_op).Time(op, begun);
@@ -277,7 +278,7 @@ class OpBench {
     const double roofline = std::max(arithmetic, op.bytes / peaks_.bytes);
     const char* bound = roofline == arithmetic ? "arithmetic" : "memory";
     const bool cached = time && time->data_bytes <= cache_bytes_;
-    // In the table's order. Empty for an op that has no candidates.
+    // Sorted as in cuda::AllKernels. Empty for an op that has no candidates.
     std::map<cuda::Kernel, Json> kernels;
     if (time && time->times.size() + time->untimed.size() > 1) {
       kernels.insert(time->times.begin(), time->times.end());
@@ -323,11 +324,11 @@ class OpBench {
   int64_t cache_bytes_ = 0;
   std::vector<Case> cases_;
   Peaks peaks_;
-  // Of the current model, by kind and shape, as its steps have many ops in common. None for an op
-  // that does not fit.
+  // The current model's timings by op kind and shape, as its steps share many ops. None for an op
+  // that does not fit in memory.
   std::map<std::pair<size_t, std::string>, std::optional<TimedOp>> times_;
   tuning::Results checked_;
-  tuning::KernelSet used_;  // since the last timing began
+  tuning::KernelSet used_;  // the candidates that have run since the last timing began
   bool printed_an_op_ = false;
 };
 

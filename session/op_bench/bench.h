@@ -18,7 +18,7 @@ struct BenchOptions {
   std::vector<std::string> models;
   std::vector<std::string> steps;
   std::vector<std::string> ops;
-  std::optional<int> tensor_ranks;  // else each model's own
+  std::optional<int> tensor_ranks;  // by default, each model's own layout
   std::optional<int> expert_ranks;
   double seconds_per_op = 0.05;
   std::optional<double> peak_tflops;  // else measured

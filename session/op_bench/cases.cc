@@ -17,16 +17,16 @@ namespace {
 constexpr int kMostStepTokens = 1 << 20;
 constexpr int kMostCachedTokens = 1 << 26;
 
-// The positions of the last tokens of 32k and 128k.
+// The last positions of contexts of 32k and 128k tokens.
 constexpr int kAt32k = 32767;
 constexpr int kAt128k = 131071;
 
-// Those of the models/ folder, by the files' names.
+// The text of each config in op_bench/models/, by file name.
 const std::map<std::string_view, std::string_view> kConfigs = {
 #include "bench_models.inc"
 };
 
-// Their configs are read later.
+// FindCase fills in their configs.
 const std::vector<Case> kBuiltIn = {
     {.model = "qwen3-4b",
      .steps = {{1, 1, 1024}, {256, 1, 1024}, {1, 8192}, {1, 8192, 24576}, {1, 1, kAt128k}}},

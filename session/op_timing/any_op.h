@@ -13,7 +13,7 @@
 
 namespace chorus::bench {
 
-// Backend::GatherRows, for the step's first requests.
+// The arguments of Backend::GatherRows, applied to the step's first `to.rows` logits requests.
 struct GatherRowsOp {
   Tensor from;
   Tensor to;
@@ -33,15 +33,15 @@ inline std::string_view NameOfOp(const AnyOp& op) { return kOpNames[op.index()];
 
 void Queue(const AnyOp& op, const Batch& batch, Backend& backend);
 
-// An object with the sizes and switches that decide the op's work in such a step. The model's
-// routers choose from `all_experts`.
+// A JSON object with the sizes and flags that determine the op's work in `step`. `all_experts` is
+// the model's number of experts over all ranks.
 Json ShapeOf(const AnyOp& op, const StepShape& step, int all_experts);
 
 struct HeavyOp {
   cuda::OpShape shape;
   int64_t size;
 };
-// None for an op that has no candidates on a GPU. `decoding` says what its step's tokens do.
+// None for an op without candidate GPU kernels. `decoding` is true for decode, false for prefill.
 std::optional<HeavyOp> AsHeavyOp(const AnyOp& op, bool decoding);
 
 }  // namespace chorus::bench

@@ -8,7 +8,7 @@
 namespace chorus::bench {
 namespace {
 
-// An op whose calls still fit in the cache is so small that its launch takes all of its time.
+// If this many calls still fit in the cache, the op is so small that its launch dominates its time.
 constexpr int64_t kMostCalls = 4096;
 constexpr int64_t kOperandAlignment = 256;
 
@@ -17,7 +17,7 @@ constexpr int64_t kOperandAlignment = 256;
 Operands::Copies Operands::Allocate(int64_t bytes, int64_t calls) {
   const int64_t pitch = RoundUp(bytes + 1, kOperandAlignment);
   const int64_t count = std::min(CeilDiv(cold_bytes_, pitch), calls);
-  // The CPU's memory is only taken when it is touched, so Allocate would not refuse.
+  // On the CPU, memory is committed only when touched, so Backend::Allocate would not fail.
   if (count * pitch > backend_.FreeBytes()) status_.Update(absl::ResourceExhaustedError("no room"));
   if (!status_.ok()) return {};
   absl::StatusOr<Buffer> buffer = backend_.Allocate(count * pitch);
@@ -41,7 +41,7 @@ std::span<T> Operands::NewArray(size_t count) {
   return {reinterpret_cast<T*>(data), status_.ok() ? count : 0};
 }
 
-// They fall evenly and independently on all experts, as the roofline takes them to.
+// Routes are uniform and independent over all experts, as the roofline assumes.
 std::span<Route> Operands::NewRoutes(size_t count) {
   const std::span<Route> placed = NewArray<Route>(count);
   std::vector<Route> routes(placed.size());
@@ -55,7 +55,7 @@ void Operands::Share(Tensor& tensor, float center, float spread) {
     tensor.data = AllocateRandom(tensor.bytes().size(), 1, tensor.dtype, center, spread).first;
 }
 
-// Some norms work in place, and with unequal weights many calls would leave only the largest.
+// Weights are 1: some norms run in place, so other weights would compound over repeated calls.
 void Operands::Share(NormWeights& norm) {
   Share(norm.weight, /*center=*/1, /*spread=*/0);
   Share(norm.bias);
@@ -133,7 +133,7 @@ std::vector<RopeTableOp> Operands::Bind(RopeTableOp op) {
 std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
   Share(op.query_norm);
   Share(op.key_norm);
-  // Queries are rotated in place at each call, and keep their length if the angle is 45 degrees.
+  // Each call rotates the queries in place. With cos = sin = sqrt(0.5), they keep their length.
   Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);
   std::vector ops = Calls(op, &AttentionOp::qkv, &AttentionOp::output);
   const Copies caches =

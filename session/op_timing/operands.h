@@ -1,5 +1,5 @@
-// Gives a recorded op random operands on a real device, in as many copies as it takes for calls to
-// find nothing in the device's last cache.
+// Gives a recorded op random operands on a real device, in enough copies that no call finds its
+// data in the device's last-level cache.
 #pragma once
 
 #include <deque>
@@ -17,10 +17,10 @@ struct BegunStep {
   int all_experts = 0;
 };
 
-// It makes the calls of one op, and owns their memory.
+// Builds the calls of one op, and owns their memory.
 class Operands {
  public:
-  // The calls are to go through `cold_bytes` of data before they come to any again.
+  // The calls will touch `cold_bytes` of data before they reuse any.
   Operands(Backend& backend, const BegunStep& step, int64_t cold_bytes)
       : backend_(backend), step_(step), cold_bytes_(cold_bytes) {}
   Operands(const Operands&) = delete;
@@ -46,17 +46,17 @@ class Operands {
   template <typename T>
   std::span<T> NewArray(size_t count);
   std::span<Route> NewRoutes(size_t count);
-  // Random values that all calls share, as all tokens share a layer's vectors.
+  // Fills in random values that all calls share, such as a bias or a norm's weights.
   void Share(Tensor& tensor, float center = 0, float spread = 1);
   void Share(NormWeights& norm);
 
-  // `calls_` copies of `op`, each with other memory for the members that are named.
+  // Returns `calls_` copies of `op`, whose members `tensors` rotate through separate buffers.
   template <typename Op, typename... Members>
   std::vector<Op> Calls(const Op& op, Members... tensors);
   template <typename Op>
   void RotateMatrix(std::vector<Op>& ops, const Matrix* Op::* matrix);
 
-  // `op` is a copy of the recorded one.
+  // Each takes a copy of the recorded op, and returns its calls with real operands.
   std::vector<EmbedOp> Bind(EmbedOp op);
   std::vector<LinearOp> Bind(LinearOp op);
   std::vector<HeadLinearOp> Bind(HeadLinearOp op);

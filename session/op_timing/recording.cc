@@ -12,7 +12,8 @@
 namespace chorus::bench {
 namespace {
 
-// With endless memory. If one speed is 1 and the other infinite, seconds count flops or bytes.
+// Hardware with unlimited memory. With one speed set to 1 and the other to infinity, the seconds
+// that a CountingBackend reports equal its flops or its bytes.
 plan::Hardware HardwareLike(const Device& like, double flops, double bytes) {
   const Backend& device = *like.backend;
   return {
@@ -59,7 +60,7 @@ class Recorder final : public Backend {
     return batch_ = bytes_.BeginStep(plan, seats);
   }
 
-  // Moving memory is no op of the model's.
+  // Memory transfers are not recorded as ops.
   void WriteMatrixRows(const Tensor&, int64_t, Matrix&) override {}
   void Zero(std::span<std::byte>) override {}
   void Copy(std::span<const std::byte>, std::byte*) override {}

@@ -1,4 +1,4 @@
-// Finds the ops of a step by running the real decoder on a back end that only takes notes.
+// Finds the ops of a step by running the real decoder on a back end that only records its calls.
 #pragma once
 
 #include <memory>
@@ -14,17 +14,17 @@ namespace chorus::bench {
 struct RecordedOp {
   AnyOp op;  // its tensors and matrices have sizes, and no memory
   Json shape;
-  int calls = 1;  // in the step
+  int calls = 1;  // how often the step calls it
   // The least work of one call, as chorus plan counts it.
   double flops = 0;
   double bytes = 0;
 };
 
 struct Recording {
-  WorkLimits limits;  // that a job would reserve
+  WorkLimits limits;  // what a job would pass to Reserve
   int all_experts = 0;
   std::vector<RecordedOp> ops;                    // each shape once, in order of first use
-  std::vector<std::unique_ptr<Matrix>> matrices;  // that they point to
+  std::vector<std::unique_ptr<Matrix>> matrices;  // the matrices that `ops` point to
 };
 
 // One rank's share of a model. The options' stage and groups follow from the mesh.

@@ -10,7 +10,7 @@ namespace chorus::bench {
 namespace {
 
 constexpr size_t kFewestSamples = 3;
-// Beside this, the few microseconds between two graphs count for nothing.
+// Long enough that the few microseconds between two graph launches don't matter.
 constexpr double kSecondsPerSample = 2e-3;
 constexpr double kMostPassesPerSample = 512;
 
@@ -36,7 +36,7 @@ absl::StatusOr<double> OpTimer::TimeQueued(absl::FunctionRef<void()> queue) {
   };
 
   const std::unique_ptr<DeviceClock> clock = backend_.MakeClock();
-  if (clock != nullptr) run_sample();  // the next one records the graph
+  if (clock != nullptr) run_sample();  // the next run captures the graph
   std::vector<double> samples;
   for (const Stopwatch spent;
        samples.size() < kFewestSamples || spent.seconds() < seconds_per_op_;) {
@@ -44,7 +44,7 @@ absl::StatusOr<double> OpTimer::TimeQueued(absl::FunctionRef<void()> queue) {
       ASSIGN_OR_RETURN(samples.emplace_back(), time_on_host(run_sample));
       continue;
     }
-    // The first is not timed. While it runs, the host gets ahead of the device.
+    // The first run is not timed. While it runs, the host gets ahead of the device.
     for (size_t i = 0; i <= kFewestSamples; ++i) {
       run_sample();
       clock->QueueReading();
@@ -78,12 +78,12 @@ absl::StatusOr<double> OpTimer::TimeCalls(std::span<const AnyOp> calls, const Ba
 absl::StatusOr<double> OpTimer::TimeProduct(int64_t tokens, const MatrixShape& shape) {
   RETURN_IF_ERROR(backend_.Reserve({.tokens = tokens, .linear_inputs = shape.columns}));
   const Matrix weight{shape};
-  std::byte present{};  // a tensor without an address stands for none
+  std::byte present{};  // a dummy address, since a null one marks an absent tensor
   const DType dtype = backend_.activation_dtype();
   const LinearOp op{.input = {&present, dtype, tokens, shape.columns},
                     .weight = &weight,
                     .output = {&present, dtype, tokens, shape.rows}};
-  // Said to be that large, it gets one set of operands.
+  // Claiming this many bytes makes Operands allocate only one set of operands.
   ASSIGN_OR_RETURN(const OpTime time,
                    Time({.op = op, .bytes = 1.0 * kCachesOfData * cache_bytes_}, {}));
   return time.seconds;

@@ -5,37 +5,37 @@
 
 namespace chorus::bench {
 
-// Calls take turns among copies of their operands that fill the last cache this many times.
+// Calls rotate through copies of their operands that total this many times the last-level cache.
 inline constexpr int kCachesOfData = 3;
 
 struct OpTime {
   double seconds;     // of one call; the median
-  double data_bytes;  // that the calls go through before they come to any again
+  double data_bytes;  // touched by the calls before they reuse any
 };
 
 struct Peaks {
-  double flops = 0;  // each second
+  double flops = 0;  // both are per second
   double bytes = 0;
 };
 
 class OpTimer {
  public:
-  // `cache_bytes` is the size of the device's last cache.
+  // `cache_bytes` is the size of the device's last-level cache.
   OpTimer(Backend& backend, int64_t cache_bytes, double seconds_per_op)
       : backend_(backend), cache_bytes_(cache_bytes), seconds_per_op_(seconds_per_op) {}
 
-  // Call Reserve and BeginStep before each. Fails with kResourceExhausted if the op does not fit.
+  // Call Reserve and BeginStep before each call. Returns kResourceExhausted if the op doesn't fit.
   absl::StatusOr<OpTime> Time(const RecordedOp& op, const BegunStep& step);
-  // The same for calls that Operands has made. Gives the seconds of one.
+  // Like Time, for calls that Operands has made. Returns the seconds per call.
   absl::StatusOr<double> TimeCalls(std::span<const AnyOp> calls, const Batch& batch);
 
-  // The best of square products up to 8,192 wide.
+  // The best rate among square GEMMs up to 8,192 wide.
   absl::StatusOr<double> MeasureFlops(DType dtype);
-  // The better of a copy and a product of one token, on far more data than the cache holds.
+  // The better rate of a copy and a one-token GEMM, on far more data than the cache holds.
   absl::StatusOr<double> MeasureBandwidth(DType dtype);
 
  private:
-  // The median seconds of what `queue` queues. A GPU runs it in a graph.
+  // The median time of the work that `queue` enqueues. A GPU runs that work in a CUDA graph.
   absl::StatusOr<double> TimeQueued(absl::FunctionRef<void()> queue);
   absl::StatusOr<double> TimeProduct(int64_t tokens, const MatrixShape& shape);
 

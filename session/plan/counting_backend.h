@@ -6,7 +6,7 @@
 
 namespace chorus::plan {
 
-// Its buffers have a size and no memory, which suits code that is written for a GPU's.
+// Its buffers have sizes but no memory. That is safe, as host code never reads device buffers.
 class CountingBackend final : public Backend {
  public:
   // `hardware` outlives it.
@@ -15,7 +15,7 @@ class CountingBackend final : public Backend {
 
   int64_t taken_bytes() const { return taken_; }
   int64_t matrix_bytes() const { return matrices_; }
-  // Of all operations so far, each bound by arithmetic or by memory.
+  // The roofline time of all operations so far, each bound by arithmetic or by memory bandwidth.
   double seconds() const { return seconds_; }
 
   std::string Describe() const override { return hardware_.name; }
@@ -41,7 +41,7 @@ class CountingBackend final : public Backend {
   void Zero(std::span<std::byte> bytes) override { Charge(1.0 * bytes.size()); }
   Fence RecordFence() override { return 0; }
   absl::Status Wait(Fence) override { return absl::OkStatus(); }
-  // A step fetches nothing but routes. These fall evenly on the experts.
+  // A step fetches only expert routes, so this makes up routes that are uniform over the experts.
   absl::Status Fetch(std::span<const std::byte> device, std::byte* host) override;
   // `plan` must outlive the result.
   Batch BeginStep(const StepPlan& plan, const SeatState& seats) override;
@@ -72,8 +72,8 @@ class CountingBackend final : public Backend {
   int64_t taken_;
   int64_t matrices_ = 0;
   double seconds_ = 0;
-  int64_t experts_ = 1;  // that the latest routes spread over
-  std::byte address_{};  // of every buffer, as a null one would stand for "none"
+  int64_t experts_ = 1;  // how many experts the latest routes spread over
+  std::byte address_{};  // the dummy address of every buffer, since null marks an absent one
   WorkLimits limits_;
   Buffer reserved_;
 };

@@ -25,7 +25,7 @@ int CountingGroup::RanksOnMyNode() const {
       std::ranges::count_if(members_, [this](int rank) { return OnMyNode(rank); }));
 }
 
-// Across nodes, a collective uses the network adapters of all its ranks side by side.
+// Across nodes, a collective uses the network adapters of all its ranks in parallel.
 absl::Status CountingGroup::Move(size_t bytes) {
   if (const std::optional<Speeds>& speeds = hardware_.speeds) {
     const int near = RanksOnMyNode();
@@ -35,7 +35,7 @@ absl::Status CountingGroup::Move(size_t bytes) {
   return absl::OkStatus();
 }
 
-// The node's links and this rank's own network adapter work side by side.
+// Transfers within the node run in parallel with those over this rank's network adapter.
 absl::Status CountingGroup::Exchange(std::span<const Transfer> transfers) {
   double near = 0;
   double far = 0;

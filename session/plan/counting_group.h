@@ -12,18 +12,18 @@ namespace chorus::plan {
 
 class CountingGroup : public Communicator {
  public:
-  // Calls beside the stream overlap the work of `backend`, if there is one.
+  // Collectives passed to Beside overlap with the work of `backend`, if it is given.
   CountingGroup(const Hardware& hardware, const Mesh& mesh, Axis axis, int world_rank,
                 const CountingBackend* backend = nullptr);
 
-  // That the stream has spent on the group's calls, or waiting for those beside it.
+  // The time that the stream has spent in this group's collectives, or waiting for overlapped ones.
   double seconds() const { return seconds_; }
   int RanksOnMyNode() const;
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
 
-  // As on a ring.
+  // The costs are those of ring algorithms.
   absl::Status Broadcast(std::span<std::byte> data, int) override { return Move(data.size()); }
   absl::Status AllGather(std::span<const std::byte> mine, std::span<std::byte>) override {
     return Move(mine.size() * (size_ - 1));
@@ -61,7 +61,7 @@ class CountingGroup : public Communicator {
   std::vector<double> ends_ = {0};  // for each ticket, when its calls end
 };
 
-// On host memory, where values matter: every other rank sends what this one does.
+// For collectives on host memory, whose results are read: acts as if all ranks sent the same data.
 class MirroredHosts final : public CountingGroup {
  public:
   using CountingGroup::CountingGroup;
@@ -70,7 +70,7 @@ class MirroredHosts final : public CountingGroup {
   absl::Status AllToAll(std::span<const std::byte> sent, std::span<std::byte> received) override;
 };
 
-// Gives `setup`, which has its mesh and rank, such groups in place of its devices' real ones.
+// Sets the device groups of `setup` to CountingGroups. Its mesh and rank must be set.
 void AddCountingGroups(const Hardware& hardware, const CountingBackend* backend,
                        SessionSetup& setup);
 

@@ -84,7 +84,7 @@ class PlannedRank {
     return absl::OkStatus();
   }
 
-  // The seconds of one step. Once only.
+  // The time of one step. Call it only once, as the counters are never reset.
   absl::StatusOr<double> Time(const StepPlan& plan) {
     Model& model = session_->model();
     const double clearing_the_cache = backend_.seconds();
@@ -112,7 +112,7 @@ class PlannedRank {
  private:
   RankMemory memory_;
   std::shared_ptr<SessionSetup> setup_;
-  // These are the setup's.
+  // Owned by `setup_`.
   CountingBackend& backend_;
   CountingGroup& tensor_;
   CountingGroup& pipeline_;
@@ -122,8 +122,8 @@ class PlannedRank {
   std::unique_ptr<Session> session_;
 };
 
-// The last rank of a group has the largest share of everything, except that with uneven heads any
-// rank may need one more key head.
+// The last rank of a tensor group has the largest shards, so it is enough to try that one. If the
+// heads don't divide evenly, any rank may need an extra KV head, and all are tried.
 int TensorRanksToTry(const DecoderConfig& model, int ranks) {
   std::vector<int> heads = {model.heads, model.kv_heads};
   if (model.recurrent) {
@@ -133,7 +133,7 @@ int TensorRanksToTry(const DecoderConfig& model, int ranks) {
   return std::ranges::all_of(heads, even) ? 1 : ranks;
 }
 
-// A job's ranks agree on the fewest states, and then on the fewest blocks.
+// As in a real session, takes the minimum over the ranks of the states, and then of the blocks.
 absl::Status FitCache(const std::deque<PlannedRank>& ranks, std::optional<double> asked_gb,
                       std::vector<std::string>& notices, ExecutorOptions& executor) {
   const ExecutorOptions wanted = executor;
@@ -156,8 +156,8 @@ absl::Status FitCache(const std::deque<PlannedRank>& ranks, std::optional<double
   return absl::OkStatus();
 }
 
-// A step in the middle of a long job: `rows` are half way through their responses, and prompts come
-// in as fast as rows end.
+// A steady-state step: `rows` are halfway through their responses, and prefill of new prompts keeps
+// pace with the rows that finish.
 StepPlan TypicalStep(const Workload& workload, int64_t rows, int max_batch_tokens) {
   const double tokens_per_row = 1.0 * workload.tokens() / workload.new_tokens;
   const auto tokens = std::min<int64_t>(std::llround(rows * tokens_per_row), max_batch_tokens);
@@ -186,7 +186,7 @@ absl::StatusOr<Roofline> Estimate(std::deque<PlannedRank>& ranks, const Forecast
     ASSIGN_OR_RETURN(const double seconds, rank.Time(plan));
     slowest = std::max(slowest, seconds);
   }
-  // Not rounded to whole rows, as the step is.
+  // Unlike TypicalStep, this does not round to whole rows.
   const double most = 1.0 * max_batch_tokens * workload.new_tokens / workload.tokens();
   const double decoding = std::min(1.0 * forecast.rows / stages, most);
   return Roofline{forecast.replicas * decoding / slowest, stages * slowest};

@@ -1,5 +1,4 @@
-// Foretells a layout's memory and speed, by setting a job's own model, cache and executor up on a
-// back end that only counts.
+// Predicts a layout's memory and speed, by loading a real Session on a back end that only counts.
 #pragma once
 
 #include <optional>
@@ -31,17 +30,17 @@ struct RankMemory {
 
 struct Roofline {
   double tokens_per_second;  // generated, by all replicas
-  double seconds_per_token;  // of one row among the others
+  double seconds_per_token;  // the latency of one row in a full batch
 };
 
 struct Forecast {
   ParallelSizes sizes;
   int replicas = 1;
-  std::vector<RankMemory> ranks;  // the fullest of each stage
+  std::vector<RankMemory> ranks;  // for each stage, the rank that uses the most memory
   int64_t cache_tokens = 0;       // of a replica
-  int64_t rows = 0;               // that a replica runs at once
+  int64_t rows = 0;               // how many a replica runs at once
   std::optional<Roofline> roofline;
-  std::vector<std::string> notices;  // that the job would give
+  std::vector<std::string> notices;  // those that the real job would print
 
   const RankMemory& fullest() const;
 };

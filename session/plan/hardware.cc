@@ -23,8 +23,8 @@ constexpr double kWithEcc = 15.0 / 16;
 
 constexpr double kFastestPcie = 128;  // GB/s, both ways
 
-// In the units of NVIDIA's data sheets. Tensor cores are without sparsity, and the link, NVLink or
-// else PCIe, counts both directions. The network is that of the GPU's DGX system, if it has one.
+// In the units of NVIDIA's data sheets. Tensor-core rates are without sparsity, and the link
+// (NVLink or PCIe) counts both directions. The network is that of the GPU's DGX system, if any.
 struct GpuFacts {
   std::string_view flag;
   std::string_view name;

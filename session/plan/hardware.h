@@ -13,7 +13,7 @@ namespace chorus::plan {
 
 inline constexpr double kGiB = 0x1p30;
 
-// Peaks, each second. Links count one direction.
+// Peak rates, per second. Link rates are for one direction.
 struct Speeds {
   double flops = 0;
   double memory_bytes = 0;
@@ -25,7 +25,7 @@ struct Hardware {
   std::string name;
   int ranks = 1;
   int ranks_per_node = 1;
-  int64_t memory_bytes = 0;  // that a rank finds free
+  int64_t memory_bytes = 0;  // free on each rank
   bool deterministic = false;
   bool has_nvlink = false;
   Footprint footprint;

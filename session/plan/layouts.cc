@@ -19,8 +19,8 @@ std::vector<int> Choices(int pinned, int multiple) {
   return divisors;
 }
 
-// --etp adds messages and saves nothing over --ep, so it only takes the ranks among which the
-// experts cannot be shared evenly.
+// --etp adds communication and saves nothing over --ep, so it is tried only for the factor of the
+// ranks that does not divide the number of experts.
 bool IsWorthTrying(const DecoderConfig& model, const ParallelSizes& sizes,
                    const ParallelSizes& pinned) {
   if (sizes.expert_tensor == 1 || pinned.expert > 0 || pinned.expert_tensor > 0) return true;

@@ -12,7 +12,7 @@ constexpr int64_t kChannelBytes = 12 * kMiB;
 constexpr int kNvlinkChannels = 32;
 constexpr int kPcieChannels = 4;
 
-// In NVIDIA/nccl#1685, a first all-to-all on 8 H100s took 3.28 GB, of which the channels to 7 peers
+// A first all-to-all on 8 H100s is reported to take 3.28 GB, of which the channels to 7 peers
 // explain 2.82. This is the rest, rounded up.
 constexpr int64_t kCommunicatorBytes = 512 * kMiB;
 

@@ -1,4 +1,4 @@
-// What a plan is asked about.
+// The inputs of chorus plan.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ struct PlanOptions {
   std::optional<double> memory_gb;
   std::optional<double> nccl_gb;
   std::optional<double> network_gbps;
-  ParallelSizes pinned{0, 0, 0, 0};  // 0 is for the plan to choose
+  ParallelSizes pinned{0, 0, 0, 0};  // a size of 0 lets the plan choose
 };
 
 struct PlannedSession : SessionOptions {

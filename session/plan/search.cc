@@ -16,7 +16,7 @@ bool IsBetter(const Forecast& one, const Forecast& other) {
   if (one.roofline && other.roofline) {
     return one.roofline->tokens_per_second > other.roofline->tokens_per_second;
   }
-  // Replicas and stages exchange the least.
+  // Without speeds, prefer replicas and then pipeline stages, which communicate the least.
   const auto order = [](const Forecast& layout) {
     const ParallelSizes& sizes = layout.sizes;
     return std::tuple(-layout.replicas, sizes.expert * sizes.expert_tensor, sizes.tensor);
@@ -24,8 +24,8 @@ bool IsBetter(const Forecast& one, const Forecast& other) {
   return order(one) < order(other);
 }
 
-// Tries the layouts, those with the most ranks to a replica first, until `most` fit. With none, the
-// error is that of the first.
+// Tries the layouts, largest replicas first, until `most` fit. If none does, returns the error of
+// the first.
 absl::Status TryLayouts(Findings& findings, size_t most) {
   ASSIGN_OR_RETURN(
       std::vector<ParallelSizes> candidates,

@@ -13,10 +13,10 @@ struct Findings {
   const Hardware& hardware;
   Workload workload;
   std::vector<Forecast> layouts;  // the best first
-  int too_large = 0;              // how many others were tried
+  int too_large = 0;              // how many layouts did not fit
 };
 
-// Fills in the last two. If no layout fits, the error says why, and how many ranks would do.
+// Fills in `layouts` and `too_large`. If none fits, the error says why and how many ranks would.
 absl::Status FindLayouts(Findings& findings);
 
 }  // namespace chorus::plan

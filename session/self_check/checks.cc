@@ -28,14 +28,14 @@ class CheckList {
   void AddLinear(const check::LinearShape& shape, Layout layout = Layout::kPadded) {
     check::LinearProblem problem(shape, formats_);
     problem.layout = layout;
-    // A gate multiplies the other half's rounding.
+    // Gating multiplies two rounded results, which amplifies their errors.
     Add(problem, Roundings(shape.fp32_output ? 0 : shape.gated ? 32 : 8));
     problem.tokens_at_once = CeilDiv(shape.tokens, 3);
     problem.slices = 2;
     checks_.back().recut = std::make_unique<check::LinearProblem>(std::move(problem));
   }
 
-  // The sequence's last four tokens are decoded, beside a short one.
+  // Prefills a sequence and decodes its last four tokens, in a batch with a short sequence.
   void AddAttention(check::AttentionShape shape, int length) {
     shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
     check::AttentionProblem problem(shape, {{length, length - 4, 1}, {5, 1}}, formats_);
@@ -45,7 +45,7 @@ class CheckList {
     checks_.back().recut = std::make_unique<check::AttentionProblem>(std::move(problem));
   }
 
-  // Several spans, and then more heads than a block takes.
+  // One case with several spans of keys, and one with more heads than a thread block handles.
   void AddAbsorbedAttention(int latent_dim, int rope_dim) {
     AddAttention(check::AbsorbedShape(/*heads=*/1, latent_dim, rope_dim), 260);
     AddAttention(check::AbsorbedShape(/*heads=*/17, latent_dim, rope_dim), 6);
@@ -64,7 +64,7 @@ class CheckList {
         Roundings(8));
   }
 
-  // Enough routes for several blocks of a GPU.
+  // Enough routes to need several thread blocks on a GPU.
   void AddLongSort() { Add(check::SortRoutesProblem({1100, 8, 70, {3, 67}}), 0); }
 
   void AddExperts(const check::ExpertLinearShape& shape, Layout layout = Layout::kPadded) {
@@ -113,8 +113,8 @@ class CheckList {
     Add(check::GatherRowsProblem({1, 4}, columns, formats_), 0);
   }
 
-  // A row for each of `settings`. Ids count as numbers, so the vocabulary stays far below the
-  // inverse of the tolerance.
+  // One row for each of `settings`. Token ids are compared as numbers, so `vocab_size` must stay
+  // far below 1 / tolerance for a wrong id to show.
   void AddSample(int vocab_size, std::initializer_list<SamplingParams> settings) {
     std::mt19937 random(vocab_size);
     std::vector<check::SampleRow> rows;
@@ -142,7 +142,7 @@ class CheckList {
   std::vector<Check> Take() { return std::move(checks_); }
 
  private:
-  // So many roundings to the dtype, on top of what the order of fp32 sums may change.
+  // A tolerance of `count` roundings to the dtype, plus what the order of fp32 sums may change.
   double Roundings(int count) const {
     return 1e-4 + count * check::RoundingError(formats_.weights);
   }
@@ -172,7 +172,7 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   list.AddLinear({19, 67, 45, /*gated=*/false, /*biased=*/true, Activation::kGeluTanh},
                  Layout::kUnaligned);
   list.AddLinear({.tokens = 5, .inputs = 128, .outputs = 521, .scale = 0.5F, .fp32_output = true});
-  // Our own product takes larger tiles as long as they occupy the multiprocessors.
+  // The portable GEMM picks larger tiles while they still fill the GPU, so these reach each size.
   list.AddLinear(
       {40, 136, 64 * multiprocessors, /*gated=*/false, /*biased=*/true, Activation::kRelu});
   list.AddLinear({70, 136, 128 * multiprocessors + 8});
@@ -181,7 +181,7 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   list.AddRouting(256, {.top_k = 8, .sigmoid = true, .groups = 8, .top_groups = 4, .scale = 2.5F},
                   /*biased=*/true);
   list.AddLongSort();
-  // The tiles grow with an expert's share of the routes.
+  // The tile size grows with the routes per expert, so these reach each size.
   list.AddExperts({{3, 4, 40}, 35, 19}, Layout::kUnaligned);
   list.AddExperts({{40, 2, 4, {1, 4}}, 136, 72, /*first=*/false});
   list.AddExperts({{140, 1, 2}, 136, 72});

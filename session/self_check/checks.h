@@ -12,7 +12,7 @@ namespace chorus::doctor {
 struct Check {
   std::unique_ptr<check::Problem> problem;
   double tolerance = 0;  // as check::Compare takes it
-  // The same problem in other batches and chunks, if `--deterministic` promises it the same bits.
+  // The same problem, batched and chunked differently, if `--deterministic` promises the same bits.
   std::unique_ptr<check::Problem> recut;
   check::Values expected;  // from SolveOnReference
 };
@@ -20,12 +20,12 @@ struct Check {
 // Every operation in shapes that reach each kernel, then a small model.
 std::vector<Check> FullChecks(DType dtype, int multiprocessors);
 
-// Every operation once, with attention as `model` has it.
+// Every operation once, with the attention variant and head size of `model`.
 std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype);
 
 absl::Status SolveOnReference(std::span<Check> checks, Backend& reference);
 
-// An error names the operation and its shape. It is a kDataLoss if the back end still works.
+// An error names the op and its shape. kDataLoss means wrong values, from a still usable back end.
 absl::Status RunCheck(const Check& check, Backend& backend, bool deterministic);
 
 }  // namespace chorus::doctor

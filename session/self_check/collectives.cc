@@ -62,7 +62,7 @@ absl::Status AllGatherRegistered(Backend& backend, Communicator& group) {
                    {all.data(), dtype, group.size(), kCount});
 }
 
-// Two ranks add to each value, so that the sum is exact in any order, however many ranks there are.
+// Only two ranks contribute to each value, so the sum is exact in any order and for any group size.
 absl::Status Sum(Workbench& bench, Communicator& group, DType dtype, bool scatter) {
   const int count = kCount * (scatter ? group.size() : 1);
   Values mine(count);

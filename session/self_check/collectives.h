@@ -7,8 +7,8 @@
 namespace chorus::doctor {
 
 // `group` works on the memory of `backend`. The functions are collective. A rank that gets wrong
-// values goes on to the end and returns a kDataLoss. Any other error is a kAborted, as that rank
-// has left the others waiting.
+// values completes the remaining collectives and returns kDataLoss. Any other error is kAborted,
+// because that rank has left the others waiting.
 
 // NCCL keeps buffers for each kind of exchange that a group has made, gigabytes for an all-to-all.
 // So a job checks only the kinds that it uses.

@@ -11,8 +11,8 @@
 namespace chorus::doctor {
 namespace {
 
-// A trial takes milliseconds. The ranks that are done wait for the others meanwhile, so it must
-// give up well before the job's limit.
+// A trial takes milliseconds. Ranks that have finished wait for the others under the job's timeout,
+// so a trial must give up well before that.
 constexpr double kTrialSeconds = 30;
 constexpr double kShareOfTimeout = 0.1;
 // A back end queues a graph's first step as usual, records the second, and replays the third.
@@ -23,18 +23,18 @@ float SmallNumber(uint64_t key, int64_t row, int64_t column) {
   return static_cast<float>(1 + MixKey(MixKey(key, row), column) % 127);
 }
 
-// Lets ranks agree on an error after which one of them could not go on by itself.
+// Like AgreeOnStatus, but also for kAborted, which normally makes a rank leave without the others.
 absl::Status AgreeEvenIfAborted(Communicator& hosts, const absl::Status& mine) {
   return AgreeOnStatus(hosts, absl::IsAborted(mine) ? absl::InternalError(mine.message()) : mine);
 }
 
-// Declared after a trial's buffers. Freeing one would wait for ever behind a broken collective,
-// which a wait ends.
+// Declare this after a trial's buffers. Freeing a buffer would block for ever behind a hung
+// collective, whereas Finish times out and aborts it.
 auto FinishOnReturn(Backend& backend) {
   return absl::Cleanup([&backend] { backend.Finish().IgnoreError(); });
 }
 
-// Sums of one row and of many, which take different kernels, in a graph and then at full size.
+// All-reduces one row and many rows, which use different kernels, in a graph and then at full size.
 absl::Status SumInWindow(const LinkSetup& setup, std::span<std::byte> window) {
   Backend& backend = setup.backend;
   const int ranks = setup.tensor.size();
@@ -46,7 +46,7 @@ absl::Status SumInWindow(const LinkSetup& setup, std::span<std::byte> window) {
   ASSIGN_OR_RETURN(const OwnedTensor second, parallel.AllocateSums(rows, setup.hidden));
   const auto finish = FinishOnReturn(backend);
 
-  absl::Status first_error;  // the other ranks need this one for all turns
+  absl::Status first_error;  // no early return: the other ranks need this one in every turn
   for (int turn = 0; turn <= kGraphTurns; ++turn) {
     const bool replayed = turn < kGraphTurns;
     const Tensor many = replayed ? first.FirstRows(setup.graph_tokens) : second.FirstRows(rows);
@@ -78,7 +78,8 @@ absl::Status SumInWindow(const LinkSetup& setup, std::span<std::byte> window) {
   return first_error;
 }
 
-// Each token has two inputs of 1, on two ranks, and so picks two of each output's weights.
+// Tests a projection that overlaps its collective. Each token's input is 1 in two columns, on two
+// ranks, and 0 elsewhere, so each output is the sum of two known weights.
 absl::Status ProjectInHalves(const LinkSetup& setup, const TensorLinks& links) {
   Backend& backend = setup.backend;
   const DType dtype = backend.activation_dtype();
@@ -122,7 +123,7 @@ absl::Status ProjectInHalves(const LinkSetup& setup, const TensorLinks& links) {
                   "a projection");
 }
 
-// A layer of experts that return their inputs. Ranks bring unequally many tokens.
+// Tests a layer whose experts return their inputs unchanged. Ranks have different token counts.
 class ExpertTrial {
  public:
   ExpertTrial(const LinkSetup& setup, ExpertGroups groups)
@@ -135,7 +136,7 @@ class ExpertTrial {
 
   absl::Status Run() {
     const auto finish = FinishOnReturn(backend_);
-    // The hosts wait for each other in BeginLayer, so all must get there or none.
+    // BeginLayer is a host collective, so either all ranks reach it or none may.
     RETURN_IF_ERROR(AgreeEvenIfAborted(*setup_.expert_groups.hosts, Prepare()));
     const std::span<const Route> routes = routes_.as<Route>();
     ASSIGN_OR_RETURN(const int64_t size, parallel_.BeginLayer(routes, tokens_, /*replayed=*/false));
@@ -150,7 +151,7 @@ class ExpertTrial {
            .experts = parallel_.MyExperts(setup_.experts),
            .output = outputs_.Rows(real)}));
     }
-    // NCCL takes memory for two ranks' first message, which must come before the cache does.
+    // NCCL allocates at two ranks' first message. Trigger that before the KV cache is sized.
     if (parallel_.plans_on_host()) {
       const std::span<std::byte> bytes = greetings_.as<std::byte>();
       RETURN_IF_ERROR(all_.AllToAll(bytes.first(all_.size()), bytes.last(all_.size())));
@@ -169,7 +170,7 @@ class ExpertTrial {
     return static_cast<float>(1 + MixKey(MixKey(all_.rank(), phase), column) % 2);
   }
 
-  // How many ranks return a route's input here, where real experts would each return a part.
+  // How many ranks return a route's whole input here, where real experts would return partial sums.
   int AddendsOfARoute() const {
     const Communicator* tensor = setup_.expert_groups.tensor;
     const int sharers = tensor != nullptr ? tensor->size() : 1;
@@ -214,7 +215,7 @@ class ExpertTrial {
       rows[route] = route / visitors.routes_per_input;
     }
     backend_.Upload(std::as_bytes(std::span(rows)), input_rows_.data());
-    backend_.Copy(visitors.inputs.bytes(), arrived_.data);  // the results may take their place
+    backend_.Copy(visitors.inputs.bytes(), arrived_.data);  // the results may overwrite them
     const Range columns = parallel_.within().ProjectionShare(setup_.hidden, {1}).rows;
     backend_.SumRows({arrived_.Columns(columns), input_rows_.as<int32_t>().first(rows.size()),
                       parallel_.Results(visitors)});
@@ -294,13 +295,13 @@ absl::Status RunTrial(Link link, bool with_link, const LinkSetup& setup, const B
 
 Patience PatienceFor(Link link, double timeout_seconds) {
   const double seconds = std::min(kTrialSeconds, kShareOfTimeout * timeout_seconds);
-  // Some releases of NCCL cannot abort a kernel in a window. This is then the job's last word.
+  // Some releases of NCCL cannot abort a kernel in a window. The job then dies with this message.
   const char* remedy = link == Link::kWindow ? " (NCCL_WIN_ENABLE=0 turns windows off)" : "";
   return {seconds, absl::StrCat("the self-check of ", NameOfLink(link), " waited ", seconds,
                                 " s for another rank's GPU", remedy)};
 }
 
-// A group that has failed once is not trusted again, and one that hangs must be ended anyway.
+// Agrees on a trial's result. A failure disconnects all groups, which may be faulty or hung.
 absl::StatusOr<LinkVerdict> Judge(const LinkSetup& setup, const absl::Status& mine, bool failed) {
   ASSIGN_OR_RETURN(const auto failures, AllGatherValue(setup.hosts, failed ? 1 : 0));
   LinkVerdict verdict{.failed = std::ranges::count(failures, 1) > 0};
@@ -364,7 +365,7 @@ absl::Status CheckWithout(Link link, const LinkSetup& setup, const Buffer& windo
   if (absl::IsResourceExhausted(mine)) {
     return absl::AbortedError(absl::StrCat(mine.message(), "; lower --max-batch-tokens"));
   }
-  // Any error but wrong values has left the other ranks waiting.
+  // After any error other than wrong values, the other ranks are left waiting.
   if (!mine.ok() && !absl::IsDataLoss(mine)) return absl::AbortedError(mine.message());
   return AgreeOnStatus(setup.hosts, mine);
 }

@@ -1,4 +1,4 @@
-// Tries each of the faster ways between GPUs, with a job's own code and at its sizes.
+// Tests the optional fast paths between GPUs, with a job's own code and at its sizes.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace chorus::doctor {
 
-// Each has a plain way that a job can take instead. The overlap is tried in the window.
+// Each has a plain fallback. kOverlap is tested inside the NCCL window, if kWindow has passed.
 enum class Link { kWindow, kOverlap, kParcels, kQueueAhead };
 inline constexpr std::array kLinks = {Link::kWindow, Link::kOverlap, Link::kParcels,
                                       Link::kQueueAhead};
@@ -22,12 +22,12 @@ struct LinkSetup {
   Communicator& pipeline;
   ExpertGroups expert_groups;
   int64_t tokens;        // of the largest step
-  int64_t graph_tokens;  // of the largest one that is replayed
+  int64_t graph_tokens;  // of the largest step that is replayed as a graph
   int64_t overlap_rows;  // as in TensorLinks
   int64_t hidden;
   int experts;
   int top_k;
-  bool exact = false;  // as TensorParallel and ExpertParallel take these three
+  bool exact = false;  // these three are passed to TensorParallel and ExpertParallel
   bool split_tokens = false;
   bool registered = false;
   double timeout_seconds;  // the job's
@@ -37,9 +37,9 @@ struct LinkSetup {
 
 // The same on all ranks.
 struct LinkVerdict {
-  // Why the link cannot be used. A kUnimplemented only says that it would gain nothing.
+  // Why the link cannot be used. kUnimplemented means only that it would gain nothing.
   absl::Status problem;
-  // It gave wrong values, an error or no answer. All groups have then been disconnected.
+  // The trial gave wrong values, failed or timed out. All groups have then been disconnected.
   bool failed = false;
 };
 
@@ -47,7 +47,7 @@ struct LinkVerdict {
 
 // `window` is filled by the trial of Link::kWindow, if that passes, and read by later ones.
 absl::StatusOr<LinkVerdict> TryLink(Link link, const LinkSetup& setup, Buffer& window);
-// The same work in the plain way, for a link that has failed: the fault may have lain elsewhere.
+// Repeats a failed link's trial with the fallback, in case the fault was not in the link.
 absl::Status CheckWithout(Link link, const LinkSetup& setup, const Buffer& window);
 
 }  // namespace chorus::doctor

@@ -14,11 +14,11 @@ namespace chorus::doctor {
 namespace {
 
 constexpr std::array kPromptLengths = {21, 9, 2};
-constexpr int kDecodeSteps = 4;  // a GPU runs one, records one, and replays the others
+constexpr int kDecodeSteps = 4;  // a GPU runs one, captures one as a graph, and replays the rest
 constexpr int kChunkTokens = 8;
 constexpr int kStepTokens = std::accumulate(kPromptLengths.begin(), kPromptLengths.end(), 0);
 constexpr int kBlockSize = 16;
-// So hot that the random number alone picks a token, and all back ends decode the same text.
+// So high that the random number alone picks the token, and all back ends decode the same text.
 constexpr float kTemperature = 1e20F;
 
 DecoderConfig SmallConfig() {
@@ -159,7 +159,7 @@ class Planner {
   int vocab_size_;
 };
 
-// Keeps as many plans in flight as the executor takes. Every token has a request.
+// Keeps as many plans in flight as the executor allows. Every token has a logits request.
 absl::StatusOr<check::Values> RunPlans(std::span<const StepPlan> plans, Executor& executor) {
   std::array<check::Values, kPromptLengths.size()> logprobs;
   size_t submitted = 0;

@@ -6,11 +6,11 @@
 
 namespace chorus::doctor {
 
-// A prime, so that rows which are out of place by a round number still show.
+// A prime, so that rows shifted by a round number of positions are still detected.
 inline constexpr int64_t kPatternRows = 61;
 
-// The value in a column of each row whose number leaves `phase` when divided by kPatternRows. It
-// must be exact in the tensor's dtype.
+// The value at `column` of every row with row % kPatternRows == `phase`. It must be exact in the
+// tensor's dtype.
 using RowPattern = absl::FunctionRef<float(int64_t phase, int64_t column)>;
 
 void WritePattern(Backend& backend, const Tensor& tensor, RowPattern pattern);

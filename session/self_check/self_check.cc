@@ -13,12 +13,12 @@ absl::Status CheckBeforeJob(Backend& gpu, Communicator& devices, const DecoderCo
                         absl::StrCat(gpu.Describe(), " failed its self-check in ", NameOf(dtype),
                                      ": ", status.message(), "; run chorus doctor to learn more"));
   };
-  // First, as a faulty kernel may leave the device unable to take part.
+  // Collectives go first, as a faulty kernel may leave the device unable to join them.
   if (devices.size() > 1) {
     RETURN_IF_ERROR(explain(doctor::CheckCollectives(gpu, devices, exchanges)));
   }
 
-  // A head size that no back end has is not the GPU's fault.
+  // An unsupported head size is reported as it is, and not as a failed self-check.
   RETURN_IF_ERROR(gpu.Reserve({.tokens = 1, .head_dim = model.head_dim}));
   std::vector<doctor::Check> checks = doctor::ShortChecks(model, dtype);
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, MakeCpuBackend({}));

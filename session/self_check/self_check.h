@@ -1,4 +1,4 @@
-// The short check at the start of a job on a GPU, so that a faulty kernel writes no text.
+// A short check at the start of a GPU session, so that a faulty kernel cannot produce bad output.
 #pragma once
 
 #include "absl/status/status.h"
@@ -9,9 +9,9 @@
 
 namespace chorus {
 
-// Runs the collectives of `devices`, and then each operation against the CPU. It calls Reserve, so
-// it comes before the model is loaded. Collective, but an error is this rank's alone: unless it is
-// a kAborted, the others return too, and the caller lets them agree.
+// Checks the collectives of `devices`, and then each operation against the CPU. It calls Reserve,
+// so call it before loading the model. Collective, but each rank returns only its own error. Unless
+// that is kAborted, the other ranks return too, and the caller must make them agree.
 absl::Status CheckBeforeJob(Backend& gpu, Communicator& devices, const DecoderConfig& model,
                             DType dtype, bool deterministic, doctor::Exchanges exchanges = {});
 

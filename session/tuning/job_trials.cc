@@ -17,7 +17,7 @@ std::vector<int64_t> Shrinking(int64_t largest, int factor, int64_t least) {
 }
 
 struct SizeLister {
-  // One of cuBLASLt's algorithms is used only at its own size, so this has each small graph's.
+  // A cuBLASLt algorithm is used only at the size it was timed at, so list every small graph size.
   std::vector<int64_t> operator()(const cuda::ProductShape& /*shape*/) const {
     std::vector<int64_t> sizes = {largest};
     for (int64_t size = 1; size < largest;
@@ -43,7 +43,7 @@ struct SizeLister {
 
 absl::StatusOr<std::vector<bench::HeavyOp>> FindHeavyOps(const bench::RankOfModel& model,
                                                          int most_rows, const Device& device) {
-  // One full step has every op. Its rows only need to ask for as many logits as a slice holds.
+  // One full-size step contains every op. It only needs enough logits requests to fill one slice.
   const int tokens = model.options.max_batch_tokens;
   const int rows = std::min(model.options.logits_rows, tokens);
   StepPlan plan;
@@ -81,7 +81,7 @@ std::vector<bench::HeavyOp> SizesToTry(std::span<const bench::HeavyOp> ops) {
     for (const int64_t size : std::visit(SizeLister{op.size}, op.shape))
       sized.push_back({op.shape, size});
   }
-  // If time runs out, products lose the least: without a trial they still get cuBLASLt.
+  // GEMMs go last: if time runs out they lose the least, as they use cuBLASLt even without a trial.
   std::ranges::stable_sort(sized, {}, [](const bench::HeavyOp& op) {
     if (!std::holds_alternative<cuda::ProductShape>(op.shape)) return 0;
     return std::has_single_bit(static_cast<uint64_t>(op.size)) ? 1 : 2;

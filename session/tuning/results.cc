@@ -92,7 +92,7 @@ std::string ResultsKey(const cuda::OpShape& shape, int block_size) {
 }
 
 absl::StatusOr<std::string> IdentifyMachine(const cuda::Gpu& gpu) {
-  // CUDA tells only which version of its interface the driver has.
+  // CUDA reports only the driver's API version, so read the full version from /proc.
   std::string driver;
   std::getline(std::ifstream("/proc/driver/nvidia/version"), driver);
   std::string identity = absl::StrCat(gpu.name, " ", gpu.capability, " ", gpu.multiprocessors, " ",
@@ -136,7 +136,7 @@ absl::Status SaveResults(Results results, const std::filesystem::path& file) {
   }
   Json json = Json::object();
   for (const auto& [shape, op] : results) json[shape] = OpToJson(op);
-  std::error_code ignored;  // the write says what is wrong
+  std::error_code ignored;  // the write below reports any problem
   std::filesystem::create_directories(file.parent_path(), ignored);
   return WriteFileAtomically(file, DumpJson(json, 1) + "\n");
 }

@@ -1,4 +1,4 @@
-// What trials have found on one kind of GPU, and the file that keeps it from job to job.
+// The trial results for one kind of GPU, and the file that caches them between jobs.
 #pragma once
 
 #include <filesystem>
@@ -13,10 +13,10 @@ namespace chorus::tuning {
 
 using KernelTimes = std::map<cuda::Kernel, double>;  // seconds of one call
 
-// The fastest, if it beats the portable kernel by 5%.
+// The fastest kernel if it beats the portable one by 5%, and else the portable one.
 cuda::Kernel Fastest(const KernelTimes& times);
 
-// Of one shape.
+// The results for one op shape.
 struct OpResults {
   // A kernel that was rejected at one size wins at none.
   cuda::Kernel WinnerAt(int64_t size) const;
@@ -31,10 +31,10 @@ struct OpResults {
 // By ResultsKey.
 using Results = std::map<std::string, OpResults>;
 
-// The shape in words, with the cache's block size where that matters and is unusual.
+// The shape in words. For attention, it includes the KV cache's block size if that is unusual.
 std::string ResultsKey(const cuda::OpShape& shape, int block_size);
 
-// Names all that the results depend on besides the shapes: the kind of GPU, the driver, the
+// A digest of all that the results depend on besides the shapes: the kind of GPU, the driver, the
 // libraries and this build.
 absl::StatusOr<std::string> IdentifyMachine(const cuda::Gpu& gpu);
 
@@ -42,7 +42,7 @@ absl::StatusOr<std::string> IdentifyMachine(const cuda::Gpu& gpu);
 absl::StatusOr<std::filesystem::path> ResultsFile(const std::string& identity);
 // What is missing or unreadable is left out, and so gets its trial again.
 Results ReadResults(const std::filesystem::path& file);
-// Keeps what another job has added meanwhile.
+// Merges in the results that another job has saved meanwhile.
 absl::Status SaveResults(Results results, const std::filesystem::path& file);
 
 }  // namespace chorus::tuning

@@ -6,13 +6,13 @@
 namespace chorus::tuning {
 namespace {
 
-// A tensor without an address would stand for none.
+// A tensor with a dummy address, since a null one marks an absent tensor.
 Tensor Unbound(DType dtype, int64_t rows, int64_t columns, int64_t stride = 0) {
   static std::byte present;
   return {&present, dtype, rows, columns, std::max(stride, columns)};
 }
 
-// Enough context for the edge of a window to matter, unless the window is huge.
+// A context length just past the sliding window's edge, unless the window is huge.
 int PastWindow(int window) { return std::min(window, 8192) + 3; }
 
 std::vector<TrialRun> DecodingRuns(int rows, int window) {
@@ -21,8 +21,8 @@ std::vector<TrialRun> DecodingRuns(int rows, int window) {
   return runs;
 }
 
-// A decoding token and a draft, a few questions about one document, a chunk late in a prompt, and a
-// fresh prompt. A small step has only those that fit.
+// A mixed step: a decode token, a draft, two prompts that share a document, a late prefill chunk
+// and a fresh prompt. A small step has only the runs that fit.
 std::vector<TrialRun> PromptRuns(int tokens, int window) {
   constexpr int kDocument = kAttentionSpan;
   const TrialRun wanted[] = {{300, 1},
@@ -90,8 +90,8 @@ void TrialOp::Describe(const cuda::AttentionShape& shape, int64_t tokens) {
       .heads = shape.heads,
       .heads_per_kv = shape.heads_per_kv,
       .head_offset = shape.head_offset,
-      // So large that a few keys have most of a query's weight. One key too many or too few then
-      // shows in some results, where in a mean over all it would not.
+      // So large that a few keys get most of a query's weight. One key too many or too few then
+      // shows in some results, whereas a near-uniform softmax would hide it.
       .scale = 10 / std::sqrt(static_cast<float>(key_dim)),
       .window = shape.window,
       .cache = cache,
@@ -136,7 +136,7 @@ void TrialOp::Describe(const cuda::ScanShape& shape, int64_t tokens) {
                         .log_rates = floats(1, shape.heads),
                         .step_bias = floats(1, shape.heads),
                         .skip = mamba ? floats(1, shape.heads) : Tensor(),
-                        // Small steps make a state last from one chunk into the next.
+                        // Small time steps slow the state's decay, so it carries across chunks.
                         .most_step = 0.05F,
                         .states = floats(std::ssize(runs_), sizes.state_floats()),
                         .scratch = floats(tokens, sizes.channels() + 2 * int64_t{shape.heads}),

@@ -13,24 +13,25 @@ namespace chorus::tuning {
 struct TrialRun {
   int context;
   int tokens;
-  int shared_spans = 0;  // with the run before it
+  int shared_spans = 0;  // spans of context shared with the previous run
 };
 
 class TrialOp {
  public:
-  // Its steps are ragged, to reach a kernel's edge cases.
+  // Attention and recurrences get sequences of uneven lengths, to reach a kernel's edge cases.
   explicit TrialOp(const Trial& trial);
   TrialOp(const TrialOp&) = delete;
 
   const bench::RecordedOp& recorded() const { return recorded_; }  // with no memory yet
   const WorkLimits& limits() const { return limits_; }
   int all_experts() const { return all_experts_; }
-  // Whether running it changes what it would give the next time.
+  // Whether the op updates a KV cache or recurrent state, so that each run needs fresh operands.
   bool has_state() const { return !runs_.empty(); }
-  // How far a candidate's results may be from ours, relative to their size.
+  // The relative error allowed between a candidate's results and the portable kernel's.
   double Tolerance() const;
 
-  // The cache's blocks are spread until it has more than 2^31 values, if `spare_bytes` allow.
+  // Spreads the KV cache's blocks over more than 2^31 values, if `spare_bytes` allows, to expose
+  // 32-bit overflow in a kernel's indexing.
   check::Seating Seat(int block_size, int64_t spare_bytes) const;
   StepPlan Plan(check::Seating seating) const;
 

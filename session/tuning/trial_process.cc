@@ -26,7 +26,7 @@ namespace {
 using cuda::Kernel;
 
 constexpr double kSecondsForCandidate = 20;
-// On a GPU that is newer than our machine code, the driver first compiles all our kernels.
+// The portable kernels' timeout. On a GPU newer than the build, the driver first JIT-compiles them.
 constexpr double kSecondsForOurs = 600;
 
 absl::StatusOr<File> Adopt(int descriptor, const char* name) {
@@ -40,7 +40,7 @@ std::string_view BytesOf(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-// One worker. It is killed with this.
+// One worker process, which the destructor kills.
 class WorkerProcess {
  public:
   WorkerProcess() = default;
@@ -63,8 +63,8 @@ class WorkerProcess {
     return absl::OkStatus();
   }
 
-  // It is kDeadlineExceeded if the worker hangs, and kDataLoss if it has crashed. Any other error
-  // is no kernel's fault.
+  // Returns kDeadlineExceeded if the worker hangs, and kDataLoss if it has crashed. Any other error
+  // is not a kernel's fault.
   absl::StatusOr<Json> NextEvent(double seconds) {
     // Counted in slices, so that time in which the whole job is suspended does not count.
     constexpr int kSliceMilliseconds = 100;
@@ -87,11 +87,11 @@ class WorkerProcess {
   }
 
  private:
-  // Returns its status from waitpid.
+  // Kills the worker, and returns its status from waitpid.
   int End() {
     int result = 0;
     if (id_ <= 0) return result;
-    kill(id_, SIGKILL);  // one that has closed its events has its status already
+    kill(id_, SIGKILL);  // harmless if it has exited: that status is kept
     while (waitpid(id_, &result, 0) < 0 && errno == EINTR) {
     }
     id_ = 0;
@@ -148,7 +148,7 @@ class TrialSeries {
     return results;
   }
 
-  // Returns without an error also when a candidate has ended the worker.
+  // Also returns OK if a candidate has killed the worker, so that Run starts another.
   absl::Status RunOneWorker() {
     WorkerProcess worker;
     RETURN_IF_ERROR(worker.Start(options_.setting, std::span(trials_).subspan(next_)));
@@ -162,7 +162,7 @@ class TrialSeries {
       if (!event.ok()) {
         if (absl::IsCancelled(event.status())) return event.status();
         if (ours) return absl::InternalError(Annotate(event.status(), "their process").message());
-        // A library's first call may only have been waiting for a slow disk.
+        // Retry after a first timeout: the library may only have been loading from a slow disk.
         const bool may_be_slow = absl::IsDeadlineExceeded(event.status()) && !slow_[BitOf(kernel)];
         if (may_be_slow) {
           slow_.set(BitOf(kernel));
@@ -207,7 +207,7 @@ class TrialSeries {
     return absl::StrCat("at ", trial.size, " ", cuda::UnitOf(trial.shape), " ", why);
   }
 
-  // Each crash or hang costs seconds, so the kernel gets no chance at the other shapes.
+  // Rejects the kernel for all shapes, since each further crash or hang would cost seconds.
   void Ban(Kernel kernel, std::string_view why) {
     const Trial& culprit = trials_[next_];
     ResultsOf(culprit).rejections.emplace(kernel, AtSize(why, culprit));
@@ -221,7 +221,7 @@ class TrialSeries {
   const TrialOptions& options_;
   Results& results_;
   size_t next_ = 0;
-  KernelSet slow_;  // those that have run out of time once
+  KernelSet slow_;  // the kernels that have timed out once
   Stopwatch stopwatch_;
 };
 

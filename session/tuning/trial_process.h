@@ -1,4 +1,4 @@
-// Runs trials in worker processes, and outlives a candidate that crashes or hangs.
+// Runs trials in worker processes, so that this process survives a candidate that crashes or hangs.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 
 namespace chorus::tuning {
 
-// Those that support the op, and that this process can run on `gpu`.
+// The candidates that support the op, and that this process can run on `gpu`.
 KernelSet CandidatesFor(const cuda::OpShape& shape, int64_t size, const cuda::Gpu& gpu);
 
 struct TrialOptions {

@@ -18,10 +18,10 @@ namespace {
 
 using cuda::Kernel;
 
-// A larger result is compared in some of its rows, evenly spread from the first to the last.
+// Of a GEMM result with more values, only some rows are compared, evenly spaced from first to last.
 constexpr int64_t kMostComparedOfProduct = int64_t{1} << 19;
-// The other ops have far fewer trials. Attention has special cases at single rows, and of experts'
-// rows most may be another rank's.
+// Other ops have far fewer trials, and need more rows compared: attention has edge cases in single
+// rows, and most rows of an expert op may belong to another rank.
 constexpr int64_t kMostComparedOfOthers = int64_t{1} << 25;
 
 struct ResultRow {
@@ -30,7 +30,7 @@ struct ResultRow {
 };
 using ResultRows = std::vector<ResultRow>;
 
-// Each value may be off by `tolerance` times its own size and its row's usual one.
+// Each value may be off by `tolerance` times the sum of its magnitude and its row's RMS.
 absl::Status CompareRows(const ResultRows& actual, const ResultRows& expected, double tolerance) {
   for (size_t row = 0; row < expected.size(); ++row) {
     const check::Values& wanted = expected[row].values;
@@ -67,7 +67,7 @@ class Worker {
     return absl::OkStatus();
   }
 
-  // After an error the device is of no more use.
+  // After an error the CUDA context is unusable.
   absl::Status Run(const Trial& trial) {
     absl::Status status = TryAll(trial);
     if (status.ok() || absl::IsResourceExhausted(status)) return Say({{"ended", status.ok()}});
@@ -129,7 +129,7 @@ class Worker {
     return absl::OkStatus();
   }
 
-  // The operands are the same each time.
+  // Generates the same operands on every call.
   absl::Status Prepare(const TrialOp& op, int64_t cold_bytes, int64_t spare_bytes, Setup& setup) {
     const check::Seating seating = op.Seat(setting_.block_size, spare_bytes);
     setup.plan = op.Plan(seating);
@@ -150,7 +150,7 @@ class Worker {
     const Setup& setup = op.has_state() ? fresh : shared;
     const bench::AnyOp& call = setup.calls.front();
     const std::vector<Tensor> tensors = ResultsOf(call);
-    // Or a kernel that writes nothing would pass with the results of the one before it.
+    // Otherwise a kernel that writes nothing would pass with the previous kernel's results.
     if (!op.has_state()) backend_->Zero(tensors.front().bytes());
     bench::Queue(call, backend_->BeginStep(setup.plan, setup.seats), *backend_);
     ResultRows rows;
@@ -189,7 +189,7 @@ class Worker {
   Buffer fetched_;
   int64_t cache_bytes_ = 0;
   int64_t spare_bytes_ = 0;
-  Kernel kernel_ = Kernel::kPortable;  // on trial
+  Kernel kernel_ = Kernel::kPortable;  // the one being tried
   Kernel last_candidate_ = Kernel::kPortable;
 };
 
@@ -202,7 +202,7 @@ bool ReadValue(T& value) {
 
 bool RunWorker() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // What a library prints must not get among the events.
+  // Redirect stdout to stderr, so that a library's output cannot corrupt the events.
   absl::StatusOr<File> events = File::Duplicate(STDOUT_FILENO, "the trials' events");
   WorkerSetting setting;
   if (!events.ok() || dup2(STDERR_FILENO, STDOUT_FILENO) < 0 || !ReadValue(setting)) return false;

@@ -15,9 +15,9 @@ namespace {
 using bench::HeavyOp;
 using cuda::Kernel;
 
-// Trials that are left then are run at the next start.
+// Trials that don't fit in this time are run at the next start.
 constexpr double kSecondsForTrials = 55;
-constexpr double kSecondsBetweenSaves = 3;  // for a job that is stopped meanwhile
+constexpr double kSecondsBetweenSaves = 3;  // in case the job is stopped during trials
 
 struct Choice {
   HeavyOp op;
@@ -115,7 +115,7 @@ class Tuner {
     double next_save = kSecondsBetweenSaves;
     options.on_progress = [&](double fraction) {
       if (file_.ok() && stopwatch.seconds() >= next_save) {
-        SaveResults(results_, *file_).IgnoreError();  // the last save reports it
+        SaveResults(results_, *file_).IgnoreError();  // the final save reports errors
         next_save = stopwatch.seconds() + kSecondsBetweenSaves;
       }
       console_.Progress(fraction, [] { return "trying kernels for this GPU and model"; });
@@ -139,7 +139,7 @@ class Tuner {
   absl::StatusOr<std::filesystem::path> file_;
   Console& console_;
   Results results_;
-  std::map<Kernel, std::string> rejections_;  // one for each kernel
+  std::map<Kernel, std::string> rejections_;  // one example for each kernel
 };
 
 }  // namespace

@@ -15,12 +15,12 @@ struct JobToTune {
   int block_size;
 };
 
-// Rank 0 runs the trials that its cache does not have yet, for the ops of all `ranks`, and every
-// rank takes its choices into `device`. Gives rank 0 what run.json records. Collective.
+// Collective. Rank 0 runs the trials that aren't cached yet, for the ops of all `ranks`, and every
+// rank stores the choices in `device`. On rank 0, returns the record for run.json.
 absl::StatusOr<Json> ChooseKernels(const JobToTune& job, Communicator& ranks, Device& device,
                                    Console& console);
 
-// Says so if this is a GPU for which the vendor kernels are made, and they are missing.
+// Gives a notice if the vendor kernels support this GPU but are not installed.
 void NoteMissingVendorKernels(const cuda::Gpu& gpu, Console& console);
 
 }  // namespace chorus::tuning

@@ -21,7 +21,7 @@ void AddScores(const PreparedRow& row, const Completion& completion, wire::Gener
   const auto& [logprobs, alternatives] = completion.scores;
   if (asked.generated || !logprobs.empty())
     PackScores(logprobs, alternatives, *out.mutable_scores());
-  // A prompt of one token has none to score. Any other has none if it failed before its first step.
+  // A one-token prompt gets an empty list. A request that failed before its first step gets none.
   const TokenScores& prompt = completion.prompt_scores;
   if (!prompt.logprobs.empty() || (asked.prompt && completion.usage.prompt_tokens == 1))
     PackScores(prompt.logprobs, prompt.alternatives, *out.mutable_prompt_scores());

@@ -15,7 +15,7 @@ namespace chorus {
 wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
                                   const ResponseOptions& options, const Tokenizer* tokenizer);
 
-// TaskRunner explains its functions.
+// The methods are documented in TaskRunner.
 class GenerationRunner {
  public:
   GenerationRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox)
@@ -32,7 +32,7 @@ class GenerationRunner {
     std::shared_ptr<const PreparedRow> row;
     int64_t place = 0;
     RequestId id = 0;
-    size_t saved_tokens = 0;  // that the journal has
+    size_t saved_tokens = 0;  // how many the journal has
     std::unique_ptr<ResponseStream> stream;
   };
 
@@ -45,7 +45,7 @@ class GenerationRunner {
   Session& session_;
   const TaskOutbox& outbox_;
   RowPreparer preparer_;
-  std::shared_ptr<const PreparedRow> last_row_;  // for its other samples
+  std::shared_ptr<const PreparedRow> last_row_;  // reused for the row's further samples
   std::map<int64_t, Sample> running_;            // in the order in which they started
   int64_t started_ = 0;
   bool saves_interrupted_ = false;

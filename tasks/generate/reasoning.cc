@@ -8,7 +8,7 @@
 namespace chorus {
 namespace {
 
-// Where a tag is in a response's text. A special token that was left out of it is empty.
+// A tag's byte range in the response's text. It is empty for a special token that was skipped.
 struct TagPlace {
   size_t begin = 0;
   size_t end = 0;
@@ -73,7 +73,7 @@ std::string_view OpenThinkingEnd(std::string_view prompt, bool continued) {
 Response SplitReasoning(const Completion& completion, bool opened, const Tokenizer* tokenizer,
                         const StopRules& decoding) {
   const TagFinder find(completion, tokenizer, decoding);
-  // A model that has tokens for its tags may spell one out only to talk about it.
+  // If the tags are tokens, the same tag spelled out in text is only a mention, and ends nothing.
   const auto end_of = [&](std::string_view tag, bool started_by_token) {
     const std::optional<TagPlace> token = find.AsToken(tag);
     return token || (started_by_token && find.IsToken(tag)) ? token : find.AsText(tag);

@@ -1,4 +1,4 @@
-// --split-reasoning: parts what a model thinks, between tags such as <think>, from what it answers.
+// --split-reasoning: separates a model's thinking, between tags such as <think>, from its answer.
 #pragma once
 
 #include <string>
@@ -14,8 +14,8 @@ struct Response {
   std::string reasoning;
 };
 
-// If a response to this prompt starts inside the thinking, the tag that would end it; else empty.
-// With `continued`, the prompt may hold the start of the thinking.
+// The closing tag if the prompt ends inside a thinking block; else empty. Only with `continued` may
+// text follow the opening tag.
 std::string_view OpenThinkingEnd(std::string_view prompt, bool continued);
 
 // Thinking that was cut short leaves no answer. The tokenizer may be null if there are no tokens.

@@ -14,7 +14,7 @@ absl::Status GreedySamples(std::string_view name, int count) {
 
 void AddOpenAiDefaults(bool chat, const ModelConfig& model, SamplingSettings& given) {
   constexpr int kCompletionLength = 16;
-  // The API samples unless it is told not to. To give a min-p, even the default, turns that on.
+  // OpenAI's API samples by default. Setting min_p, even to 0, turns sampling on here.
   if (!given.min_p) given.min_p = chat ? model.sampling.min_p.value_or(0) : 0;
   if (!chat && !given.max_new_tokens) given.max_new_tokens = kCompletionLength;
 }
@@ -65,7 +65,7 @@ absl::Status RowPreparer::CheckModelSettings(const Prompt& prompt) const {
 
 absl::Status RowPreparer::CheckFlags(const RowPreview& preview) const {
   const std::string& column = options_.sampling.column;
-  // Only some rows may have the usual column.
+  // The default column need not be in the first rows, as only some rows may have it.
   if (!column.empty() && column != "sampling") RETURN_IF_ERROR(RequireColumn(preview, column));
   const RowPacker packer(wire::kGenerate, tools_);
   const auto can_run = [&](const Row& row, PreparedRow& prepared) {

@@ -16,8 +16,8 @@ struct PreparedRow {
   Prompt prompt;
   bool own_seed = false;
   bool opens_thinking = false;          // the prompt ends inside the thinking
-  std::optional<RowSettings> settings;  // none if it cannot run
-  Completion refusal;                   // then each sample's result
+  std::optional<RowSettings> settings;  // none if the row cannot run
+  Completion refusal;                   // in that case, the result of each sample
 };
 
 class RowPreparer {
@@ -35,7 +35,7 @@ class RowPreparer {
  private:
   absl::Status CheckModelSettings(const Prompt& prompt) const;
   absl::StatusOr<RowSettings> FitToContext(const Prompt& prompt, RowSettings settings) const;
-  // Makes the prompt, and settles how it is sampled.
+  // Builds the prompt, and resolves the row's sampling settings.
   absl::StatusOr<RowSettings> Settle(TaskKind kind, const wire::Row& packed,
                                      PreparedRow& row) const;
 

@@ -67,11 +67,11 @@ void SettleEndTokens(const SamplingSettings& given, bool chat, const ModelConfig
     if (row.turn_end) ends.push_back(*row.turn_end);
   }
   if (given.stop_token_ids) std::ranges::copy(*given.stop_token_ids, std::back_inserter(ends));
-  // A tokenizer may name one that the model lacks.
+  // A tokenizer may name an end token that is outside the model's vocabulary.
   std::erase_if(ends, [&](TokenId id) { return id >= model.decoder.vocab_size; });
 }
 
-// Only what is in effect.
+// Lists only the limits that are in effect.
 Json LimitsToJson(const RowSettings& row) {
   Json json = Json::object();
   if (row.min_new_tokens > 0) json["min_new_tokens"] = row.min_new_tokens;
@@ -82,10 +82,10 @@ Json LimitsToJson(const RowSettings& row) {
   return json;
 }
 
-// So that 0.7 shows as 0.7.
+// The float's shortest decimal form, so that 0.7 doesn't show as 0.699999988.
 Json Shortest(float value) { return *ParseJson(FloatText(value)); }
 
-// Only what is in effect.
+// Lists only the settings that are in effect.
 Json SamplingToJson(const SamplingParams& params) {
   Json json = Json::object();
   if (params.repetition_penalty != 1)

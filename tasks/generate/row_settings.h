@@ -1,4 +1,4 @@
-// Settles how one row is generated, from the flags, the row's `sampling` and the model's defaults.
+// Resolves one row's generation settings from the flags, its `sampling` and the model's defaults.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct LogprobLists {
         generated(settings.return_log_probs.value_or(alternatives > 0)),
         prompt(generated && !settings.skip_prompt_log_probs.value_or(false)) {}
 
-  // All rows of an output have the same keys, so a row may ask for less than its job, not for more.
+  // All output rows have the same keys, so a row may ask for less than the flags, but not more.
   absl::Status CheckWithin(const LogprobLists& job) const;
 
   int alternatives;
@@ -34,11 +34,11 @@ struct RowSettings {
   int max_new_tokens = 0;
   bool default_length = false;
   int min_new_tokens = 0;
-  int max_length = 0;  // these two are the model's, count the prompt, and are 0 for none
+  int max_length = 0;  // this and min_length: from the model, include the prompt, 0 for none
   int min_length = 0;
   std::vector<TokenId> suppressed;
   std::vector<TokenId> suppressed_first;
-  std::optional<TokenId> turn_end;  // if only the template says that it is an end
+  std::optional<TokenId> turn_end;  // an end token known only from the chat template
   SamplingParams sampling;
   std::vector<std::string> from_model;  // the settings that generation_config.json gave
   uint64_t seed = 0;
@@ -47,7 +47,7 @@ struct RowSettings {
   StopRules stop;
 };
 
-// The most tokens that one row of the job may rule out.
+// The most tokens that one row may ban.
 int MaxBans(const TaskOptions& options, const ModelConfig& model);
 
 // `given` is the flags with the row's `sampling` laid over them.

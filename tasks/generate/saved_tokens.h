@@ -12,14 +12,14 @@
 
 namespace chorus {
 
-// What an export needs to know of the prompt to make a row's text.
+// What an export needs to know about the prompt in order to decode a row's saved tokens.
 struct PromptEnding {
   bool opens_thinking = false;
   bool continues_text = false;
 };
 
 struct SavedGeneration {
-  // Another release may make other tokens of the same row.
+  // Whether the tokens follow `prompt`. Another release may tokenize the same row differently.
   bool Follows(std::span<const TokenId> prompt) const;
 
   Completion completion;  // without a text
@@ -28,12 +28,12 @@ struct SavedGeneration {
   PromptEnding ending;
 };
 
-// What `so_far` has from `first_token` on.
+// Serializes the tokens and scores of `so_far`, from `first_token` on.
 std::string PackGeneration(const Completion& so_far, size_t first_token,
                            std::span<const TokenId> prompt, bool keep_prompt_ids,
                            PromptEnding ending = {});
 
-// `bytes` are the packs of one row, joined. None if they are malformed.
+// `bytes` is one row's PackGeneration results, concatenated. None if it is malformed.
 std::optional<SavedGeneration> UnpackGeneration(std::string_view bytes);
 
 }  // namespace chorus

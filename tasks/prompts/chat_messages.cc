@@ -107,7 +107,7 @@ absl::Status ReadCall(Json& call) {
 }
 
 absl::Status ReadCalls(Json& message) {
-  Rename(message, "function_call", "tool_calls");  // OpenAI's first form, and ShareGPT's
+  Rename(message, "function_call", "tool_calls");  // legacy OpenAI, and ShareGPT
   const Json* given = FindMember(message, "tool_calls");
   if (given == nullptr) return absl::OkStatus();
   Json calls = Unpacked(*given);
@@ -142,7 +142,7 @@ absl::Status CutAfterRole(std::string_view role, Json& messages) {
                           : absl::OkStatus();
 }
 
-// LlamaFactory and OpenAI's first form list bare functions.
+// LlamaFactory and OpenAI's legacy format list bare functions.
 Json AsFunctions(Json tools) {
   for (Json& tool : tools) {
     if (FindMember(tool, "name") != nullptr) tool = AsFunction(std::move(tool));
@@ -150,7 +150,7 @@ Json AsFunctions(Json tools) {
   return tools;
 }
 
-// Null unless the column holds a list of objects. Any other value is only data.
+// Null unless the column holds a list of objects. Any other value is ignored, and is no error.
 Json ObjectsIn(const Row& row, std::string_view name) {
   const Json* column = row.FindColumn(name);
   const Json list = column != nullptr ? Unpacked(row.Unpadded(*column)) : Json();
@@ -188,7 +188,7 @@ ChatColumns ToolsOf(const Row& row) {
 
 ChatColumns ChatColumnsOf(const Row& row) {
   ChatColumns columns = ToolsOf(row);
-  if (columns.tools.empty()) columns.tools = ObjectsIn(row, "tools");  // in another spelling
+  if (columns.tools.empty()) columns.tools = ObjectsIn(row, "tools");  // a variant such as "Tools"
   if (columns.tools.empty()) columns.tools = AsFunctions(ObjectsIn(row, kFunctionsColumn));
   columns.documents = ObjectsIn(row, kDocumentsColumn);
   columns.system = row.FindColumn(kSystemColumn);
@@ -205,7 +205,7 @@ absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_vi
     if (const absl::Status status = ReadMessage(messages[i]); !status.ok())
       return Annotate(status, absl::StrCat("message ", i + 1));
   }
-  if (is_sharegpt) NumberToolCalls(messages);  // it gives calls no ids
+  if (is_sharegpt) NumberToolCalls(messages);  // ShareGPT's calls have no ids
   const Json* system = columns.system;
   if (system != nullptr && system->is_string() && *system != Json("") &&
       !StartsWithInstructions(messages))

@@ -1,4 +1,4 @@
-// Brings the chats that datasets have into one form: OpenAI's messages, with tools as functions.
+// Normalizes the chat formats of datasets to OpenAI's messages, with tools as functions.
 #pragma once
 
 #include <optional>
@@ -25,12 +25,12 @@ struct ChatColumns {
   const Json* system = nullptr;
 };
 
-// The first is for a row that has a chat. The second is for a text that is made into one, whose
-// other columns may be in that text already.
+// ChatColumnsOf is for a row that holds a chat. ToolsOf is for a text that is wrapped as a chat,
+// and reads only `tools`, since the other columns may be in that text already.
 ChatColumns ChatColumnsOf(const Row& row);
 ChatColumns ToolsOf(const Row& row);
 
-// Refuses what a template would print wrongly or drop without a word, such as an image.
+// Refuses content that a template would print wrongly or drop silently, such as an image.
 absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_view until_role);
 
 // The chat that a string holds as JSON. None if it doesn't look like one.

@@ -19,7 +19,8 @@ Json Message(const char* role, Json content) {
 
 Json TextPart(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
 
-// Whether that message may be a list of parts: one reads as its text does, and a second is kept.
+// Whether `messages[message]` may be a list of parts: one part must render like plain text, and a
+// second part must not be dropped.
 bool TakesTextParts(const ChatTemplate& chat_template, Json messages, size_t message,
                     ChatRequest request = {}) {
   request.messages = &messages;
@@ -90,8 +91,8 @@ bool HasContent(const Json& message) {
   return content != nullptr && !content->empty() && *content != Json("");
 }
 
-// Templates trim, escape and cut what they are given, so they get a copy of the chat with a short
-// mark in the place of each text and name. A mark that doesn't come out was dropped.
+// Detects what a template drops. Templates trim and escape their input, so this renders a copy of
+// the chat with a short mark in place of each text and name, and looks for the marks in the output.
 class DropCheck {
  public:
   explicit DropCheck(Chat chat) : chat_(std::move(chat)) {
@@ -102,7 +103,7 @@ class DropCheck {
     for (size_t number = 1; Json& message : chat_.messages) {
       const std::string name = absl::StrCat(
           "message ", number++, " (", Abbreviate(message["role"].get<std::string>(), 40), ")");
-      // Many formats have no place for what an assistant says beside its calls.
+      // Content beside tool calls is not checked, as many formats have no place for it.
       if (HasCalls(message)) {
         for (Json& call : message["tool_calls"])
           MarkName(absl::StrCat("the call in ", name, " of "), call["function"]);
@@ -116,7 +117,7 @@ class DropCheck {
     request.messages = &chat_.messages;
     request.tools = &chat_.tools;
     const absl::StatusOr<std::string> text = chat_template.Render(request);
-    if (!text.ok()) return absl::OkStatus();  // it cares what the texts are, so marks tell nothing
+    if (!text.ok()) return absl::OkStatus();  // the template rejects the marks: inconclusive
     absl::flat_hash_set<std::string_view> found;
     for (const std::string_view rest : absl::StrSplit(*text, kMark))
       found.insert(rest.substr(0, rest.find('x')));
@@ -134,7 +135,7 @@ class DropCheck {
     marked_.push_back(std::move(description));
     return absl::StrCat(kMark, marked_.size() - 1, "x");
   }
-  // It keeps its shape, as a template may print only text, or only the first part.
+  // Keeps the content's structure, as a template may print only strings, or only the first part.
   void MarkContent(const std::string& name, Json& content) {
     if (IsListOfTextParts(content)) {
       for (Json& part : content) (part.is_string() ? part : part["text"]) = Mark(name);
@@ -194,7 +195,7 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
         const ChatRequest request{
             .messages = &messages, .tools = &tools, .null_content = no_content == kNull};
         const std::string text = template_.Render(request).value_or("");
-        // Neither escaped twice, nor printed as Python prints a dict.
+        // The arguments must be neither escaped twice nor printed as a Python dict.
         if (absl::StrContains(text, "Brest") && !absl::StrContains(text, R"(\"Brest)") &&
             !absl::StrContains(text, "{'port'")) {
           form.results_take_parts = TakesTextParts(template_, messages, 2, request);
@@ -203,7 +204,7 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
       }
     }
   }
-  return {.no_content = kEmpty};  // it drops calls, which the row's error will say
+  return {.no_content = kEmpty};  // the template drops calls, which DropCheck will report
 }
 
 const ChatRenderer::CallForm& ChatRenderer::call_form() const {

@@ -1,5 +1,4 @@
-// Gives a chat to a template in the form that the template expects, and sees that all of it comes
-// out.
+// Renders a chat in the form that its template expects, and checks that nothing is dropped.
 #pragma once
 
 #include <mutex>
@@ -13,7 +12,7 @@
 
 namespace chorus {
 
-// Templates don't say what they expect, so it tries them on small chats.
+// Templates don't declare what they expect, so this class probes them with small chats.
 class ChatRenderer {
  public:
   // The template outlives this.
@@ -41,7 +40,7 @@ class ChatRenderer {
   const CallForm& call_form() const;
 
   const ChatTemplate& template_;
-  const std::vector<std::string> roles_with_parts_;  // in which it takes a list of text parts
+  const std::vector<std::string> roles_with_parts_;  // roles whose content may be a list of parts
   const bool knows_developer_;
   const bool prints_documents_;
   mutable std::once_flag call_form_found_;

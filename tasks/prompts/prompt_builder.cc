@@ -72,7 +72,7 @@ PromptBuilder::PromptBuilder(const PromptOptions& options, const TextTools& tool
       context_(context),
       console_(console) {
   if (tools.chat_template.ok() && has_template()) renderer_.emplace(**tools.chat_template);
-  // The command line has compiled it once already.
+  // The caller must have checked that it compiles, as the command line's parser does.
   if (!options_.prompt_template.empty())
     prompt_template_ = *PromptTemplate::Compile(options_.prompt_template_text, tools.template_time);
 }
@@ -98,7 +98,7 @@ absl::Status PromptBuilder::CheckColumns(const RowPreview& preview) const {
     absl::Status status;
     if (prompt_template_) {
       status = prompt_template_->Render(row).status();
-      // Each further row would run to the limit too.
+      // Stop at once, as every further row would also run into the template's resource limit.
       if (absl::IsResourceExhausted(status)) return Annotate(status, row.origin);
     } else if (!named_column().empty()) {
       if (row.FindColumn(named_column()) == nullptr)
@@ -148,7 +148,7 @@ const Json* PromptBuilder::FindSource(const Row& row) const {
 absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use) const {
   RETURN_IF_ERROR(row.error);
   RETURN_IF_ERROR(CheckEarlierResults(row));
-  // It may be a comment or a Markdown fence.
+  // Such a line may be a comment or a Markdown fence, and not meant as a prompt.
   if (row.first_among_json)
     console_.Notice(row.origin +
                     " is not a JSON object, so it and any other such line is a plain prompt");
@@ -159,7 +159,7 @@ absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use) const
   } else {
     RETURN_IF_ERROR(FromColumn(row, use, prompt));
   }
-  // An empty prompt stays empty: neither a template nor BOS makes it a question.
+  // An empty prompt gets no BOS, so that it stays empty and is refused later.
   if (IsAnswered(use) && !prompt.chat && prompt.text && !prompt.text->empty()) {
     ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text));
   }
@@ -183,7 +183,7 @@ absl::Status PromptBuilder::CheckEarlierResults(const Row& row) const {
             absl::StrContains(options_.prompt_template_text, column));
   };
   for (const auto& [column, value] : row.columns.get_ref<const Json::object_t&>()) {
-    // A template that reads the metadata sees to failed rows by itself.
+    // A template that reads the column's metadata is assumed to handle failed rows itself.
     if (uses(column) && !uses(column + "_meta")) RETURN_IF_ERROR(CheckEarlierResult(row, column));
   }
   return absl::OkStatus();
@@ -210,7 +210,7 @@ absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodePlain(std::string_view
   return ids;
 }
 
-// As a text does that a template has made already. A second BOS would harm the model.
+// True of text that a chat template has already formatted. A second BOS would harm the output.
 bool PromptBuilder::StartsWithBos(std::string_view text) const {
   const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
   return !bos.empty() &&
@@ -243,7 +243,7 @@ absl::Status PromptBuilder::FromColumn(const Row& row, PromptUse use, Prompt& pr
       prompt.column == "messages" || (prompt.column == options_.messages_column && !row.plain());
   if (value.is_string()) {
     const std::string& text = value.get_ref<const std::string&>();
-    // A cell has no other way to hold a list.
+    // A CSV cell can hold a list only as JSON text.
     if (wants_chat || row.kind == RowKind::kCells) {
       ASSIGN_OR_RETURN(std::optional<Json> chat, Annotate(ParseChatInString(text), prompt.column));
       if (chat) return FromChat(row, *std::move(chat), ChatColumnsOf(row), use, prompt);
@@ -305,7 +305,7 @@ absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns 
   ASSIGN_OR_RETURN(Chat chat, ShapeChat(std::move(messages), std::move(columns), use));
   Json arguments = options_.template_arguments;
   if (!documents.is_null()) {
-    // No error, since many datasets have put them into the messages already.
+    // Only a notice, since many datasets have the documents in the messages already.
     if (!renderer_->prints_documents())
       console_.Notice(
           "the chat template has no place for the column documents, so it is in no prompt");

@@ -1,4 +1,4 @@
-// Finds a row's prompt, and makes of it the text and tokens that the model gets.
+// Finds a row's prompt, and turns it into the text and tokens that the model gets.
 #pragma once
 
 #include <string>
@@ -23,12 +23,12 @@ struct Prompt {
 
 enum class PromptUse {
   kAnswered,
-  // That of an OpenAI request: a text is never wrapped as a chat, and a chat may end in any role.
+  // For an OpenAI request: a text is never wrapped as a chat, and a chat may end with any role.
   kRequested,
-  // These two are for scores, which may be longer than the context. A plain text gets no ids, as
-  // the caller joins it to its continuation or adds BOS.
+  // These two are for scoring, where a prompt may be longer than the context. A plain text is not
+  // tokenized, as the caller first appends its continuation or adds BOS.
   kContinuedByText,
-  kScoredAlone,  // only --chat makes a chat of it
+  kScoredAlone,  // wrapped as a chat only with --chat
 };
 
 class PromptBuilder {
@@ -43,10 +43,10 @@ class PromptBuilder {
   // The columns that a flag or --prompt-template names.
   std::vector<std::string> NamedColumns() const;
 
-  // Any thread may call these. The first gives what decides how the row's prompt starts, or null.
+  // Any thread may call these. FindSource returns the column that the prompt starts from, or null.
   const Json* FindSource(const Row& row) const;
   absl::StatusOr<std::string> ChooseColumn(const Row& row) const;
-  // FailedPrecondition is a prompt that uses the result of a row which failed in an earlier job.
+  // Returns FailedPrecondition if the prompt uses a result that failed in an earlier job.
   absl::StatusOr<Prompt> Build(const Row& row, PromptUse use = PromptUse::kAnswered) const;
   // A chat of one user message, with the row's tools and template variables.
   absl::StatusOr<Prompt> Ask(const Row& row, const std::string& message) const;

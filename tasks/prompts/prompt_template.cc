@@ -14,7 +14,7 @@ absl::StatusOr<PromptTemplate> PromptTemplate::Compile(std::string_view source,
     const std::time_t seconds = *time;
     gmtime_r(&seconds, &now);
   }
-  // Not the file's name, as error rows must not depend on it.
+  // Named after the flag and not the file, so that error rows don't depend on a path.
   ASSIGN_OR_RETURN(jinja::Template compiled,
                    jinja::Template::Compile("--prompt-template", source, now));
   return PromptTemplate(std::move(compiled));

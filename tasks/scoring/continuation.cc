@@ -41,7 +41,7 @@ absl::StatusOr<ScoredSequence> ScoreContext::Continue(const std::string& continu
 
 absl::StatusOr<std::vector<ScoredSequence>> ScoreContext::FromSharedTokens(
     std::span<const ScoredSequence> choices) const {
-  // One whose first token spans the join has been given a start, which the others then need too.
+  // If any choice needed BOS because its first token spans the join, the others need BOS too.
   const auto by_start = std::ranges::max_element(choices, {}, &ScoredSequence::first_of_text);
   std::vector<ScoredSequence> all;
   for (const ScoredSequence& choice : choices) {
@@ -56,7 +56,7 @@ absl::StatusOr<std::vector<ScoredSequence>> ScoreContext::FromSharedTokens(
 
 absl::StatusOr<ScoredSequence> ScoreContext::JoinAsText(const std::string& continuation) {
   const std::string context = tools_.prompts.TextOf(prompt_);
-  // No token follows the text, whatever the tokenizer would add there.
+  // Add BOS by hand, as the tokenizer might also append EOS.
   const std::span<const TokenId> start = tools_.prompts.StartOf(context);
   const auto encode = [&](std::string_view text) {
     auto ids = tools_.text.tokenizer->Encode(text, /*add_special_tokens=*/false);
@@ -68,7 +68,7 @@ absl::StatusOr<ScoredSequence> ScoreContext::JoinAsText(const std::string& conti
   }
   ScoredSequence sequence{.first_of_text = start.size(), .text = context + continuation};
   ASSIGN_OR_RETURN(sequence.ids, encode(sequence.text));
-  // Where the two differ, a token spans the join.
+  // Scoring starts at the first difference, which includes a token that spans the join.
   sequence.first_scored =
       std::ranges::mismatch(sequence.ids, *stripped_ids_).in1 - sequence.ids.begin();
   return sequence;
@@ -78,7 +78,7 @@ absl::StatusOr<ScoredSequence> ScoreContext::JoinAsIds(const std::string& contin
   const auto encode = [&](std::string_view text) {
     return tools_.text.tokenizer->Encode(text, /*add_special_tokens=*/false);
   };
-  // Alone, it might get the space that a tokenizer puts at the start of a text.
+  // Encode with the context: alone, the continuation might get the tokenizer's leading space.
   const std::string context = tools_.prompts.TextOf(prompt_);
   if (!text_ids_) {
     ASSIGN_OR_RETURN(text_ids_, encode(context));
@@ -87,7 +87,7 @@ absl::StatusOr<ScoredSequence> ScoreContext::JoinAsIds(const std::string& contin
   if (const auto [left, first] = std::ranges::mismatch(*text_ids_, more);
       left == text_ids_->end()) {
     more.erase(more.begin(), first);
-  } else {  // a token spans the join, and the prompt's own must stay
+  } else {  // a token spans the join, but the prompt's ids must not change
     ASSIGN_OR_RETURN(more, encode(continuation));
   }
   ScoredSequence sequence{prompt_.ids, prompt_.ids.size(), prompt_.ids.size(), continuation};

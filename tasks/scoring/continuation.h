@@ -13,7 +13,7 @@ struct ScoredSequence {
   std::vector<TokenId> ids;
   size_t first_scored = 0;  // above 0, and below the number of ids
 
-  // `text` is what the ids from `first_of_text` on were made from. It has all the scored ones.
+  // `text` is the source of the ids from `first_of_text` on, which include all the scored ids.
   size_t first_of_text = 0;
   std::string text;
 };
@@ -26,8 +26,8 @@ class ScoreContext {
   // Scores the prompt itself.
   absl::StatusOr<ScoredSequence> Whole() const;
   absl::StatusOr<ScoredSequence> Continue(const std::string& continuation);
-  // A token may span the join for only some choices, which then pay for more of the prompt. This
-  // gives each with all its tokens scored that follow those which all share.
+  // For some choices a token may span the prompt's end, so that their scores cover more of the
+  // prompt. To make them comparable, this returns each choice scored from the same position.
   absl::StatusOr<std::vector<ScoredSequence>> FromSharedTokens(
       std::span<const ScoredSequence> choices) const;
 
@@ -40,7 +40,7 @@ class ScoreContext {
 
   const Prompt& prompt_;
   const TaskTools& tools_;
-  std::optional<std::vector<TokenId>> stripped_ids_;  // of a plain prompt, less its last spaces
+  std::optional<std::vector<TokenId>> stripped_ids_;  // of a plain prompt, less trailing spaces
   std::optional<std::vector<TokenId>> text_ids_;      // of any other prompt's text
 };
 

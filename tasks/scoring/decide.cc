@@ -11,7 +11,7 @@
 namespace chorus {
 namespace {
 
-// The state comes first, so that all questions share it.
+// The state comes first, so that all of a row's questions share it as a cached prefix.
 constexpr std::string_view kDefaultWording = R"({{ state }}
 
 {{ instructions }}
@@ -28,7 +28,7 @@ void AddIfOneToken(const std::string& text, const Tokenizer& tokenizer,
       tokenizer.Encode(text, /*add_special_tokens=*/false);
   const std::optional<TokenId> id =
       ids.ok() && ids->size() == 1 ? ids->front() : tokenizer.FindToken(text);
-  // Letters that differ only in case may be one token.
+  // Skip duplicates: a tokenizer that ignores case gives "A" and "a" the same id.
   if (id && std::ranges::count(labels, *id, &Decider::Label::id) == 0)
     labels.push_back({text, *id});
 }
@@ -79,7 +79,7 @@ class DecideWork final : public ScoringWork {
   struct Asked {
     Question question;
     std::vector<TokenId> label_ids;
-    std::vector<TokenId> prompt_ids;  // only if they are shown
+    std::vector<TokenId> prompt_ids;  // only with --return-token-ids
   };
 
   void Answer(const Asked& asked, std::span<const float> logprobs,
@@ -105,7 +105,7 @@ class DecideWork final : public ScoringWork {
     const auto count = static_cast<double>(logprobs.size());
     double confidence = (count / total - 1) / (count - 1);
     if (question.kind == Question::Kind::kRating) {
-      // The mean distance from the likeliest level, against that of even odds from the middle.
+      // The mean distance from the likeliest level, over a uniform distribution's from its middle.
       double distance = 0;
       double even_distance = 0;
       for (size_t i = 0; i < logprobs.size(); ++i) {
@@ -177,7 +177,7 @@ absl::StatusOr<Prompt> Decider::Word(const Row& row, const Question& question,
   ASSIGN_OR_RETURN(const std::string message, wording_.Render(row, variables));
   ASSIGN_OR_RETURN(Prompt prompt, tools_->prompts.Ask(row, message));
   const std::string text = tools_->prompts.TextOf(prompt);
-  // Some templates open the thinking whatever they are told.
+  // Some templates always open a thinking block. Close it, so that the next token is the label.
   if (const std::string_view tag = OpenThinkingEnd(text, /*continued=*/false); !tag.empty()) {
     ASSIGN_OR_RETURN(const std::vector<TokenId> end,
                      tools_->text.tokenizer->Encode(absl::StrCat("\n", tag, "\n\n"),

@@ -31,8 +31,8 @@ class Decider {
 
   const TaskTools* tools_;
   PromptTemplate wording_;
-  std::vector<Label> letters_;     // those that are one token
-  std::vector<Label> yes_and_no_;  // likewise
+  std::vector<Label> letters_;     // the letters that are single tokens
+  std::vector<Label> yes_and_no_;  // "Yes" and "No", if they are single tokens
 };
 
 }  // namespace chorus

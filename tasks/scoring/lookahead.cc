@@ -8,7 +8,7 @@
 namespace chorus {
 namespace {
 
-// The first request finds the branches. Each that goes on then has a request of its own.
+// The first request finds the branches. Each branch that continues then gets its own request.
 class LookaheadWork final : public ScoringWork {
  public:
   LookaheadWork(const TaskTools& tools, int depth)

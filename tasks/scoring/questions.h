@@ -9,7 +9,7 @@
 
 namespace chorus {
 
-// One for each letter.
+// Each option is labelled with a letter, A-Z or a-z.
 inline constexpr size_t kMaxOptions = 52;
 
 struct Question {
@@ -26,8 +26,8 @@ struct Question {
   std::vector<Option> options;
 };
 
-// A table with types gives each row the keys of all rows, as nulls. With `padded`, those are no
-// options.
+// A typed table pads each row with the keys of all rows, as nulls. With `padded`, null options are
+// skipped.
 absl::StatusOr<std::vector<Question>> ReadQuestions(const Json& questions, bool padded);
 
 // Text as it is, and any other value as JSON.

@@ -17,7 +17,7 @@ namespace {
 // Enough to see where a continuation starts, however many choices repeat it.
 constexpr size_t kContextBytesShown = 1000;
 
-// The column that a flag names, or else the usual one unless the other flag is given.
+// The column `named`, or `usual` if that is empty. Null if the competing flag, `rival`, is given.
 const Json* FindScored(const Row& row, const std::string& named, std::string_view usual,
                        const std::string& rival) {
   const Json* value = rival.empty() ? row.FindColumn(named.empty() ? usual : named) : nullptr;
@@ -31,7 +31,7 @@ const Json* FindChoices(const Row& row, const ScoringOptions& options) {
   return empty_cell ? nullptr : value;
 }
 
-// None if the prompt itself is scored.
+// Empty if the prompt itself is scored.
 absl::StatusOr<std::vector<std::string>> ReadContinuations(const Row& row,
                                                            const ScoringOptions& options) {
   const Json* one =
@@ -118,7 +118,7 @@ class ScoreWork final : public ScoringWork {
     return absl::OkStatus();
   }
 
-  // Comes after all the choices.
+  // Call after adding all choices. Scores again those that start at a later token than others do.
   absl::Status MakeComparable(const ScoreContext& context) {
     const auto starts_like_first = [&](const ScoredSequence& choice) {
       return choice.first_scored == sequences_[0].first_scored &&
@@ -188,7 +188,8 @@ PreparedWork PrepareScore(const Row& row, const TaskTools& tools) {
   work->prompt = {.column = prompt.column, .chat = prompt.chat};
   ScoreContext context(prompt, tools);
   if (continuations.empty()) {
-    // A table may mix texts with pairs. Otherwise the prompt's score would pass for the pair's.
+    // A null continuation is an error, or the prompt's score would be mistaken for its score. A
+    // `text` column is exempt, since a table may mix whole texts with pairs.
     for (const char* name : {"continuation", "choices"}) {
       if (row.FindColumn(name) != nullptr && prompt.column != "text")
         return Invalid("the column ", name, " is null");

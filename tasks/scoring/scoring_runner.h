@@ -11,7 +11,7 @@
 
 namespace chorus {
 
-// TaskRunner explains its functions. A task that is interrupted leaves nothing behind.
+// The methods are documented in TaskRunner. An interrupted task gives neither result nor progress.
 class ScoringRunner {
  public:
   ScoringRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox);
@@ -27,7 +27,7 @@ class ScoringRunner {
     std::unique_ptr<ScoringWork> work;
     std::vector<Completion> done;  // has an entry for each request of every round so far
     std::vector<RequestId> round;  // the latest round's requests, whose entries come last
-    size_t pending = 0;            // of those
+    size_t pending = 0;            // unfinished requests of that round
     double seconds = 0;
   };
   using Groups = std::map<int64_t, Group>;

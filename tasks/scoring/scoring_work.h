@@ -1,4 +1,4 @@
-// One row of score, lookahead or decide: the logits that it asks for, and what it makes of them.
+// One row of score, lookahead or decide: the requests that it needs, and how they give its answer.
 #pragma once
 
 #include <memory>
@@ -12,24 +12,24 @@
 
 namespace chorus {
 
-// Of all a row's requests together, which wait in memory.
+// The limit on the prompt tokens of all of a row's requests together, since they wait in memory.
 inline constexpr int64_t kMaxTokensOfRow = int64_t{1} << 26;
 
 class ScoringWork {
  public:
   virtual ~ScoringWork() = default;
 
-  // `done` has the completion of each request so far, in order, and none of them has failed.
-  // The row is finished when this gives no more.
+  // `done` has the completion of each request so far, in order, and none of them has failed. The
+  // row is finished when this returns no requests.
   virtual std::vector<Request> NextRequests(std::span<const Completion> done) = 0;
   virtual void SetAnswer(std::span<const Completion> done, wire::Result& result) const = 0;
 
-  Prompt prompt;                  // the first, if it has several
-  int64_t prompt_tokens = 0;      // of them all
+  Prompt prompt;                  // the first, if the row has several
+  int64_t prompt_tokens = 0;      // summed over all of the row's prompts
   bool shows_prompt_ids = false;  // with --return-token-ids; else its answer has the ids
 };
 
-// OutOfRange is a row that doesn't fit in the context.
+// OutOfRange means that the row doesn't fit in the context.
 using PreparedWork = absl::StatusOr<std::unique_ptr<ScoringWork>>;
 
 absl::Status CheckTokensOfRow(int64_t tokens);
@@ -41,10 +41,11 @@ class ScoreRequests {
  public:
   ScoreRequests(TaskKind kind, const TaskTools& tools);
 
-  // Asks for those of `tokens` from `first` on, which is above 0. Too many for the context are
-  // scored in windows, each after as many tokens as fit.
+  // Requests the log-probabilities of `tokens` from index `first` on, which must be above 0. A
+  // sequence longer than the context is scored in windows, each with as much context as fits.
   absl::Status Add(std::span<const TokenId> tokens, size_t first);
-  // Asks for one token after a context that fits. Those that follow each other share its logits.
+  // Requests the log-probability of `token` after `context`, which must fit. Consecutive calls with
+  // the same context share one request.
   absl::Status AddCandidate(std::span<const TokenId> context, TokenId token);
 
   std::vector<Request> Take() { return std::exchange(requests_, {}); }

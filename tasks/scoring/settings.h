@@ -1,4 +1,4 @@
-// What follows from the flags of score, lookahead and decide.
+// Settings derived from the flags of score, lookahead and decide.
 #pragma once
 
 #include <vector>
@@ -17,7 +17,7 @@ std::vector<TokenId> BranchEnds(const TaskOptions& options, const ModelConfig& c
 
 // The settings that only these commands have, for the run's record.
 Json ScoringSettings(TaskKind kind, const TaskOptions& options, const ModelConfig& config);
-// Takes back those of them that decide a row's keys. Throws if they are damaged.
+// Restores the recorded settings that decide an output row's keys. Throws if they are malformed.
 void ApplyScoringSettings(const Json& settings, TaskOptions& options);
 
 }  // namespace chorus

@@ -14,7 +14,7 @@ class DecomposedCursor {
   explicit DecomposedCursor(std::string_view text) : text_(text) { Load(); }
 
   bool done() const { return offset_ == text_.size(); }
-  // Of the first character that isn't wholly passed.
+  // The byte offset of the first character that isn't fully consumed.
   size_t offset() const { return offset_; }
   bool at_space() const { return IsPythonSpace(DecodeUtf8(parts_).code_point); }
 
@@ -44,7 +44,7 @@ void AlignOffsets(std::string_view decoded, std::string_view source, std::span<s
   DecomposedCursor to(source);
   for (size_t& offset : offsets) {
     while (from.offset() < offset && !from.done() && !to.done()) {
-      // A space that only one of them has was added or dropped.
+      // A space that only one of the two texts has was added or dropped by the tokenizer.
       const bool from_space = from.at_space();
       const bool to_space = to.at_space();
       if (from_space || !to_space) from.Advance();

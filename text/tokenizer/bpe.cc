@@ -175,7 +175,7 @@ void Bpe::MergeSymbols(Scratch& scratch) const {
     const auto at = static_cast<uint32_t>(heap.back());
     heap.pop_back();
     Symbol& left = symbols[at];
-    if (left.with_next.rank != rank) continue;  // an earlier merge took one of the two
+    if (left.with_next.rank != rank) continue;  // stale: one of the pair has been merged since
     Symbol& right = symbols[left.next];
     left.id = left.with_next.result;
     left.next = right.next;

@@ -26,7 +26,7 @@ Edit ConversionStep(Convert convert) {
   return [convert](NormalizedText& value, size_t) {
     const size_t head = convert(std::string_view(value.text).substr(0, value.head)).size();
     value.text = convert(value.text);
-    // The head may have composed with what follows it.
+    // The head's last character may have composed with the next one, so realign its end.
     value.head = std::min(head, value.text.size());
     while (IsContinuation(value.text[value.head])) ++value.head;
     return absl::OkStatus();

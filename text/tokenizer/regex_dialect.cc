@@ -19,7 +19,7 @@ class Translator {
   explicit Translator(std::string_view pattern) : rest_(pattern) {}
 
   absl::StatusOr<std::string> Run() && {
-    // Anywhere else, a bare option has another scope in Oniguruma.
+    // Accept a bare option only at the start. Elsewhere, its scope differs between the two engines.
     Copy("(?i)");
     while (!rest_.empty()) {
       if (absl::ConsumePrefix(&rest_, "\\")) {
@@ -60,7 +60,7 @@ class Translator {
     if (Copy("[")) {
       in_brackets_ = true;
       Copy("^");
-      Copy("]");  // a literal, in first place
+      Copy("]");  // a "]" that comes first is a literal
       return absl::OkStatus();
     }
     if (rest_.starts_with('{')) return Interval();

@@ -32,7 +32,7 @@ absl::Status Parse(std::string_view bytes, SentencePieceProcessor& processor) {
     return Invalid("not a SentencePiece model, or a damaged one; for a tiktoken file of this ",
                    "name, as Llama 3 has, give the model's tokenizer.json");
   }
-  // The library takes a file that is cut between two fields for a whole one.
+  // The library accepts a file that is truncated between two fields.
   if (!processor.model_proto().has_normalizer_spec()) return Invalid("the file is cut short");
   if (!processor.model_proto().denormalizer_spec().precompiled_charsmap().empty()) {
     return Unsupported("a SentencePiece model with denormalization rules is not supported");

@@ -65,7 +65,7 @@ absl::StatusOr<SideFiles> SideFiles::Read(const std::filesystem::path& folder) {
   SideFiles files;
   files.folder_ = folder;
   ASSIGN_OR_RETURN(files.config_, ReadOptionalJsonObject(folder / "tokenizer_config.json"));
-  // transformers reads these two only beside a config of the old kind.
+  // transformers reads these two files only if the config has no added_tokens_decoder.
   if (!files.config_.contains("added_tokens_decoder")) {
     ASSIGN_OR_RETURN(files.added_, ReadOptionalJsonObject(folder / "added_tokens.json"));
     ASSIGN_OR_RETURN(files.special_map_,
@@ -116,7 +116,7 @@ absl::StatusOr<std::map<TokenId, Json>> SideFiles::ListedTokens() const {
 }
 
 std::vector<std::string> SideFiles::SpecialContents() const {
-  // In transformers' order, which numbers those that are new.
+  // In transformers' order, which determines the ids of new tokens.
   std::vector<std::string> contents;
   for (const char* name : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
                            "cls_token", "mask_token"}) {
@@ -136,7 +136,7 @@ std::vector<std::string> SideFiles::SpecialContents() const {
   return contents;
 }
 
-// For Llama's own models, that class takes only the vocabulary from a tokenizer.json.
+// For Llama models, transformers' LlamaTokenizer takes only the vocabulary from tokenizer.json.
 absl::StatusOr<bool> SideFiles::HasLlamaPipeline(const Json& settings) const {
   if (!TokenizerClass().starts_with("LlamaTokenizer") ||
       absl::StrContains(DumpJson(settings.value("pre_tokenizer", Json())), "ByteLevel")) {
@@ -184,7 +184,7 @@ absl::Status SideFiles::Amend(TokenizerFile& file) const {
   for (auto& [id, token] : listed) {
     const std::string content = token["content"];
     const bool is_new = known.insert(content).second;
-    if (!added_.empty()) {  // which says nothing about how it matches
+    if (!added_.empty()) {  // added_tokens.json has no matching options
       if (!is_new) continue;
       token["normalized"] = !is_special.contains(content);
     }

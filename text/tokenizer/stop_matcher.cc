@@ -37,7 +37,7 @@ std::optional<StopMatch> StopMatcher::Append(TokenId id) {
   std::optional<StopMatch> best;
   for (size_t index = 0; index < words_.size(); ++index) {
     const std::string& word = words_[index];
-    // A new match ends in new text.
+    // Search only where a match could end in the new text.
     size_t offset = stream_.text().find(word, searched - std::min(searched, word.size() - 1));
     if (offset < answer && !EndsThinking(word)) offset = stream_.text().find(word, answer);
     if (offset == std::string_view::npos) continue;

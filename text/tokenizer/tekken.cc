@@ -13,7 +13,7 @@
 namespace chorus::tokenization {
 namespace {
 
-// Those of a file from before version 7, which doesn't list them.
+// The special tokens of a file from before version 7, which doesn't list them.
 constexpr auto kFirstTekkenSpecials = std::to_array<std::string_view>({"<unk>",
                                                                        "<s>",
                                                                        "</s>",
@@ -35,7 +35,7 @@ constexpr auto kFirstTekkenSpecials = std::to_array<std::string_view>({"<unk>",
                                                                        "[/SYSTEM_PROMPT]",
                                                                        "[TOOL_CONTENT]"});
 
-// They take the first `count` ids.
+// The special tokens, which take the first `count` ids.
 absl::StatusOr<std::vector<std::string>> ReadTekkenSpecials(const Component& file, size_t count) {
   std::vector<std::string> names(count);
   for (size_t id = 0; id < count; ++id) names[id] = absl::StrCat("<SPECIAL_", id, ">");
@@ -59,7 +59,7 @@ std::string InByteAlphabet(std::string_view bytes) {
   return text;
 }
 
-// Any two tokens that make up a third merge, as early as the third ranks.
+// Derives BPE merges from ranks: two tokens that join to form a third merge at the third's rank.
 void AddRankedTokens(std::span<const std::string> ranked, BpeTables& tables) {
   absl::flat_hash_map<std::string_view, size_t> ranks;
   for (const std::string& bytes : ranked) ranks.emplace(bytes, ranks.size());

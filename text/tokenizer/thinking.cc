@@ -12,7 +12,7 @@ AnswerFinder::AnswerFinder(const Tokenizer& tokenizer, Thinking thinking) : toke
 }
 
 void AnswerFinder::Append(TokenId id, std::string_view text, size_t old_size) {
-  at_ = std::min(at_, text.size());  // a spoiled run of bytes is written anew
+  at_ = std::min(at_, text.size());  // invalid UTF-8 can rewrite and shorten the text
   if (phase_ == Phase::kStart) FindStart(id, text, old_size);
   if (phase_ == Phase::kThinking) FindEnd(id, text, old_size);
   if (phase_ != Phase::kBeforeAnswer) return;

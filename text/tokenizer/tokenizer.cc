@@ -151,7 +151,7 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
 
 bool Tokenizer::IsFarLongerThan(std::string_view text, int64_t limit) const {
   constexpr size_t kSliceBytes = size_t{1} << 18;
-  // A cut changes only the few tokens around it, and twice the limit leaves room for that.
+  // Slicing changes only the few tokens at each cut, and doubling the limit leaves room for that.
   for (int64_t left = 2 * limit; text.size() > kSliceBytes && std::ssize(text) > left;) {
     size_t end = kSliceBytes;
     while (end > 1 && IsContinuation(text[end])) --end;

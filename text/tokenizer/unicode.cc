@@ -32,7 +32,7 @@ constexpr auto kTooNewToNormalize = std::to_array<CodePoints>({
     {0x1E130, 0x1E6F5}, {0x1F16C, 0x1F16C}, {0x1FBF0, 0x1FBF9},
 });
 
-// Its punctuation is that of Unicode 8. These ranges were added later.
+// `tokenizers` takes its punctuation from Unicode 8. These ranges were added later.
 constexpr auto kTooNewPunctuation = std::to_array<CodePoints>({
     {0x061D, 0x061D},
     {0x09FD, 0x09FD},
@@ -158,7 +158,7 @@ std::string ToNormalForm(std::string_view text, NormalForm form) {
     const DecodedChar next = DecodeUtf8(text);
     const std::string_view character = text.substr(0, next.length);
     text.remove_prefix(next.length);
-    // ASCII changes only by taking up a mark that follows it.
+    // An ASCII character changes only by composing with a mark that follows it.
     const bool inert = next.length == 1 ? text.empty() || absl::ascii_isascii(text[0])
                                         : Contains(kTooNewToNormalize, next.code_point);
     if (inert) {

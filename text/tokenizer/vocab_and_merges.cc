@@ -31,7 +31,7 @@ absl::Status ReadVocab(const std::filesystem::path& path, BpeTables& tables) {
 absl::Status ReadMerges(const std::filesystem::path& path, BpeTables& tables) {
   ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
   if (text.empty()) return Invalid(path.string(), " is empty");
-  // Byte-level tokens hold no white space, so all of it is the editor's.
+  // Byte-level tokens contain no white space, so line endings and padding can be normalized.
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   int64_t number = 0;
   for (std::string_view line : absl::StrSplit(text, '\n')) {
