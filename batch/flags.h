@@ -1,4 +1,4 @@
-// What a job knows of the command's flags: which of them make it another job.
+// The command's flags as a job sees them, and which of them must stay the same to resume it.
 #pragma once
 
 #include <map>
@@ -10,31 +10,31 @@
 
 namespace chorus {
 
-// What a flag does to a job's rows. Each flag declares it, and a job's fingerprint follows from
-// that: a job goes on only if the flags of the first three kinds mean what they did when it began.
+// How a flag affects a job's rows. Each flag declares this, and the job's fingerprint follows: a
+// job resumes only if the flags of the first three kinds mean what they did when it began.
 enum class Effect {
-  // The fingerprint has its value under its name, with no further code.
+  // The flag's value enters the fingerprint automatically, under the flag's name.
   kShapesResults,
-  // The fingerprint has what it comes to together with other flags and the model's defaults, which
-  // SettingsRecord must then list.
+  // The fingerprint has the setting that results from this flag, other flags and the model's
+  // defaults. SettledSettings in settings.cc must list that setting.
   kShapesSettings,
-  // It names or chooses a file or rows, which are compared by their content.
+  // The flag selects a file or rows, which are compared by content rather than by name.
   kNamesContent,
-  // Finished rows hold whatever it is. The command in run.json and in a dataset's card repeats it.
+  // May differ on resuming. The command recorded in run.json and in a dataset card includes it.
   kMayChange,
-  // Likewise, but that command leaves it out.
+  // May differ on resuming, and is left out of the recorded command.
   kThisRunOnly,
 };
 
 struct DeclaredFlag {
   Effect effect;
-  Json given;  // null if it was not
+  Json given;  // the flag's value; null if it was not given
 };
 
 struct JobFlags {
   std::map<std::string, DeclaredFlag> declared;  // by their first names, such as "--top-k"
   PathFlags take_paths;
-  std::vector<std::string> to_repeat;  // the words that give the same rows; no paths or secrets
+  std::vector<std::string> to_repeat;  // flags that reproduce the rows; no paths or secrets
 };
 
 }  // namespace chorus

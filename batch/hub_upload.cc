@@ -21,7 +21,7 @@ struct RepoState {
   bool is_public = false;
 };
 
-// It bypasses the cache, as an upload must build on the latest commit.
+// Bypasses the local Hub cache, as an upload must build on the latest commit.
 absl::StatusOr<RepoState> ReadRepo(const JobOptions& options, hub::Patience patience) {
   ASSIGN_OR_RETURN(const hub::Settings settings, hub::ReadSettings());
   ASSIGN_OR_RETURN(const std::string token, hub::FindToken(options.model.token, settings));
@@ -52,7 +52,8 @@ absl::StatusOr<RepoTexts> PlanTexts(const OutputOptions& output, const RepoState
                   "cannot add to the dataset " + output.push_to_hub);
 }
 
-// A user may have edited the folder's card. But one of the first release has local paths.
+// Prefers the folder's own card, which a user may have edited. A card from release 0.1.0 holds
+// local paths, so that is generated afresh.
 absl::StatusOr<Card> CardToUpload(const OutputFiles& files, const Json& record,
                                   const PathFlags& path_flags) {
   const std::filesystem::path path = files.output / kCardFile;
@@ -63,7 +64,7 @@ absl::StatusOr<Card> CardToUpload(const OutputFiles& files, const Json& record,
       path.string());
 }
 
-// The first release called every split's shards data/train-*, so their names come from the record.
+// Release 0.1.0 named every split's shards data/train-*, so remote names come from the run record.
 absl::StatusOr<NewSplit> GatherSplit(const OutputFiles& files, const journal::RunRecord& record,
                                      const PathFlags& path_flags, HfUpload& upload) {
   NewSplit split{.part = PartOfJob(record.json), .rows = record.totals.rows};
@@ -83,15 +84,15 @@ absl::StatusOr<NewSplit> GatherSplit(const OutputFiles& files, const journal::Ru
   return split;
 }
 
-// Another job may have uploaded its split while ours ran, and `hf` cannot make a commit depend on
-// its parent. Our card has then replaced the one that listed that split, so it is entered again.
+// Another job may have uploaded its split during our upload, and `hf` cannot make a commit
+// conditional on its parent. Our card then overwrote the one listing that split, so add it back.
 absl::Status RestoreOthersSplits(const JobOptions& options, RepoState before,
                                  const DatasetPart& ours, HfUpload upload, UploadTick tick) {
   upload.files.clear();
   upload.replaced.clear();
   for (;;) {
     ASSIGN_OR_RETURN(RepoState now, ReadRepo(options, hub::Patience::kRetry));
-    if (now.texts != upload.texts) return absl::OkStatus();  // a later upload sees to it
+    if (now.texts != upload.texts) return absl::OkStatus();  // a later upload will repair it
     std::set<DatasetPart> arrived;
     for (const auto& [name, file] : now.files) {
       const std::optional<DatasetPart> part = DatasetPart::OfShard(name);
@@ -131,7 +132,8 @@ absl::Status UploadOnce(const JobOptions& options, Console& console, UploadTick 
   if (IsUploaded(record.json, repo)) return absl::OkStatus();
   const auto note = [&](std::string_view state) {
     record.json["push_to_hub"] = UploadRecord(repo, state);
-    journal::WriteRunRecord(files.record, record.json).IgnoreError();  // it may be read-only
+    // Errors are ignored, as the folder may be read-only.
+    journal::WriteRunRecord(files.record, record.json).IgnoreError();
   };
   note("pending");
   console.Line(absl::StrCat("uploading ", files.name, " to the dataset ", repo));
@@ -166,7 +168,7 @@ absl::Status CheckUpload(const JobOptions& options) {
 
   const Json record = ReadJsonObject(files.record).value_or(Json::object());
   if (!output.overwrite && IsUploaded(record, output.push_to_hub)) return absl::OkStatus();
-  // A Hub that doesn't answer now may do so by the job's end.
+  // A Hub that is unreachable now may be back by the job's end, so that is no error.
   const absl::StatusOr<RepoState> repo = ReadRepo(options, hub::Patience::kOneQuickTry);
   if (!repo.ok()) return absl::OkStatus();
   return PlanTexts(output, *repo,

@@ -8,10 +8,10 @@
 
 namespace chorus {
 
-// Before the job starts: refuses a folder or an upload that would fail at its end.
+// Call before the job starts: refuses a dataset folder or upload that would fail at the job's end.
 absl::Status CheckUpload(const JobOptions& options);
 
-// For a finished job. Does nothing if its record says that it has been done.
+// Uploads a finished job's output, unless OUTPUT.run.json says that this has been done.
 ExitCode Upload(const JobOptions& options, Console& console, UploadTick tick);
 
 // The member "push_to_hub" of OUTPUT.run.json. `state` is pending, failed or done.

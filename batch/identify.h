@@ -7,8 +7,8 @@
 
 namespace chorus {
 
-// Collective, as the ranks share the hashing of the weights. `files` is null on all but rank 0. The
-// identity is empty there, and for an output with no journal. It lacks the input.
+// Collective, as the ranks share the hashing of the weights. `files` is null except on rank 0. The
+// result is empty on other ranks and without a journal. JobFiles::Identify adds the input later.
 absl::StatusOr<journal::JobIdentity> IdentifyJob(const JobFacts& job, const JobFiles* files,
                                                  World& world);
 

@@ -31,8 +31,8 @@ namespace {
 // How long a job that must end waits for a blocked input or output.
 constexpr std::chrono::seconds kTimeToSaveRows(2);
 
-// Takes every rank through the same stages. They agree on how each one ended, so any rank's error
-// stops all of them with one message. Once rows run, the network does that.
+// Takes every rank through the same stages. The ranks agree on each stage's status, so any rank's
+// error stops all of them with one message. Once rows run, coordinator::Network spreads errors.
 class Job {
  public:
   Job(const JobOptions& options, World& world, Console& console,
@@ -41,7 +41,7 @@ class Job {
         world_(world),
         console_(console),
         on_connected_(on_connected),
-        // A launcher gives its ranks a terminal, wherever its own output goes.
+        // A launcher gives its ranks a pseudo-terminal even if its own output is redirected.
         for_terminal_(IsScoring(options.kind) && options.output.path.empty() && !world.uses_mpi() &&
                       isatty(STDOUT_FILENO) == 1),
         loader_(options_, world, console),
@@ -57,15 +57,15 @@ class Job {
       const std::optional<ExitCode> early = RunStages();
       ExitCode mine = early ? *early : RunRows();
       if (!early) AbortOnError(trace_.Finish());
-      // The others wait below. If they went on, Slurm would end the step: by srun --wait once one
-      // has exited, or after 300 s in the PMIx fence of MPI_Finalize.
+      // The other ranks wait below during the upload. If they went on, Slurm would end the job
+      // step: by srun --wait once one has exited, or after 300 s in MPI_Finalize's PMIx fence.
       if (is_root()) mine = UploadIfAsked(mine);
       network_.ExpectClose();
       const auto codes = AllGatherValue(world_.all(), mine);
       AbortOnError(codes.status());
       return codes->front();
     } catch (const std::exception& error) {  // from the standard library: out of memory or threads
-      // To leave by the exception would look like a lost rank.
+      // If the exception escaped, the other ranks would see only a lost rank.
       network_.Fail(is_root() ? error.what() : NamingRank(error.what()));
     }
   }
@@ -96,7 +96,7 @@ class Job {
             .on_ending = [this](const wire::Ending& ending) { return EndEarly(ending); }};
   }
 
-  // Gives a code if there are no rows to run.
+  // Returns an exit code if the job ends here: a stage failed, or an earlier run finished it.
   std::optional<ExitCode> RunStages() {
     struct Stage {
       absl::Status (Job::*run)();
@@ -137,7 +137,7 @@ class Job {
 
   void AbortOnError(const absl::Status& status) {
     if (status.ok()) return;
-    // Its lead may be failing for the same reason, and gets time to speak first.
+    // The replica's lead may be failing for the same reason, so let it report first.
     if (!is_root() && !leads_rows_) std::this_thread::sleep_for(std::chrono::seconds(5));
     network_.Fail(NamingRank(status.message()));
   }
@@ -162,8 +162,8 @@ class Job {
     const absl::Status joined = network_.Join();
     on_connected_();
     RETURN_IF_ERROR(joined);
-    // Ranks wait for a download, or for a large input or output, as long as it advances. But a
-    // replica that is stuck in a step must time out, however well the others get on.
+    // Progress in a download or a large input or output renews the other ranks' timeouts. Not while
+    // steps run: a replica that is stuck must time out, however well the others get on.
     console_.ListenToProgress([this] {
       if (!steps_run_) network_.ReportAdvance();
     });
@@ -184,7 +184,7 @@ class Job {
   absl::Status OpenFiles() {
     if (!is_root()) return absl::OkStatus();
     RETURN_IF_ERROR(trace_.CheckPath());
-    // No lock is held meanwhile, so that a stop can end a download or a wait for a pipe.
+    // Opened without the mutex, so that a stop can interrupt a download or a wait for a pipe.
     auto files = std::make_unique<JobFiles>(options_, for_terminal_, console_);
     RETURN_IF_ERROR(files->Open());
     const std::lock_guard lock(output_mutex_);
@@ -197,7 +197,7 @@ class Job {
     return files_ ? files_->earlier_job() : nullptr;
   }
 
-  // Unless a flag says otherwise, a job goes on as it began, whatever is fastest on this machine.
+  // A resumed job keeps its --bf16-products setting by default, even if that is slower here.
   absl::Status KeepArithmetic() {
     if (options_.engine.bf16_products || options_.model.dtype != DType::kBF16)
       return absl::OkStatus();
@@ -212,7 +212,7 @@ class Job {
     return loader_.SetBf16Products(kept);
   }
 
-  // A job goes on with the very files, and the templates' date, that it began with.
+  // A resumed job uses the same model files, and the same date in templates, as its first run.
   absl::Status ReadModel() {
     ModelOptions wanted = options_.model;
     if (earlier_job() != nullptr)
@@ -220,7 +220,7 @@ class Job {
     return loader_.ReadModel(std::move(wanted));
   }
 
-  // Those that depend on what only rank 0 has seen: the earlier job, and the first rows.
+  // Settles the defaults that depend on what only rank 0 has seen: the earlier job and first rows.
   absl::Status SettleDefaults() {
     std::string earlier =
         earlier_job() != nullptr ? DumpJson(earlier_job()->fingerprint["settings"]) : "";
@@ -286,7 +286,7 @@ class Job {
     return absl::OkStatus();
   }
 
-  // Only rank 0's code counts.
+  // Only rank 0's exit code is used.
   ExitCode RunRows() {
     if (!setup_.leads()) {
       AbortOnError(session_->Follow());
@@ -313,7 +313,7 @@ class Job {
     uploading_ = true;
     const ExitCode upload = Upload(options_, console_, [this] {
       network_.ReportAdvance();
-      // Ctrl-C reaches hf too, which may end before the watcher has looked.
+      // Ctrl-C also reaches `hf`, which may exit before StopWatcher has seen the signal.
       const char* signal = StopWatcher::PendingSignal();
       const std::lock_guard lock(stop_mutex_);
       return signal != nullptr ? std::string(signal) : stop_cause_;
@@ -336,11 +336,11 @@ class Job {
         [this](int rank, wire::Order order) { network_.SendOrder(rank, std::move(order)); });
   }
 
-  // Runs on any thread of rank 0. Until rows run there is nothing to wait for.
+  // Runs on any thread of rank 0. Before rows run there is nothing to save, so it stops at once.
   void Stop(const std::string& cause) {
     const std::lock_guard lock(stop_mutex_);
     if (stop_cause_.empty()) stop_cause_ = cause;
-    if (uploading_) return;  // which looks at the cause
+    if (uploading_) return;  // the upload polls stop_cause_
     if (coordinator_) return coordinator_->Interrupt();
     network_.ForceStop();
   }
@@ -380,7 +380,7 @@ class Job {
   // Runs on any thread, just before the process exits.
   int EndEarly(const wire::Ending& ending) {
     const ExitCode code = ending.cause() == wire::Ending::kError ? kExitFailed : kExitStopped;
-    if (uploading_) Stop("the end of the job");  // or hf would outlive it
+    if (uploading_) Stop("the end of the job");  // or `hf` would outlive the job
     // Never unlocked, so that the main thread leaves the output alone from here on.
     const bool locked = output_mutex_.try_lock_for(kTimeToSaveRows);
     const bool can_save =
@@ -405,13 +405,13 @@ class Job {
   Console& console_;
   const std::function<void()>& on_connected_;
   const bool for_terminal_;
-  TaskKind kind_ = wire::kGenerate;  // as in JobFacts
+  TaskKind kind_ = wire::kGenerate;  // see JobFacts::kind
   Stopwatch stopwatch_;
   SessionLoader loader_;
   SessionSetup& setup_;
   std::unique_ptr<Session> session_;
   JobTrace trace_;
-  bool finished_ = false;  // by an earlier run
+  bool finished_ = false;  // an earlier run completed the job
   bool leads_rows_ = false;
   std::atomic<bool> steps_run_ = false;
   std::atomic<bool> uploading_ = false;
@@ -424,10 +424,10 @@ class Job {
   std::unique_ptr<JobFiles> files_;
   std::optional<JobRows> rows_;
   std::optional<coordinator::Coordinator> coordinator_;
-  std::mutex stop_mutex_;  // guards the cause, and the coordinator's start against Stop
+  std::mutex stop_mutex_;  // guards stop_cause_, and coordinator_'s creation against Stop
   std::string stop_cause_;
 
-  coordinator::Network network_;  // after those, as it may call EndEarly until it is destroyed
+  coordinator::Network network_;  // declared late: may call EndEarly until it is destroyed
   std::optional<StopWatcher> stop_watcher_;
 };
 

@@ -1,4 +1,4 @@
-// An offline job: generate, score, lookahead or decide over an input, to an output that resumes.
+// Runs an offline job: generate, score, lookahead or decide, from an input to a resumable output.
 #pragma once
 
 #include <functional>
@@ -10,8 +10,8 @@
 
 namespace chorus {
 
-// Every rank calls it. `on_connected` is called once heartbeats watch the ranks. If a rank fails or
-// is lost while rows run, it saves the finished rows and ends the process.
+// Every rank calls this. `on_connected` is called once heartbeats monitor the ranks. If a rank
+// fails or is lost while rows run, the finished rows are saved and the process exits.
 ExitCode RunJob(const JobOptions& options, World& world, Console& console,
                 const std::function<void()>& on_connected);
 

@@ -18,7 +18,7 @@ struct JobFacts {
 
   const JobOptions& options;
   const SessionSetup& setup;
-  TaskKind kind;              // the options', or kOpenAi if the input is a batch of such requests
+  TaskKind kind;              // options.kind, or kOpenAi if the input is an OpenAI batch
   bool for_terminal = false;  // scores are shown to a person, and not as JSON
 };
 

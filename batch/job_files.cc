@@ -19,7 +19,7 @@
 namespace chorus {
 namespace {
 
-// A shell makes INPUT and OUTPUT of a pattern that matches two shards.
+// A shell expands an unquoted glob that matches two shards into INPUT and OUTPUT.
 absl::Status WarnOfExpandedGlob(absl::Status refusal, const JobOptions& options) {
   const std::filesystem::path input = options.input.path;
   const std::filesystem::path output = options.output.path;
@@ -39,7 +39,8 @@ absl::Status JobFiles::Open() {
                      PrepareSideFile({"--html", options_.html_path, "page", kPageStart}, options_));
     page_.emplace(options_.html_path, std::move(path), options_.output);
   }
-  // An earlier run's journal has the dataset's commit. Otherwise a bad input leaves no trace.
+  // For a Hub dataset the output comes first, as its journal pins the dataset's commit. Otherwise
+  // the input does, so that a bad input leaves no files behind.
   if (IsHubDataset(input_.path)) {
     RETURN_IF_ERROR(OpenOutput());
     RETURN_IF_ERROR(OpenInput());
@@ -93,7 +94,7 @@ absl::Status JobFiles::Identify(journal::JobIdentity identity) {
   identity_.pins.input = earlier != nullptr && !earlier->pins.input.empty()
                              ? earlier->pins.input
                              : reader_->files().short_name();
-  // Only a Hub id keeps its slash.
+  // A local path is cut to its base name, while a Hub id stays whole.
   if (input_.commit.empty()) identity_.pins.input = BaseName(identity_.pins.input);
   if (!input_.commit.empty()) {
     identity_.pins.dataset = input_.path;
@@ -120,7 +121,7 @@ absl::Status JobFiles::MatchInput() {
   const journal::JobIdentity* earlier = resumable_->earlier();
   const InputMark known = resumable_->known_input();
   const OutputFormat format = resumable_->files().format;
-  // A pipe's writer may wait for results, so one is read only as far as an unfinished job had come.
+  // A pipe's producer may be waiting for results, so read only as far as an unfinished job had.
   const bool whole = RowReader::CanReopen(input_) || resumable_->has_output_record();
   reader_->AllowRewinding();
   ASSIGN_OR_RETURN(const journal::InputSurvey survey,
@@ -165,7 +166,7 @@ ExitCode JobFiles::RepeatEnding() {
                                errors > 0 ? "--retry-errors runs the error rows again, and " : "",
                                "--overwrite starts afresh"));
   const ExitCode code = ExitCodeFor(totals.succeeded(), errors, options_.output.max_errors);
-  if (code != record.code) {  // by another --max-errors, which `chorus status` must follow
+  if (code != record.code) {  // --max-errors changed; update what `chorus status` reports
     Json json = record.json;
     json["exit_code"] = static_cast<int>(code);
     json["settings"]["max_errors"] = options_.output.max_errors;
@@ -195,8 +196,8 @@ void JobFiles::Add(journal::FinishedRow row) {
     return stream_->Add(DescribeForTerminal(row.text, options_.kind, options_.output));
   const bool banner = options_.response.transcript;
   if (banner && !std::exchange(in_banner_, true)) stream_->Add(kBannerStart);
-  // The banner is for people, and may reach a terminal through a launcher or a pager. In JSON, only
-  // the rarer control characters are not escaped yet.
+  // A transcript may reach a terminal through a launcher or a pager, so escape control characters.
+  // JSON has already escaped all but the rarer ones.
   const bool for_people =
       banner || (IsStandardOutput(options_.output.path) && isatty(STDOUT_FILENO) == 1);
   if (write_failure_.ok())
@@ -214,7 +215,7 @@ absl::Status JobFiles::CloseStream() {
   return WritePage();
 }
 
-// A file's rows may be from earlier runs, so they are read back.
+// Some rows of a file output may be from earlier runs, so the page is built from the file.
 absl::Status JobFiles::WritePage() {
   if (!page_) return absl::OkStatus();
   if (resumable_) RETURN_IF_ERROR(page_->AddFile(resumable_->files().output, console_));
@@ -243,7 +244,7 @@ absl::Status JobFiles::Complete(Json record) {
   std::string card = MakeDatasetCard(record, options_.flags.take_paths);
   if (const OutputFiles& files = resumable_->files();
       !options_.output.overwrite && files.format == OutputFormat::kDataset) {
-    // Another job's card stays until the end of one that was begun with --overwrite, and resumed.
+    // The card may be another job's, if this job began with --overwrite and was resumed without.
     const Json earlier = ReadJsonObject(files.record).value_or(Json::object());
     const auto job = journal::IdentityFromJson(earlier.value("job", Json()));
     if (job.ok() && job->fingerprint == identity_.fingerprint &&
@@ -259,7 +260,7 @@ absl::Status JobFiles::Complete(Json record) {
                          .bare_formula_columns = reader_->BareFormulaColumns(),
                          .joins_choices = reader_->openai_batch()};
   RETURN_IF_ERROR(resumable_->Publish(identity_.output_rows, std::move(record), facts));
-  // The job is finished all the same, and running it again writes only the page.
+  // A failure here doesn't fail the job: running it again writes only the HTML page.
   if (const absl::Status status = WritePage(); !status.ok()) console_.Error(status.message());
   return absl::OkStatus();
 }
@@ -267,7 +268,7 @@ absl::Status JobFiles::Complete(Json record) {
 void JobFiles::Leave(const journal::RunEnding& ending) {
   if (resumable_) return resumable_->Leave(ending);
   if (stream_ == nullptr) return;
-  // A failed job's banner stays open, so that it isn't taken for a whole one.
+  // A failed job gets no closing banner, so that its transcript doesn't look complete.
   if (ending.code == kExitStopped && std::exchange(in_banner_, false)) stream_->Add(kBannerEnd);
   stream_->KeepFinishedRows();
 }

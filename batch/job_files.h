@@ -1,4 +1,4 @@
-// Rank 0's input and output, from the check that they are this job's to the end of the run.
+// Rank 0's input and output files: opens them, matches them to an earlier run, and writes rows.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@
 
 namespace chorus {
 
-// A file goes through a journal. Standard output, a pipe or a device gets each row at once.
+// A file output goes through a journal. Standard output, a pipe or a device gets each row at once.
 class JobFiles {
  public:
   // `for_terminal` is as in JobFacts.
@@ -31,26 +31,26 @@ class JobFiles {
   // Adds the input to `identity`, finds the rows that earlier runs have done, and refuses an output
   // that belongs to another job.
   absl::Status Identify(journal::JobIdentity identity);
-  // False for a finished job with nothing to retry or upload. Its model's name must then stand for
-  // what it does now, or newer weights would pass for done.
+  // False for a finished job with nothing to retry or upload. The model's revision must then be
+  // resolved afresh, not pinned, or the job would count as done although the weights have changed.
   bool has_work_left() const;
-  // For a job that is finished: says so, and gives its code.
+  // For a job that an earlier run finished: reports that, and returns its exit code.
   ExitCode RepeatEnding();
   absl::Status Begin(journal::Run run);
 
-  // These hold after Identify.
+  // Valid only after Identify.
   const journal::JobIdentity& identity() const { return identity_; }
   const journal::Contents& kept() const { return resumable_ ? resumable_->kept() : nothing_; }
   journal::TaskSource& tasks() { return *tasks_; }
-  // With the input's name as it was at the job's first start, since error rows hold it.
+  // The row's origin for error messages, with the name that the input had at the job's first run.
   std::string PinnedOrigin(const InputRow& row) const;
 
   void Add(journal::FinishedRow row);
   absl::Status Flush();
 
-  // Once every row is there. `record` is that of OUTPUT.run.json.
+  // Finishes the output once all rows are added. `record` is the content of OUTPUT.run.json.
   absl::Status Complete(Json record);
-  // For a run that ends before that.
+  // Called instead of Complete if the run stops or fails.
   void Leave(const journal::RunEnding& ending);
 
  private:

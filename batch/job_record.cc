@@ -25,7 +25,7 @@ Json SourceRecord(const JobOptions& options, const InputFiles& input, const std:
   return source;
 }
 
-// With the commits and the arithmetic that the job used.
+// The command that reproduces the job, with the commits and --bf16-products setting that it used.
 std::string CommandThatRepeats(const JobFacts& job, const InputFiles& input) {
   const JobOptions& options = job.options;
   const std::string path =
@@ -106,7 +106,7 @@ journal::Run DescribeRun(const JobFacts& job, int max_new_tokens) {
   };
   journal::Run run;
   run.set_version(CHORUS_VERSION);
-  run.set_device(device.is_gpu ? device.backend->Describe() : "cpu");  // all CPUs compute alike
+  run.set_device(device.is_gpu ? device.backend->Describe() : "cpu");  // CPUs give the same bits
   run.set_deterministic(device.deterministic);
   run.set_input_path(!RowReader::CanReopen(input) ? "-"
                      : IsHubDataset(input.path)   ? input.path

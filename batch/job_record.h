@@ -8,7 +8,7 @@
 
 namespace chorus {
 
-// `column` is the one that the first good row has its prompt in.
+// `column` is the prompt column of the first valid row.
 Json MakeRunRecord(const JobFacts& job, const InputFiles& input, const std::string& column,
                    const Totals& totals, ExitCode code);
 

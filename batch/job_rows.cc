@@ -13,7 +13,7 @@ namespace chorus {
 namespace {
 
 constexpr double kSecondsBetweenTallies = 1;
-// About a thousand rows wait for each replica, so fewer unused bytes than this cost little.
+// Unused columns this large are spilled to disk. Only about 1,000 rows wait for each replica.
 constexpr size_t kLargeUnusedBytes = size_t{16} << 10;
 
 }  // namespace
@@ -128,7 +128,7 @@ absl::Status JobRows::Flush() {
   return scratch_failure_;
 }
 
-// 0 if nothing is known. Rows still to come are taken to have as many samples as those so far.
+// 0 if unknown. Assumes that unread rows have as many samples on average as those read so far.
 double JobRows::EstimateOutputRows() const {
   if (files_.identity().output_rows > 0) return files_.identity().output_rows;
   const journal::TaskSource& tasks = files_.tasks();
@@ -142,7 +142,7 @@ void JobRows::ShowProgress(int64_t finished, int64_t generated_tokens, const Wor
   totals_.counts += counts;
   const double total = EstimateOutputRows();
   const int64_t done = totals_.resumed_rows + finished;
-  // Rows of one length all end together, so until then only their tokens show how far the job is.
+  // Rows of equal length all finish together, so count the tokens of unfinished rows as progress.
   const Totals& before = files_.kept().totals;
   const int64_t tokens_under_way = totals_.resumed_tokens + generated_tokens -
                                    (totals_.usage.generated_tokens - before.usage.generated_tokens);

@@ -20,7 +20,7 @@ class JobRows final : public coordinator::RowStore {
   JobRows(const JobFacts& job, const TaskTools& tools, JobFiles& files, const FirstRows& first_rows,
           double load_seconds);
 
-  // Only once the coordinator has ended. Records the run's last seconds too.
+  // Call only after the coordinator has ended. Also journals the run's final tally.
   const Totals& Finish();
 
   absl::StatusOr<std::optional<coordinator::SourceTask>> Read() override;
@@ -56,10 +56,10 @@ class JobRows final : public coordinator::RowStore {
   const bool adds_columns_;
   const int max_new_tokens_;
 
-  // Of the row that was read last, for its other samples.
+  // The most recently read row, kept for its remaining samples.
   coordinator::SourceTask last_task_;
   std::shared_ptr<HeldRow> last_row_;
-  absl::flat_hash_map<int64_t, OpenTask> open_tasks_;  // by place
+  absl::flat_hash_map<int64_t, OpenTask> open_tasks_;  // by position in the output
   ScratchFile scratch_;
   absl::Status scratch_failure_;
 

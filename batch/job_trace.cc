@@ -10,7 +10,7 @@
 namespace chorus {
 namespace {
 
-// The ranks share this many spans, which make a file that a browser still opens.
+// The default limit on spans for all ranks together, so that a browser can still open the file.
 constexpr int64_t kSpansOfJob = 1'000'000;
 constexpr int64_t kLeastSpansOfRank = 20'000;
 
@@ -88,7 +88,7 @@ std::string JobTrace::RankName() const {
   return name;
 }
 
-// A rank waits for its turn, so that rank 0 holds one piece at a time. An empty piece is the last.
+// Waits for rank 0's request, so that rank 0 holds one chunk at a time. An empty chunk is the last.
 absl::Status JobTrace::SendEvents(const trace::RankTrack& track) {
   int64_t turn = 0;
   absl::Status status = ranks_.Receive(BytesOfValue(turn), 0);

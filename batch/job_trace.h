@@ -19,17 +19,17 @@ class JobTrace {
       : options_(options), ranks_(ranks), setup_(setup), console_(console) {}
 
   bool wanted() const { return !options_.trace.path.empty(); }
-  // On rank 0, before the job has touched any file.
+  // Call on rank 0, before the job has touched any file.
   absl::Status CheckPath();
-  // These two are collective. A file that cannot be written is reported, and fails nothing.
+  // Start and Finish are collective. An unwritable file is reported, but doesn't fail the job.
   absl::Status Start();
   absl::Status Finish();
 
   // Whether every rank has ended its rows, and only the trace is left to write.
   bool gathering() const { return gathering_; }
-  // For a job that ends without the other ranks. Any thread may call it.
+  // Writes only rank 0's events, when the job ends early. Any thread may call it.
   void SaveRankZero();
-  // For a job that has no rows left to run.
+  // Tells the user that there is no trace, as no rows were left to run.
   void NoteUnused();
 
  private:
@@ -39,7 +39,7 @@ class JobTrace {
   std::string RankName() const;
   absl::Status SendEvents(const trace::RankTrack& track);
   absl::Status ReceiveEvents(int rank, Sink write);
-  // Gives the error of `write_others`, which adds the other ranks' events.
+  // `write_others` adds the other ranks' events. Only its error is returned.
   absl::Status WriteFile(const trace::RankTrack& track,
                          absl::FunctionRef<absl::Status(Sink)> write_others);
   void NoteLimit(std::span<const trace::StepCounts> ranks);
@@ -50,9 +50,9 @@ class JobTrace {
   Console& console_;
   std::filesystem::path path_;
   std::optional<trace::Recorder> recorder_;
-  trace::ClockPair start_;             // this host's time, and the trace's
+  trace::ClockPair start_;             // this host's clock and the trace's clock at Start
   int64_t origin_ = 0;                 // rank 0's time at the trace's start
-  std::atomic<bool> unsaved_ = false;  // on rank 0; whoever clears it writes the file
+  std::atomic<bool> unsaved_ = false;  // on rank 0; the thread that clears it writes the file
   std::atomic<bool> gathering_ = false;
 };
 

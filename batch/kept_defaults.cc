@@ -7,7 +7,7 @@
 namespace chorus {
 namespace {
 
-// `chat` has only the settings that were in effect.
+// Drops the model's generation settings that release 0.1.0 ignored. `chat` has those that it used.
 void DropLaterSuggestions(const Json& chat, ModelConfig& model, Console& console) {
   std::vector<std::string> dropped;
   const auto drop_unless = [&](bool was_used, const char* name, auto& suggestion) {
@@ -55,7 +55,7 @@ void KeepEarlierDefaults(const Json& earlier, JobOptions& options, ModelConfig& 
                                    {"--sampling-column", "sampling"});
   }
   options.prompt.as_first_release = earlier.contains("as_first_release");
-  // Later releases follow the whole file, so for their jobs a difference is a change to it.
+  // Later releases use all of generation_config.json, so for them a difference means it was edited.
   const Json* chat = FindMember(earlier, "chat_sampling");
   if (options.prompt.as_first_release && chat != nullptr && chat->is_object())
     DropLaterSuggestions(*chat, model, console);

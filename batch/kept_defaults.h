@@ -1,5 +1,5 @@
-// A job goes on with the defaults that it began with, so that all its rows are alike, also after a
-// release has changed them.
+// A resumed job keeps the defaults that it began with, even if a newer release has changed them, so
+// that all its rows are consistent.
 #pragma once
 
 #include "batch/options.h"
@@ -8,7 +8,7 @@
 
 namespace chorus {
 
-// `earlier` is the settings of the job's fingerprint. What a flag has set stays as it is.
+// `earlier` is the "settings" of the earlier job's fingerprint. Explicit flags are not changed.
 void KeepEarlierDefaults(const Json& earlier, JobOptions& options, ModelConfig& model,
                          Console& console);
 

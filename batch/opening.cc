@@ -62,7 +62,7 @@ absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const TaskTools& t
   RETURN_IF_ERROR(preparer.CheckFlags(preview));
   PrintOpening(job, tools.console);
 
-  // The first good prompt, and the settings of chats and of plain prompts.
+  // Print the first valid prompt, and the sampling settings once each for chats and plain prompts.
   const RowPacker packer(job.options.kind, tools);
   FirstRows first;
   std::set<bool> kinds_shown;
@@ -108,7 +108,7 @@ absl::StatusOr<FirstRows> OpenScoring(const JobFacts& job, const TaskTools& tool
   for (const Row& row : preview) {
     const wire::Row packed = packer.Pack(row);
     const PreparedWork work = preparer.Prepare(job.kind, packed);
-    // A template has run into its limit, as it would for each further row.
+    // The template hit a resource limit, and would do so again for each further row.
     if (absl::IsResourceExhausted(work.status())) break;
     if (!work.ok()) continue;
     PrintPrompt(row, UnpackRow(packed), (*work)->prompt, *tools.text.tokenizer, tools.console);

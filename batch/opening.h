@@ -1,4 +1,4 @@
-// Checks a job's flags against its first rows, and says what it will do with them.
+// Checks a job's flags against its first rows, and prints a sample prompt and the settings.
 #pragma once
 
 #include <optional>
@@ -9,21 +9,21 @@
 
 namespace chorus {
 
-// What the first good rows have shown.
+// What the job learns from its first valid rows.
 struct FirstRows {
-  std::string column;         // of the first one's prompt
+  std::string column;         // the first row's prompt column
   int max_new_tokens = 0;     // the highest limit among them
-  bool have_choices = false;  // to be scored; rows that cannot be read then get the same keys
+  bool have_choices = false;  // for score; unreadable rows then get the same output keys
 };
 
 absl::StatusOr<FirstRows> CheckFirstRows(const JobFacts& job, const TaskTools& tools,
                                          const RowPreview& preview);
 
-// The most alternatives that any of these rows asks for with vLLM's `logprobs`, if one does. All
-// output rows have the same keys, so the whole job must then have them.
+// The largest vLLM-style `logprobs` count in these rows' own settings, if any. All output rows have
+// the same keys, so log-probabilities must then be on for the whole job.
 std::optional<int> LogprobsAskedByRows(const RowPreview& preview, const SamplingSettings& flags);
 
-// Makes room for that many, where the flags leave it open.
+// Turns on log-probabilities with that many alternatives, unless flags already set them.
 void AllowLogprobs(int alternatives, SamplingSettings& flags);
 
 }  // namespace chorus

@@ -13,7 +13,7 @@
 namespace chorus {
 
 struct CoordinatorOptions {
-  bool forced = false;  // also with one replica
+  bool forced = false;  // use TCP even with one replica
   std::string host;
   std::optional<int> port;
   double heartbeat_timeout_seconds = 120;
@@ -21,11 +21,11 @@ struct CoordinatorOptions {
 
 struct TraceOptions {
   std::string path;
-  std::optional<int64_t> limit;  // of each rank's spans
+  std::optional<int64_t> limit;  // the most spans that each rank records
 };
 
 struct JobOptions : SessionOptions, TaskOptions {
-  TaskKind kind = wire::kGenerate;  // of the rows that are no OpenAI requests
+  TaskKind kind = wire::kGenerate;  // rows of an OpenAI batch are kOpenAi instead
   InputOptions input;
   OutputOptions output;
   CoordinatorOptions coordinator;
@@ -33,7 +33,7 @@ struct JobOptions : SessionOptions, TaskOptions {
   std::string html_path;
   bool warm_up = false;
   std::optional<double> time_limit;       // in seconds
-  std::vector<std::string> config_paths;  // which no file of the job may replace
+  std::vector<std::string> config_paths;  // kept so that no output overwrites them
   JobFlags flags;
 };
 

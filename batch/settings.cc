@@ -12,14 +12,14 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-// "--top-k" is top_k.
+// The key for a flag: "--top-k" gives "top_k".
 std::string SettingOf(std::string_view flag) {
   return absl::StrReplaceAll(flag.substr(2), {{"-", "_"}});
 }
 
-// With their defaults, and with what the model and the device have decided. Stored jobs are
-// compared with these, so a key that is added here must be absent by default. A flag that is
-// declared as kShapesResults needs none.
+// The effective settings, including defaults and what the model and device decide. Older journals
+// are compared with these, so a new key must be absent by default. A flag declared as
+// kShapesResults needs no key here, as SettingsRecord adds it.
 Json SettledSettings(const JobFacts& job) {
   const JobOptions& options = job.options;
   const PromptOptions& prompt = options.prompt;
@@ -96,7 +96,7 @@ Json SettingsFingerprint(const JobFacts& job) {
   if (!job.setup.config.decoder.latent) settings.erase("cache_mla_latents");
   for (const char* key : {"bf16_products", "openai_batch", "split_reasoning"}) {
     if (!settings.value(key, false))
-      settings.erase(key);  // journals without these are the same job
+      settings.erase(key);  // false must match older journals, which lack the key
   }
   if (IsScoring(job.options.kind)) return settings;
 
@@ -108,7 +108,7 @@ Json SettingsFingerprint(const JobFacts& job) {
     sampling["termination_id"] = flags.termination_id.value_or(job.setup.config.end_tokens);
     if (flags.stop_token_ids) sampling["stop_token_ids"] = *flags.stop_token_ids;
     if (sampling["greedy"] == true) {
-      // A row's own settings can bring these into effect.
+      // Greedy decoding ignores these flags, but a row's own settings can turn sampling on.
       sampling.update({{"temperature", OrNull(flags.temperature)},
                        {"top_k", OrNull(flags.top_k)},
                        {"top_p", OrNull(flags.top_p)},
@@ -116,7 +116,7 @@ Json SettingsFingerprint(const JobFacts& job) {
     }
     sampling.erase("greedy");
   }
-  return *ParseJson(DumpJson(settings));  // as it will be read back
+  return *ParseJson(DumpJson(settings));  // normalised, to equal a copy read from disk
 }
 
 }  // namespace chorus

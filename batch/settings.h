@@ -8,7 +8,7 @@ namespace chorus {
 // The member "settings" of OUTPUT.run.json.
 Json SettingsRecord(const JobFacts& job);
 
-// Those that every run of a job must share.
+// The settings that must be the same in every run of a job.
 Json SettingsFingerprint(const JobFacts& job);
 
 }  // namespace chorus

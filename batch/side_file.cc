@@ -28,7 +28,7 @@ int64_t CountFlagsNaming(const std::filesystem::path& path, const JobOptions& op
       names, [&](const std::string& name) { return !name.empty() && IsSameFile(path, name); });
 }
 
-// People keep outputs beside a model, but never under the names that its own files have.
+// People keep outputs in a model's folder, so names that look like results don't count.
 bool BelongsToModel(const std::filesystem::path& path, const ModelOptions& model) {
   const std::string extension = Extension(path);
   const bool like_result = FormatByName(path) > FileFormat::kJson || extension == ".jsonl" ||
@@ -45,7 +45,7 @@ bool WasWrittenFrom(const OutputFiles& files, const std::string& input) {
   const Json record = ReadJsonObject(files.record).value_or(Json());
   const Json* settings = FindMember(record, "settings");
   const Json* earlier = settings != nullptr ? FindMember(*settings, "input") : nullptr;
-  // A path may have been given from another working folder.
+  // Compare base names only, as the earlier run may have had another working directory.
   const auto last_part = [](const std::string& path) {
     return BaseName(RealPath(std::filesystem::path(path) / ""));
   };
@@ -78,14 +78,14 @@ absl::StatusOr<std::filesystem::path> PrepareSideFile(const SideFile& file,
   std::filesystem::path path =
       std::filesystem::weakly_canonical(std::filesystem::absolute(name, error), error);
   if (error) return Invalid(file.flag, " ", name, ": ", error.message());
-  // A new file in a folder or under a glob would be one more shard to the run that resumes the job.
+  // A new file in the input's folder or matching its glob would be read as a shard on resuming.
   if (BelongsToInput(path, options.input.path) || BelongsToOutput(path, options.output.path))
     return Invalid(file.flag, " needs a file of its own, apart from INPUT and OUTPUT");
   if (CountFlagsNaming(path, options) > 1)
     return Invalid(file.flag, " needs a file of its own, and another flag names ", name);
 
   std::filesystem::create_directories(path.parent_path(), error);
-  // Only trying tells: access() lets root write anywhere.
+  // Test by creating a file, as access() tells root that it may write anywhere.
   RETURN_IF_ERROR(Annotate(DraftFile(path).status(), absl::StrCat(file.flag, " ", name)));
   if (!PathExists(path) || (options.output.overwrite && !BelongsToModel(name, options.model)))
     return path;

@@ -10,20 +10,20 @@
 
 namespace chorus {
 
-// One beside the output, such as a page or a trace.
+// An extra file that a job writes, such as the --html page or the --trace.
 struct SideFile {
   std::string_view flag;
   std::string name;
   std::string_view noun;
-  std::string_view start;  // by which a later run knows such a file as ours
+  std::string_view start;  // its first bytes, by which a later run recognises it as ours
 };
 
-// Gives the path behind any links, and makes its folder. Refuses one that cannot be written, that
-// the job reads or writes otherwise, or that holds something else, unless --overwrite is given.
+// Returns the path with symlinks resolved, and creates its folder. Refuses a file that is
+// unwritable, that the job uses for something else, or (without --overwrite) that isn't ours.
 absl::StatusOr<std::filesystem::path> PrepareSideFile(const SideFile& file,
                                                       const JobOptions& options);
 
-// Refuses an output that the job reads, which even --overwrite must spare.
+// Refuses an output that is also a file that the job reads, even with --overwrite.
 absl::Status CheckOutputIsNoInput(const std::string& output, const JobOptions& options);
 
 }  // namespace chorus

@@ -42,7 +42,7 @@ void PrintPrompt(const Row& row, const Row& read, const Prompt& prompt, const To
                  Console& console) {
   std::vector<std::string> others =
       prompt.column.empty() ? std::vector<std::string>() : OtherPromptColumns(row, prompt.column);
-  // The wording of a question may use further columns.
+  // Don't list columns as unused if the task reads them, as a question's template may.
   std::erase_if(others, [&](const std::string& name) { return FindMember(read.columns, name); });
   console.Line(absl::StrCat(
       "column    ", prompt.column.empty() ? "those of --prompt-template" : prompt.column,

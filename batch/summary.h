@@ -7,9 +7,9 @@
 
 namespace chorus {
 
-// These two come before the weights are loaded, so that a wrong column or setting shows at once.
+// PrintOpening and PrintPrompt run before the weights load, so that mistakes show at once.
 void PrintOpening(const JobFacts& job, Console& console);
-// `read` is the part of `row` that its task gets.
+// `read` has only the columns of `row` that its task uses.
 void PrintPrompt(const Row& row, const Row& read, const Prompt& prompt, const Tokenizer& tokenizer,
                  Console& console);
 void PrintLoaded(const JobFacts& job, double seconds, Console& console);

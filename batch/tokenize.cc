@@ -19,7 +19,7 @@
 namespace chorus {
 namespace {
 
-// A config.json and Megatron's settings have the same name for the vocabulary's size.
+// Reads config.json or Megatron's settings. Both have "vocab_size", which is all that we need.
 absl::StatusOr<Json> ReadSettings(const ModelFolder& folder) {
   const MegatronModel* megatron = folder.megatron.get();
   if (megatron != nullptr && megatron->config_folder.empty()) return megatron->settings.values;
@@ -108,7 +108,7 @@ class TokenizeJob {
     work.line = std::move(object).Close() + "\n";
   }
 
-  // Those that have come, up to a few megabytes.
+  // Reads the rows that are available now, up to a few megabytes.
   absl::Status ReadBatch(std::vector<Work>& batch) {
     constexpr size_t kMostRows = 4096;
     constexpr size_t kMostBytes = size_t{4} << 20;

@@ -1,4 +1,4 @@
-// chorus tokenize: writes each row's prompt as the model would get it. It takes one process.
+// chorus tokenize: writes each row's prompt as the model would get it. Runs in one process.
 #pragma once
 
 #include "batch/options.h"

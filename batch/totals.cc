@@ -41,7 +41,7 @@ std::string DescribeTokens(const Totals& totals) {
 double RowsDone(int64_t finished_rows, int64_t unfinished_tokens, int max_new_tokens,
                 double all_rows) {
   if (max_new_tokens <= 0 || unfinished_tokens <= 0) return finished_rows;
-  // Some rows may have a higher limit than the first ones.
+  // Capped, as later rows may have a higher token limit than the first ones.
   return finished_rows + std::min(1.0 * unfinished_tokens / max_new_tokens,
                                   0.99 * std::max(all_rows - finished_rows, 0.0));
 }

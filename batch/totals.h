@@ -18,7 +18,7 @@ struct RowCounts {
   Usage usage;
 };
 
-// The totals that belong to no row.
+// The totals that cannot be attributed to individual rows.
 struct Tally {
   WorkCounts counts;
   double load_seconds = 0;
@@ -41,8 +41,8 @@ struct Totals : Tally {
 
   int64_t input_rows = 0;
   int64_t rows = 0;
-  int64_t resumed_rows = 0;              // that earlier runs finished
-  int64_t resumed_tokens = 0;            // that they saved of unfinished rows
+  int64_t resumed_rows = 0;              // rows that earlier runs finished
+  int64_t resumed_tokens = 0;            // tokens that earlier runs saved of unfinished rows
   std::vector<int64_t> rows_by_replica;  // in this run
   std::array<int64_t, kFinishReasonNames.size()> by_reason{};
   int64_t cut_by_default_length = 0;
@@ -55,7 +55,7 @@ Json ReasonsAsJson(const Totals& totals);
 std::string DescribeReasons(const Totals& totals);
 std::string DescribeTokens(const Totals& totals);
 
-// How many of `all_rows` are done, where the tokens of unfinished rows count as a part of one.
+// Progress in rows, counting an unfinished row as the fraction of `max_new_tokens` that it has.
 double RowsDone(int64_t finished_rows, int64_t unfinished_tokens, int max_new_tokens,
                 double all_rows);
 

@@ -8,8 +8,8 @@
 
 namespace chorus {
 
-// kText is a prompt or a JSON object on each line, and kJson that or one JSON document. Journals
-// store these by number.
+// kText has a prompt or a JSON object on each line. kJson is JSON Lines or one JSON document.
+// Journals store these by number, so don't reorder them.
 enum class FileFormat { kUnknown, kText, kJson, kCsv, kTsv, kParquet, kArrow };
 
 // In lower case, with its dot.
@@ -32,13 +32,13 @@ inline bool HasCompressedName(const std::filesystem::path& path) {
   return CompressionByName(path) != Compression::kNone;
 }
 
-// A path without the folders above it, which are nobody else's business. A slash at its end stays.
+// The last component of a path, so that local folders aren't published. Keeps a trailing slash.
 inline std::string BaseName(const std::string& path) {
   const size_t last = path.find_last_not_of('/');
   return last == std::string::npos ? path : path.substr(path.rfind('/', last) + 1);
 }
 
-// Of what is inside, if the file is compressed.
+// For a compressed file, this is the format of its content.
 inline FileFormat FormatByName(const std::filesystem::path& path) {
   const std::string extension = Extension(HasCompressedName(path) ? path.stem() : path);
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")

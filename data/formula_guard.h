@@ -1,5 +1,5 @@
-// Keeps a spreadsheet from running a cell of a CSV file, by an apostrophe that chorus takes off
-// again when it reads its own file.
+// Keeps spreadsheets from running a CSV cell as a formula, by a leading apostrophe (the guard) that
+// chorus removes when it reads its own file.
 #pragma once
 
 #include <string_view>
@@ -21,7 +21,7 @@ inline bool LooksLikeFormula(std::string_view text) {
   return text[0] == '=' || text[0] == '@' || !(digits_follow || absl::SimpleAtod(text, &number));
 }
 
-// Such a text gets one more guard, so that taking one off always gives it back.
+// Text that already looks guarded gets a second guard, so that removing one always restores it.
 inline bool LooksGuarded(std::string_view text) {
   const size_t first = text.find_first_not_of(kFormulaGuard);
   return first > 0 && first != std::string_view::npos && LooksLikeFormula(text.substr(first));

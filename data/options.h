@@ -16,16 +16,16 @@ struct InputOptions {
   std::optional<int64_t> max_rows;
   std::string subset;
   std::string split;
-  FileFormat format = FileFormat::kUnknown;  // then each file's name and content tell
+  FileFormat format = FileFormat::kUnknown;  // kUnknown: detect from each file's name and content
   std::string encoding;                      // of text without a byte-order mark; empty is UTF-8
 
   // These follow from other flags.
-  std::vector<std::string> wanted_columns;  // by which a header is known
-  std::string token;                        // a secret
+  std::vector<std::string> wanted_columns;  // names that identify a CSV's header line
+  std::string token;                        // the Hub access token; a secret
   std::string output_path;
   std::string commit;                // of a Hub dataset; a job pins it
   bool may_have_samples = true;      // else each row gives one output row
-  bool may_be_openai_batch = false;  // then the first rows tell whether it is
+  bool may_be_openai_batch = false;  // if so, the first rows decide
 };
 
 struct OutputOptions {
@@ -37,7 +37,7 @@ struct OutputOptions {
   int64_t max_errors = 0;
   bool retry_errors = false;
   std::string push_to_hub;
-  std::optional<bool> private_repo;  // a new one is, unless this says otherwise
+  std::optional<bool> private_repo;  // unset: a new repository is private
 };
 
 }  // namespace chorus

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-// A file's name has 255 bytes, and those of the working files are longer than the output's.
+// File names are limited to 255 bytes, and the working files add suffixes to the output's name.
 constexpr size_t kLongestName = 230;
 
 OutputFormat FormatOfOutput(const std::string& name) {
@@ -75,7 +75,7 @@ absl::Status OutputFiles::Prepare(const std::string& input_path) const {
   }
   if (output.filename().native().size() > kLongestName)
     return Invalid("OUTPUT's name is longer than the limit of ", kLongestName, " bytes");
-  // A job must not find out at its end that the module is missing.
+  // A job must not find out only at its end that the Arrow module is missing.
   if (format == OutputFormat::kParquet || format == OutputFormat::kDataset)
     RETURN_IF_ERROR(LoadTables().status());
   std::error_code error;
@@ -105,7 +105,7 @@ absl::Status OutputFiles::CheckVacant() const {
                      "--overwrite to drop them");
     }
   }
-  // These would be replaced, and no job has left them.
+  // The job would overwrite these paths, and whatever is there may be the user's.
   const bool is_record = ReadJsonObject(record).value_or(Json()).contains("format_version");
   const bool is_folder = format == OutputFormat::kDataset;
   for (const fs::path& other :

@@ -14,14 +14,14 @@ namespace chorus {
 enum class OutputFormat { kUnknown, kJsonLines, kCsv, kTsv, kParquet, kDataset };
 
 struct OutputFiles {
-  // If `name` is a link, the output and its working files are where it points.
+  // If `given` is a symlink, the output and its working files are at its target.
   explicit OutputFiles(const std::string& given);
 
   // Refuses a name that we cannot write, or that is the input's. Makes the output's folder.
   absl::Status Prepare(const std::string& input_path) const;
   // Refuses an output that exists, and rows that another command or release left unfinished.
   absl::Status CheckVacant() const;
-  // Whether rows are written to it as they are.
+  // Whether the output is uncompressed JSON Lines, which needs no conversion.
   bool is_plain_lines() const {
     return format == OutputFormat::kJsonLines && compression == Compression::kNone;
   }
@@ -36,10 +36,10 @@ struct OutputFiles {
   Compression compression;
   std::filesystem::path output;
   std::filesystem::path partial;     // JSON Lines, while they are being written
-  std::filesystem::path draft;       // any other format, likewise
-  std::filesystem::path old_folder;  // a dataset, while its draft takes its place
+  std::filesystem::path draft;       // any other format, while it is being written
+  std::filesystem::path old_folder;  // the previous dataset, while the draft replaces it
   std::filesystem::path journal;
-  std::filesystem::path replaced;  // the results of rows that were edited afterwards
+  std::filesystem::path replaced;  // old results whose input rows were edited
   std::filesystem::path lock;
   std::filesystem::path record;
 };
@@ -47,10 +47,10 @@ struct OutputFiles {
 // Whether it is named like one of the files that a job keeps beside its output.
 bool IsWorkingFile(std::string_view name);
 
-// Where there is room for the job's rows: beside the output, or else empty.
+// The folder for scratch files: the output's, or an empty path if the output is not a file.
 std::filesystem::path ScratchFolderFor(const std::string& output);
 
-// As DigestFile. Of a dataset only the shards count, so that its card may be edited.
+// Like DigestFile. For a dataset folder only the shards count, so that its card may be edited.
 absl::StatusOr<std::string> DigestOutput(const std::filesystem::path& path);
 
 inline bool IsStandardOutput(const std::string& name) {
@@ -60,7 +60,7 @@ inline bool IsStandardOutput(const std::string& name) {
 // False for standard output, a device or a pipe, which can't be renamed into place or resumed.
 bool IsFileOutput(const std::string& name);
 
-// Returns once the name of this file would survive a power cut.
+// Fsyncs the parent folder, so that the file's directory entry survives a power cut.
 absl::Status SyncName(const std::filesystem::path& path);
 absl::Status RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);
 

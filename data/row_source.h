@@ -14,7 +14,7 @@
 
 namespace chorus {
 
-// Of a row as JSON.
+// The limit on a row's size as JSON.
 inline constexpr size_t kMaxRowBytes = size_t{64} << 20;
 inline constexpr size_t kMaxColumns = 65'536;
 
@@ -29,7 +29,7 @@ inline absl::Status NotText(const std::string& encoding) {
                    " text; name the file's encoding with --encoding, such as cp1252"));
 }
 
-// The columns of a CSV file that have cells which a spreadsheet would run.
+// For each CSV column with formula-like cells, whether those had a guard (see formula_guard.h).
 enum class Formulas { kBare, kGuarded };
 using FormulaColumns = std::map<std::string, Formulas>;
 
@@ -39,22 +39,22 @@ struct SourceRow {
   std::string text;  // may be empty if there is an error
   absl::Status error;
   bool first_among_json = false;
-  std::vector<std::string> json_columns;  // of a table; their type holds JSON as it was written
+  std::vector<std::string> json_columns;  // columns of Arrow's JSON type, which hold raw JSON
 };
 
 class RowSource {
  public:
   virtual ~RowSource() = default;
 
-  // None at the end, or if a pipe has no row within `wait`. An error spoils the rest of the file.
+  // None at the end, or if a pipe has no row within `wait`. After an error, no more can be read.
   virtual absl::StatusOr<std::optional<SourceRow>> Next(std::chrono::milliseconds wait) = 0;
   virtual bool done() const = 0;
 
   virtual std::optional<double> FractionRead() const = 0;
   // What a row's number counts.
   virtual std::string_view unit() const { return "line"; }
-  // The columns' types as Arrow serialises them, if the format has types. It has the categories
-  // that have come so far.
+  // The serialized Arrow schema, or empty for an untyped format. It includes the dictionary
+  // categories seen so far.
   virtual std::string schema() const { return ""; }
   // Null unless it is CSV.
   virtual const FormulaColumns* formula_columns() const { return nullptr; }

@@ -6,7 +6,7 @@
 
 namespace chorus::plan {
 
-// That of the installation, package or checkout. None if the program was copied away from it.
+// Looks in the installation, package or checkout. None if the program was copied elsewhere.
 std::optional<std::filesystem::path> FindBatchScript();
 
 }  // namespace chorus::plan

@@ -10,14 +10,14 @@
 namespace chorus {
 namespace {
 
-// The others wait, however long it takes. If they went on, Slurm would end the step: by srun --wait
-// once one has exited, or after 300 s in the fence of MPI_Finalize.
+// The other ranks wait with no timeout. If they went on, Slurm would end the job step: by srun
+// --wait once one has exited, or after 300 s in the fence of MPI_Finalize.
 ExitCode OnRankZero(World& world, absl::FunctionRef<ExitCode()> command) {
   const ExitCode code = world.all().rank() == 0 ? command() : kExitComplete;
   if (world.all().size() == 1) return code;
   const std::jthread patience =
       StartTicker(std::chrono::milliseconds(100), [&] { world.RenewWaits(); });
-  // Unlike a broadcast, it also keeps rank 0 until all are here.
+  // Unlike a broadcast, an all-gather also holds rank 0 until every rank has arrived.
   if (!AllGatherValue(world.all(), code).ok()) world.Abort(kExitFailed);
   return code;
 }

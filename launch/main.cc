@@ -18,15 +18,15 @@
 namespace chorus {
 namespace {
 
-// A closed standard stream's number would go to the next file that we open, with its messages. In
-// its place comes one that is open the wrong way round, so that using it still fails.
+// A file that we open would reuse a closed standard stream's descriptor and receive its output. So
+// open /dev/null there, in the wrong direction, so that using the stream still fails.
 void OccupyClosedStreams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
   }
 }
 
-// Each rank reads the config files by itself, and may find others than rank 0 does, or none.
+// Each rank reads the config files itself, and on another node they may differ or be missing.
 absl::Status AgreeOnOptions(const absl::StatusOr<Options>& options, Communicator& ranks) {
   RETURN_IF_ERROR(AgreeOnStatus(ranks, options.status()));
   std::string flags = options->flags_from_files;
@@ -44,7 +44,7 @@ ExitCode Run(const std::vector<std::string>& arguments) {
   const bool speaks = LauncherRank() == 0;
   Terminal console(speaks);
   absl::StatusOr<Options> options = ParseCommandLine(arguments);
-  // A shell that a launcher started may ask for its completion, and must not take a rank's place.
+  // Print help or a completion script without joining MPI: the caller may be a shell under mpirun.
   if (options.ok() && options->command == Command::kNone) {
     if (speaks) std::fputs(options->help.c_str(), stdout);
     return kExitComplete;
@@ -54,17 +54,17 @@ ExitCode Run(const std::vector<std::string>& arguments) {
     StopWatcher::HoldSignals(/*outlive_closed_pipes=*/IsFileOutput(options->output.path));
   }
   if (options.ok()) {
-    // MPI may not be called from that thread. The launcher ends the other ranks.
+    // Runs on the watchdog's thread, which may not call MPI. The launcher ends the other ranks.
     options->engine.on_stuck = [&console](std::string_view message) {
       console.Alarm(message);
       std::_Exit(kExitFailed);
     };
   }
-  // Also after a bad flag: a launcher that saw another rank exit first would kill rank 0 before it
-  // has spoken.
+  // Join the other ranks even after a bad flag: if one exited first, the launcher would kill rank 0
+  // before it printed the error.
   Options limits = options.value_or(Options());
   if (!options.ok()) limits.engine.timeout_minutes = 1;
-  RankWatch watch(limits);  // before the world, so that it outlasts MPI
+  RankWatch watch(limits);  // declared before `world`, so that it also covers MPI_Finalize
   const auto world = World::Join(60 * limits.engine.timeout_minutes);
   watch.Renew();
   absl::Status status = world.ok() ? AgreeOnOptions(options, (*world)->all()) : options.status();

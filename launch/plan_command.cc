@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kUsualTokens = 1024;
 
-// The defaults give way to a short context.
+// The default prompt and response lengths shrink to fit a short context.
 absl::StatusOr<plan::Workload> ChooseWorkload(const Options& options, const ModelConfig& config) {
   const int context =
       std::min(options.engine.max_sequence_length.value_or(INT32_MAX), config.context_length);
@@ -26,7 +26,7 @@ absl::StatusOr<plan::Workload> ChooseWorkload(const Options& options, const Mode
   return plan::Workload{prompt, std::clamp(wanted, 1, context - prompt)};
 }
 
-// `code` is that of the stage that failed.
+// On failure, `code` is the exit code for the stage that failed.
 absl::Status MakePlan(const Options& options, Console& console, ExitCode& code) {
   code = kExitUsage;
   plan::PlannedSession session{options, options.plan};
@@ -34,7 +34,7 @@ absl::Status MakePlan(const Options& options, Console& console, ExitCode& code) 
   RETURN_IF_ERROR(CheckModelName(options.model));
 
   code = kExitFailed;
-  // A Megatron checkpoint is local, and needs this to work out its config. It reads no tensor yet.
+  // A Megatron checkpoint's config needs its weight files, which are local. No tensor is read.
   const bool with_weights = !options.model.megatron_path.empty();
   ASSIGN_OR_RETURN(const ModelFolder folder, FindModel(options.model, with_weights, console));
   ASSIGN_OR_RETURN(const ModelConfig config, ReadConfig(folder, options.model));

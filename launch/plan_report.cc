@@ -31,7 +31,7 @@ std::string JobArguments(const Options& options, const ParallelSizes& sizes) {
   }
   for (const std::string& word : options.plan.job_flags) words.push_back(QuoteForShell(word));
   words.push_back(FlagsOf(sizes));
-  // These may overrule a config file.
+  // Spell out a size fixed at 1 too, as it may override a config file.
   if (options.plan.pinned.expert == 1) words.emplace_back("--ep 1");
   if (options.plan.pinned.expert_tensor == 1) words.emplace_back("--etp 1");
   return absl::StrJoin(words, " ");

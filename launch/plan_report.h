@@ -13,7 +13,7 @@ struct Report : Findings {
   const std::string& model_name;
 };
 
-// There is at least one layout.
+// Both need at least one layout.
 std::string FormatTable(const Report& findings);
 std::string FormatJson(const Report& findings);
 

@@ -16,7 +16,8 @@ namespace {
 constexpr int kLooksPerSecond = 10;
 // On top of the timeout, for what MPI itself takes.
 constexpr double kSecondsForMpi = 8;
-// Rank 0 speaks. If it is the frozen one then rank 1 does, and the launcher ends the others.
+// Exits are staggered so that one rank prints the error: rank 0, or rank 1 if rank 0 is frozen. The
+// launcher then ends the others.
 constexpr std::chrono::seconds kTurnToSpeak(2);
 
 [[noreturn]] void LeaveRanks(int rank, ExitCode code, const std::string& message) {
@@ -38,7 +39,7 @@ RankWatch::RankWatch(const Options& options)
   Watch(seconds, kExitStopped,
         absl::StrCat("not every rank has started within ", seconds, " s, which is the limit of ",
                      by_heartbeat ? "--heartbeat-timeout" : "--distributed-timeout-minutes"));
-  // A start that ends within the watcher's grace leaves the stop to the job.
+  // If start-up ends within StopWatcher's grace period, the job handles the stop instead.
   stop_watcher_.emplace(
       options.time_limit, /*has_launcher=*/true,
       [this](const std::string& cause) { stop_cause_ = cause; },
@@ -61,7 +62,7 @@ void RankWatch::WatchExit(ExitCode code) {
                      " s"));
 }
 
-// It counts looks, so that time spent suspended doesn't count.
+// Counts timer ticks rather than clock time, so that time spent suspended doesn't count.
 void RankWatch::Watch(double seconds, ExitCode code, std::string message) {
   Renew();
   const double most_looks = (seconds + kSecondsForMpi) * kLooksPerSecond;

@@ -1,5 +1,5 @@
-// Ends a rank that waits in vain for the others while there are no heartbeats: as MPI starts, and
-// as it finishes. MPI has no timeout for either.
+// Ends a rank that waits too long for the others during MPI's start-up or shutdown, when there are
+// no heartbeats. MPI has no timeout for either.
 #pragma once
 
 #include <atomic>
@@ -16,14 +16,14 @@ namespace chorus {
 // Without a launcher it does nothing.
 class RankWatch {
  public:
-  // Watches from now on. It also obeys stop signals and --time-limit, if the start outlasts them.
+  // Starts watching. Also acts on stop signals and --time-limit during a slow start-up.
   explicit RankWatch(const Options& options);
 
-  // All ranks have been heard from, so the count starts again.
+  // Restarts the timeout, once all ranks have been heard from.
   void Renew() { looks_ = 0; }
-  // Heartbeats take over, or the command needs none.
+  // Stops watching, as heartbeats take over or the command needs none.
   void Pause();
-  // The command is done, and exits with `code` even if another rank never gets that far.
+  // Watches the shutdown: exits with `code` even if another rank never finishes.
   void WatchExit(ExitCode code);
 
  private:

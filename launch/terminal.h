@@ -10,7 +10,7 @@ namespace chorus {
 // Control characters are shown as escapes.
 class Terminal final : public Console {
  public:
-  // Only rank 0 speaks. The other ranks print nothing but alarms.
+  // `speaks` is true on rank 0. The other ranks print nothing but alarms.
   explicit Terminal(bool speaks);
 
   void Line(std::string_view text) override;
@@ -21,7 +21,7 @@ class Terminal final : public Console {
   void ShowProgress(double fraction, absl::FunctionRef<std::string()> describe) override;
 
   const bool speaks_;
-  const bool has_bar_;  // a log gets a line every so often instead
+  const bool has_bar_;  // false if stderr is no terminal; then progress is logged as lines
   bool bar_shown_ = false;
   std::chrono::steady_clock::time_point next_progress_;
 };

@@ -13,7 +13,7 @@
 namespace chorus::journal {
 namespace {
 
-// `given` is a value of the input, and `stored` what an output in `format` has in its place.
+// Compares an input value (`given`) with the form in which an output in `format` has `stored` it.
 bool IsSameValue(std::string_view given, std::string_view stored, OutputFormat format) {
   if (given == stored) return true;
   if (format == OutputFormat::kCsv || format == OutputFormat::kTsv) {
@@ -26,7 +26,7 @@ bool IsSameValue(std::string_view given, std::string_view stored, OutputFormat f
     return (given.starts_with('{') || given.starts_with('[')) &&
            IsSameValue(given, cell(stored), OutputFormat::kJsonLines);
   }
-  // A tool that mends one line may write all the others anew, with other spaces and escapes.
+  // A tool that edits one line may reformat all the others, so compare parsed values.
   const absl::StatusOr<Json> one = ParseRowJson(given);
   const absl::StatusOr<Json> other = ParseRowJson(stored);
   if (!one.ok() || !other.ok()) return false;
@@ -55,7 +55,7 @@ absl::StatusOr<bool> Carrier::AdvanceTo(int64_t index) {
     row_ = *std::move(next);
     first_place_ += std::exchange(samples_, CountSamples(row_, input_, sampling_));
     answered_.reset();
-    // Saved tokens have no columns to compare, only a digest of the whole input up to their row.
+    // An unfinished row's tokens have no columns to compare, only the input's digest up to the row.
     for (; next_partial_ != partial_.end() && next_partial_->second.key.index <= row_.index;
          ++next_partial_) {
       if (next_partial_->second.key.input_digest == row_.digest) keep_(next_partial_->second);
@@ -72,7 +72,7 @@ bool Carrier::IsResultOfRow(std::string_view result) const {
   for (const std::string& own : rules_.own_columns) stored.erase(own);
   for (const auto& [key, value, text] : SplitJsonObject(row_.text)) {
     const auto found = stored.extract(key);
-    // Release 0.1.0 lost the columns of folders' names, and an index that pandas stores as a range.
+    // Release 0.1.0 dropped partition columns and pandas' RangeIndex.
     const bool may_be_index = row_.kind == RowKind::kTable && absl::ascii_isdigit(value.back());
     if (found.empty() && rules_.from_first_release &&
         (may_be_index || input_.files().IsPartitionColumn(key)))
@@ -93,7 +93,7 @@ std::string Carrier::WithCurrentColumns(std::string_view result) const {
 }
 
 absl::Status Carrier::CheckComparable() const {
-  // More likely than an edit is a missing flag, such as --encoding.
+  // A missing flag, such as --encoding, is a likelier cause than an edit, so don't drop the result.
   if (!row_.error.ok())
     return Invalid(row_.origin,
                    " has a finished result, and now cannot be read: ", row_.error.message());
@@ -116,8 +116,8 @@ absl::Status Carrier::Take(FinishedRow earlier) {
   }
   const bool unchanged =
       row_.index < rules_.unchanged_rows || earlier.key.input_digest == row_.digest;
-  // A failed row may lack its columns, and names a line that may have moved.
-  // Release 0.1.0 also gave it scores of zero.
+  // Rerun a failed row if the input changed: it may lack columns to compare, and its error names a
+  // line that may have moved. Also rerun those of release 0.1.0, which gave them scores of zero.
   if (!is_result && (!unchanged || rules_.from_first_release ||
                      (reason == FinishReason::kError && rules_.retries_errors)))
     return absl::OkStatus();
@@ -137,7 +137,7 @@ absl::Status Carrier::Take(FinishedRow earlier) {
   const int32_t sample = earlier.key.sample;
   earlier.key = {first_place_ + sample, row_.index, sample, row_.digest};
   keep_(std::move(earlier));
-  // The one line of a request stands for its other samples too.
+  // A finished OpenAI batch has one line per request, which covers its other samples too.
   for (int32_t other = 1; batch && rules_.from_output && other < samples_; ++other)
     keep_(FinishedRow{{first_place_ + other, row_.index, other, row_.digest}, others});
   return absl::OkStatus();

@@ -1,5 +1,5 @@
-// Carries the results of earlier runs over to an input that may have changed since. A result holds
-// its row's columns, so it tells by itself whether that row is still at its place.
+// Carries the results of earlier runs over to an input that may have changed since. A result
+// includes its input row's columns, so comparing them shows whether the row is unchanged.
 #pragma once
 
 #include <map>
@@ -17,14 +17,14 @@ class Carrier {
   struct Rules {
     // How the results are stored: kJsonLines in a journal.
     OutputFormat format = OutputFormat::kJsonLines;
-    bool from_output = false;              // of a finished job, and not from a journal
-    std::vector<std::string> own_columns;  // which a result has beside its row's
-    int64_t unchanged_rows = 0;            // at the input's start, as its digest has shown
+    bool from_output = false;              // the results come from a finished output, not a journal
+    std::vector<std::string> own_columns;  // the columns that the job adds to each input row
+    int64_t unchanged_rows = 0;            // leading input rows whose digest still matches
     bool retries_errors = false;
     bool from_first_release = false;
   };
 
-  // These count results, which error rows and skipped ones are not.
+  // Counts of successful results. Error rows and skipped rows are not counted.
   struct Counts {
     int64_t kept = 0;
     int64_t changed = 0;
@@ -34,12 +34,12 @@ class Carrier {
   using Keep = std::function<void(Record)>;
   using Drop = std::function<absl::Status(std::string_view text)>;
 
-  // `input` is at its first row. `keep` gets records for the new journal, and `drop` the results
-  // whose rows have changed or gone. `partial` is as in Contents.
+  // `input` must be at its first row. `keep` gets records for the new journal, and `drop` the
+  // results whose rows have changed or gone. `partial` is Contents::partial.
   Carrier(RowReader& input, const SamplingSettings& sampling, Rules rules,
           const std::map<int64_t, RowProgress>& partial, Keep keep, Drop drop);
 
-  // Give it the earlier rows in order, and then call Finish.
+  // Call Take for each earlier row in order, and then Finish.
   absl::Status Take(FinishedRow earlier);
   absl::StatusOr<Counts> Finish();
 
@@ -60,9 +60,9 @@ class Carrier {
   Counts counts_;
 
   InputRow row_{{.index = -1}};
-  int64_t first_place_ = 0;  // of that row
+  int64_t first_place_ = 0;  // output position of row_'s first sample
   int samples_ = 0;
-  std::optional<bool> answered_;  // whether its earlier results hold, once one has told
+  std::optional<bool> answered_;  // whether row_'s earlier results are valid, once known
 };
 
 }  // namespace chorus::journal

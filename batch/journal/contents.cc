@@ -9,7 +9,7 @@ void NoteInput(const RowKey& key, InputMark& furthest) {
     furthest = {key.index + 1, key.input_digest};
 }
 
-// A stretch that doesn't follow the last one has lost its predecessor to damage.
+// Ignores tokens that don't follow the saved ones: the record between them was lost to damage.
 void Extend(const RowProgress& stretch, std::map<int64_t, RowProgress>& partial) {
   if (stretch.first_token == 0) {
     partial[stretch.key.place] = stretch;

@@ -1,4 +1,4 @@
-// What a journal's records add up to. Its size follows the rows that were running, not the job.
+// The state that a journal's records add up to. Its size depends on the rows in flight, not all.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,12 @@
 
 namespace chorus::journal {
 
-// The places of the finished rows, as stretches without a gap.
+// The output positions of the finished rows, stored as contiguous ranges.
 class FinishedPlaces {
  public:
-  // False if it had that place.
+  // False if that position was already present.
   bool Add(const RowKey& key);
-  // The last row of the stretch that holds `place`, or null.
+  // The last row of the range that contains `place`, or null.
   const RowKey* EndOfStretch(int64_t place) const;
 
  private:
@@ -29,7 +29,7 @@ struct Contents {
   int64_t partial_tokens() const;
 
   FinishedPlaces finished;
-  std::map<int64_t, RowProgress> partial;  // by place, each from its first token
+  std::map<int64_t, RowProgress> partial;  // unfinished rows' tokens so far, by output position
   Totals totals;
   InputMark furthest;  // the input up to the last row that has a record
   std::optional<Run> last_run;

@@ -9,7 +9,7 @@
 namespace chorus::journal {
 namespace {
 
-// Neither the order of its keys nor where it was saved from counts.
+// Ignores the order of the keys, and those that only say where and how the config was saved.
 std::string DigestConfig(const Json& config) {
   uint64_t sum = 0;
   for (const auto& [key, value] : config.items()) {
@@ -21,7 +21,7 @@ std::string DigestConfig(const Json& config) {
 
 std::string DigestTemplate(const ModelOptions& options, const TextTools& text) {
   uint64_t digest = Digest(DumpJson(text.special_tokens));
-  // A template that cannot be read spoils only the rows that need it.
+  // An unreadable template is no error here: it fails only the rows that need it.
   const TemplateSources sources =
       FindTemplateSources(text.settings_folder, options.chat_template).value_or(TemplateSources());
   for (const std::optional<TemplateSource>& source : {sources.default_template, sources.tool_use}) {
@@ -35,7 +35,7 @@ std::string DigestTemplate(const ModelOptions& options, const TextTools& text) {
 absl::StatusOr<std::string> DigestTokenizer(const TokenizerSource& source) {
   ASSIGN_OR_RETURN(std::string digest, DigestFile(source.file));
   if (source.kind == TokenizerSource::Kind::kTokenizerJson) return digest;
-  // The other kinds keep their added tokens and settings beside them.
+  // Other tokenizer formats keep their added tokens and settings in separate files.
   const std::filesystem::path folder = source.file.parent_path();
   for (const std::filesystem::path& file :
        {source.merges, folder / "tokenizer_config.json", folder / "added_tokens.json"}) {

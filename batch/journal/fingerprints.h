@@ -17,7 +17,7 @@ absl::StatusOr<Json> FingerprintModel(const JobOptions& options, const ModelFold
                                       const TextTools& text);
 
 Pins PinsOf(const ModelOptions& model, const ModelFolder& folder, const TextTools& text);
-// A pin holds while the flag that it belongs to is unchanged.
+// Sets `model` to the pinned versions. A pin is ignored if the flag that it resolves has changed.
 void ApplyPins(const Pins& pins, bool with_weights, ModelOptions& model);
 
 }  // namespace chorus::journal

@@ -16,7 +16,7 @@ constexpr size_t kReadAheadBytes = size_t{1} << 18;
 constexpr uint32_t kMarker = 0x434552FF;  // "\xFFREC", which no UTF-8 text holds
 
 struct Header {
-  // Covers the other fields, so that a damaged size is never believed.
+  // A checksum of the other fields, so that a damaged size is never trusted.
   uint32_t Check() const {
     return static_cast<uint32_t>(
         Digest({reinterpret_cast<const char*>(this), offsetof(Header, header_check)}));

@@ -1,4 +1,4 @@
-// The bytes of a journal: a line with its version, then frames that each have two checksums.
+// A journal's file format: a version line, then frames with checksums of header and payload.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ absl::Status CheckFirstLine(const File& file);
 
 void AppendFrame(std::string_view payload, std::string& bytes);
 
-// A stretch of a file.
+// A range of bytes in a file.
 struct Extent {
   uint64_t begin = 0;
   uint64_t end = 0;
@@ -26,10 +26,10 @@ struct Extent {
 
 struct Frame {
   Extent extent;
-  std::string_view payload;  // lasts until the reader's next call
+  std::string_view payload;  // valid until the reader's next call
 };
 
-// Passes over bytes that are no whole frame, so damage costs only the frames that it touches.
+// Skips bytes that aren't a valid frame, so damage loses only the frames that it touches.
 class FrameReader {
  public:
   explicit FrameReader(const File& file) : file_(file) {}

@@ -12,12 +12,12 @@ namespace {
 
 constexpr int kIdentityVersion = 2;
 
-// A description without a version is from release 0.1.0, which had other defaults. This names them,
-// so that the job keeps them.
+// An identity without a version is from release 0.1.0, which had other defaults. This writes those
+// defaults into the fingerprint, so that the resumed job keeps them.
 void UpgradeFingerprint(JobIdentity& identity) {
   Json& settings = identity.fingerprint["settings"];
   settings.erase("max_samples");
-  // Its completions got BOS regardless.
+  // That release gave OpenAI completion requests a BOS token whatever the flag said.
   if (identity.kind() == wire::kOpenAi && settings["add_special_tokens"] == false)
     settings.erase("add_special_tokens");
   if (!IsScoring(identity.kind())) settings["sampling_column"] = "sampling";
@@ -49,7 +49,7 @@ std::string Shown(const Json& value, const Json& other) {
   return other == true ? "false" : "not set";
 }
 
-// A setting that is in several groups is named once.
+// A setting that changed in both plain_sampling and chat_sampling is reported once.
 void AddChangedSettings(const Json& earlier, const Json& now, std::vector<std::string>& phrases) {
   for (const std::string& key : ChangedKeys(earlier, now)) {
     const Json before = MemberOrNull(earlier, key);
@@ -136,7 +136,7 @@ std::vector<std::string> Differences(const Json& earlier, const Json& now) {
   for (const std::string& key : ChangedKeys(earlier, now)) {
     if (key == "settings") {
       AddChangedSettings(MemberOrNull(earlier, key), MemberOrNull(now, key), phrases);
-      // Release 0.1.0 has no tokenizer_settings, and for another tokenizer they go without saying.
+      // Skip tokenizer_settings if the tokenizer changed too, or if 0.1.0 didn't record them.
     } else if (key != "tokenizer_settings" ||
                (earlier.contains(key) &&
                 earlier.value("tokenizer", Json()) == now.value("tokenizer", Json()))) {

@@ -12,7 +12,7 @@
 
 namespace chorus::journal {
 
-// What names that can move stood for at the job's first start.
+// What mutable references, such as a Hub branch, resolved to at the job's first run.
 struct Pins {
   std::string model;  // --model and --revision, as they were given
   std::string revision;
@@ -21,25 +21,25 @@ struct Pins {
   std::string tokenizer;      // --tokenizer, if it is a Hub id
   std::string tokenizer_commit;
   int64_t template_time = 0;
-  std::string input;    // its name, as error rows give it
+  std::string input;    // the input's name in error rows
   std::string dataset;  // INPUT as it was given, if it is on the Hub
   std::string dataset_commit;
 };
 
 struct JobIdentity {
-  // Of the job's tasks.
+  // The kind of the job's tasks.
   TaskKind kind() const;
   bool has_bf16_products() const {
     return FindMember(fingerprint["settings"], "bf16_products") != nullptr;
   }
 
-  // Hashes by the name of what they cover, and "settings" by the names of their flags. A missing
-  // key equals null, so a setting that a later release adds must be null by default.
+  // Digests of the model's parts by name, and a "settings" object keyed by flag. A missing key
+  // equals null, so a setting that a later release adds must be null by default.
   Json fingerprint = Json::object();
   InputMark input;          // no rows if the input is a pipe that hasn't ended
-  int64_t output_rows = 0;  // likewise
+  int64_t output_rows = 0;  // 0 for such a pipe
   Pins pins;
-  // While the weights' files keep this hash of their sizes and times, they need not be read again.
+  // From StampWeights. While it is unchanged, the weights need not be hashed again.
   std::string weights_stamp;
 };
 

@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
-// Each version has this size and is written in place, which needs no room on a full disk.
+// The lock file has a fixed size and is rewritten in place, which works on a full disk too.
 constexpr size_t kFileBytes = 4096;
 constexpr size_t kReasonBytes = 500;
 constexpr milliseconds kRenewalInterval(1000);
@@ -42,7 +42,7 @@ std::string BootId() {
   return std::string(StripSpace(ReadTextFile("/proc/sys/kernel/random/boot_id").value_or("")));
 }
 
-// The fields are empty if the file is, as just after its creation.
+// The lock file's content. The fields are empty if the file is, as just after its creation.
 struct Note {
   bool from_this_machine() const { return host == HostName() && boot == BootId(); }
   std::string holder() const {
@@ -58,7 +58,7 @@ struct Note {
   std::string token;
   int64_t pid = 0;
   int64_t time = 0;
-  bool by_flock = false;  // which is how the first release holds the file
+  bool by_flock = false;  // release 0.1.0 locks the file with flock()
   std::optional<RunEnding> ending;
 };
 
@@ -114,7 +114,7 @@ absl::Status Busy(const Note& note, const fs::path& path) {
   return Invalid("another job is writing this output: ", note.holder(), " holds ", path.string());
 }
 
-// Returns once the holder is gone, and says whether it had to be removed.
+// Waits until the holder releases the lock (false), or its lease expires and we remove it (true).
 absl::StatusOr<bool> OutwaitLease(const fs::path& path, const Note& first, Console& console) {
   for (const Stopwatch waited; waited.seconds() < kLeaseSeconds;) {
     std::this_thread::sleep_for(kLookInterval);
@@ -128,7 +128,7 @@ absl::StatusOr<bool> OutwaitLease(const fs::path& path, const Note& first, Conso
                                   " s without a sign of life"));
     }
   }
-  // Its lock may outlast it, so the next one is on a new file.
+  // A dead node's OS lock may persist, so the next holder must lock a new file.
   if (unlink(path.c_str()) != 0 && errno != ENOENT) return ErrnoError("remove", path.native());
   return true;
 }
@@ -163,7 +163,7 @@ absl::StatusOr<std::unique_ptr<Lock>> Lock::Acquire(const fs::path& path, Consol
       const bool lock_decides = note.from_this_machine() && held != LockResult::kUnsupported;
       if (lock_decides && held == LockResult::kBusy) return Busy(note, path);
       if (!lock_decides && !note.ending) {
-        TryLock(*file, LockKind::kNone);  // its creator may be about to take it
+        TryLock(*file, LockKind::kNone);  // unlock: the file's creator may be about to lock it
         ASSIGN_OR_RETURN(contested, OutwaitLease(path, note, console));
         if (!contested) found.reset();
         continue;
@@ -181,7 +181,7 @@ absl::StatusOr<std::unique_ptr<Lock>> Lock::Acquire(const fs::path& path, Consol
     RETURN_IF_ERROR(lock->Renew(std::nullopt));
     lock->renewer_ = StartTicker(kRenewalInterval, [self = lock.get()] {
       const std::lock_guard guard(self->mutex_);
-      self->Renew(std::nullopt).IgnoreError();  // Check reports it, if it lasts
+      self->Renew(std::nullopt).IgnoreError();  // Check reports a lasting failure
     });
     return lock;
   }
@@ -217,7 +217,7 @@ absl::Status Lock::Renew(const std::optional<RunEnding>& ending) {
   if (!held_) return absl::FailedPreconditionError(path_ + " was released");
   const Clock::time_point start = Clock::now();
   absl::StatusOr<File> found = File::Open(path_, O_RDWR);
-  // No job takes over within the lease, so someone has deleted the file along with the journal.
+  // No job takes over within the lease, so a missing file was deleted by a user. Recreate it.
   if (absl::IsNotFound(found.status()) &&
       start - renewed_at_.load() < std::chrono::seconds(kLeaseSeconds)) {
     found = File::Open(path_, O_RDWR | O_CREAT | O_EXCL);
@@ -245,7 +245,7 @@ void Lock::Release(const std::optional<RunEnding>& ending) {
   const std::lock_guard guard(mutex_);
   if (!held_) return;
   if (ending) {
-    Renew(ending).IgnoreError();  // it then looks as if the job was killed
+    Renew(ending).IgnoreError();  // on failure, the job will appear to have been killed
   } else if (ReadNote(path_).value_or(Note()).token == token_) {
     unlink(path_.c_str());
   }

@@ -1,4 +1,4 @@
-// Lets one job at a time have an output, and afterwards tells how its last run ended.
+// A lock file that gives one job at a time an output, and records how the last run ended.
 #pragma once
 
 #include <atomic>
@@ -24,26 +24,26 @@ struct RunEnding {
 // What a lock file says.
 struct LockState {
   std::string holder;               // "process 12 on node3"
-  std::optional<RunEnding> ending;  // none while it runs
+  std::optional<RunEnding> ending;  // none while the holder runs
 };
 
-// On one machine a file lock decides. Many cluster file systems don't share those between nodes,
-// or keep those of a dead node. So the holder also rewrites the file every second, and a job on
-// another machine takes over a file that has stopped changing.
+// On one machine an OS file lock decides. Many cluster file systems don't share such locks between
+// nodes, or keep those of a dead node. So the holder also renews a lease by rewriting the file
+// every second, and a job on another machine takes over a file that has stopped changing.
 class Lock {
  public:
   static absl::StatusOr<std::unique_ptr<Lock>> Acquire(const std::filesystem::path& path,
                                                        Console& console);
-  // None if there is no lock file. It doesn't wait, so it trusts another machine's clock.
+  // None if there is no lock file. Doesn't wait for a renewal, so it trusts the holder's clock.
   static std::optional<LockState> Inspect(const std::filesystem::path& path);
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
-  // Leaves what it found, unless it was released.
+  // Unless Release was called, restores the state that Acquire found.
   ~Lock();
 
-  // Call it before each write: a process that was frozen may have been replaced.
+  // Call before each write: another job may have taken the lock while this process was frozen.
   absl::Status Check();
-  // The file stays with an ending, and goes without one. Only the first call counts.
+  // Records `ending` in the lock file, or deletes the file if none. Only the first call counts.
   void Release(const std::optional<RunEnding>& ending);
 
  private:

@@ -26,7 +26,7 @@ absl::Status VisitFile(const InputOptions& file, Console& console, VisitRow visi
 
 absl::Status VisitStoredRows(const OutputFiles& files, const std::string& meta_column,
                              Console& console, VisitRow visit) {
-  // This way knows no limit to a row's length.
+  // Unlike the input readers, VisitLines has no limit on a row's length.
   if (files.is_plain_lines())
     return VisitLines(files.output, [&](std::string_view line) { return visit(StripSpace(line)); });
   if (files.format != OutputFormat::kDataset) {
@@ -39,7 +39,7 @@ absl::Status VisitStoredRows(const OutputFiles& files, const std::string& meta_c
   return absl::OkStatus();
 }
 
-// All cells are text, also those that held JSON.
+// CSV cells are read as strings, so turn those that held our JSON back into JSON.
 std::string RestoreCells(std::string_view row, const std::string& column, bool result_is_json) {
   JsonObjectText object;
   for (const auto& [key, value, text] : SplitJsonObject(row)) {
@@ -52,7 +52,7 @@ std::string RestoreCells(std::string_view row, const std::string& column, bool r
   return std::move(object).Close();
 }
 
-// In these two, a missing key throws, which ReadBackRows catches.
+// DescribeRow and DescribeBatchRow throw on a missing key, which ReadBackRows catches.
 absl::StatusOr<FinishedRow> DescribeRow(std::string_view row, const std::string& meta_column) {
   const std::vector<JsonMember> members = SplitJsonObject(row);
   if (members.empty() || members.back().key != meta_column)

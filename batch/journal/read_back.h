@@ -8,8 +8,8 @@
 
 namespace chorus::journal {
 
-// A row's text has the output's own columns as the job wrote them, and the input's as the format
-// has kept them. A row of an OpenAI batch has all the samples of its request.
+// In each row's text, the job's columns are restored exactly, and the input's columns are as the
+// format stored them. One row of an OpenAI batch has all the samples of its request.
 absl::Status ReadBackRows(const OutputFiles& files, const JobIdentity& job, Console& console,
                           absl::FunctionRef<absl::Status(FinishedRow)> visit);
 

@@ -14,19 +14,19 @@ namespace chorus::journal {
 
 class Reader {
  public:
-  // Reads it once from end to end. Only damage to its start is an error.
+  // Scans the whole journal once. Damage is skipped, and is an error only in the header.
   static absl::StatusOr<Reader> Open(const std::filesystem::path& path);
 
   const JobIdentity& identity() const { return identity_; }
   const Contents& contents() const { return contents_; }
-  // The end of its last whole record, and how many bytes before and after that are in none.
+  // The offset after the last valid record, and the counts of invalid bytes before and after it.
   uint64_t end() const { return end_; }
   uint64_t damaged_bytes() const { return damaged_bytes_; }
   uint64_t torn_bytes() const { return size_ - end_; }
 
-  // The records after the first, as they were written.
+  // Visits the records after the first (the Job), in the order in which they were written.
   absl::Status VisitRecords(RecordVisitor visit) const;
-  // The finished rows, in order of place.
+  // Visits the finished rows in output order.
   absl::Status VisitRows(absl::FunctionRef<absl::Status(const FinishedRow&)> visit) const;
 
  private:
@@ -43,8 +43,8 @@ class Reader {
   uint64_t damaged_bytes_ = 0;
   JobIdentity identity_;
   Contents contents_;
-  // Rows are sorted a window of places at a time. These are the parts of the file that hold each
-  // window's rows, so a row that finished long after its neighbours costs only its own bytes.
+  // Rows are sorted one window of output positions at a time. This maps each window to the byte
+  // ranges with its rows, so a straggler doesn't force reading everything in between.
   std::map<int64_t, std::vector<Extent>> windows_;
 };
 

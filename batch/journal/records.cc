@@ -7,7 +7,7 @@
 namespace chorus::journal {
 namespace {
 
-// Far above any job, and far enough below the limit of the type for sums.
+// Far above any real count, and small enough that sums don't overflow int64_t.
 constexpr int64_t kLargestCount = int64_t{1} << 48;
 
 bool IsCount(int64_t value) { return value >= 0 && value < kLargestCount; }

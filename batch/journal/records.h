@@ -1,4 +1,4 @@
-// The records of a journal as plain data, and their bytes.
+// The records of a journal as plain structs, and their serialization.
 #pragma once
 
 #include <cstdint>
@@ -17,13 +17,13 @@ namespace chorus::journal {
 
 // Which output row a record is about.
 struct RowKey {
-  int64_t place = 0;  // in the output
+  int64_t place = 0;  // position in the output, where each sample is a row
   int64_t index = 0;  // of the input row
   int32_t sample = 0;
   uint64_t input_digest = 0;  // of the input, up to and including that row
 };
 
-// The first record, and no other.
+// A journal's first record, which occurs only once.
 struct Job {
   std::string identity;  // a JobIdentity, as JSON
 };
@@ -36,7 +36,7 @@ struct FinishedRow {
   std::string text;  // a line of JSON
 };
 
-// The tokens that an unfinished row has gained. A first token of 0 starts the row afresh.
+// Newly generated tokens of an unfinished row. A `first_token` of 0 starts the row afresh.
 struct RowProgress {
   RowKey key;
   int32_t first_token = 0;
@@ -44,7 +44,7 @@ struct RowProgress {
   std::string bytes;
 };
 
-// The job may replace an OUTPUT with this content: its own, or one that --overwrite gave up.
+// The digest of an OUTPUT that the job may replace: its own, or one given up by --overwrite.
 struct ReplaceableOutput {
   std::string digest;
 };

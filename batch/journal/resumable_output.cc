@@ -93,7 +93,7 @@ absl::Status ResumableOutput::CarryOver(const JobIdentity& identity, RowReader& 
   ASSIGN_OR_RETURN(
       draft_, Writer::Draft(files_.journal, identity, journal_ ? files_.journal : files_.output));
   const Totals& totals = journal_ ? journal_->contents().totals : record_->totals;
-  // An output doesn't say which rows had cached tokens, so the first gets them all.
+  // An output has no per-row count of cached tokens, so the first kept row gets the job's total.
   int64_t cached_tokens = record_ ? totals.usage.cached_prompt_tokens : 0;
   const auto keep = [&](Record record) {
     if (auto* row = std::get_if<FinishedRow>(&record))
@@ -281,7 +281,7 @@ absl::Status ResumableOutput::WriteOutput(const Reader& journal, Json& record,
   return status;
 }
 
-// So that a run that is killed just after the rename leaves an output that the next one knows.
+// Journals the output's digest before the rename, so that a run resumed after a crash knows it.
 absl::Status ResumableOutput::ClaimOutput(const Reader& journal,
                                           const std::filesystem::path& written, Json& record) {
   ASSIGN_OR_RETURN(const std::string digest, DigestOutput(written));
@@ -314,7 +314,7 @@ void ResumableOutput::KeepFirstRows() {
 void ResumableOutput::Leave(const RunEnding& ending) {
   if (lock_ == nullptr) return;
   if (writer_ != nullptr && lock_->Check().ok()) {
-    // An earlier error has been reported, and stays the cause.
+    // If the job has failed, its error was reported already, so don't add a second one.
     absl::Status status = Restore();
     status.Update(writer_->Sync());
     if (!status.ok() && ending.code == kExitStopped) console_.Error(status.message());
@@ -325,8 +325,8 @@ void ResumableOutput::Leave(const RunEnding& ending) {
   }
   writer_.reset();
   draft_.reset();
-  // A job that failed before it had a journal leaves no trace, unless an earlier output would then
-  // pass for its own.
+  // A job that failed before it had a journal leaves no lock file, unless `chorus status` would
+  // then take an earlier job's output for this one's.
   const bool unfinished =
       PathExists(files_.journal) ||
       (finished() == nullptr && (ending.code == kExitStopped || files_.HasOutput()));

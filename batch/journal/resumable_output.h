@@ -19,45 +19,45 @@
 
 namespace chorus::journal {
 
-// Until Begin it changes nothing but the lock, so a job that never starts leaves an earlier one
-// alone.
+// Nothing but the lock file changes before Begin, so a job that fails to start leaves an earlier
+// job's files intact.
 class ResumableOutput {
  public:
-  // Takes the lock, and reads what earlier runs left. Refuses files that are no job's.
+  // Takes the lock, and reads what earlier runs left. Refuses existing files that no job wrote.
   static absl::StatusOr<std::unique_ptr<ResumableOutput>> Open(const OutputOptions& options,
                                                                const std::string& input_path,
                                                                Console& console);
 
   const OutputFiles& files() const { return files_; }
-  // The job that is there, or null. The caller must make sure that it is its own.
+  // The job found in the journal or run record, or null. The caller must check that it matches.
   const JobIdentity* earlier() const;
-  // The error for a job that isn't. OK if there are no differences.
+  // An error saying that the output is another job's, or OK if `differences` is empty.
   absl::Status RefuseOtherJob(std::span<const std::string> differences) const;
-  // Set if that job has nothing left to do, unless its input has changed.
+  // The earlier job's record if it has nothing left to do, else null. CarryOver clears this.
   const RunRecord* finished() const {
     return record_ && !retry_ && !carried_ ? &*record_ : nullptr;
   }
-  // The start of the input, as far as that job has rows for it.
+  // The leading input rows that the earlier job has reached, with their digest.
   InputMark known_input() const;
   bool has_output_record() const { return record_.has_value(); }
   bool retries() const { return retry_; }
-  // For a changed input, or to retry errors: finds the earlier rows that still hold, reading
-  // `input` from its start. Refuses an input that looks like another job's.
+  // For a changed input, or to retry errors: finds the earlier results that are still valid,
+  // reading `input` from its start. Refuses an input that looks like another job's.
   absl::Status CarryOver(const JobIdentity& identity, RowReader& input, const TaskOptions& tasks,
                          int64_t unchanged_rows);
-  // What this run need not compute.
+  // The results of earlier runs, which this run need not compute.
   const Contents& kept() const { return journal_ && !carried_ ? journal_->contents() : kept_; }
 
   absl::Status Begin(const JobIdentity& identity, Run run);
   void Append(Record record) { writer_->Append(std::move(record)); }
   absl::Status Flush();
 
-  // Writes the output from the journal's `rows` rows, and `record` beside it. The journal then
-  // goes.
+  // Writes the output from the journal, which must have `rows` rows, and `record` as
+  // OUTPUT.run.json. Then deletes the journal.
   absl::Status Publish(int64_t rows, Json record, const TableFacts& facts);
-  // For a job that a row has ended: writes the rows before the first gap to OUTPUT.partial.
+  // After a fatal error: writes the finished rows before the first gap to OUTPUT.partial.
   void KeepFirstRows();
-  // Gives up the lock. An unfinished job's ending is kept for `chorus status`.
+  // Releases the lock. If the job is unfinished, `ending` is saved for `chorus status`.
   void Leave(const RunEnding& ending);
 
  private:
@@ -84,11 +84,11 @@ class ResumableOutput {
   const OutputFiles files_;
   Console& console_;
   std::unique_ptr<Lock> lock_;       // null for a finished job in a read-only folder
-  std::optional<Reader> journal_;    // as it was found
+  std::optional<Reader> journal_;    // as it was at Open
   std::optional<RunRecord> record_;  // only without a journal
-  bool retry_ = false;               // either of those has error rows to run again
+  bool retry_ = false;               // --retry-errors was given, and there are error rows
   absl::Status lock_failure_;
-  // What CarryOver has found, and the journal that holds it, until Begin.
+  // CarryOver's findings, and the draft journal that holds them until Begin commits it.
   bool carried_ = false;
   Contents kept_;
   std::unique_ptr<Writer> draft_;

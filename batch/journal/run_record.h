@@ -11,7 +11,7 @@
 
 namespace chorus::journal {
 
-// Its format. Keys may be added without a new version, and never changed.
+// The file's format version. Keys may be added without a new version, but never changed.
 inline constexpr int kRunRecordVersion = 1;
 
 struct RunRecord {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kLongWait(60'000);
 
-// A key that is spelt with escapes is missed, which only misleads the progress line.
+// A cheap test for an "n" key. Missing one spelt with escapes only skews the progress line.
 bool MayCountSamples(std::string_view text) {
   return absl::StrContains(text, R"("n")") || absl::StrContains(text, R"("n\")");
 }
@@ -25,7 +25,7 @@ int CountSamples(const InputRow& row, const RowReader& reader, const SamplingSet
   const Json own = OwnSampling(row, sampling);
   if (own.is_null()) return sampling.n.value_or(1);
   SamplingSettings given = sampling;
-  ApplyRowSampling(own, given).IgnoreError();  // the replica makes it an error row
+  ApplyRowSampling(own, given).IgnoreError();  // a replica reports bad settings as an error row
   return given.n.value_or(1);
 }
 
@@ -58,7 +58,7 @@ absl::StatusOr<InputSurvey> SurveyInput(RowReader& reader, const SamplingSetting
 }
 
 absl::StatusOr<bool> TaskSource::Advance(std::chrono::milliseconds wait) {
-  // A stretch's last row says where the input goes on, so the rows before it need no parsing.
+  // Jump over a range of finished rows. Its last key says where to go on, so none need parsing.
   if (const RowKey* last = done_.finished.EndOfStretch(next_.place)) {
     if (last->index != next_.index) row_.reset();
     next_ = {last->place + 1, last->index, last->sample + 1};

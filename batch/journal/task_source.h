@@ -23,7 +23,7 @@ struct SurveyPlan {
   bool for_table = false;  // refuses more columns than a table may have
 };
 
-// Reads `reader` to its end or to the plan's.
+// Counts and digests the rows of `reader`, up to its end or `plan.most_rows`.
 absl::StatusOr<InputSurvey> SurveyInput(RowReader& reader, const SamplingSettings& sampling,
                                         SurveyPlan plan, Console& console);
 
@@ -32,13 +32,13 @@ int CountSamples(const InputRow& row, const RowReader& reader, const SamplingSet
 struct PendingTask {
   RowKey key;
   std::shared_ptr<const InputRow> row;
-  int samples = 1;  // of that row
+  int samples = 1;  // how many samples `row` has
   const RowProgress* progress = nullptr;
 };
 
 class TaskSource {
  public:
-  // Reads no more than `input_rows`, if that isn't 0. The references outlive it.
+  // Reads at most `input_rows` rows; 0 means no limit. The references must outlive this object.
   TaskSource(RowReader& reader, const SamplingSettings& sampling, const Contents& done,
              int64_t input_rows)
       : reader_(reader), sampling_(sampling), done_(done), input_rows_(input_rows) {}
@@ -48,7 +48,7 @@ class TaskSource {
   bool done() const { return !ready_ && row_ == nullptr && input_ended(); }
 
   const InputMark& read() const { return read_; }
-  // How many output rows it has passed, finished ones included.
+  // How many output rows it has handed out, or skipped as already finished.
   int64_t places() const { return next_.place; }
 
  private:
@@ -64,7 +64,7 @@ class TaskSource {
   const int64_t input_rows_;
   InputMark read_;
   RowKey next_;
-  std::shared_ptr<const InputRow> row_;  // that of `next_`, once it is read
+  std::shared_ptr<const InputRow> row_;  // the input row of `next_`, once it is read
   int samples_ = 0;
   std::optional<PendingTask> ready_;
 };

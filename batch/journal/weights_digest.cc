@@ -39,7 +39,7 @@ std::vector<CutTensor> CutTensors(const Checkpoint& checkpoint) {
   std::ranges::sort(names);
   std::vector<CutTensor> tensors;
   for (std::string& name : names) {
-    // If the model needs a tensor that we cannot read, loading it says so.
+    // Skip an unreadable tensor. If the model needs it, loading the weights reports the error.
     const absl::StatusOr<StoredTensor> stored = checkpoint.Describe(name);
     if (!stored.ok() || stored->shape.empty() || std::ranges::count(stored->shape, 0) > 0) continue;
     const std::vector<int64_t>& shape = stored->shape;
@@ -56,7 +56,7 @@ std::vector<CutTensor> CutTensors(const Checkpoint& checkpoint) {
   return tensors;
 }
 
-// A sum, so that it doesn't depend on who hashed which piece.
+// Sums the pieces' digests, so the result doesn't depend on how ranks and threads share them.
 absl::StatusOr<uint64_t> DigestPieces(const Checkpoint& checkpoint,
                                       std::span<const CutTensor> tensors, Range pieces) {
   uint64_t sum = 0;
@@ -92,7 +92,7 @@ absl::StatusOr<uint64_t> DigestShare(const ModelFolder& folder, const ModelConfi
   std::vector<std::future<absl::StatusOr<uint64_t>>> others;
   for (int64_t thread = 1; thread < threads; ++thread) {
     others.push_back(std::async(std::launch::async, [&, thread]() -> absl::StatusOr<uint64_t> {
-      ASSIGN_OR_RETURN(const auto own, OpenWeights(folder, config));  // a reader has one thread
+      ASSIGN_OR_RETURN(const auto own, OpenWeights(folder, config));  // not thread-safe
       return DigestPieces(*own, tensors, share(thread));
     }));
   }

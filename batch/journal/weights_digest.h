@@ -8,11 +8,11 @@
 
 namespace chorus::journal {
 
-// A hash of the names, sizes and times of the files, which any write changes. Empty if there are
-// too many to list.
+// A cheap hash of the weight files' names, sizes and timestamps, which any write changes. Empty if
+// there are too many files to list.
 std::string StampWeights(const ModelFolder& folder);
 
-// Collective. It covers the tensors that the model sees, and so no optimizer's state.
+// Collective. Covers only the model's tensors, and not a checkpoint's optimizer state.
 absl::StatusOr<std::string> DigestWeights(const ModelFolder& folder, const ModelConfig& config,
                                           World& world);
 

@@ -69,7 +69,7 @@ absl::StatusOr<bool> Writer::Restore() {
   }
   RETURN_IF_ERROR(copy.Sync());
   RETURN_IF_ERROR(RenameDurably(draft, path_));
-  // The syncing thread goes on with the same descriptor.
+  // Keep the descriptor's number, which the sync thread is using.
   if (dup3(copy.descriptor(), file_.descriptor(), O_CLOEXEC) < 0)
     return ErrnoError("write", path_.native());
   return true;
@@ -102,7 +102,7 @@ absl::Status Writer::Flush() {
 
 absl::Status Writer::Sync() {
   const absl::Status flushed = Flush();
-  const absl::Status synced = file_.Sync();  // also after an error, for the rows before it
+  const absl::Status synced = file_.Sync();  // even after an error, to save the earlier rows
   return flushed.ok() ? synced : flushed;
 }
 

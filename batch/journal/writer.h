@@ -1,4 +1,4 @@
-// Appends records to a journal. A thread of its own waits for the disk, once a second.
+// Appends records to a journal. A background thread calls fdatasync once a second.
 #pragma once
 
 #include <atomic>
@@ -15,12 +15,12 @@ namespace chorus::journal {
 
 class Writer {
  public:
-  // The file takes its name only with Commit, so a journal that is there stays whole. It gets the
-  // access of `like`.
+  // Writes to a temporary file until Commit renames it, so an existing journal stays intact. The
+  // file gets the permissions of `like`.
   static absl::StatusOr<std::unique_ptr<Writer>> Draft(const std::filesystem::path& path,
                                                        const JobIdentity& identity,
                                                        const std::filesystem::path& like = {});
-  // Drops what comes after `end`.
+  // Opens an existing journal for appending, and truncates it to `end`.
   static absl::StatusOr<std::unique_ptr<Writer>> Reopen(const std::filesystem::path& path,
                                                         uint64_t end);
 
@@ -32,11 +32,11 @@ class Writer {
   // Puts the journal back if someone has deleted it. True if it had to.
   absl::StatusOr<bool> Restore();
 
-  // An error comes from the next Flush.
+  // Buffers the record. The next Flush reports any write error.
   void Append(Record record);
-  // After this the records outlive the process. After an error, nothing more is written.
+  // Writes the buffer, so the records survive a process crash. An error stops all further writes.
   absl::Status Flush();
-  // After this they outlive the machine.
+  // Flushes and fsyncs, so the records survive a power cut.
   absl::Status Sync();
 
  private:
@@ -44,7 +44,7 @@ class Writer {
 
   File file_;
   const std::filesystem::path path_;
-  std::filesystem::path draft_;  // until it has its name
+  std::filesystem::path draft_;  // the temporary file; empty after Commit
   std::string ready_;
   absl::Status failure_;
   std::atomic<bool> unsynced_ = false;

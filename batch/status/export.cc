@@ -15,7 +15,7 @@
 namespace chorus {
 namespace {
 
-// The flags that decide which rows the job has, and which keys.
+// Rebuilds from the journal the options that decide the job's rows and their keys.
 absl::StatusOr<JobOptions> OptionsOf(const journal::Reader& journal) {
   const Json& settings = journal.identity().fingerprint["settings"];
   const std::optional<journal::Run>& last_run = journal.contents().last_run;
@@ -78,7 +78,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> ReloadTokenizer(const journal::Reader
   return Tokenizer::Load(file);
 }
 
-// Gives the unfinished rows in order of place.
+// Writes the unfinished rows in output order.
 class UnfinishedRows {
  public:
   UnfinishedRows(const journal::Reader& journal, const JobOptions& options, Console& console)
@@ -120,7 +120,7 @@ class UnfinishedRows {
     return journal::PendingTask{progress.key, row, options_.sampling.n.value_or(1), &progress};
   }
 
-  // With the tokens that the journal has of it, if any.
+  // An `interrupted` result, with any tokens that the journal has saved for the row.
   wire::Result Interrupted(const journal::PendingTask& task) const {
     std::optional<SavedGeneration> saved;
     if (task.progress != nullptr && tokenizer_ != nullptr)
@@ -150,7 +150,7 @@ class UnfinishedRows {
 
   const JobOptions& options_;
   const std::map<int64_t, journal::RowProgress>& partial_;
-  std::map<int64_t, journal::RowProgress>::const_iterator next_partial_;  // used without the input
+  std::map<int64_t, journal::RowProgress>::const_iterator next_partial_;  // if tasks_ is empty
   std::optional<RowReader> reader_;
   std::optional<journal::TaskSource> tasks_;
   std::unique_ptr<Tokenizer> tokenizer_;
@@ -181,7 +181,7 @@ absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& p
                                   RowWriter& writer, Console& console) {
   if (files.is_plain_lines()) {
     RETURN_IF_ERROR(VisitLines(files.output, [&](std::string_view line) {
-      // A table is made on trust, and the file may have been edited.
+      // The table writer assumes valid JSON objects, and a user may have edited the file.
       if (writer.makes_table() && !ParseJson(line).value_or(Json()).is_object())
         return Invalid(files.name, " has a line that is no JSON object: ", Abbreviate(line, 120));
       return writer.Write(line);

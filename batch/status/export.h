@@ -6,9 +6,8 @@
 
 namespace chorus {
 
-// Both complete the writer.
-//
-// Unfinished rows need the job's input, and their text its tokenizer. What has gone gets a notice.
+// Both functions call writer.Complete(). Exporting unfinished rows needs the job's input, and
+// decoding their text needs its tokenizer. If either is gone, that is a notice and not an error.
 absl::Status ExportJournal(const journal::Reader& journal, RowWriter& writer, Console& console);
 
 absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& part,

@@ -49,8 +49,8 @@ class StatusCommand {
     return !status.ok();
   }
 
-  // A job that finishes writes its record, then drops its journal, then its lock. To look in this
-  // order therefore always finds one of them.
+  // A finishing job writes run.json, then deletes its journal, then its lock. Looking for the
+  // journal, the lock and then run.json therefore always finds one of them.
   absl::Status FindJob() {
     absl::StatusOr<journal::Reader> journal = journal::Reader::Open(files_.journal);
     if (!absl::IsNotFound(journal.status())) {

@@ -15,7 +15,7 @@ struct StatusOptions {
   bool json = false;
 };
 
-// Gives the code of the job that it looks at.
+// Returns the exit code of the job that it inspects.
 ExitCode ShowStatus(const StatusOptions& options, Console& console);
 
 }  // namespace chorus

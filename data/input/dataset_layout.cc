@@ -23,7 +23,7 @@ using FileNames = std::vector<std::string>;
 using Splits = std::map<std::string, FileNames>;
 
 constexpr std::string_view kDefaultSplit = "train";
-// YAML's aliases could make a small card name any number of them.
+// YAML aliases could expand a small card to any number of patterns.
 constexpr size_t kMaxCardPatterns = 100'000;
 
 FileNames Within(const FileNames& names, const std::string& folder) {
@@ -34,7 +34,7 @@ FileNames Within(const FileNames& names, const std::string& folder) {
   return found;
 }
 
-// Empty if the word names none.
+// Empty if the word is not the name of a split.
 std::string SplitOfWord(std::string_view word) {
   static const std::map<std::string_view, std::string> kSplitOfWord = {
       {"train", "train"},    {"training", "train"}, {"validation", "validation"},
@@ -45,7 +45,7 @@ std::string SplitOfWord(std::string_view word) {
   return found != kSplitOfWord.end() ? found->second : "";
 }
 
-// A partition's folder, such as task=pre-training, holds data and has no say here.
+// Ignores partition folders such as task=pre-training, whose names are column values.
 FileNames SplitsNamedIn(std::string_view path) {
   FileNames splits;
   for (const std::string_view name : absl::StrSplit(path, '/')) {
@@ -125,8 +125,8 @@ std::vector<YAML::Node> AsNodes(const YAML::Node& node) {
   return {node.begin(), node.end()};
 }
 
-// The settings of `datasets`' readers that change which rows a file has, each with the value that
-// chorus goes by, if there is one.
+// Refuses the options of `datasets`' readers that change a file's rows. Each is listed with the one
+// value that matches what chorus does, if any.
 absl::Status RefuseReaderSettings(const YAML::Node& config) {
   constexpr auto kSettings =
       std::to_array<std::pair<const char*, std::string_view>>({{"field", ""},
@@ -162,7 +162,7 @@ absl::Status RefuseReaderSettings(const YAML::Node& config) {
   return absl::OkStatus();
 }
 
-// A file that is missing counts only in the split that is wanted, as the others may not have been
+// A missing file is an error only in the `wanted` split, as the other splits may not have been
 // downloaded.
 absl::StatusOr<Splits> SplitsOfSubset(const YAML::Node& config, const FileNames& names,
                                       const std::string& wanted) {
@@ -196,7 +196,7 @@ absl::StatusOr<Splits> SplitsOfSubset(const YAML::Node& config, const FileNames&
   return splits;
 }
 
-// None if the card doesn't say which files are which.
+// None if the card has no `configs` to assign files to splits.
 absl::StatusOr<std::optional<Splits>> SplitsFromCard(const std::string& card,
                                                      const FileNames& names,
                                                      const DatasetChoice& choice) {
@@ -214,7 +214,7 @@ absl::StatusOr<std::optional<Splits>> SplitsFromCard(const std::string& card,
   }
 }
 
-// What save_to_disk wrote. The folder may also hold caches, which are no part of it.
+// The shards that save_to_disk listed in state.json. The folder may also hold cache files.
 absl::StatusOr<FileNames> SavedFiles(const FileNames& names, const std::string& folder,
                                      ReadDatasetFile read) {
   ASSIGN_OR_RETURN(const std::string text, read(folder + "state.json"));

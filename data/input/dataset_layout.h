@@ -25,10 +25,10 @@ absl::StatusOr<std::vector<std::string>> ChooseDataFiles(const std::vector<std::
                                                          const DatasetChoice& choice,
                                                          ReadDatasetFile read, Console& console);
 
-// By its name. Notes, settings and hidden files are none.
+// Judges by name. READMEs, metadata and hidden files are not data files.
 bool IsDataFile(const std::string& name);
 
-// Other formats beside the shards are usually notes or copies.
+// Drops files in any but the commonest format, as they are usually notes or copies.
 void KeepCommonestFormat(std::vector<std::string>& files, Console& console);
 
 }  // namespace chorus

@@ -25,14 +25,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// It also ends a loop of links.
+// Also bounds the recursion in a loop of symlinks.
 constexpr int kMaxFolderDepth = 32;
 
 std::pair<std::string, std::string> SplitRevision(const std::string& path) {
   return absl::StrSplit(path, absl::MaxSplits('@', 1));
 }
 
-// Sorted paths from `folder`. The job's own output is no input, so that the command can run again.
+// Sorted paths relative to `folder`. Omits the job's own output, so that the command can run again.
 absl::StatusOr<std::vector<std::string>> ListFiles(const fs::path& folder, int depth,
                                                    const std::string& output) {
   std::error_code error;
@@ -49,7 +49,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const fs::path& folder, int d
     const bool left_out =
         own_names.contains(name) || last.starts_with('.') || last == kUncommittedFolder;
     if (left_out || entry.depth() >= depth) entry.disable_recursion_pending();
-    // A broken link counts, so that a missing shard is reported.
+    // A broken symlink is listed, so that opening it reports the missing shard.
     if (!left_out && !IsDirectory(entry->path())) names.push_back(name);
   }
   if (error) return absl::ErrnoToStatus(error.value(), "cannot list " + folder.string());
@@ -57,7 +57,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const fs::path& folder, int d
   return names;
 }
 
-// Empty for a pipe, and for a file that is shorter.
+// The first 10 bytes. Empty for a pipe or a shorter file.
 std::string FirstBytes(const File& file) {
   std::string start(10, ' ');
   return file.ReadAt(0, std::as_writable_bytes(std::span(start))).ok() ? start : "";
@@ -70,7 +70,8 @@ FileFormat FormatByContent(std::string_view start) {
   return FileFormat::kUnknown;
 }
 
-// Its prompts would be answered twice, or in place of the others. `names` start from `folder`.
+// Refuses a mix of data files and earlier outputs, whose prompts would be answered twice or instead
+// of the data's. `names` are relative to `folder`.
 absl::Status RefuseEarlierOutput(const std::string& folder, std::span<const std::string> names) {
   const auto is_output = [&](const std::string& name) {
     for (fs::path part = name; !part.empty(); part = part.parent_path()) {

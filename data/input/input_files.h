@@ -13,7 +13,7 @@
 
 namespace chorus {
 
-// Whether INPUT is nothing local, and has the form OWNER/NAME or OWNER/NAME@REVISION.
+// Whether INPUT has the form OWNER/NAME or OWNER/NAME@REVISION, and is not a local path.
 bool IsHubDataset(const std::string& path);
 
 // Whether INPUT stands for `path`, or would if that file existed.
@@ -34,19 +34,19 @@ class InputFiles {
   // Empty unless the files are on the Hub.
   const std::string& commit() const { return commit_; }
   const std::vector<Shard>& shards() const { return shards_; }
-  // Whether some rows get this column from a folder's name, and chorus doesn't look for it.
+  // Whether this column comes from a partition folder's name, and is not one of `wanted_columns`.
   bool IsPartitionColumn(const std::string& name) const {
     return !shards_.empty() && std::ranges::count(options_.wanted_columns, name) == 0 &&
            std::ranges::count(shards_[0].partitions, name, &PartitionValue::name) > 0;
   }
   const InputOptions& options() const { return options_; }
-  // These two are for rows, which may be published, so they leave out the folders above the input.
+  // Names for use in output rows, which may be published, so without the folders above the input.
   std::string short_name() const { return commit_.empty() ? BaseName(name_) : name_; }
   std::string ShortName(const Shard& shard) const {
     return short_name() + shard.name.substr(name_.size());
   }
 
-  // One on the Hub is downloaded now, so that a few rows of a large dataset cost one file.
+  // A Hub shard is downloaded only now, so a few rows of a large dataset cost one download.
   absl::StatusOr<std::unique_ptr<RowSource>> Open(const Shard& shard) const;
 
  private:

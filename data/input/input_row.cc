@@ -7,7 +7,7 @@
 namespace chorus {
 namespace {
 
-// A header has whatever case people like, and no way to say null.
+// Normalises a CSV cell: the column gets the standard spelling `name`, and a blank becomes null.
 void SettleCell(const InputRow& row, std::string_view name, Json& columns) {
   const Json* cell = row.FindColumn(name);
   if (cell == nullptr || cell->is_null()) return;

@@ -9,7 +9,7 @@
 
 namespace chorus {
 
-// The first rows of an input, whatever file and encoding they are in.
+// Identifies the first `rows` rows of an input by content, whatever their file or encoding.
 struct InputMark {
   bool operator==(const InputMark&) const = default;
 
@@ -17,7 +17,7 @@ struct InputMark {
   uint64_t digest = 0;
 };
 
-// It stays on rank 0. A replica gets only the columns that its task reads.
+// An InputRow stays on rank 0. A replica gets only the columns that its task reads.
 struct InputRow : Row {
   InputMark mark() const { return {index + 1, digest}; }
   // Fills `columns` from `text`.

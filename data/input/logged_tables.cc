@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A table has `folder` at its top, with an entry whose name starts with `prefix`.
+// A table in `format` has `folder` at its top, with an entry whose name starts with `prefix`.
 struct Log {
   std::string_view format, folder, prefix;
 };
@@ -36,7 +36,7 @@ std::set<fs::path> FoldersOf(const fs::path& top, std::span<const std::string> f
   return folders;
 }
 
-// Whether tables give such a name to the folders that hold their data.
+// Whether `name` is typical of a data folder inside a table.
 bool IsPartOfTable(const std::string& name) {
   return name == "data" || name.starts_with("bucket-") || name.find('=') != std::string::npos;
 }
@@ -66,7 +66,7 @@ bool HasLocalEntry(const fs::path& folder, std::string_view prefix) {
 absl::Status RefuseLoggedTables(const fs::path& folder, std::span<const std::string> files) {
   const std::set<fs::path> folders = FoldersOf(folder, files);
   RETURN_IF_ERROR(RefuseLogs(folders, HasLocalEntry));
-  // Any of them may be a link into a table.
+  // Also check parents, after resolving symlinks: any of the folders may lie inside a table.
   std::set<fs::path> above;
   for (const fs::path& inner : folders) {
     for (fs::path part = RealPath(inner); IsPartOfTable(part.filename());)

@@ -12,7 +12,7 @@
 
 namespace chorus {
 
-// Fails if one of `files`, whose names start from `folder`, belongs to such a table. The table may
+// Fails if one of `files`, which are relative to `folder`, belongs to such a table. The table may
 // lie within the folder, or the folder may be one part of the table.
 absl::Status RefuseLoggedTables(const std::filesystem::path& folder,
                                 std::span<const std::string> files);

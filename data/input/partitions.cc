@@ -33,7 +33,7 @@ class PartitionRows final : public RowSource {
   absl::StatusOr<std::optional<SourceRow>> Next(std::chrono::milliseconds wait) override {
     ASSIGN_OR_RETURN(std::optional<SourceRow> row, rows_->Next(wait));
     if (!row || row->kind == RowKind::kPlain) return row;
-    // All rows of a table lack the same ones.
+    // All rows of a table lack the same columns, so only JSON rows need checking one by one.
     if (!missing_ || row->kind == RowKind::kJson) missing_ = MissingMembers(row->text);
     if (missing_ && !row->text.empty()) row->text.insert(row->text.rfind('}'), *missing_);
     return row;
@@ -80,7 +80,7 @@ std::vector<std::vector<PartitionValue>> ReadPartitions(std::span<const std::str
       const bool null = text == "__HIVE_DEFAULT_PARTITION__";
       values.push_back(
           {UnescapePercents(folder.native().substr(0, equals)), null ? "null" : QuoteJson(text)});
-      // pyarrow would make one number of 007 and 7.
+      // Only canonical integers count as numbers. pyarrow would merge 007 and 7.
       if (int32_t number = 0;
           !null && (!absl::SimpleAtoi(text, &number) || absl::StrCat(number) != text))
         has_text.insert(values.back().name);

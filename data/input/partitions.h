@@ -11,10 +11,10 @@
 
 namespace chorus {
 
-// Those of each of `paths`, which start from the table's folder, as pyarrow reads them.
+// The partition values of each path (relative to the table's folder), as pyarrow reads them.
 std::vector<std::vector<PartitionValue>> ReadPartitions(std::span<const std::string> paths);
 
-// Adds them to each row that lacks them.
+// Wraps `rows` so that each row gets the partition columns that it lacks.
 std::unique_ptr<RowSource> WithPartitions(std::unique_ptr<RowSource> rows,
                                           std::vector<PartitionValue> values);
 

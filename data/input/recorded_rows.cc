@@ -7,7 +7,7 @@
 namespace chorus {
 namespace {
 
-// The row's text and then its error follow.
+// A row's header in the scratch file. Its text and then its error message follow.
 struct RowHead {
   int64_t number;
   size_t text_bytes;

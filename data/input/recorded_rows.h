@@ -8,14 +8,14 @@
 
 namespace chorus {
 
-// It keeps each row that comes, until it is told to stop.
+// Copies each row to a scratch file, until StopRecording.
 class RecordedRows final : public RowSource {
  public:
   RecordedRows(std::unique_ptr<RowSource> pipe, std::filesystem::path scratch_folder)
       : pipe_(std::move(pipe)), record_(std::move(scratch_folder)) {}
 
   void Rewind() { offset_ = 0; }
-  // The rows that it has are still given.
+  // Rows recorded so far can still be replayed.
   void StopRecording() { recording_ = false; }
 
   absl::StatusOr<std::optional<SourceRow>> Next(std::chrono::milliseconds wait) override;

@@ -187,7 +187,7 @@ std::optional<double> RowReader::EstimateRows() const {
   return max_rows_ < INT64_MAX ? std::optional<double>(max_rows_) : std::nullopt;
 }
 
-// InputFiles knows other outputs by their run.json. chorus tokenize writes none.
+// InputFiles detects earlier outputs by their run.json, but chorus tokenize writes none.
 absl::Status RowReader::RefuseTokenizedCopy(const SourceRow& first_of_shard) {
   const bool tokenized = absl::StrContains(first_of_shard.text, R"("tokenize_meta":)");
   if (!tokenized_) tokenized_ = tokenized;

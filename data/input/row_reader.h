@@ -1,4 +1,4 @@
-// Streams a job's rows: those of --prompt, then the files'. A bad row is a row with an error.
+// Streams a job's rows: those of --prompt, then the files'. A bad row comes with its `error` set.
 #pragma once
 
 #include <deque>
@@ -27,22 +27,20 @@ class RowReader {
   // Whether the rows are requests of OpenAI's Batch API.
   bool openai_batch() const { return openai_batch_; }
   bool may_have_samples() const { return may_have_samples_; }
-  // These two cover the rows that have been read. The first gives the files' distinct schemas, with
-  // an empty string for those that have none.
+  // The distinct schemas of the files read so far, with an empty string for untyped formats.
   std::vector<std::string> schemas() const;
-  // The columns in which a CSV input had formulas with no guard.
+  // The columns in which the CSV rows read so far had unguarded formulas (see formula_guard.h).
   std::set<std::string> BareFormulaColumns() const;
 
-  // Call it before any row is taken. A pipe's rows are then kept on disk, so that it can be
-  // rewound.
+  // Call before taking any row. A pipe's rows are then saved to disk, so that Rewind works.
   void AllowRewinding() { rewinds_ = true; }
-  // Goes back to the first row. Unless `again`, a pipe cannot do so any more.
+  // Goes back to the first row. Unless `again` is set, this is a pipe's last rewind.
   void Rewind(bool again);
 
   // None at the end, or if a pipe has no row within `wait`.
   absl::StatusOr<std::optional<InputRow>> Next(std::chrono::milliseconds wait);
-  // Like Next and much faster, but only a row's `index` and `digest` are sure to be filled in,
-  // unless `parse_if` wants its text.
+  // Like Next but much faster: only `index` and `digest` are sure to be filled in, unless
+  // `parse_if` returns true for the row's text.
   using ParseIf = bool (*)(std::string_view text);
   absl::StatusOr<std::optional<InputRow>> Skim(
       std::chrono::milliseconds wait, ParseIf parse_if = [](std::string_view) { return false; });
@@ -76,12 +74,12 @@ class RowReader {
   InputFiles files_;
   std::vector<std::string> prompts_;
   size_t shards_opened_ = 0;
-  std::unique_ptr<RowSource> source_;  // of the last of those
-  RecordedRows* pipe_ = nullptr;       // is that, if it is a pipe
+  std::unique_ptr<RowSource> source_;  // the current shard
+  RecordedRows* pipe_ = nullptr;       // points to `source_` if the input is a pipe
   bool rewinds_ = false;
   bool at_start_of_shard_ = false;
   std::optional<bool> tokenized_;  // whether chorus tokenize wrote the shards so far
-  ColumnFacts facts_;              // without those of `source_`
+  ColumnFacts facts_;              // of earlier shards; excludes `source_`
   std::deque<InputRow> ready_;
   int64_t rows_ = 0;
   int64_t max_rows_;

@@ -9,12 +9,12 @@
 
 namespace chorus {
 
-// Adds the lists of log-probabilities that the job's rows have, empty if this one has none.
+// Adds the log-probability lists that the job asks for to `meta`, empty if this row has none.
 void AddLogprobs(const wire::Generation& made, const TaskOptions& job, const Tokenizer* tokenizer,
                  JsonObjectText& meta);
 
 std::string ScoreJson(const wire::Score& score, const TaskOptions& job, const Tokenizer& tokenizer);
-// The usual keys, each null.
+// The same keys as ScoreJson, each null.
 std::string FailedScoreJson(bool has_choices, const TaskOptions& job);
 
 std::string LookaheadJson(const wire::Lookahead& lookahead, const TaskOptions& job,

@@ -12,10 +12,10 @@
 namespace chorus {
 namespace {
 
-// YAML's aliases could make a small card hold any number of them.
+// YAML aliases could expand a small card to any number of values.
 constexpr int64_t kMaxCardValues = 2'000'000;
 
-// Whether every reader takes it for text when it has no quotes.
+// Whether every YAML parser reads `text` as a string when it is unquoted.
 bool IsPlainText(std::string_view text) {
   constexpr auto kOtherWords = std::to_array<std::string_view>(
       {"y", "n", "yes", "no", "on", "off", "true", "false", "null"});

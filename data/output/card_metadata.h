@@ -1,4 +1,4 @@
-// Reads and writes the YAML at the top of a card, so that what isn't changed keeps its meaning.
+// Reads and writes a dataset card's YAML front matter, so that untouched values keep their meaning.
 #pragma once
 
 #include <string>
@@ -10,10 +10,10 @@
 namespace chorus {
 
 struct Card {
-  // A scalar that may be more than text, such as 1.0, `no` or a date, is a binary value with its
-  // spelling. Its type is left to whoever reads the card.
+  // An unquoted scalar that may not be a string, such as 1.0, `no` or a date, is stored as a JSON
+  // binary value with its spelling, so that it is written back unchanged.
   Json metadata = Json::object();
-  std::string text;  // all that follows
+  std::string text;  // the Markdown after the front matter
 };
 
 absl::StatusOr<Card> ParseCard(std::string_view content);
@@ -21,7 +21,7 @@ std::string FormatCard(const Card& card);
 
 // The spelling of the scalar `key`; `fallback` if `object` has none.
 std::string ScalarOf(const Json& object, std::string_view key, std::string_view fallback = "");
-// Likewise, of a list's item.
+// The spelling of a scalar `value`, such as a list's item.
 std::string ScalarText(const Json& value);
 
 }  // namespace chorus

@@ -14,7 +14,7 @@ namespace {
 void AppendRecord(std::span<const std::string> cells, char separator, std::string& out) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += separator;
-    // Also for the other separators, which a spreadsheet of another locale would split at.
+    // Quote for any common separator, as a spreadsheet in another locale may split at it.
     if (cell.find_first_of("\"\r\n,;\t") == std::string::npos &&
         !cell.starts_with("\xEF\xBB\xBF")) {
       out += cell;

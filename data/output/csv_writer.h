@@ -9,8 +9,8 @@
 
 namespace chorus {
 
-// Returns how many cells got a guard against being run as a formula. The columns in `as_given` came
-// from a CSV file that had formulas with none.
+// Returns how many cells got a formula guard (see formula_guard.h). Formulas in the `as_given`
+// columns get none, as they had none in the input CSV.
 absl::StatusOr<int64_t> WriteCsv(TextSink& file, char separator, std::span<const Column> columns,
                                  const std::set<std::string>& as_given, RowReplay rows);
 

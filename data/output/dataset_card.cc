@@ -63,7 +63,7 @@ std::string InlineCode(const Json& value) {
 
 std::string CodeBlock(std::string_view language, std::string_view text) {
   const std::string fence = FenceFor(text, 3);
-  // No line of it may pass for the edge of a section.
+  // Indent any line that would look like a section's start or end comment.
   const std::string lines = absl::StrReplaceAll(
       "\n" + PrintableLines(absl::StrReplaceAll(text, {{"\r\n", "\n"}})),
       {{absl::StrCat("\n", kSectionComment), absl::StrCat("\n ", kSectionComment)}});

@@ -10,27 +10,27 @@
 
 namespace chorus {
 
-// Only what tells `datasets` and the Hub where the rows are.
+// A minimal card, which only tells `datasets` and the Hub where the shards are.
 std::string BareCard(const DatasetPart& part);
 
-// `record` is that of OUTPUT.run.json. The card has no local path, and shows a user's text as text.
+// `record` is the content of OUTPUT.run.json. The card omits local paths and escapes user text.
 DatasetPart PartOfJob(const Json& record);
 std::string MakeDatasetCard(const Json& record, const PathFlags& path_flags);
 
-// A card notes the digest of its shards, by which chorus knows its own folders.
+// A card stores the digest of its shards, by which chorus recognises folders that it wrote.
 std::string WithDigest(std::string card, std::string_view digest);
 bool CardHasDigest(std::string_view card, std::string_view digest);
 
-// A repository's card has a section for each part that chorus uploaded, between two comments.
+// A repository's card has a section for each split that chorus uploaded, between two HTML comments.
 std::string MakeSection(const DatasetPart& part, std::string_view text);
-// With those comments. Empty if `text` has none for `part`.
+// The section with its enclosing comments. Empty if `text` has none for `part`.
 std::string_view FindSection(std::string_view text, const DatasetPart& part);
 
-// For a folder whose job has gone on: its `old` card, which a user may have added to, with the
-// section of the `fresh` one and no digest.
+// For a job that rewrites its folder: keeps the `old` card, which a user may have added to, but
+// takes this split's section from the `fresh` one and removes the stale digest.
 std::string RenewCard(std::string old, const std::string& fresh, const DatasetPart& part);
 
-// The first release wrote a job's card without such comments, and with local paths.
+// Release 0.1.0 wrote cards with local paths and without section comments.
 bool IsCardOfFirstRelease(std::string_view card);
 
 }  // namespace chorus

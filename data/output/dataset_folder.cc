@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kShardNumber = "[0-9][0-9][0-9][0-9][0-9]";
 
-// Of the folder and its subfolders, sorted. Links aren't followed.
+// The entries of `folder` and its direct subfolders, sorted. Symlinks aren't followed.
 std::vector<std::string> EntriesOf(const std::filesystem::path& folder) {
   std::vector<std::string> entries;
   std::error_code error;
@@ -38,8 +38,8 @@ std::optional<DatasetPart> PartOfOutput(const std::filesystem::path& output) {
   return shards.empty() ? std::nullopt : DatasetPart::OfShard(shards[0]);
 }
 
-// The first release put no digest in its cards. If it left no record either, as for tokenize and
-// --export, its folders are known by their card together with a column that only chorus writes.
+// Release 0.1.0 put no digest in its cards, and tokenize and --export write no run.json. Such
+// folders are recognised by their card together with a _meta column.
 bool LooksLikeFirstRelease(const std::filesystem::path& folder, const std::string& card) {
   const std::vector<std::string> shards = ListShards(folder);
   if (shards.empty() || (card != BareCard({}) && !IsCardOfFirstRelease(card))) return false;
@@ -97,7 +97,7 @@ std::vector<std::string> ListShards(const std::filesystem::path& folder) {
 InputOptions OutputAsInput(const std::filesystem::path& output) {
   const std::optional<DatasetPart> part = PartOfOutput(output);
   if (!part) return {.path = output};
-  // The card has the subset's name, unless a user has rewritten it and only the folder does.
+  // Name the subset, which then matches the card or, if a user has rewritten that, the folder.
   const bool named = part->subset != DatasetPart().subset;
   return {.path = output, .subset = named ? part->subset : "", .split = part->split};
 }
@@ -117,7 +117,7 @@ std::string FindForeignEntry(const std::filesystem::path& folder) {
     std::error_code error;
     const auto type = std::filesystem::symlink_status(folder / name, error).type();
     const bool in_top = !absl::StrContains(name, '/');
-    // What a subfolder holds is judged in its turn. `hf` may keep notes in .cache/huggingface.
+    // A subfolder's entries are checked separately. `hf` may keep metadata in .cache/huggingface.
     const bool ours = type == std::filesystem::file_type::directory
                           ? in_top || name == ".cache/huggingface"
                           : type == std::filesystem::file_type::regular &&
@@ -145,14 +145,14 @@ absl::Status CheckFolderIsOurs(const OutputFiles& files) {
     }
   }
 
-  // Any dataset has that shape. Ours have a digest of their shards, in the card and in the record.
+  // Any dataset has this layout. Ours also have their shards' digest in the card and in run.json.
   ASSIGN_OR_RETURN(const std::string digest, DigestOutput(files.output));
   const std::string card = ReadTextFile(files.output / kCardFile).value_or("");
   const Json record = ReadJsonObject(files.record).value_or(Json());
   const Json* recorded = FindMember(record, "output_digest");
   if (CardHasDigest(card, digest) || (recorded != nullptr && *recorded == digest))
     return absl::OkStatus();
-  // With a journal, the record may still be that of the job which was overwritten.
+  // While a journal exists, run.json may still describe the job that is being overwritten.
   if ((recorded == nullptr || PathExists(files.journal)) &&
       LooksLikeFirstRelease(files.output, card))
     return absl::OkStatus();

@@ -21,10 +21,10 @@ struct DatasetPart {
   // An empty name stands for the default, as with --subset and --split.
   DatasetPart(const std::string& subset_name, const std::string& split_name);
 
-  // None unless `path`, from the dataset's top folder, is that of a shard.
+  // The split that the shard at `path` (relative to the dataset) belongs to. None for other files.
   static std::optional<DatasetPart> OfShard(std::string_view path);
 
-  // Refuses names that `datasets` would, and any that lead out of the folder.
+  // Refuses names that `datasets` rejects, and any that would lead out of the folder.
   absl::Status Check() const;
   std::string folder() const { return subset == "default" ? "data" : subset; }
   // What the paths of its files start with.
@@ -37,16 +37,16 @@ struct DatasetPart {
   std::string split = "train";
 };
 
-// Sorted paths from `folder`.
+// Sorted paths relative to `folder`.
 std::vector<std::string> ListShards(const std::filesystem::path& folder);
-// What reads a finished output back, whether it is a file or a folder with any one part.
+// Options for reading a finished output back, whether it is a file or a folder with one split.
 InputOptions OutputAsInput(const std::filesystem::path& output);
 // Empty if it has no rows.
 absl::StatusOr<std::vector<std::string>> ColumnsOfShard(const std::filesystem::path& shard);
 
-// Something in `folder` that is neither a card nor a shard, whole or begun. Empty if there is none.
+// An entry of `folder` that is not a card, a shard or a temporary file of either. Empty if none.
 std::string FindForeignEntry(const std::filesystem::path& folder);
-// Refuses a folder with anything in it that chorus didn't write, which even --overwrite must spare.
+// Refuses a folder that holds anything chorus didn't write, even with --overwrite.
 absl::Status CheckFolderIsOurs(const OutputFiles& files);
 
 }  // namespace chorus

@@ -17,7 +17,7 @@
 namespace chorus {
 namespace {
 
-// Cancelled after a stop.
+// Returns kCancelled if `tick` asked for a stop.
 absl::Status RunToItsEnd(const std::vector<std::string>& words, const std::string& token,
                          UploadTick tick) {
   ChildCommand command{words,

@@ -10,13 +10,13 @@
 
 namespace chorus {
 
-// Called often while an upload runs. It gives the cause for which that must stop, or nothing.
+// Polled during an upload. Returns the reason to stop it, or an empty string to go on.
 using UploadTick = absl::FunctionRef<std::string()>;
 
-// All paths are those in the repository.
+// The keys of `texts` and `files`, and `replaced`, are paths within the repository.
 struct HfUpload {
   std::string repo;  // a dataset
-  bool is_private;   // if it is new
+  bool is_private;   // applies only to a new repository
   std::string token;
   std::map<std::string, std::string> texts;
   std::map<std::string, std::filesystem::path> files;
@@ -25,7 +25,7 @@ struct HfUpload {
 
 bool HasHfCommand();
 
-// kCancelled after a stop.
+// Returns kCancelled if `tick` asked for a stop.
 absl::Status RunHfUpload(const HfUpload& upload, UploadTick tick);
 
 }  // namespace chorus

@@ -29,7 +29,7 @@ span[data-tip]:hover::after { content: attr(data-tip); position: absolute; left:
 .break::before { content: "\21b5"; color: #767676; }
 )";
 
-// Control characters become their pictures, as a browser would drop or change them.
+// Control characters become Unicode Control Pictures, as a browser would drop or change them.
 std::string EscapeHtml(std::string_view text) {
   constexpr char32_t kControlPictures = 0x2400;
   std::string escaped;

@@ -12,7 +12,7 @@ namespace chorus {
 // Browsers slow down beyond this. Later tokens are left out.
 inline constexpr int64_t kMaxTokensOnPage = 100'000;
 
-// By this a later run knows the page as ours.
+// A later run recognises the page as ours by this prefix.
 inline constexpr std::string_view kPageStart = R"(<!DOCTYPE html>
 <meta charset="utf-8">
 <meta name="generator" content="chorus score">
@@ -20,11 +20,11 @@ inline constexpr std::string_view kPageStart = R"(<!DOCTYPE html>
 
 class HtmlPage {
  public:
-  // `path` is `name` past any links. `output` outlives the page.
+  // `path` is `name` with symlinks resolved. `output` must outlive the page.
   HtmlPage(std::string name, std::filesystem::path path, const OutputOptions& output)
       : name_(std::move(name)), path_(std::move(path)), output_(output) {}
 
-  // An output row, or all of a finished output's.
+  // Add takes one output row, and AddFile all rows of a finished output.
   void Add(std::string_view row);
   absl::Status AddFile(const std::filesystem::path& output, Console& console);
 

@@ -19,7 +19,7 @@ class JsonObjectText {
   // Starts with the row's columns, less those that are named in `replaced`.
   JsonObjectText(const InputRow& row, std::span<const std::string> replaced);
 
-  // Goes on from what an earlier one's `unclosed` gave.
+  // Continues from the text that another object's unclosed() returned.
   explicit JsonObjectText(std::string unclosed) : text_(std::move(unclosed)) {}
 
   // `value` is JSON already.

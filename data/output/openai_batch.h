@@ -12,14 +12,14 @@ namespace chorus {
 Json StartBatchRow(const InputRow& request);
 // `body` is a completion, or has an `error`.
 void SetBatchBody(Json body, Json& row);
-// It has a hash of the request, by which a later run knows that the row still answers it.
+// Includes a hash of the request, so a later run can tell whether the request has changed.
 std::string RequestIdOf(const InputRow& request);
 Json MakeBatchError(std::string_view code, std::string_view message);
 
-// A row with one of `choices` choices, as a line for ChoiceJoiner.
+// A line for ChoiceJoiner, from a `row` that has one of the request's `choices` choices.
 std::string FormatBatchPart(const Json& row, int choices);
 
-// Replicas compute a request's choices apart. This joins them as they come, in order.
+// Each choice of a request is a separate task. This joins their lines, given in order, into a row.
 class ChoiceJoiner {
  public:
   // Appends the rows that are whole to `out`.

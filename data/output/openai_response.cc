@@ -15,7 +15,7 @@ namespace {
 
 Json LogprobJson(float logprob) { return *ParseJson(FloatText(logprob)); }
 
-// As the API spells a token that is only a part of a character.
+// A token that is not valid UTF-8 by itself is spelt "bytes:\x..", as in OpenAI's API.
 std::string SpellToken(TokenId id, const Tokenizer& tokenizer) {
   std::string bytes = tokenizer.TokenBytes(id);
   if (FindInvalidUtf8(bytes) == std::string::npos) return bytes;
@@ -40,7 +40,7 @@ Json ChatLogprobs(std::span<const TokenId> tokens, const TokenScores& scores,
   Json content = Json::array();
   for (size_t i = 0; i < scores.logprobs.size(); ++i) {
     std::string bytes = tokenizer.TokenBytes(tokens[i]);
-    if (i == 0 && bytes == " " + pieces[0]) bytes = pieces[0];  // a reply drops that space
+    if (i == 0 && bytes == " " + pieces[0]) bytes = pieces[0];  // the reply omits a leading space
     Json token = entry(pieces[i], bytes, scores.logprobs[i]);
     Json& top = token["top_logprobs"] = Json::array();
     for (const auto [id, logprob] : AlternativesAt(scores, i)) {
@@ -116,7 +116,7 @@ Json MakeOpenAiBody(const wire::Result& result, const OpenAiChoice& choice,
   const Usage usage = UsageOf(result);
   return {{"id", absl::StrCat(chat ? "chatcmpl-" : "cmpl-", choice.request_index)},
           {"object", chat ? "chat.completion" : "text_completion"},
-          {"created", 0},  // no row depends on time
+          {"created", 0},  // constant, so that outputs are reproducible
           {"model", choice.model},
           {"choices", Json::array({MakeChoice(result, choice, *tokenizer)})},
           {"usage",

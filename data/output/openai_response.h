@@ -9,12 +9,12 @@
 
 namespace chorus {
 
-// What a body says beside the result.
+// The fields of a response body that don't come from the result.
 struct OpenAiChoice {
   int64_t request_index;
   int number;  // among the request's choices
   std::string_view model;
-  std::string_view answer;  // in place of the result's
+  std::string_view answer;  // replaces the result's text, as it may be trimmed
 };
 
 // A completion with that one choice, or an error. `tokenizer` may be null for an error.

@@ -8,7 +8,7 @@
 
 namespace chorus {
 
-// Each name of a flag whose value is a file or a folder, with that flag's first name.
+// Maps every name of each flag that takes a file or a folder to that flag's primary name.
 using PathFlags = std::map<std::string, std::string>;
 
 // `record` is that of OUTPUT.run.json, of any release. Files and folders keep their base names, in

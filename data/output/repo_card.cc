@@ -30,8 +30,8 @@ Json& ItemNamed(Json& list, const char* key, const std::string& name) {
   return found != list.end() ? *found : list.emplace_back(Json{{key, name}});
 }
 
-// The splits that a subset has by the names of its files or by data_dir, as entries of data_files.
-// Once the card lists one split, `datasets` finds no other by itself.
+// Turns the splits implied by file names or data_dir into explicit data_files entries. Once the
+// card lists one split, `datasets` no longer infers the others.
 absl::StatusOr<Json> SpellOutSplits(const hub::Listing& files, const std::string& card,
                                     const Json& config, const DatasetPart& added) {
   std::vector<std::string> names;
@@ -69,7 +69,7 @@ absl::StatusOr<Json> SpellOutSplits(const hub::Listing& files, const std::string
   return entries;
 }
 
-// The upload replaces every file with the split's prefix, and the split then has all of those.
+// The upload replaces every file with the split's prefix, so no other split may use such a file.
 absl::Status CheckNothingIsShared(const hub::Listing& files, const Json& configs,
                                   const DatasetPart& added) {
   std::vector<std::string> ours = {added.ShardPath(0, 1)};
@@ -101,7 +101,7 @@ absl::Status CheckNothingIsShared(const hub::Listing& files, const Json& configs
   return absl::OkStatus();
 }
 
-// Gives how many splits the subset then has.
+// Returns how many splits the subset then has.
 absl::StatusOr<size_t> AddToConfigs(const hub::Listing& files, const std::string& card,
                                     const DatasetPart& part, Json& configs) {
   configs = AsList(configs);
@@ -171,7 +171,7 @@ absl::Status AddToInfo(const hub::Listing& files, const NewSplit& split, Json& i
   return absl::OkStatus();
 }
 
-// With no other split, the subset's info describes only files that are going.
+// If the split is `alone` in its subset, the info describes only replaced files, so it is dropped.
 absl::Status AddToCardInfos(const hub::Listing& files, const NewSplit& split, bool alone,
                             Json& metadata) {
   const Json before = metadata.value("dataset_info", Json());
@@ -192,7 +192,7 @@ absl::Status AddToCardInfos(const hub::Listing& files, const NewSplit& split, bo
 absl::Status AddToInfosFile(const hub::Listing& files, const NewSplit& split, bool alone,
                             std::string& text) {
   ASSIGN_OR_RETURN(Json infos, Annotate(ParseJson(text), kInfosFile));
-  // `datasets` takes a single entry for the default subset's, whatever its name.
+  // `datasets` treats a lone entry as the default subset's, whatever its name.
   const std::string& subset = split.part.subset;
   const std::string name = infos.size() == 1 && subset == "default" ? infos.begin().key() : subset;
   if (!infos.contains(name)) return absl::OkStatus();
@@ -219,8 +219,7 @@ void AddDescription(const NewSplit& split, std::string& text) {
   }
 }
 
-// What the first release wrote there describes data/train-*, from its heading to its last block of
-// code.
+// Removes release 0.1.0's description of data/train-*, from its heading to its last code block.
 void DropFirstReleaseText(std::string& text) {
   const size_t begin = text.rfind("# ", text.find("\nEach row has the source's columns"));
   size_t end = std::max(text.find("\n## Settings\n\n```", begin), begin);
@@ -243,7 +242,7 @@ absl::Status AddToTexts(const hub::Listing& files, const NewSplit& split, RepoTe
   if (texts.contains(kInfosFile))
     RETURN_IF_ERROR(AddToInfosFile(files, split, splits == 1, texts[kInfosFile]));
 
-  // The tags and the size are the repository's only if the split is all that it has.
+  // Copy the split's tags and size to the repository only if it has no other split.
   if (splits == 1 && card.metadata["configs"].size() == 1) {
     for (const auto& [key, value] : split.card.metadata.items()) {
       if (key == "size_categories" || (key != "dataset_info" && !card.metadata.contains(key)))

@@ -1,5 +1,4 @@
-// Enters a split in the card of a Hub repository, and leaves its other splits and subsets as they
-// are.
+// Adds a split to the card of a Hub repository, and leaves its other splits and subsets intact.
 #pragma once
 
 #include <map>
@@ -17,7 +16,7 @@ namespace chorus {
 // Where older releases of `datasets` kept what is now the card's dataset_info.
 inline constexpr char kInfosFile[] = "dataset_infos.json";
 
-// By name: kCardFile and kInfosFile, if the repository has them.
+// File name to content, for kCardFile and kInfosFile if the repository has them.
 using RepoTexts = std::map<std::string, std::string>;
 
 struct NewSplit {
@@ -25,12 +24,12 @@ struct NewSplit {
   std::optional<int64_t> rows;
   uint64_t bytes = 0;
   std::vector<std::string> columns;
-  bool has_more_columns = false;  // as before the job has run
-  Card card;                      // of its own folder
+  bool has_more_columns = false;  // `columns` may be incomplete, as before the job runs
+  Card card;                      // the card in the local output folder
 };
 
-// What `texts` must become when the split's shards replace any that `files` has of it. It is an
-// error if another split would then be hidden, mixed up with this one, or no longer load.
+// Returns `texts` updated for an upload that replaces the split's shards among `files`. Fails if
+// another split would then be hidden, be mixed up with this one, or no longer load.
 absl::StatusOr<RepoTexts> AddSplit(const hub::Listing& files, RepoTexts texts,
                                    const NewSplit& split);
 

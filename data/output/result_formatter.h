@@ -16,19 +16,19 @@ namespace chorus {
 inline constexpr std::string_view kBannerStart = "======== GENERATED TEXT OUTPUT ========\n";
 inline constexpr std::string_view kBannerEnd = "=======================================\n";
 
-// All that the output needs of an input row, so that the parsed row can go while its tasks run.
+// What the output needs of an input row, so that the parsed row can be freed while its tasks run.
 struct RowEcho {
   int64_t index = 0;
   TaskKind kind = wire::kGenerate;
   int samples = 1;
   std::string columns;       // the start of the output's JSON object, with the input's own bytes
-  Json request_ids;          // in its place, for an OpenAI request
-  bool has_choices = false;  // which decides the keys of a score that failed
+  Json request_ids;          // used instead of `columns` for an OpenAI request
+  bool has_choices = false;  // decides the keys of a failed score
 };
 
 class ResultFormatter {
  public:
-  // What it takes from the job as a whole.
+  // The job-wide settings that the formatter needs.
   struct Job {
     const TaskOptions& tasks;
     const OutputOptions& output;
@@ -43,7 +43,7 @@ class ResultFormatter {
   const std::vector<std::string>& own_columns() const { return own_columns_; }
 
   RowEcho Echo(const InputRow& row, TaskKind kind, int samples) const;
-  // With its line ending. That of an OpenAI request with several choices is for ChoiceJoiner.
+  // Includes the line ending. Lines of an OpenAI request with several choices go to ChoiceJoiner.
   std::string Format(RowEcho row, int sample, const wire::Result& result) const;
 
  private:

@@ -49,7 +49,7 @@ void RowWriter::Add(std::string_view text) {
 absl::Status RowWriter::Flush() {
   if (ready_.empty()) return absl::OkStatus();
   if (!writes_file()) console_.ClearProgress();
-  // Not before now, so that a job that never starts leaves an earlier one's rows alone.
+  // Truncate only at the first write, so a job that fails to start leaves earlier rows intact.
   if (writes_file() && !std::exchange(started_, true) && ftruncate(file_.descriptor(), 0) != 0) {
     broken_ = true;
     return ErrnoError("write", files_->partial.native());

@@ -15,8 +15,8 @@
 
 namespace chorus {
 
-// A file grows as JSON Lines in OUTPUT.partial, and takes its name and format only when it is
-// whole.
+// Rows for a file are appended to OUTPUT.partial as JSON Lines. Complete converts that to the
+// output's format and renames it.
 class RowWriter {
  public:
   // With no path, or "-", writes to standard output.
@@ -29,18 +29,18 @@ class RowWriter {
 
   bool writes_file() const { return files_.has_value(); }
   bool makes_table() const { return writes_file() && files_->format != OutputFormat::kJsonLines; }
-  // For the rows of an OpenAI batch, which then must come a line at a time.
+  // Joins the choices of each OpenAI request into one row. Add must then get one line at a time.
   void JoinChoices() { joiner_.emplace(); }
 
   void Add(std::string_view text);
   absl::Status Flush();
-  // Flushes once enough has gathered.
+  // Like Add, but flushes once the buffer is large.
   absl::Status Write(std::string_view text);
 
   absl::Status Complete(const TableFacts& facts = {});
   // For a job that failed: writes the rows that were added, and says where they are.
   void KeepFinishedRows();
-  // Or drops them, which gives their room back to a full disk.
+  // Deletes OUTPUT.partial instead, which frees its space on a full disk.
   void Discard();
 
  private:
@@ -51,7 +51,7 @@ class RowWriter {
   std::optional<OutputFiles> files_;
   std::optional<ChoiceJoiner> joiner_;
   std::string ready_;
-  bool started_ = false;  // writing to the file
+  bool started_ = false;  // the first write to the file has begun
   bool broken_ = false;   // a write failed, perhaps halfway
 };
 

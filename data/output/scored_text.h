@@ -1,4 +1,4 @@
-// Reads an output row of score back, as the page and the terminal show it.
+// Parses an output row of chorus score, for the HTML page and the terminal to show.
 #pragma once
 
 #include <string>

@@ -24,7 +24,7 @@ absl::Status CreateFolder(const std::filesystem::path& folder) {
   return absl::OkStatus();
 }
 
-// All new shards are like the first old one, as their names and number may change.
+// New shards all take the first old shard's permissions, as their names and number may differ.
 void CopyAccessOfDataset(const OutputFiles& files) {
   const std::vector<std::string> former = ListShards(files.output);
   const std::vector<std::string> shards = ListShards(files.draft);
@@ -43,7 +43,7 @@ absl::Status WriteDataset(const OutputFiles& files, const TableFacts& facts,
   const DatasetPart& part = facts.part;
   RETURN_IF_ERROR(part.Check());
   RETURN_IF_ERROR(CreateFolder(folder));
-  // Before any row is in it. Old shards may be private in a folder that is not.
+  // Restrict access before writing rows: old shards may be private even if their folder is not.
   CopyAccess(files.output, folder, S_IRWXU);
   if (files.HasOutput()) chmod(folder.c_str(), S_IRWXU);
   RETURN_IF_ERROR(CreateFolder(folder / part.folder()));
@@ -109,7 +109,7 @@ absl::Status WriteDraft(const OutputFiles& files, const TableFacts& facts, RowRe
 
 absl::Status CommitDraft(const OutputFiles& files) {
   if (files.format == OutputFormat::kDataset) CopyAccessOfDataset(files);
-  // A rename replaces only an empty folder.
+  // rename() replaces only an empty folder, so move the old one aside first.
   if (files.format == OutputFormat::kDataset && files.HasOutput()) {
     RETURN_IF_ERROR(CheckFolderIsOurs(files));
     RETURN_IF_ERROR(RenameDurably(files.output, files.old_folder));
@@ -121,7 +121,7 @@ absl::Status CommitDraft(const OutputFiles& files) {
 
 void RemoveDraft(const OutputFiles& files) {
   for (const std::filesystem::path& path : {files.draft, files.old_folder}) {
-    // A user's folder may have such a name, and then stays in the way of the output.
+    // A user's own folder may have this name, and must not be deleted.
     if (IsDirectory(path) && !FindForeignEntry(path).empty()) continue;
     if (path == files.old_folder && files.format != OutputFormat::kDataset) continue;
     RemoveTree(path).IgnoreError();

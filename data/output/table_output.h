@@ -13,17 +13,17 @@ namespace chorus {
 struct TableFacts {
   std::vector<std::string> own_columns;
   std::vector<std::string> schemas;  // of the input's files
-  bool has_prompt_flags = false;     // whose rows have text in "prompt", whatever those say
-  std::string card;                  // empty: one that only says where the rows are
-  DatasetPart part;                  // that the rows came from, and keep in a folder
+  bool has_prompt_flags = false;     // --prompt rows make "prompt" text, whatever `schemas` say
+  std::string card;                  // empty: use BareCard
+  DatasetPart part;                  // the input's subset and split, kept in a dataset folder
   std::set<std::string> bare_formula_columns;  // of a CSV input
-  bool joins_choices = false;                  // as RowWriter does
+  bool joins_choices = false;                  // see RowWriter::JoinChoices
 };
 
-// Leaves nothing if it fails.
+// Writes all rows to `files.draft`, and removes it on failure.
 absl::Status WriteDraft(const OutputFiles& files, const TableFacts& facts, RowReplay rows,
                         Console& console);
-// The draft becomes the output.
+// Renames the draft to the output.
 absl::Status CommitDraft(const OutputFiles& files);
 void RemoveDraft(const OutputFiles& files);
 

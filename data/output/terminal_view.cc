@@ -20,7 +20,7 @@ namespace {
 constexpr std::array<int, kShades> kShadeColours = {231, 230, 229, 222, 215, 209, 203, 196};
 constexpr size_t kSurprisesListed = 3;
 
-// Each line is styled by itself, or the colour would fill the rest of it.
+// Styles each line separately, or the background colour would run to the terminal's edge.
 std::string Styled(std::string_view text, std::string_view style) {
   const char* no_colour = std::getenv("NO_COLOR");
   const bool plain = no_colour != nullptr && *no_colour != '\0';

@@ -25,7 +25,7 @@ absl::StatusOr<TextSink> TextSink::Open(const std::filesystem::path& path,
                      : compression == Compression::kXz   ? ARCHIVE_FILTER_XZ
                                                          : ARCHIVE_FILTER_BZIP2;
   if (archive_write_add_filter(out, filter) != ARCHIVE_OK) return sink.Failure();
-  // The same rows give the same bytes, with no padding.
+  // No timestamp, so that the same rows give the same bytes, and no padding of the last block.
   if (filter == ARCHIVE_FILTER_GZIP)
     archive_write_set_filter_option(out, "gzip", "timestamp", nullptr);
   archive_write_set_bytes_in_last_block(out, 1);

@@ -17,7 +17,7 @@ class TextSink {
   static absl::StatusOr<TextSink> Open(const std::filesystem::path& path, Compression compression);
 
   absl::Status Write(std::string_view text);
-  // Waits for the disk.
+  // Flushes and fsyncs.
   absl::Status Close();
 
  private:

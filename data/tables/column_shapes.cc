@@ -37,7 +37,7 @@ Shape::Kind KindOf(std::string_view value) {
   }
 }
 
-// These two return false if the value doesn't fit.
+// WidenInteger and WidenObject return false if the value doesn't fit the shape.
 bool WidenInteger(std::string_view digits, Shape& shape) {
   if (digits.starts_with('-')) {
     shape.has_negative = true;
@@ -87,7 +87,7 @@ void Shape::Widen(std::string_view value, int depth) {
 absl::StatusOr<std::vector<Column>> SurveyColumns(RowReplay rows,
                                                   std::span<const std::string> last) {
   std::vector<Column> columns;
-  std::vector<int64_t> filled_up_to;  // each column's rows before its first null
+  std::vector<int64_t> filled_up_to;  // for each column, the rows before its first null
   absl::flat_hash_map<std::string, size_t> places;
   int64_t count = 0;
   RETURN_IF_ERROR(rows([&](std::string_view row) {

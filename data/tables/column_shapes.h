@@ -1,4 +1,4 @@
-// Finds the columns of rows of JSON, and the narrowest shape that holds all values of each.
+// Infers the columns of JSON rows, and the narrowest type (Shape) that holds all values of each.
 #pragma once
 
 #include <span>
@@ -10,7 +10,7 @@
 
 namespace chorus {
 
-// Gives all rows, each a JSON object without its line ending, as often as it is called.
+// A RowReplay visits all rows on every call. Each is a JSON object without its line ending.
 using VisitRow = absl::FunctionRef<absl::Status(std::string_view row)>;
 using RowReplay = absl::FunctionRef<absl::Status(VisitRow visit)>;
 
@@ -18,7 +18,7 @@ struct Shape {
   // kAny is for values of several kinds, and for objects whose keys differ.
   enum class Kind { kNull, kBool, kInteger, kReal, kString, kList, kObject, kAny };
 
-  // `value` is valid JSON.
+  // Widens the shape to hold `value`, which must be valid JSON.
   void Widen(std::string_view value, int depth = 0);
 
   Kind kind = Kind::kNull;
@@ -31,7 +31,7 @@ struct Shape {
 struct Column {
   std::string name;
   Shape shape;
-  bool has_null = false;  // or is missing from some row
+  bool has_null = false;  // is null in, or missing from, some row
 };
 
 // In the order in which they first appear, except that those in `last` come last.

@@ -7,7 +7,7 @@
 namespace chorus {
 
 absl::StatusOr<const Tables*> LoadTables() {
-  // It stays loaded until the process ends.
+  // Never closed: the module stays loaded until the process ends.
   void* module = dlopen(ModulePath(CHORUS_ARROW_MODULE).c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, "ChorusTables") : nullptr;
   if (entry == nullptr) {

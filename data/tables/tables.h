@@ -12,10 +12,11 @@ namespace chorus {
 struct ParquetRequest {
   RowReplay rows;
   std::span<const Column> columns;
-  // The input's. A column takes its type from these, unless it is `untyped`; else from its shape.
+  // The input's schemas. A column takes its type from these, or from its Shape if they lack it or
+  // it is listed in `untyped`.
   std::span<const std::string> schemas;
   std::span<const std::string> untyped;
-  uint64_t shard_bytes;  // another file starts once one has this many
+  uint64_t shard_bytes;  // start a new shard once one reaches this size
   absl::FunctionRef<std::filesystem::path(int shard)> path_of;
 };
 
@@ -23,7 +24,7 @@ struct ParquetRequest {
 struct PartitionValue {
   std::string name;
   std::string json;
-  bool is_integer = false;  // in every file
+  bool is_integer = false;  // the column is an integer in every file
 };
 
 class Tables {
@@ -35,7 +36,7 @@ class Tables {
   // `name` is for messages.
   virtual Source ReadParquet(const std::filesystem::path& path, const std::string& name) const = 0;
   virtual Source ReadArrow(const std::filesystem::path& path, const std::string& name) const = 0;
-  // A source's schema, with those of the columns that it lacks.
+  // Returns `schema` plus the partition columns that it lacks.
   virtual std::string AddPartitions(const std::string& schema,
                                     std::span<const PartitionValue> values) const = 0;
 

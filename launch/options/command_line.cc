@@ -24,7 +24,7 @@
 namespace chorus {
 namespace {
 
-// For a command line that asks only for a text.
+// Options for a command line that only prints a text, such as --help or --version.
 Options Answer(std::string text) {
   Options options;
   options.help = std::move(text);
@@ -65,12 +65,12 @@ constexpr const char* kAboutDoctor =
     "Under mpirun, each rank checks its own GPU, and then the collectives.\n"
     "With --bench, it times each op instead.";
 
-// A plan writes paths and sizes by itself, and no secret.
+// Left out of the command that chorus plan prints: it adds paths and sizes itself, and no secrets.
 constexpr auto kFlagsNotPassedOn = std::to_array<std::string_view>(
     {"--input", "--output", "--tp", "--pp", "--ep", "--etp", "--hf-token"});
 
-// The command that makes a job's rows again spells these in its own way: as INPUT, as the commit
-// that the job found, and as --per-token.
+// The recorded command of a job has these in other forms: as INPUT, as the resolved commit, and as
+// --per-token.
 constexpr auto kFlagsSpeltAnew =
     std::to_array<std::string_view>({"--input", "--revision", "--html"});
 
@@ -99,7 +99,7 @@ std::string CanonicalName(const std::string& typed, std::vector<std::string>& no
 struct SortedWords {
   std::vector<std::string> flags;  // canonical names, each with at most one value after it
   std::vector<std::string> paths;
-  std::vector<std::pair<std::string, std::string>> list_tails;  // a list's later words, by flag
+  std::vector<std::pair<std::string, std::string>> list_tails;  // each list's extra values
   std::set<const CLI::Option*> given;
 };
 
@@ -169,7 +169,7 @@ absl::Status AssignPaths(std::span<const std::string> paths, Options& options) {
 
 absl::Status Parse(CLI::App& app, std::vector<std::string> words) {
   std::ranges::reverse(words);  // CLI11 reads from the back
-  // A --no- name that it lacks takes back the earlier uses of a switch that is off by default.
+  // A --no-X that CLI11 doesn't know cancels earlier uses of X, a switch that is off by default.
   std::set<std::string> taken_back;
   std::erase_if(words, [&](const std::string& word) {
     if (word.starts_with("--") && app.get_option_no_throw(word) == nullptr) {
@@ -185,7 +185,7 @@ absl::Status Parse(CLI::App& app, std::vector<std::string> words) {
   return absl::OkStatus();
 }
 
-// Comes after the command line, whose flags and paths it leaves as they are.
+// Runs after the command line is parsed, and doesn't override its flags or paths.
 absl::Status ApplyConfigFiles(CLI::App& app, std::set<const CLI::Option*> given, Options& options,
                               std::vector<std::string>& applied) {
   if (options.config_paths.empty()) return absl::OkStatus();
@@ -208,7 +208,7 @@ absl::Status ApplyConfigFiles(CLI::App& app, std::set<const CLI::Option*> given,
   return absl::OkStatus();
 }
 
-// The flags that a plan or a dataset card passes on.
+// Turns parsed flags back into words, for the command shown by a plan or a dataset card.
 std::vector<std::string> FlagsAsWords(std::span<const std::string> flags, const CLI::App& app,
                                       absl::FunctionRef<bool(const CLI::Option&)> left_out) {
   std::vector<std::string> words;
@@ -293,7 +293,7 @@ absl::Status SettleDecide(Options& options) {
   PromptOptions& prompt = options.prompt;
   prompt.chat = true;
   if (prompt.prompt_column.empty()) prompt.prompt_column = "state";
-  // What the templates of Qwen, DeepSeek and Granite call it.
+  // Turn thinking off, under the names that the templates of Qwen, DeepSeek and Granite use.
   for (const char* name : {"enable_thinking", "thinking"})
     prompt.template_arguments.emplace(name, false);
   if (!scoring.questions_path.empty()) {
@@ -336,7 +336,7 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
 
   ASSIGN_OR_RETURN(SortedWords sorted, SortWords(words, app, options.notices));
   if (sorted.given.contains(app.get_help_ptr())) {
-    options = Answer(absl::StrReplaceAll(app.help(), {{"{false}", ""}}));  // marks a --no- name
+    options = Answer(absl::StrReplaceAll(app.help(), {{"{false}", ""}}));  // CLI11's --no- marker
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(RefuseSwallowedPaths(sorted));

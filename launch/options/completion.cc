@@ -74,7 +74,7 @@ std::vector<CommandSyntax> AllCommands() {
   return commands;
 }
 
-// Each shell reads the list once more after it has taken the quotes off.
+// Shells evaluate the list again after removing its quotes, so "|" needs an escape.
 std::string EscapedChoices(const Operand& operand) {
   return absl::StrReplaceAll(absl::StrJoin(operand.choices, " "), {{"|", "\\|"}});
 }
@@ -132,7 +132,7 @@ std::string BashScript(std::span<const CommandSyntax> commands) {
                       cases, "  esac\n}\n\ncomplete -F _chorus chorus\n");
 }
 
-// The part of a specification of _arguments that starts at its message.
+// The ":message:action" part of a spec for zsh's _arguments.
 std::string ZshAction(const Operand& operand) {
   if (operand.kind == Operand::kFile) return ":file:_files";
   if (operand.kind == Operand::kFolder) return ":folder:_files -/";
@@ -207,7 +207,7 @@ std::string FishScript(std::span<const CommandSyntax> commands) {
     absl::StrAppend(&script, "\ncomplete -c chorus -n __chorus_runs -f -a ", command.name, " -d ",
                     QuoteForFish(command.summary), "\n");
     const std::string start = "complete -c chorus -n '__chorus_runs " + command.name + "'";
-    // Files are the default, and to force them would also do so for every flag's value.
+    // fish offers files by default, and forcing that with -F would also affect every flag's value.
     if (command.words.kind != Operand::kFile)
       absl::StrAppend(&script, start, FishAction(command.words), "\n");
     for (const FlagSyntax& flag : command.flags) {

@@ -21,7 +21,8 @@ namespace {
 constexpr int kMaxDepth = 64;
 constexpr std::string_view kExpectedForm = "expected a flag on each line, as in temperature: 0.7";
 
-// YAML::Load drops all but the first document, and YAML::LoadAll never ends on some broken ones.
+// Detects content in a further document, which YAML::Load would silently drop. YAML::LoadAll is no
+// alternative, as it loops forever on some broken files.
 class ContentFinder final : public YAML::EventHandler {
  public:
   std::optional<YAML::Mark> found;
@@ -70,7 +71,7 @@ std::string_view Explain(std::string_view complaint) {
   return complaint;
 }
 
-// A line that lacks the space after its colon becomes one key, with the value in it.
+// Cuts a key for messages: without a space after its colon, the key includes a maybe secret value.
 std::string ShownKey(const std::string& key) {
   return Abbreviate(key.substr(0, key.find_first_of(":= \t")), 80);
 }
@@ -84,7 +85,7 @@ Json TypedScalar(const YAML::Node& node) {
   return text;
 }
 
-// Aliases let a small file stand for an enormous or endless one, so all that is copied is counted.
+// YAML aliases can expand a small file without bound, so this counts and limits the bytes copied.
 class ValueCopier {
  public:
   absl::Status Copy(const YAML::Node& value, ConfigEntry& entry) {
@@ -163,8 +164,8 @@ absl::StatusOr<std::vector<ConfigEntry>> ParseConfigEntries(std::string_view tex
   if (text.find_first_of(std::string_view("\0\x04\x1A", 3)) != std::string_view::npos) {
     return Invalid(name, " has control characters; save it as plain text");
   }
-  // yaml-cpp takes a quote that is never closed to end with the file, unless something follows the
-  // last line break.
+  // yaml-cpp silently closes an open quote at the end of the file, unless something follows the
+  // last line break. So append an empty comment.
   const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}) +
                             (text.ends_with('\n') || text.ends_with('\r') ? "#" : "\n#");
   std::vector<ConfigEntry> entries;
@@ -191,7 +192,7 @@ absl::StatusOr<std::vector<ConfigEntry>> ParseConfigEntries(std::string_view tex
 absl::StatusOr<std::vector<ConfigEntry>> ReadConfigEntries(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string text, Annotate(ReadTextFile(path), "--config"));
   absl::StatusOr<std::vector<ConfigEntry>> entries = ParseConfigEntries(text, path);
-  // Web pages and word processors leave these, and they look like spaces.
+  // Text pasted from web pages and word processors may have no-break spaces, which look normal.
   const size_t odd_space = text.find("\u00A0");
   if (entries.ok() || odd_space == std::string::npos) return entries;
   return Invalid(entries.status().message(), "; line ",

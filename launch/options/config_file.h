@@ -1,4 +1,4 @@
-// Reads the YAML file that --config names. It knows no flag.
+// Reads the YAML file that --config names into keys and values. config_flags.h interprets them.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,7 @@
 
 namespace chorus {
 
-inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;  // also with its aliases written out
+inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;  // also after expanding aliases
 
 struct ConfigEntry {
   enum class Kind { kScalar, kList, kObject };

@@ -16,7 +16,7 @@
 namespace chorus {
 namespace {
 
-// Two ways to settle one thing: either overrules both.
+// Pairs of flags that set the same thing: giving either overrides both in lower-priority files.
 constexpr auto kRivals = std::to_array<std::pair<const char*, const char*>>({
     {"--messages-column", "--prompt-column"},
     {"--engine", "--use-legacy-generation"},

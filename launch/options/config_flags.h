@@ -18,9 +18,9 @@ struct ConfigFlag {
 
 struct ConfigScope {
   const CLI::App& command;
-  // If set, its flags that `command` lacks are passed over, so that one file serves both.
+  // If set, keys that are its flags but not `command`'s are skipped, so commands can share a file.
   const CLI::App* related = nullptr;
-  std::set<const CLI::Option*> overruled;  // those that the command line gives
+  std::set<const CLI::Option*> overruled;  // flags that the command line has set
 };
 
 // A later file overrules an earlier one.

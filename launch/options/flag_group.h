@@ -16,7 +16,7 @@
 
 namespace chorus {
 
-// Comes before each word in the type name of a flag whose values are known, for shells to offer.
+// A flag's choices are stored in its CLI11 type name, each after this mark, for shell completion.
 inline constexpr char kChoiceMark = ',';
 
 // Ends the type name of a flag that takes every word up to the next flag.
@@ -33,11 +33,11 @@ inline Json NumberOrText(const std::string& text) {
 // CLI11's own conversions would read 010 as octal.
 class FlagGroup {
  public:
-  // `flags` learns of each flag's effect and of its value.
+  // Each flag's effect and value are recorded in `flags`.
   FlagGroup(CLI::App& app, JobFlags& flags, std::string heading)
       : app_(app), flags_(flags), heading_(std::move(heading)) {}
 
-  // `take` returns what it expected, or nothing if the value is good.
+  // Stores a flag's value. Returns an error such as "expected ...", or an empty string on success.
   using Take = std::function<std::string(const std::string& value)>;
 
   void Value(const std::string& names, Effect effect, const std::string& type,
@@ -63,7 +63,7 @@ class FlagGroup {
       flags_.take_paths["--" + name] = option->get_name();
   }
 
-  // Lists the values of a flag that has been declared. Its help stays as it is.
+  // Sets the values that shell completion offers for a declared flag, without changing its help.
   template <typename Words>
   void Offer(const std::string& names, const Words& words) {
     std::string type;
@@ -72,7 +72,7 @@ class FlagGroup {
     option->option_text(option->get_type_name())->type_name(type);
   }
 
-  // A name after "!" turns it off.
+  // In `names`, a name prefixed with "!" turns the switch off.
   void Switch(const std::string& names, Effect effect, std::string_view help,
               const std::function<void(bool)>& take) {
     const auto set = [take, &given = Register(names, effect)](int64_t count) {
@@ -146,7 +146,7 @@ class FlagGroup {
     return names.substr(0, names.find(','));
   }
 
-  // Gives the place for the flag's value.
+  // Records the flag's effect, and returns the slot for its value.
   Json& Register(const std::string& names, Effect effect) {
     return (flags_.declared[FirstName(names)] = {effect}).given;
   }

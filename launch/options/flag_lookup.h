@@ -8,7 +8,7 @@
 
 namespace chorus {
 
-// Null if there is none. Every switch also answers to its --no- name, though the parser may not.
+// Null if there is none. Also finds any switch by its --no- name, even if CLI11 doesn't know that.
 const CLI::Option* FindFlag(const CLI::App& app, const std::string& name);
 
 // Says that `app` has no such flag, and which may have been meant.

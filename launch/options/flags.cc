@@ -458,7 +458,7 @@ void DeclareFlagsOfAllJobs(CLI::App& app, Options& options, Json& sampling) {
   const auto group = [&](const std::string& heading) {
     return FlagGroup(app, options.flags, heading);
   };
-  options.command = Command::kPlan;  // which has those of generate and tokenize
+  options.command = Command::kPlan;  // plan has all flags of generate and tokenize
   DeclareFlags(app, options, sampling);
   DeclareScore(group("Scoring"), options);
   DeclareLookahead(group("Scoring"), options.scoring);

@@ -9,7 +9,7 @@
 
 namespace chorus {
 
-// Goes before each value that the parser is given. CLI11 would unpack one that starts with "[".
+// Prefixed to each value passed to CLI11, which would split one that starts with "[" into a list.
 inline constexpr char kValueGuard = '=';
 
 // The heading of the flags that plan has and generate lacks.

@@ -61,7 +61,7 @@ constexpr bool IsScoring(Command command) {
          command == Command::kDecide;
 }
 
-// Whether it is a job, with a coordinator, heartbeats and a journal.
+// Whether the command runs a job, with a coordinator, heartbeats and a journal.
 constexpr bool RunsRows(Command command) {
   return command == Command::kGenerate || IsScoring(command);
 }
@@ -77,7 +77,7 @@ constexpr TaskKind TaskKindOf(Command command) {
                                           : wire::kGenerate;
 }
 
-// The rest are the options of the job that is planned.
+// The flags that only chorus plan has. Its other flags describe the job being planned.
 struct PlanFlags : plan::PlanOptions {
   std::optional<int> prompt_tokens;
   bool all = false;
@@ -85,7 +85,7 @@ struct PlanFlags : plan::PlanOptions {
   std::vector<std::string> job_flags;  // of the command line; without paths, sizes and secrets
 };
 
-// Only launch/ knows this. It hands each command its own part.
+// The options of all commands. Only launch/ sees this struct, and hands each command its part.
 struct Options : JobOptions {
   Command command = Command::kNone;
   ConvertOptions convert;
@@ -96,7 +96,7 @@ struct Options : JobOptions {
   // All flags that came from config files, to compare between ranks. It may hold a secret.
   std::string flags_from_files;
   std::vector<std::string> notices;  // about the command line itself
-  std::string help;                  // with kNone, the text that was asked for
+  std::string help;                  // for Command::kNone: the help or other text to print
 };
 
 }  // namespace chorus

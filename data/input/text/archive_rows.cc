@@ -13,7 +13,7 @@
 namespace chorus {
 namespace {
 
-// Goes through an archive's files. A compressed file is an archive of one, which has no name.
+// Iterates over an archive's files. An xz or bzip2 file counts as an archive of one unnamed file.
 class Archive {
  public:
   static absl::StatusOr<std::shared_ptr<Archive>> Open(const std::filesystem::path& path,

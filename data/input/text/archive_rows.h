@@ -10,8 +10,8 @@
 
 namespace chorus {
 
-// By a file's first ten bytes. gzip and zstd are not among them: TextStream undoes those, also in
-// a pipe, and checks their checksums.
+// Judges by a file's first ten bytes. False for gzip and zstd, which TextStream decompresses
+// itself, even from a pipe, and whose checksums it verifies.
 bool IsArchive(std::string_view start);
 
 // The data files of a zip archive are read in their order there. `name` is for messages.

@@ -21,7 +21,7 @@ class ByteSource {
                                                      std::chrono::milliseconds wait) = 0;
   // Unknown for a pipe.
   virtual std::optional<double> FractionRead() const = 0;
-  // Whether a small file may give any amount.
+  // Whether this source decompresses, so that a small file may yield any number of bytes.
   virtual bool inflates() const { return false; }
 };
 

@@ -15,10 +15,10 @@ constexpr size_t kRecordsExamined = 50;
 struct HeaderGuess {
   CsvHeader header;
   bool has_wanted_name = false;
-  size_t agreeing = 0;  // records of the header's width
+  size_t agreeing = 0;  // how many records have as many cells as the header
   size_t width = 0;
 
-  // Under a wrong separator, a later cell may seem to have the wanted name.
+  // Prefers an earlier header: with a wrong separator, a data cell may seem to be a wanted name.
   auto rank() const {
     const size_t earliness = has_wanted_name && agreeing > 1 ? SIZE_MAX - header.offset : 0;
     return std::tuple(has_wanted_name, width > 1, earliness, agreeing, width);
@@ -40,7 +40,7 @@ bool IsPadded(std::string_view line, char separator) {
   return false;
 }
 
-// `header` has the separator, and says where to start.
+// `header` gives the separator to try, and the offset at which to start.
 HeaderGuess GuessHeader(std::string_view text, CsvHeader header,
                         std::span<const std::string> wanted) {
   std::vector<std::pair<CsvHeader, CsvRecord>> records;
@@ -72,7 +72,7 @@ HeaderGuess GuessHeader(std::string_view text, CsvHeader header,
                                ? guess.has_wanted_name && fullest == 1
                                : guess.has_wanted_name || (fullest == 1 && guess.agreeing > 1);
     if (fullest == 0 || is_better) best = guess;
-    // pandas leaves its index unnamed, and a title would be in the first cell.
+    // An empty first cell is pandas' unnamed index column, so this record is no title.
     if (best.has_wanted_name && record.cells[0].empty()) break;
     fullest = filled;
   }

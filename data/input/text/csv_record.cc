@@ -9,7 +9,7 @@
 namespace chorus {
 namespace {
 
-// The first quote that is not doubled, or the size.
+// The position of the first quote that is not doubled, or text.size().
 size_t FindClosingQuote(std::string_view text, size_t from) {
   size_t at = text.find('"', from);
   while (at < text.size() - 1 && text[at + 1] == '"') at = text.find('"', at + 2);

@@ -55,7 +55,7 @@ class CsvRows final : public RowSource {
     for (;;) {
       ASSIGN_OR_RETURN(std::optional<CsvRecord> record, ReadRecord(wait));
       if (!record) return std::nullopt;
-      // At the end of a file, where spreadsheets leave many, they move no other row.
+      // Warn of a skipped empty row only if data follows: trailing ones shift no row's index.
       if (empty_row_line_ > 0 && !std::exchange(noted_empty_row_, true)) {
         console_.Notice(
             absl::StrCat(stream_.name(), " line ", empty_row_line_,
@@ -74,7 +74,7 @@ class CsvRows final : public RowSource {
   const FormulaColumns* formula_columns() const override { return &formulas_; }
 
  private:
-  // Passes over those that are blank.
+  // Skips blank records.
   absl::StatusOr<std::optional<CsvRecord>> ReadRecord(std::chrono::milliseconds wait) {
     while (!done()) {
       const std::string_view text = stream_.text();
@@ -85,7 +85,7 @@ class CsvRows final : public RowSource {
       }
       if (std::optional<CsvRecord> record = ParseCsvRecord(text, stream_.at_end(), dialect_)) {
         record->may_be_rows = record->lines > 1 && AreRows(text.substr(0, record->bytes));
-        // In a table of one column, the quotes of "" are what tells a row from a blank line.
+        // With one column, only the quotes of "" distinguish an empty cell from a blank line.
         const bool is_empty_cell = keys_.size() == 1 && text.starts_with('"');
         stream_.Consume(record->bytes);
         line_ += record->lines;
@@ -98,7 +98,7 @@ class CsvRows final : public RowSource {
         return Invalid(stream_.name(), " line ", line_, ": ", RowTooLong().message(),
                        ", or has a quote that is never closed");
       }
-      // The record is parsed from its start again, so a long one is read in growing steps.
+      // Each attempt reparses the record, so double the buffer to keep the cost linear.
       const size_t enough = std::min(2 * text.size(), kMaxRowBytes + 1);
       ASSIGN_OR_RETURN(bool came, stream_.Fill(wait));
       if (!came) break;
@@ -109,8 +109,8 @@ class CsvRows final : public RowSource {
     return std::nullopt;
   }
 
-  // TSV is often written with no quoting, so a quote may open a cell by chance, and another one
-  // lines later close it.
+  // Whether each line of a multi-line record looks like a whole row. TSV is often unquoted, so a
+  // literal quote may open a cell by accident, and another close it lines later.
   bool AreRows(std::string_view record) const {
     if (dialect_.separator != '\t') return false;
     const std::vector<std::string_view> lines =
@@ -170,9 +170,9 @@ class CsvRows final : public RowSource {
   std::vector<std::string> header_;  // as it was written
   std::vector<std::string> names_;
   std::vector<std::string> keys_;  // the names as JSON
-  bool from_chorus_ = false;       // as far as the header tells
+  bool from_chorus_ = false;       // the header looks like that of a chorus output
   FormulaColumns formulas_;
-  int64_t empty_row_line_ = 0;  // of the first
+  int64_t empty_row_line_ = 0;  // line of the first row with only empty cells
   bool noted_empty_row_ = false;
   bool noted_short_row_ = false;
   bool noted_repeated_header_ = false;

@@ -23,7 +23,7 @@ class Gzip final : public Decompressor {
 
   absl::StatusOr<size_t> Run(std::string_view& input, std::span<char> output) override {
     if (whole_) {
-      while (input.starts_with('\0')) input.remove_prefix(1);  // padding, as tapes have
+      while (input.starts_with('\0')) input.remove_prefix(1);  // zero padding after a stream
       if (input.empty()) return 0;
       inflateReset(&stream_);
     }
@@ -71,7 +71,7 @@ class Zstd final : public Decompressor {
 
 std::unique_ptr<Decompressor> Decompressor::For(std::string_view start) {
   if (start.starts_with("\x1F\x8B")) return std::make_unique<Gzip>();
-  // The second is a frame to skip, with which pzstd begins.
+  // The second magic number is a skippable frame, with which pzstd's files begin.
   if (start.starts_with("\x28\xB5\x2F\xFD") || start.starts_with("\x50\x2A\x4D\x18")) {
     return std::make_unique<Zstd>();
   }

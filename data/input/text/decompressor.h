@@ -1,4 +1,4 @@
-// Undoes gzip or zstd, a piece at a time.
+// Streaming decompression of gzip or zstd.
 #pragma once
 
 #include <memory>
@@ -11,13 +11,13 @@ namespace chorus {
 
 class Decompressor {
  public:
-  // By a file's first four bytes. Null if it is in neither format.
+  // Chooses by a file's first four bytes. Null if it is in neither format.
   static std::unique_ptr<Decompressor> For(std::string_view start);
   virtual ~Decompressor() = default;
 
   // Takes from the front of `input`, and returns how much of `output` it has filled.
   virtual absl::StatusOr<size_t> Run(std::string_view& input, std::span<char> output) = 0;
-  // Whether the file may end here. It may also go on, as joined files do.
+  // Whether a compressed stream has just ended. Another may follow, as in concatenated files.
   bool whole() const { return whole_; }
 
  protected:

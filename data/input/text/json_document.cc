@@ -8,7 +8,7 @@
 namespace chorus {
 namespace {
 
-// Only brackets and quotes are followed here, so a value that is wrong in any other way spoils just
+// Splits the document by tracking only brackets and quotes, so any other syntax error fails just
 // its own row.
 class JsonDocumentRows final : public RowSource {
  public:
@@ -68,7 +68,7 @@ class JsonDocumentRows final : public RowSource {
     return absl::OkStatus();
   }
 
-  // True once the value ends at `scanned_`.
+  // Advances `scanned_`, and returns true once it reaches the end of the value.
   bool ScanValue() {
     for (const char byte : stream_.text().substr(scanned_)) {
       const bool closes = byte == '}' || byte == ']';

@@ -38,7 +38,7 @@ class LineRows final : public RowSource {
     if (named_json_ && (is_object || UnquoteIfString(*row))) return row;
     if (is_object || named_json_) {
       RETURN_IF_ERROR(SearchForJsonRow());
-      if (*json_rows_) return row;  // which fails, if it is no JSON
+      if (*json_rows_) return row;  // becomes an error row if it isn't valid JSON
     }
     row->kind = RowKind::kPlain;
     row->first_among_json = json_rows_.value_or(false) && !std::exchange(mixed_, true);
@@ -51,7 +51,7 @@ class LineRows final : public RowSource {
  private:
   bool stream_ended() const { return stream_.at_end() && stream_.text().empty() && !skipping_; }
 
-  // Passes over blank lines.
+  // Skips blank lines.
   absl::StatusOr<std::optional<SourceRow>> ReadLine(std::chrono::milliseconds wait) {
     while (!stream_ended()) {
       const std::string_view text = stream_.text();
@@ -72,7 +72,7 @@ class LineRows final : public RowSource {
       after_carriage_return_ = has_ending && text[line.size()] == '\r';
       stream_.Consume(line.size() + static_cast<size_t>(has_ending));
       ++lines_;
-      // Joined files have a byte-order mark in the middle.
+      // Concatenated files have byte-order marks in the middle.
       while (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
       if (!skipping_ && StripSpace(line).empty()) continue;
       SourceRow row{.number = lines_, .text = std::string(skipping_ ? "" : line)};
@@ -83,7 +83,7 @@ class LineRows final : public RowSource {
     return std::nullopt;
   }
 
-  // With no hint from an earlier row, the lines that follow decide.
+  // If earlier lines haven't shown whether the file has JSON rows, looks ahead to decide.
   absl::Status SearchForJsonRow() {
     for (size_t bytes = 0; !json_rows_;) {
       if (stream_ended() || ahead_.size() == kLinesSearched || bytes > kBytesSearched) {
@@ -103,7 +103,7 @@ class LineRows final : public RowSource {
   const bool named_json_;
   size_t scanned_ = 0;  // no line ends before this
   bool after_carriage_return_ = false;
-  bool skipping_ = false;  // the rest of a line that is too long
+  bool skipping_ = false;  // discarding the rest of an overlong line
   int64_t lines_ = 0;
   std::deque<SourceRow> ahead_;
   std::optional<bool> json_rows_;

@@ -25,7 +25,7 @@ std::optional<bool> IsJsonDocument(std::string_view text, bool named_json) {
          (next == '{' || (named_json && (next == '"' || next == '[' || next == ']')));
 }
 
-// As someone writes by hand, with its first key beside its brace.
+// Detects a hand-written multi-line object, whose first key is on the line of its opening brace.
 bool StartsWithObjectOfSeveralLines(std::string_view text) {
   constexpr int kMostLines = 200;
   text = text.substr(0, kMostBytesExamined);
@@ -37,7 +37,7 @@ bool StartsWithObjectOfSeveralLines(std::string_view text) {
   return false;
 }
 
-// Its lines would otherwise each become a prompt.
+// Detects JSON after a comment or Markdown fence, whose lines would otherwise each become a prompt.
 bool IsDocumentAfterRemarks(std::string_view text) {
   const size_t size = text.size();
   while (text.starts_with("```") || text.starts_with("//") || text.starts_with('#'))
@@ -45,8 +45,8 @@ bool IsDocumentAfterRemarks(std::string_view text) {
   return text.size() < size && IsJsonDocument(text, /*named_json=*/true).value_or(false);
 }
 
-// Excel's "Unicode Text" is a table in a .txt file, and a pipe has no name at all. Their headers
-// and whole lines would become prompts. Gives kTsv for a sure one, and refuses a likely one.
+// Detects a table with no telling name (Excel's "Unicode Text" .txt, or a pipe), whose lines would
+// otherwise become prompts. Returns kTsv if certain, and an error if it is merely likely.
 absl::StatusOr<FileFormat> RecogniseTable(TextStream& stream, std::span<const std::string> wanted) {
   const auto line_end = [&] { return stream.text().find_first_of("\r\n"); };
   while (!stream.at_end() && line_end() == std::string_view::npos &&

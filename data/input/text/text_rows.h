@@ -12,8 +12,8 @@
 
 namespace chorus {
 
-// A prompt or a JSON object on each line. With `named_json`, a broken object is never a prompt, nor
-// is any other line among objects.
+// Reads a prompt or a JSON object from each line. With `named_json` (a JSON extension or
+// --input-format), a broken object is an error and never a prompt, as is plain text among objects.
 std::unique_ptr<RowSource> ReadLines(TextStream stream, bool named_json);
 
 // Makes a plain prompt of a row that is a JSON string.
@@ -27,7 +27,7 @@ absl::StatusOr<std::unique_ptr<RowSource>> ReadCsv(TextStream stream, FileFormat
                                                    std::span<const std::string> wanted,
                                                    Console& console);
 
-// Chooses among those, by --input-format, the name of `file` and the start of the text.
+// Picks one of the readers above, by --input-format, the name of `file` and the start of the text.
 absl::StatusOr<std::unique_ptr<RowSource>> ReadText(TextStream stream,
                                                     const std::filesystem::path& file,
                                                     const InputOptions& options, Console& console);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kPieceBytes = size_t{1} << 16;
 
-// Read as text, these would become prompts of noise.
+// Refuses known binary formats, which would become garbage prompts if read as text.
 absl::Status RefuseBinaryFormat(const std::string& name, std::string_view start) {
   constexpr std::string_view kNeedsFile = "a table that chorus reads only from a plain file";
   constexpr std::string_view kArchive = "an archive that chorus reads only from a plain file";
@@ -69,7 +69,7 @@ absl::Status TextStream::Decode(std::string_view bytes) {
   decoder_.Append(bytes, text_);
   if (at_end_) decoder_.Finish(text_);
   bytes_decoded_ += text_.size() - before;
-  // Even its line endings would be misread.
+  // Probably UTF-16 or UTF-32 with no byte-order mark, where even line endings would be misread.
   if (at_start && text().substr(0, 4).find('\0') != std::string_view::npos) {
     return Invalid(name_, " line 1: it has NUL bytes; if it is text, name its encoding, such as ",
                    "--encoding utf-16le");

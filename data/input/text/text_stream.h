@@ -1,4 +1,4 @@
-// The text of a file or a pipe as it comes, in UTF-8, with gzip or zstd undone.
+// Streams the text of a file or a pipe as UTF-8, decompressing gzip or zstd.
 #pragma once
 
 #include <chrono>
@@ -22,17 +22,17 @@ class TextStream {
   // `name` is for messages, and `encoding` is as TextDecoder takes it.
   TextStream(std::unique_ptr<ByteSource> source, std::string name, std::string encoding);
 
-  // What has come and is not consumed: UTF-8, but not checked.
+  // The buffered text that is not yet consumed. It is not validated as UTF-8.
   std::string_view text() const { return std::string_view(text_).substr(start_); }
   void Consume(size_t bytes) { start_ += bytes; }
   // Nothing more will come.
   bool at_end() const { return at_end_; }
   // Reads on. False if a pipe has nothing within `wait`.
   absl::StatusOr<bool> Fill(std::chrono::milliseconds wait);
-  // Until `text` has that many bytes or the stream ends, however long that takes.
+  // Reads until text() has that many bytes or the stream ends, however long that takes.
   absl::Status FillTo(size_t bytes);
 
-  // Call it after each row, as the limit on decompressed text starts again there.
+  // Call after each row, to restart the count for kMaxInflatedBytesPerRow.
   void FinishRow() { bytes_since_row_ = 0; }
 
   // How much of a regular file has been consumed.
@@ -52,7 +52,7 @@ class TextStream {
   bool raw_ended_ = false;
   bool sniffed_ = false;
   std::unique_ptr<Decompressor> decompressor_;
-  bool drained_ = true;  // the decompressor holds nothing back
+  bool drained_ = true;  // the decompressor has no pending output
   TextDecoder decoder_;
   std::string text_;
   size_t start_ = 0;

@@ -1,4 +1,4 @@
-// The module's implementation of Tables.
+// The implementation of Tables in the Arrow module, which LoadTables loads.
 #pragma once
 
 #include <arrow/result.h>
@@ -21,7 +21,7 @@ class ArrowTables final : public Tables {
   absl::StatusOr<int> WriteParquet(const ParquetRequest& request) const override;
 };
 
-// Runs `step`, which gives an arrow::Status. Parquet's code also throws.
+// Runs `step`, and converts its arrow::Status, or an exception from Parquet's code, to a Status.
 template <typename Step>
 absl::Status Attempt(std::string_view what, Step step) {
   std::string cause;

@@ -22,7 +22,7 @@ class Categories {
   std::shared_ptr<arrow::Field> Label(const arrow::Field& field) const;
   static std::shared_ptr<arrow::Field> Unlabel(const arrow::Field& field);
 
-  // `type`, with wider indices if they could not tell all of them apart.
+  // `type`, with a wider index type if that is needed for this many categories.
   std::shared_ptr<arrow::DataType> Widen(const arrow::DictionaryType& type) const;
   arrow::Result<std::shared_ptr<arrow::Array>> Encode(
       const std::shared_ptr<arrow::DataType>& type, std::span<const std::string_view> values) const;
@@ -31,7 +31,7 @@ class Categories {
   absl::flat_hash_map<std::string, int64_t> places_;
   std::vector<std::string> values_;
   size_t bytes_ = 0;
-  // Such a dictionary only compresses its column, and each row group gets its own.
+  // A huge dictionary is just compression, not categories, so each row group then gets its own.
   bool too_many_ = false;
 };
 

@@ -28,7 +28,7 @@ arrow::Status Mismatch(std::string_view value, const arrow::DataType& type) {
   return arrow::Status::Invalid(Abbreviate(value, 80), " is no ", type.ToString());
 }
 
-// None if all are valid, as Arrow demands of a map's entries and keys.
+// The validity bitmap. Null if no value is null, which Arrow requires for a map's entries and keys.
 arrow::Result<std::shared_ptr<arrow::Buffer>> ValidityOf(Values values) {
   if (std::ranges::count(values, kNull) == 0) return nullptr;
   arrow::TypedBufferBuilder<bool> bits;
@@ -54,7 +54,7 @@ ArrayResult BuildFixed(const TypePointer& type, Values values, Parse parse) {
                                             numbers.size() * sizeof(T)})}));
 }
 
-// Also for what is stored as one.
+// Also for types stored as integers, such as dates, times and durations.
 ArrayResult BuildIntegers(const TypePointer& type, Values values) {
   const auto parse = [&](std::string_view value) -> std::optional<int64_t> {
     if (value.starts_with('"') && arrow::is_temporal(type->id()))

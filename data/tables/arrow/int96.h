@@ -7,7 +7,7 @@
 
 namespace chorus::tables {
 
-// The unit that holds all such values of the file. It reads them to find out.
+// Scans the file's INT96 columns to find a time unit that holds all their values exactly.
 arrow::Result<arrow::TimeUnit::type> ChooseInt96Unit(parquet::ParquetFileReader& file);
 
 }  // namespace chorus::tables

@@ -19,7 +19,7 @@ void AppendJson(const arrow::Array& array, int64_t index, std::string& json);
 arrow::Result<std::shared_ptr<arrow::Array>> BuildArray(
     const std::shared_ptr<arrow::DataType>& type, std::span<const std::string_view> values);
 
-// Its values are JSON already. `datasets` uses it for values of mixed types.
+// Whether `type` is the arrow.json extension, which `datasets` uses for values of mixed types.
 bool IsJsonType(const arrow::DataType& type);
 
 }  // namespace chorus::tables

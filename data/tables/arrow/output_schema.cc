@@ -45,7 +45,7 @@ std::shared_ptr<arrow::DataType> TypeOfShape(const Shape& shape) {
   return arrow::extension::json();
 }
 
-// In JSON, a duration has no unit and bytes look like text.
+// Whether JSON alone loses the meaning: a duration has no unit, and bytes look like text.
 bool NeedsItsType(const arrow::DataType& type) {
   const bool is_bytes = arrow::is_base_binary_like(type.id()) && !arrow::is_string(type.id());
   return is_bytes || type.id() == arrow::Type::DURATION ||
@@ -53,7 +53,7 @@ bool NeedsItsType(const arrow::DataType& type) {
                              [](const auto& field) { return NeedsItsType(*field->type()); });
 }
 
-// Null if no shard has it, or if they disagree in more than width and nulls.
+// Merges the shards' fields of that name. Null if none has it, or if their types are incompatible.
 arrow::Result<std::shared_ptr<arrow::Field>> FindField(const Schemas& schemas,
                                                        const std::string& name,
                                                        Categories& categories) {
@@ -88,7 +88,7 @@ arrow::Result<std::shared_ptr<arrow::Field>> FindField(const Schemas& schemas,
 }  // namespace
 
 std::string SchemaBytes(const arrow::Schema& schema) {
-  // An empty one stands for a file without types.
+  // On failure, returns the empty string that stands for a file without a schema.
   const auto bytes = arrow::ipc::SerializeSchema(schema);
   return bytes.ok() ? (*bytes)->ToString() : "";
 }
@@ -103,7 +103,7 @@ arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
                                          std::span<const std::string> schemas,
                                          std::span<const std::string> untyped) {
   Schemas parsed;
-  // A file without types may have anything in any column.
+  // Use the input's schemas only if every file has one: an untyped file may hold anything.
   if (std::ranges::none_of(schemas, &std::string::empty)) {
     for (const std::string& bytes : schemas) {
       ARROW_ASSIGN_OR_RAISE(parsed.emplace_back(), ParseSchema(bytes));

@@ -21,7 +21,7 @@ arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
                                          std::span<const std::string> schemas,
                                          std::span<const std::string> untyped);
 
-// As RowSource::schema gives it, and back.
+// Serialize and parse a schema, in the form that RowSource::schema returns.
 std::string SchemaBytes(const arrow::Schema& schema);
 arrow::Result<std::shared_ptr<arrow::Schema>> ParseSchema(const std::string& bytes);
 

@@ -16,7 +16,7 @@
 namespace chorus::tables {
 namespace {
 
-// A row group is built in memory.
+// Limits on a row group, which is built in memory.
 constexpr size_t kJsonBytesPerGroup = size_t{32} << 20;
 constexpr size_t kCellsPerGroup = size_t{1} << 21;
 
@@ -160,8 +160,8 @@ absl::StatusOr<int> ArrowTables::WriteParquet(const ParquetRequest& request) con
         [&](std::string_view row) { return Attempt(what, [&] { return writer.Add(row); }); });
     if (status.ok()) status = Attempt(what, [&] { return writer.Finish(); });
     if (status.ok()) return writer.shards();
-    // The type that suits two files may not hold a value of one, as nanoseconds don't hold the year
-    // 9999. The rows are computed by now, so the column takes the type of its JSON.
+    // The merged type of two files may not hold every value: nanosecond timestamps can't reach the
+    // year 9999. Rather than lose finished rows, retry with a type inferred from the JSON values.
     if (!writer.misfit() || std::ranges::count(untyped, *writer.misfit()) > 0) return status;
     untyped.push_back(*writer.misfit());
     std::error_code ignored;

@@ -84,7 +84,7 @@ arrow::Result<std::shared_ptr<arrow::KeyValueMetadata>> MergeMetadata(
   std::shared_ptr<arrow::KeyValueMetadata> metadata = shards[0]->metadata()->Copy();
   Json pandas = ReadMetadata(*shards[0], kPandasKey);
   if (!pandas.is_object() || !pandas["columns"].is_array()) return metadata;
-  // pandas would try to make the first shard's integers of another's fractions.
+  // Drop retyped columns' entries, or pandas would cast floats to the first shard's integer type.
   std::set<std::string> retyped;
   for (const auto& field : fields) {
     const auto first = shards[0]->GetFieldByName(field->name());

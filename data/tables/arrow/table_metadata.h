@@ -10,13 +10,13 @@
 
 namespace chorus::tables {
 
-// pandas stores an index that counts evenly as its start and its step alone. One with a name is a
-// user's column, such as an id.
+// pandas stores a RangeIndex in metadata, as start, stop and step. A named one is a user's column,
+// such as an id, so it is restored as a column.
 struct RangeIndex {
   // None unless `schema` has such an index, of that many rows.
   static std::optional<RangeIndex> Find(const arrow::Schema& schema, int64_t rows);
 
-  // As pandas would have written it with index=True.
+  // Adds the index as a column, as pandas would have written it with index=True.
   std::shared_ptr<arrow::Schema> AddTo(const arrow::Schema& schema) const;
   arrow::Result<std::shared_ptr<arrow::RecordBatch>> AddTo(const arrow::RecordBatch& batch,
                                                            int64_t first_row) const;
@@ -26,8 +26,8 @@ struct RangeIndex {
   int64_t step = 1;
 };
 
-// The first shard's, as far as it holds for `fields`. Fails if shards number their classes
-// differently.
+// The first shard's metadata, less what no longer matches `fields`. Fails if the shards' ClassLabel
+// features differ.
 arrow::Result<std::shared_ptr<arrow::KeyValueMetadata>> MergeMetadata(
     std::span<const std::shared_ptr<arrow::Schema>> shards, const arrow::FieldVector& fields);
 

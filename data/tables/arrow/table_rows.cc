@@ -17,10 +17,10 @@
 namespace chorus::tables {
 namespace {
 
-// What a file's pages and one batch of its rows may decode to.
+// The cap on memory for decoded pages and record batches.
 constexpr int64_t kMaxDecodedBytes = int64_t{4} << 30;
 constexpr int64_t kBytesPerBatch = int64_t{8} << 20;
-// A page doesn't say how long its repeated values are, so a batch is never many rows.
+// Dictionary-encoded values may expand far beyond their page's size, so also cap a batch's rows.
 constexpr int64_t kMostRowsPerBatch = 256;
 
 using BatchResult = arrow::Result<std::shared_ptr<arrow::RecordBatch>>;
@@ -215,7 +215,7 @@ class IpcRows final : public TableRows {
     if (indexed_ != nullptr && batches_ == indexed_->num_record_batches()) return nullptr;
     ARROW_ASSIGN_OR_RAISE(
         auto batch, stream_ != nullptr ? stream_->Next() : indexed_->ReadRecordBatch(batches_++));
-    // Its offsets come straight from the file.
+    // IPC offsets come unchecked from the file, so validate them fully.
     if (batch != nullptr) ARROW_RETURN_NOT_OK(batch->ValidateFull());
     return batch;
   }

@@ -49,7 +49,7 @@ std::optional<int64_t> ParseTime(const std::string& text, const arrow::DataType&
   const TimeForm form = FormOf(type);
   absl::Time time;
   if (!absl::ParseTime(form.format, text, absl::UTCTimeZone(), &time, nullptr)) return std::nullopt;
-  const int64_t value = (time - absl::UnixEpoch()) / form.unit;  // which saturates
+  const int64_t value = (time - absl::UnixEpoch()) / form.unit;  // the division saturates
   return absl::UnixEpoch() + form.unit * value == time ? std::optional(value) : std::nullopt;
 }
 

@@ -49,7 +49,7 @@ void AppendReal(double value, std::string& json) {
   absl::StrAppend(&json, digits, digits.find_first_of(".e") == std::string_view::npos ? ".0" : "");
 }
 
-// No more than shows that a row is too long.
+// Truncated to kMaxRowBytes, which is enough for the caller to find the row too long.
 std::string_view BytesAt(const arrow::Array& array, int64_t index) {
   const Type::type id = array.type_id();
   const std::string_view bytes =
