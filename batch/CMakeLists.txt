@@ -1,6 +1,7 @@
 chorus_protobuf(journal journal/journal.proto)
 
 add_library(chorus_batch STATIC
+  first_rows.cc
   hub_upload.cc
   identify.cc
   job.cc
@@ -9,7 +10,6 @@ add_library(chorus_batch STATIC
   job_rows.cc
   job_trace.cc
   kept_defaults.cc
-  opening.cc
   settings.cc
   side_file.cc
   summary.cc

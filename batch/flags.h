@@ -33,7 +33,7 @@ struct DeclaredFlag {
 
 struct JobFlags {
   std::map<std::string, DeclaredFlag> declared;  // by their first names, such as "--top-k"
-  PathFlags take_paths;
+  PathFlags path_flags;
   std::vector<std::string> to_repeat;  // flags that reproduce the rows; no paths or secrets
 };
 

@@ -114,7 +114,7 @@ absl::Status UploadSplit(const JobOptions& options, const OutputFiles& files,
   const OutputOptions& output = options.output;
   HfUpload upload{output.push_to_hub, output.private_repo.value_or(true), options.model.token};
   ASSIGN_OR_RETURN(const NewSplit split,
-                   GatherSplit(files, record, options.flags.take_paths, upload));
+                   GatherSplit(files, record, options.flags.path_flags, upload));
   ASSIGN_OR_RETURN(RepoState repo, ReadRepo(options, hub::Patience::kRetry));
   ASSIGN_OR_RETURN(upload.texts, PlanTexts(output, repo, split));
   RETURN_IF_ERROR(RunHfUpload(upload, tick));

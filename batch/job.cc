@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "batch/first_rows.h"
 #include "batch/hub_upload.h"
 #include "batch/identify.h"
 #include "batch/job_record.h"
@@ -17,7 +18,6 @@
 #include "batch/job_trace.h"
 #include "batch/journal/fingerprints.h"
 #include "batch/kept_defaults.h"
-#include "batch/opening.h"
 #include "batch/summary.h"
 #include "session/loader.h"
 #include "tasks/worker.h"
@@ -106,7 +106,7 @@ class Job {
         {&Job::JoinNetwork, kExitUsage},
         {&Job::OpenDevice, kExitUsage},
         {&Job::OpenFiles, kExitUsage},
-        {&Job::KeepArithmetic, kExitFailed},
+        {&Job::KeepBf16Products, kExitFailed},
         {&Job::ReadModel, kExitFailed},
         {&Job::SettleDefaults, kExitFailed},
         {&Job::CheckFlags, kExitUsage},
@@ -130,7 +130,7 @@ class Job {
         files_.reset();
         return stage.on_failure;
       }
-      if (finished_) return is_root() ? RepeatEnding() : kExitComplete;
+      if (finished_) return is_root() ? ReportAlreadyFinished() : kExitComplete;
     }
     return std::nullopt;
   }
@@ -198,7 +198,7 @@ class Job {
   }
 
   // A resumed job keeps its --bf16-products setting by default, even if that is slower here.
-  absl::Status KeepArithmetic() {
+  absl::Status KeepBf16Products() {
     if (options_.engine.bf16_products || options_.model.dtype != DType::kBF16)
       return absl::OkStatus();
     const bool by_default = setup_.device.bf16_products;
@@ -263,9 +263,9 @@ class Job {
     return absl::OkStatus();
   }
 
-  ExitCode RepeatEnding() {
+  ExitCode ReportAlreadyFinished() {
     const std::lock_guard lock(output_mutex_);
-    const ExitCode code = files_->RepeatEnding();
+    const ExitCode code = files_->ReportAlreadyFinished();
     trace_.NoteUnused();
     files_.reset();
     return code;
@@ -296,7 +296,10 @@ class Job {
     steps_run_ = true;
     if (options_.warm_up) AbortOnError(session_->WarmUp());
     if (is_root()) StartCoordinator();
-    const absl::Status status = Worker(options_, *session_, network_).Run();
+    const ResultFormatter formatter(
+        {options_, options_.output, setup_.text.tokenizer.get(), ServedModelName(options_.model)});
+    const auto render = [&](wire::Result& result) { formatter.RenderIfCostly(kind_, result); };
+    const absl::Status status = Worker(options_, *session_, network_, render).Run();
     if (!status.ok()) {
       if (!is_root() || (absl::IsAborted(status) && world_.uses_mpi())) AbortOnError(status);
       network_.Fail(std::string(status.message()));

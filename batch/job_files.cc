@@ -154,7 +154,7 @@ bool JobFiles::has_work_left() const {
   return !options_.output.push_to_hub.empty() && (state == nullptr || *state != "done");
 }
 
-ExitCode JobFiles::RepeatEnding() {
+ExitCode JobFiles::ReportAlreadyFinished() {
   const journal::RunRecord& record = *resumable_->finished();
   const Totals& totals = record.totals;
   const int64_t errors = totals.count(FinishReason::kError);
@@ -241,7 +241,7 @@ absl::Status JobFiles::Complete(Json record) {
   identity_.input = tasks_->read();
   identity_.output_rows = tasks_->places();
   record["job"] = ToJson(identity_);
-  std::string card = MakeDatasetCard(record, options_.flags.take_paths);
+  std::string card = MakeDatasetCard(record, options_.flags.path_flags);
   if (const OutputFiles& files = resumable_->files();
       !options_.output.overwrite && files.format == OutputFormat::kDataset) {
     // The card may be another job's, if this job began with --overwrite and was resumed without.

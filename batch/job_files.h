@@ -35,7 +35,7 @@ class JobFiles {
   // resolved afresh, not pinned, or the job would count as done although the weights have changed.
   bool has_work_left() const;
   // For a job that an earlier run finished: reports that, and returns its exit code.
-  ExitCode RepeatEnding();
+  ExitCode ReportAlreadyFinished();
   absl::Status Begin(journal::Run run);
 
   // Valid only after Identify.

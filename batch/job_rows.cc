@@ -101,7 +101,7 @@ void JobRows::Write(int replica, const wire::Result& result) {
   const RowCounts counts{ReasonOf(result), result.cut_by_default_length(), UsageOf(result)};
   if (!result.error().empty())
     console_.RowProblem(absl::StrCat(NameOf(counts.reason), ": ", result.error()));
-  std::string line = formatter_.Format(*std::move(echo), task.key.sample, result);
+  std::string line = formatter_.Format(*std::move(echo), result);
   totals_.Add(counts);
   ++totals_.rows_by_replica[replica];
   files_.Add({task.key, counts, std::move(line)});

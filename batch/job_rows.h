@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/container/flat_hash_map.h"
+#include "batch/first_rows.h"
 #include "batch/job_files.h"
-#include "batch/opening.h"
 #include "coordinator/coordinator.h"
 #include "data/output/result_formatter.h"
 #include "tasks/row_packer.h"

@@ -78,7 +78,7 @@ class MadeUpRows final : public RowStore {
 
   void Write(int, const wire::Result& result) override {
     if (result.place() != written_) Die("a row is out of order");
-    const std::string line = formatter_.Format(std::move(echoes_.front()), /*sample=*/0, result);
+    const std::string line = formatter_.Format(std::move(echoes_.front()), result);
     echoes_.pop_front();
     if (line.size() < kSystemBytes + kDocumentBytes + kResponseBytes) Die("a row is cut short");
     ++written_;

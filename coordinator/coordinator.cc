@@ -17,6 +17,14 @@ constexpr double kSecondsBetweenSaves = 2;
 // About what a result and its row take in memory beyond their content.
 constexpr size_t kResultOverheadBytes = 512;
 
+absl::Status Catching(absl::FunctionRef<absl::Status()> work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {  // from the standard library: out of memory
+    return absl::ResourceExhaustedError(error.what());
+  }
+}
+
 }  // namespace
 
 Coordinator::Coordinator(Options options, RowStore& store, Mailbox<RankReport>& reports,
@@ -38,13 +46,11 @@ bool Coordinator::Stop(std::chrono::milliseconds patience) {
 }
 
 absl::Status Coordinator::Run() {
-  absl::Status status;
-  try {
-    status = Coordinate();
-  } catch (const std::exception& error) {  // from the standard library: out of memory
-    status = absl::ResourceExhaustedError(error.what());
-  }
-  while (!unwritten_.empty() && unwritten_.begin()->first < end_) WriteFirst();
+  absl::Status status = Catching([this] { return Coordinate(); });
+  status.Update(Catching([this] {
+    while (!unwritten_.empty() && unwritten_.begin()->first < end_) WriteFirst();
+    return absl::OkStatus();
+  }));
   if (absl::IsCancelled(status)) {
     RETURN_IF_ERROR(store_.Flush());
     return status;
@@ -156,7 +162,7 @@ void Coordinator::EndAt(int64_t place, absl::Status reason) {
 
 bool Coordinator::WantsTask() const {
   const int64_t unfinished = dispatcher_->unfinished();
-  return unwritten_bytes_ < options_.buffer_bytes && unfinished < dispatcher_->window() &&
+  return unwritten_bytes_ < options_.buffer_bytes && unfinished < dispatcher_->read_ahead_limit() &&
          (unfinished < 2 * dispatcher_->total_seats() || unfinished_bytes_ < options_.buffer_bytes);
 }
 

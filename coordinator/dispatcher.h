@@ -27,7 +27,7 @@ class Dispatcher {
   int64_t unfinished() const { return std::ssize(tasks_); }
   int64_t total_seats() const { return total_seats_; }
   // How many unfinished tasks to read ahead. Tasks beyond the credit reveal shared prefixes.
-  int64_t window() const { return (replicas_.size() > 1 ? 2 : 1) * total_credit_; }
+  int64_t read_ahead_limit() const { return (replicas_.size() > 1 ? 2 : 1) * total_credit_; }
 
   // `keys` are the prompt's PrefixKeys.
   void Add(int64_t place, std::vector<uint64_t> keys);

@@ -122,9 +122,9 @@ bool OutputFiles::HasOutput() const {
 }
 
 bool IsWorkingFile(std::string_view name) {
-  return std::ranges::any_of(
-      std::to_array({".partial", ".draft", ".journal", ".journal.lock", ".replaced", ".run.json"}),
-      [&](std::string_view ending) { return name.ends_with(ending); });
+  return std::ranges::any_of(std::to_array({".partial", ".draft", ".journal", ".journal.lock",
+                                            ".journal.new", ".replaced", ".run.json"}),
+                             [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
 fs::path ScratchFolderFor(const std::string& output) {

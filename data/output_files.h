@@ -26,7 +26,8 @@ struct OutputFiles {
     return format == OutputFormat::kJsonLines && compression == Compression::kNone;
   }
   std::vector<std::filesystem::path> All() const {
-    return {output, partial, draft, old_folder, journal, replaced, lock, record};
+    return {output,   partial, draft, old_folder, journal, journal.string() + ".new",
+            replaced, lock,    record};
   }
   // An empty folder is no output.
   bool HasOutput() const;

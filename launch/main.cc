@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -39,6 +40,8 @@ absl::Status AgreeOnOptions(const absl::StatusOr<Options>& options, Communicator
 
 ExitCode Run(const std::vector<std::string>& arguments) {
   OccupyClosedStreams();
+  // If our parent ignores it, the exit codes of our own children would be lost.
+  std::signal(SIGCHLD, SIG_DFL);
   if (arguments.size() == 1 && arguments[0] == tuning::kWorkerArgument)
     return tuning::RunWorker() ? kExitComplete : kExitFailed;
   const bool speaks = LauncherRank() == 0;

@@ -42,17 +42,17 @@ absl::Status MakePlan(const Options& options, Console& console, ExitCode& code) 
   code = kExitUsage;
   session.limits = LimitsFor(options.kind, options, config);
   ASSIGN_OR_RETURN(const plan::Workload workload, ChooseWorkload(options, config));
-  plan::Findings findings{session, config, hardware, workload};
-  RETURN_IF_ERROR(plan::FindLayouts(findings));
+  plan::LayoutSearch search{session, config, hardware, workload};
+  RETURN_IF_ERROR(plan::FindLayouts(search));
 
   code = kExitFailed;
-  for (const std::string& notice : findings.layouts[0].notices) console.Notice(notice);
+  for (const std::string& notice : search.layouts[0].notices) console.Notice(notice);
   if (config.fp8) {
     console.Notice(absl::StrCat("FP8 weights are widened to ", NameOf(options.model.dtype)));
   }
   if (!options.model.token.empty())
     console.Notice("the command leaves out --hf-token; set HF_TOKEN");
-  const plan::Report report{findings, options, folder.name};
+  const plan::Report report{search, options, folder.name};
   ASSIGN_OR_RETURN(File output, File::Duplicate(STDOUT_FILENO, "standard output"));
   return output.Write(options.plan.json ? FormatJson(report) : FormatTable(report));
 }

@@ -37,35 +37,35 @@ std::string JobArguments(const Options& options, const ParallelSizes& sizes) {
   return absl::StrJoin(words, " ");
 }
 
-std::string DirectCommand(const Report& findings, const ParallelSizes& sizes) {
-  const Hardware& hardware = findings.hardware;
+std::string DirectCommand(const Report& search, const ParallelSizes& sizes) {
+  const Hardware& hardware = search.hardware;
   const std::string placement =
       hardware.nodes() > 1 ? absl::StrCat("--map-by ppr:", hardware.ranks_per_node, ":node ") : "";
   const std::string launcher =
       absl::StrCat("mpirun -n ", hardware.ranks, " ", placement, "--bind-to none ");
   return absl::StrCat(hardware.ranks > 1 ? launcher : "", "chorus generate ",
-                      JobArguments(findings.flags, sizes));
+                      JobArguments(search.flags, sizes));
 }
 
-std::string SlurmCommand(const Report& findings, const ParallelSizes& sizes,
+std::string SlurmCommand(const Report& search, const ParallelSizes& sizes,
                          const std::filesystem::path& script) {
-  const Hardware& hardware = findings.hardware;
+  const Hardware& hardware = search.hardware;
   return absl::StrCat(
       "sbatch --nodes ", hardware.nodes(), " --ntasks-per-node ", hardware.ranks_per_node,
       hardware.speeds ? absl::StrCat(" --cpus-per-task 4 --gpus-per-node ", hardware.ranks_per_node)
                       : " --exclusive",
-      " --time 4:00:00 ", QuotePath(script), " ", JobArguments(findings.flags, sizes));
+      " --time 4:00:00 ", QuotePath(script), " ", JobArguments(search.flags, sizes));
 }
 
-std::string Opening(const Report& findings) {
-  const Hardware& hardware = findings.hardware;
+std::string Opening(const Report& search) {
+  const Hardware& hardware = search.hardware;
   return absl::StrFormat(
       "model     %s (%s, %s, %s)\nhardware  %d x %s on %s, with %.3g GiB free for each rank\n"
       "rows      %d prompt and %d new tokens; see --prompt-tokens and --max-new-tokens\n\n",
-      findings.model_name, findings.config.model_type, NameOf(findings.flags.model.dtype),
-      Counted(std::ssize(findings.config.decoder.layers), "layer"), hardware.ranks, hardware.name,
+      search.model_name, search.config.model_type, NameOf(search.flags.model.dtype),
+      Counted(std::ssize(search.config.decoder.layers), "layer"), hardware.ranks, hardware.name,
       Counted(hardware.nodes(), "node"), hardware.memory_bytes / kGiB,
-      findings.workload.prompt_tokens, findings.workload.new_tokens);
+      search.workload.prompt_tokens, search.workload.new_tokens);
 }
 
 std::string Heading(bool experts, bool on_gpus) {
@@ -94,7 +94,7 @@ std::string Line(const Forecast& layout, bool experts) {
   return line + "\n";
 }
 
-Json LayoutJson(const Report& findings, const Forecast& layout) {
+Json LayoutJson(const Report& search, const Forecast& layout) {
   Json stages = Json::array();
   for (const RankMemory& memory : layout.ranks) {
     stages.push_back({{"rank", memory.rank},
@@ -118,50 +118,49 @@ Json LayoutJson(const Report& findings, const Forecast& layout) {
           {"cache_tokens", layout.cache_tokens},
           {"concurrent_rows", layout.rows},
           {"roofline", roofline},
-          {"command", DirectCommand(findings, layout.sizes)}};
+          {"command", DirectCommand(search, layout.sizes)}};
 }
 
 }  // namespace
 
-std::string FormatTable(const Report& findings) {
-  const std::vector<Forecast>& layouts = findings.layouts;
-  const bool experts = findings.config.decoder.experts.has_value();
-  const bool roofline = findings.hardware.speeds.has_value();
+std::string FormatTable(const Report& search) {
+  const std::vector<Forecast>& layouts = search.layouts;
+  const bool experts = search.config.decoder.experts.has_value();
+  const bool roofline = search.hardware.speeds.has_value();
   const size_t shown =
-      findings.flags.plan.all ? layouts.size() : std::min(layouts.size(), kLayoutsShown);
-  std::string text = Opening(findings) + Heading(experts, roofline);
+      search.flags.plan.all ? layouts.size() : std::min(layouts.size(), kLayoutsShown);
+  std::string text = Opening(search) + Heading(experts, roofline);
   for (size_t i = 0; i < shown; ++i) text += Line(layouts[i], experts);
   text += "\n";
   if (shown < layouts.size()) {
     absl::StrAppend(&text, "Others that fit, which --all shows: ", layouts.size() - shown, ".\n");
   }
-  if (findings.too_large > 0) {
-    absl::StrAppend(&text, "Layouts that do not fit: ", findings.too_large, ".\n");
+  if (search.too_large > 0) {
+    absl::StrAppend(&text, "Layouts that do not fit: ", search.too_large, ".\n");
   }
   text += roofline ? "The estimate is a ceiling from the GPU's published peaks, and not a "
                      "measurement.\n"
                    : "There is no estimate for a CPU. The smallest replicas come first.\n";
-  absl::StrAppend(&text, "\nTo run the first:\n  ", DirectCommand(findings, layouts[0].sizes),
-                  "\n");
-  if (const auto script = FindBatchScript(); script && findings.flags.input.prompts.empty()) {
-    absl::StrAppend(&text, "Or on Slurm:\n  ", SlurmCommand(findings, layouts[0].sizes, *script),
+  absl::StrAppend(&text, "\nTo run the first:\n  ", DirectCommand(search, layouts[0].sizes), "\n");
+  if (const auto script = FindBatchScript(); script && search.flags.input.prompts.empty()) {
+    absl::StrAppend(&text, "Or on Slurm:\n  ", SlurmCommand(search, layouts[0].sizes, *script),
                     "\n");
   }
   return text;
 }
 
-std::string FormatJson(const Report& findings) {
+std::string FormatJson(const Report& search) {
   Json layouts = Json::array();
-  for (const Forecast& layout : findings.layouts) layouts.push_back(LayoutJson(findings, layout));
-  const Hardware& hardware = findings.hardware;
+  for (const Forecast& layout : search.layouts) layouts.push_back(LayoutJson(search, layout));
+  const Hardware& hardware = search.hardware;
   const Json plan = {{"format_version", kFormatVersion},
-                     {"model", findings.model_name},
+                     {"model", search.model_name},
                      {"device", hardware.name},
                      {"ranks", hardware.ranks},
                      {"ranks_per_node", hardware.ranks_per_node},
                      {"free_bytes", hardware.memory_bytes},
-                     {"prompt_tokens", findings.workload.prompt_tokens},
-                     {"new_tokens", findings.workload.new_tokens},
+                     {"prompt_tokens", search.workload.prompt_tokens},
+                     {"new_tokens", search.workload.new_tokens},
                      {"layouts", layouts}};
   return DumpJson(plan, 2) + "\n";
 }

@@ -8,13 +8,13 @@
 
 namespace chorus::plan {
 
-struct Report : Findings {
+struct Report : LayoutSearch {
   const Options& flags;  // for the command that runs the job
   const std::string& model_name;
 };
 
 // Both need at least one layout.
-std::string FormatTable(const Report& findings);
-std::string FormatJson(const Report& findings);
+std::string FormatTable(const Report& search);
+std::string FormatJson(const Report& search);
 
 }  // namespace chorus::plan

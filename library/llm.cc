@@ -12,6 +12,7 @@
 #include "util/digest.h"
 #include "util/display.h"
 #include "util/status.h"
+#include "util/ticker.h"
 
 namespace chorus {
 namespace {
@@ -120,12 +121,17 @@ class LLM::Impl {
       if (next >= requests.size() && session_->idle()) break;
       RETURN_IF_ERROR(session_->Step());
     }
-    runner.Interrupt(/*save=*/false);
+    runner.Interrupt(/*save=*/false);  // those that a callback's exception has left
     return session_->Dismiss();
   }
 
   absl::StatusOr<std::vector<Response>> Gather(const std::vector<wire::Result>& mine,
                                                size_t count) const {
+    // Another replica may need much longer for its share, which must not cost the finished
+    // responses.
+    std::jthread patience;
+    if (session_->setup().replicas() > 1)
+      patience = StartTicker(std::chrono::milliseconds(100), [this] { world_->RenewWaits(); });
     std::vector<Response> responses(
         count, {.finish_reason = std::string(NameOf(FinishReason::kInterrupted))});
     for (const int lead : session_->setup().mesh->Group(Axis::kData, 0)) {

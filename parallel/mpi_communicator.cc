@@ -39,6 +39,10 @@ MpiCommunicator::MpiCommunicator(MPI_Comm handle, const WaitLimit& limit)
 }
 
 MpiCommunicator::~MpiCommunicator() {
+  // A program that uses the library may end MPI first, or hold its model in a global.
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized != 0) return;
   poll_ = nullptr;
   for (Posted& message : posted_) Await(message.request).IgnoreError();
   MPI_Comm_free(&handle_);

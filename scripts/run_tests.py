@@ -103,7 +103,7 @@ class Runner:
             raise SystemExit(f"scripts/test: the {self.preset} preset has no test from {source}")
         self.build(*programs)
         # The second form is that of a test with parameters.
-        names = ":".join(f"{suite}.{test}:*/{suite}.{test}/*" for suite, test in tests)
+        names = ":".join(f"{suite}.{test}:*{suite}.{test}/*" for suite, test in tests)
         labels = f"^({'|'.join(programs)})$"
         self.ctest("--no-tests=error", "--label-regex", labels, env={"GTEST_FILTER": names})
 

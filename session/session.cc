@@ -77,9 +77,14 @@ absl::Status Session::AllocateCache(const ExecutorOptions& sizes) {
   return absl::OkStatus();
 }
 
+absl::Status Session::CheckLeads() const {
+  return engine_ ? absl::OkStatus()
+                 : absl::FailedPreconditionError("this rank is not its replica's lead");
+}
+
 absl::Status Session::Check(const Request& request) const {
   RETURN_IF_ERROR(failure_);
-  if (!engine_) return absl::FailedPreconditionError("only a replica's lead takes requests");
+  RETURN_IF_ERROR(CheckLeads());
   const ExecutorOptions& limits = setup_->sizes.executor;
   const int64_t length = std::ssize(request.prompt);
   if (length == 0) return Invalid("the prompt is empty");
@@ -129,7 +134,15 @@ void Session::CancelAll() {
   CallSinks();
 }
 
-bool Session::TakeBack(RequestId id) { return engine_->TakeBack(id) && sinks_.erase(id) > 0; }
+void Session::DropAll() {
+  if (engine_) engine_->CancelAll();
+  events_.clear();
+  sinks_.clear();
+}
+
+bool Session::TakeBack(RequestId id) {
+  return engine_ && engine_->TakeBack(id) && sinks_.erase(id) > 0;
+}
 
 void Session::CallSinks() {
   // In a nested call from a sink, leave the new events to the loop of the outer call.
@@ -158,7 +171,7 @@ absl::Status Session::Guarded(absl::FunctionRef<absl::Status()> work) {
 }
 
 absl::Status Session::Step() {
-  if (!engine_) return absl::FailedPreconditionError("only a replica's lead takes steps");
+  RETURN_IF_ERROR(CheckLeads());
   CallSinks();  // for requests that ended during Submit
   absl::Status status = Guarded([this] { return engine_->Step(); });
   CallSinks();
@@ -166,6 +179,7 @@ absl::Status Session::Step() {
 }
 
 absl::Status Session::WarmUp() {
+  RETURN_IF_ERROR(CheckLeads());
   return Guarded([this] {
     return chorus::WarmUp(*executor_, setup_->sizes.executor, *setup_->device.backend);
   });
@@ -176,6 +190,7 @@ absl::Status Session::Follow() {
 }
 
 absl::Status Session::Dismiss() {
+  RETURN_IF_ERROR(CheckLeads());
   return Guarded([this] { return engine_->Dismiss(); });
 }
 

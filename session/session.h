@@ -49,20 +49,24 @@ class Session {
   // Ends a request as interrupted, with the tokens that it has. False if it had ended already.
   bool Cancel(RequestId id);
   void CancelAll();
+  // Ends every request without calling its sink, for an owner of sinks that is being destroyed.
+  void DropAll();
   // Drops a request that has not started, without calling its sink. False if it has started.
   bool TakeBack(RequestId id);
   // The tokens and scores of a request. Null once it has ended.
-  const Completion* SoFar(RequestId id) { return engine_->SoFar(id); }
+  const Completion* SoFar(RequestId id) { return engine_ ? engine_->SoFar(id) : nullptr; }
 
   // Runs one step of the model. When idle, it only tells the other ranks that their lead is alive.
   // A failed request is reported through its completion. An error here comes from a device or
   // another rank: requests then stay unfinished, and every later call returns the same error.
   absl::Status Step();
-  bool idle() const { return events_.empty() && engine_->idle(); }
+  bool idle() const { return events_.empty() && (!engine_ || engine_->idle()); }
   // Runs throwaway steps, so that the first real ones are as fast as later ones.
   absl::Status WarmUp();
   // See Engine::PauseAfter.
-  void PauseAfter(std::optional<int64_t> steps) { engine_->PauseAfter(steps); }
+  void PauseAfter(std::optional<int64_t> steps) {
+    if (engine_) engine_->PauseAfter(steps);
+  }
 
   // Ranks other than the lead call Follow, which runs their part of each step until the lead calls
   // Dismiss. Dismiss first keeps serving the replicas that share this one's experts, until they
@@ -84,6 +88,7 @@ class Session {
 
   explicit Session(std::shared_ptr<SessionSetup> setup) : setup_(std::move(setup)) {}
 
+  absl::Status CheckLeads() const;
   absl::Status Check(const Request& request) const;
   void CallSinks();
   // Runs `work` unless the session has failed, and keeps its error.

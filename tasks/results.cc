@@ -9,6 +9,7 @@ namespace chorus {
 wire::Result StartResult(const Row& row, FinishReason reason, std::string_view error,
                          const Usage& usage) {
   wire::Result result;
+  result.set_index(row.index);
   result.set_reason(static_cast<uint32_t>(reason));
   if (!error.empty()) result.set_error(absl::StrCat(row.origin, ": ", error));
   PackCounters(usage, *result.mutable_usage());

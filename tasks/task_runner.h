@@ -11,8 +11,10 @@ namespace chorus {
 // Results reach the outbox during the session's Step, or during Start for a row that cannot run.
 class TaskRunner {
  public:
-  // The arguments must outlive the runner, and the runner must outlive its tasks.
+  // The references outlive it. It is the only user of the session meanwhile.
   TaskRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox);
+  TaskRunner(const TaskRunner&) = delete;
+  ~TaskRunner() { session_.DropAll(); }
 
   // Whether the session wants more tasks. It takes far more than it runs at once, so that it can
   // group the tasks that share a prefix.

@@ -15,13 +15,15 @@ constexpr double kSecondsBetweenCounts = 0.1;
 
 }  // namespace
 
-Worker::Worker(const TaskOptions& options, Session& session, coordinator::Network& network)
+Worker::Worker(const TaskOptions& options, Session& session, coordinator::Network& network,
+               std::function<void(wire::Result&)> before_sending)
     : session_(session),
       network_(network),
       notices_([this](std::string_view notice) { report_.add_notices(notice); }),
       tools_(options, session.setup(), notices_),
       outbox_{.finish =
-                  [this](wire::Result result) {
+                  [this, before_sending = std::move(before_sending)](wire::Result result) {
+                    before_sending(result);
                     NoteReportGrew((*report_.add_results() = std::move(result)).ByteSizeLong());
                   },
               .save =

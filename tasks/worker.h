@@ -12,7 +12,9 @@ namespace chorus {
 
 class Worker {
  public:
-  Worker(const TaskOptions& options, Session& session, coordinator::Network& network);
+  // `before_sending` may change each result. It runs here, and so is spread over the replicas.
+  Worker(const TaskOptions& options, Session& session, coordinator::Network& network,
+         std::function<void(wire::Result&)> before_sending);
 
   // Runs until the coordinator says to finish.
   absl::Status Run();

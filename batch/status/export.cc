@@ -144,8 +144,10 @@ class UnfinishedRows {
 
   std::string Format(const journal::PendingTask& task) const {
     const ResultFormatter formatter({options_, options_.output, tokenizer_.get()});
-    return formatter.Format(formatter.Echo(*task.row, options_.kind, task.samples), task.key.sample,
-                            Interrupted(task));
+    wire::Result result = Interrupted(task);
+    result.set_index(task.key.index);
+    result.set_sample(task.key.sample);
+    return formatter.Format(formatter.Echo(*task.row, options_.kind, task.samples), result);
   }
 
   const JobOptions& options_;

@@ -14,8 +14,8 @@ namespace chorus {
 std::string BareCard(const DatasetPart& part);
 
 // `record` is the content of OUTPUT.run.json. The card omits local paths and escapes user text.
-DatasetPart PartOfJob(const Json& record);
 std::string MakeDatasetCard(const Json& record, const PathFlags& path_flags);
+DatasetPart PartOfJob(const Json& record);
 
 // A card stores the digest of its shards, by which chorus recognises folders that it wrote.
 std::string WithDigest(std::string card, std::string_view digest);

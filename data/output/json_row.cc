@@ -31,6 +31,10 @@ void JsonObjectText::AddText(std::string_view key, std::string_view text) {
   AppendQuotedJson(text, text_);
 }
 
+void JsonObjectText::AddMembersOf(std::string_view object) {
+  absl::StrAppend(&text_, text_.size() > 1 ? "," : "", object.substr(1, object.size() - 2));
+}
+
 std::string IdListText(std::span<const TokenId> ids) { return "[" + absl::StrJoin(ids, ",") + "]"; }
 
 }  // namespace chorus

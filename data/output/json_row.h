@@ -26,6 +26,8 @@ class JsonObjectText {
   void AddRaw(std::string_view key, const absl::AlphaNum& value);
   void AddText(std::string_view key, std::string_view text);
 
+  // `object` is JSON, with at least one member.
+  void AddMembersOf(std::string_view object);
   std::string Close() && { return std::move(text_) + "}"; }
   std::string unclosed() && { return std::move(text_); }
 

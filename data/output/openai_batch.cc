@@ -52,9 +52,16 @@ Json MakeBatchError(std::string_view code, std::string_view message) {
             {"code", code}}}};
 }
 
-std::string FormatBatchPart(const Json& row, int choices) {
-  if (choices == 1) return DumpJson(row) + "\n";
-  return absl::StrCat(R"({"choices":)", choices, R"(,"row":)", DumpJson(row), "}\n");
+std::string BatchRowWithBody(const Json& start, std::string_view completion) {
+  return absl::StrCat(R"({"id":)", DumpJson(start["id"]), R"(,"custom_id":)",
+                      DumpJson(start["custom_id"]), R"(,"response":{"status_code":200,)",
+                      R"("request_id":)", DumpJson(start["response"]["request_id"]), R"(,"body":)",
+                      completion, R"(},"error":null})");
+}
+
+std::string FormatBatchPart(std::string_view row, int choices) {
+  if (choices == 1) return absl::StrCat(row, "\n");
+  return absl::StrCat(R"({"choices":)", choices, R"(,"row":)", row, "}\n");
 }
 
 void ChoiceJoiner::Add(std::string_view line, std::string& out) {

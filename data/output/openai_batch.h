@@ -12,12 +12,14 @@ namespace chorus {
 Json StartBatchRow(const InputRow& request);
 // `body` is a completion, or has an `error`.
 void SetBatchBody(Json body, Json& row);
+// The text of that row, for a completion that is JSON already.
+std::string BatchRowWithBody(const Json& start, std::string_view completion);
 // Includes a hash of the request, so a later run can tell whether the request has changed.
 std::string RequestIdOf(const InputRow& request);
 Json MakeBatchError(std::string_view code, std::string_view message);
 
 // A line for ChoiceJoiner, from a `row` that has one of the request's `choices` choices.
-std::string FormatBatchPart(const Json& row, int choices);
+std::string FormatBatchPart(std::string_view row, int choices);
 
 // Each choice of a request is a separate task. This joins their lines, given in order, into a row.
 class ChoiceJoiner {

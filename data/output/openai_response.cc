@@ -78,13 +78,13 @@ Json CompletionLogprobs(std::span<const TokenId> tokens, const TokenScores& scor
   return lists;
 }
 
-Json MakeChoice(const wire::Result& result, const OpenAiChoice& facts, const Tokenizer& tokenizer) {
+Json MakeChoice(const wire::Result& result, std::string_view answer, const Tokenizer& tokenizer) {
   const wire::Generation& made = result.generation();
-  Json choice = {{"index", facts.number}};
+  Json choice = {{"index", result.sample()}};
   if (made.chat()) {
-    choice["message"] = {{"role", "assistant"}, {"content", facts.answer}};
+    choice["message"] = {{"role", "assistant"}, {"content", answer}};
   } else {
-    choice["text"] = facts.answer;
+    choice["text"] = answer;
   }
   if (!made.reasoning().empty())
     (made.chat() ? choice["message"] : choice)["reasoning_content"] = made.reasoning();
@@ -104,7 +104,7 @@ Json MakeChoice(const wire::Result& result, const OpenAiChoice& facts, const Tok
 
 }  // namespace
 
-Json MakeOpenAiBody(const wire::Result& result, const OpenAiChoice& choice,
+Json MakeOpenAiBody(const wire::Result& result, std::string_view answer, std::string_view model,
                     const Tokenizer* tokenizer) {
   const FinishReason reason = ReasonOf(result);
   if (reason == FinishReason::kInterrupted)
@@ -114,11 +114,11 @@ Json MakeOpenAiBody(const wire::Result& result, const OpenAiChoice& choice,
   if (reason == FinishReason::kError) return MakeBatchError("invalid_request", result.error());
   const bool chat = result.generation().chat();
   const Usage usage = UsageOf(result);
-  return {{"id", absl::StrCat(chat ? "chatcmpl-" : "cmpl-", choice.request_index)},
+  return {{"id", absl::StrCat(chat ? "chatcmpl-" : "cmpl-", result.index())},
           {"object", chat ? "chat.completion" : "text_completion"},
           {"created", 0},  // constant, so that outputs are reproducible
-          {"model", choice.model},
-          {"choices", Json::array({MakeChoice(result, choice, *tokenizer)})},
+          {"model", model},
+          {"choices", Json::array({MakeChoice(result, answer, *tokenizer)})},
           {"usage",
            {{"prompt_tokens", usage.prompt_tokens},
             {"completion_tokens", usage.generated_tokens},

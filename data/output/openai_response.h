@@ -9,16 +9,9 @@
 
 namespace chorus {
 
-// The fields of a response body that don't come from the result.
-struct OpenAiChoice {
-  int64_t request_index;
-  int number;  // among the request's choices
-  std::string_view model;
-  std::string_view answer;  // replaces the result's text, as it may be trimmed
-};
-
-// A completion with that one choice, or an error. `tokenizer` may be null for an error.
-Json MakeOpenAiBody(const wire::Result& result, const OpenAiChoice& choice,
+// A completion with the result as its one choice, or an error. `answer` replaces the result's own.
+// `tokenizer` may be null for an error.
+Json MakeOpenAiBody(const wire::Result& result, std::string_view answer, std::string_view model,
                     const Tokenizer* tokenizer);
 
 }  // namespace chorus

@@ -15,7 +15,7 @@ ResultFormatter::ResultFormatter(Job job)
     : job_(std::move(job)), own_columns_(OutputColumns(job_.output, job_.tasks.response)) {}
 
 RowEcho ResultFormatter::Echo(const InputRow& row, TaskKind kind, int samples) const {
-  RowEcho echo{.index = row.index, .kind = kind, .samples = samples};
+  RowEcho echo{.kind = kind, .samples = samples};
   if (job_.tasks.response.transcript) return echo;
   if (kind == wire::kOpenAi) {
     echo.request_ids = StartBatchRow(row);
@@ -31,15 +31,49 @@ std::string_view ResultFormatter::Trimmed(std::string_view text) const {
   return job_.output.trim ? StripSpace(text) : text;
 }
 
-std::string ResultFormatter::Format(RowEcho row, int sample, const wire::Result& result) const {
-  if (job_.tasks.response.transcript) return Transcript(row.index, result);
-  const wire::Generation& made = result.generation();
+std::string ResultFormatter::Format(RowEcho row, const wire::Result& result) const {
+  if (job_.tasks.response.transcript) return Transcript(result);
   if (row.kind == wire::kOpenAi) {
-    const OpenAiChoice choice{row.index, sample, job_.model_name, Trimmed(made.answer())};
-    SetBatchBody(MakeOpenAiBody(result, choice, job_.tokenizer), row.request_ids);
-    return FormatBatchPart(row.request_ids, row.samples);
+    if (result.has_rendered())
+      return FormatBatchPart(BatchRowWithBody(row.request_ids, result.rendered()), row.samples);
+    SetBatchBody(OpenAiBody(result), row.request_ids);
+    return FormatBatchPart(DumpJson(row.request_ids), row.samples);
   }
   JsonObjectText object(std::move(row.columns));
+  if (result.has_rendered()) {
+    object.AddMembersOf(result.rendered());
+  } else {
+    AddOwnColumns(row, result, object);
+  }
+  return std::move(object).Close() + "\n";
+}
+
+void ResultFormatter::RenderIfCostly(TaskKind kind, wire::Result& result) const {
+  // About 30 log-probabilities with their tokens. Text needs little more than copying.
+  constexpr size_t kCheapBytes = 256;
+  const wire::Generation& made = result.generation();
+  const size_t text_bytes = made.answer().size() + made.reasoning().size();
+  if (job_.tasks.response.transcript || result.ByteSizeLong() <= text_bytes + kCheapBytes) return;
+  // A row that failed has few numbers, and its keys may depend on columns that only rank 0 has.
+  if (!result.error().empty() || ReasonOf(result) == FinishReason::kInterrupted) return;
+  if (kind == wire::kOpenAi) {
+    result.set_rendered(DumpJson(OpenAiBody(result)));
+  } else {
+    JsonObjectText object;
+    AddOwnColumns({.kind = kind}, result, object);
+    result.set_rendered(std::move(object).Close());
+  }
+  result.clear_prompt_ids();
+}
+
+Json ResultFormatter::OpenAiBody(const wire::Result& result) const {
+  return MakeOpenAiBody(result, Trimmed(result.generation().answer()), job_.model_name,
+                        job_.tokenizer);
+}
+
+void ResultFormatter::AddOwnColumns(const RowEcho& row, const wire::Result& result,
+                                    JsonObjectText& object) const {
+  const wire::Generation& made = result.generation();
   const std::string& column = own_columns_.front();
   if (row.kind == wire::kGenerate) {
     object.AddText(column, Trimmed(made.answer()));
@@ -54,23 +88,21 @@ std::string ResultFormatter::Format(RowEcho row, int sample, const wire::Result&
     object.AddRaw(column,
                   row.kind == wire::kScore ? FailedScoreJson(row.has_choices, job_.tasks) : "null");
   }
-  object.AddRaw(own_columns_.back(), Metadata(row, sample, result));
-  return std::move(object).Close() + "\n";
+  object.AddRaw(own_columns_.back(), Metadata(row.kind, result));
 }
 
-std::string ResultFormatter::Metadata(const RowEcho& row, int sample,
-                                      const wire::Result& result) const {
+std::string ResultFormatter::Metadata(TaskKind kind, const wire::Result& result) const {
   const wire::Generation& made = result.generation();
   JsonObjectText meta;
-  meta.AddRaw("index", row.index);
-  meta.AddRaw("sample", sample);
+  meta.AddRaw("index", result.index());
+  meta.AddRaw("sample", result.sample());
   meta.AddText("finish_reason", NameOf(ReasonOf(result)));
   meta.AddText("stop", made.stop_word());
   meta.AddText("error", result.error());
   meta.AddRaw("prompt_tokens", result.prompt_tokens());
   meta.AddRaw("generated_tokens", UsageOf(result).generated_tokens);
-  const bool generates = row.kind == wire::kGenerate;
-  if (job_.tasks.response.token_ids && (generates || row.kind == wire::kLookahead)) {
+  const bool generates = kind == wire::kGenerate;
+  if (job_.tasks.response.token_ids && (generates || kind == wire::kLookahead)) {
     meta.AddRaw("prompt_token_ids", IdListText(result.prompt_ids()));
     if (generates) meta.AddRaw("generated_token_ids", IdListText(made.tokens()));
   }
@@ -79,8 +111,8 @@ std::string ResultFormatter::Metadata(const RowEcho& row, int sample,
   return std::move(meta).Close();
 }
 
-std::string ResultFormatter::Transcript(int64_t index, const wire::Result& result) const {
-  const std::string label = absl::StrCat("[", index, "] ");
+std::string ResultFormatter::Transcript(const wire::Result& result) const {
+  const std::string label = absl::StrCat("[", result.index(), "] ");
   const bool interrupted = ReasonOf(result) == FinishReason::kInterrupted;
   return absl::StrCat(label, "Prompt: ", result.generation().prompt_text(), "\n", label,
                       "Generated: ", Trimmed(result.generation().whole_text()), "\n",

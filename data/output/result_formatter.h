@@ -7,6 +7,7 @@
 
 #include "data/input/input_row.h"
 #include "data/options.h"
+#include "data/output/json_row.h"
 #include "tasks/options.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -18,7 +19,6 @@ inline constexpr std::string_view kBannerEnd = "================================
 
 // What the output needs of an input row, so that the parsed row can be freed while its tasks run.
 struct RowEcho {
-  int64_t index = 0;
   TaskKind kind = wire::kGenerate;
   int samples = 1;
   std::string columns;       // the start of the output's JSON object, with the input's own bytes
@@ -44,12 +44,19 @@ class ResultFormatter {
 
   RowEcho Echo(const InputRow& row, TaskKind kind, int samples) const;
   // Includes the line ending. Lines of an OpenAI request with several choices go to ChoiceJoiner.
-  std::string Format(RowEcho row, int sample, const wire::Result& result) const;
+  std::string Format(RowEcho row, const wire::Result& result) const;
+
+  // Printing long lists of numbers takes far longer than all else that rank 0 does for a row, and
+  // it has one thread for all replicas. So a replica calls this, which replaces such an answer with
+  // its JSON. Format gives the same line either way.
+  void RenderIfCostly(TaskKind kind, wire::Result& result) const;
 
  private:
   std::string_view Trimmed(std::string_view text) const;
-  std::string Transcript(int64_t index, const wire::Result& result) const;
-  std::string Metadata(const RowEcho& row, int sample, const wire::Result& result) const;
+  std::string Transcript(const wire::Result& result) const;
+  Json OpenAiBody(const wire::Result& result) const;
+  void AddOwnColumns(const RowEcho& row, const wire::Result& result, JsonObjectText& object) const;
+  std::string Metadata(TaskKind kind, const wire::Result& result) const;
 
   const Job job_;
   const std::vector<std::string> own_columns_;

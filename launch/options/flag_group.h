@@ -60,7 +60,7 @@ class FlagGroup {
             ->group(heading_);
     if (type != "FILE" && type != "DIR" && type != "PATH") return;
     for (const std::string& name : option->get_lnames())
-      flags_.take_paths["--" + name] = option->get_name();
+      flags_.path_flags["--" + name] = option->get_name();
   }
 
   // Sets the values that shell completion offers for a declared flag, without changing its help.

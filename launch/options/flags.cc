@@ -142,7 +142,7 @@ void DeclareInput(FlagGroup group, Options& options) {
   group.Name("--input,--prompt-file", kNamesContent, "FILE", input.path, "Same as INPUT");
   group.Name("--subset", kNamesContent, "NAME", input.subset,
              "Of a dataset folder or a Hub dataset");
-  group.Name("--split", kNamesContent, "NAME", input.split, "Likewise; train by default");
+  group.Name("--split", kNamesContent, "NAME", input.split, "Of such a dataset; train by default");
   group.Choice("--input-format", kNamesContent, input.format,
                {{"text", FileFormat::kText},
                 {"json", FileFormat::kJson},
@@ -218,7 +218,7 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
   }
   if (IsScoring(options.command)) return;
   group.Name("--sampling-column", kShapesResults, "NAME", options.sampling.column,
-             "Has a row's own settings; sampling, unless an earlier job has used that");
+             "The column of a row's own settings; sampling, unless the row is a job's output");
   group.Bool("--generation-config,!--no-generation-config", kShapesSettings,
              options.model.generation_config,
              "Chats follow the model's generation_config.json (default)");
@@ -367,7 +367,7 @@ void DeclareConvert(FlagGroup group, Options& options) {
   group.Count("--ep", kThisRunOnly, sizes.expert, 1, kMaxRanks,
               "Expert-parallel ranks; 1 without experts");
   group.Count("--etp", kThisRunOnly, sizes.expert_tensor, 1, kMaxRanks,
-              "Ranks that share one expert; likewise");
+              "Ranks that share one expert; 1 without experts");
 }
 
 void DeclarePlan(FlagGroup group, PlanFlags& plan) {
@@ -407,7 +407,8 @@ void DeclareBench(FlagGroup group, Options& options) {
   list("--ops", "NAME", bench.ops, "Such as Attention or Linear; else all");
   group.Count("--tp", kThisRunOnly, bench.tensor_ranks, 1, kMaxRanks,
               "Take one rank's share of this many");
-  group.Count("--ep", kThisRunOnly, bench.expert_ranks, 1, kMaxRanks, "Likewise for the experts");
+  group.Count("--ep", kThisRunOnly, bench.expert_ranks, 1, kMaxRanks,
+              "Take one rank's share of the experts, of this many");
   DeclareArithmetic(group, options);
   group.Bool("--deterministic", kMayChange, options.engine.deterministic,
              "On a GPU, time the kernels of that mode");

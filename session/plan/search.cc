@@ -26,41 +26,40 @@ bool IsBetter(const Forecast& one, const Forecast& other) {
 
 // Tries the layouts, largest replicas first, until `most` fit. If none does, returns the error of
 // the first.
-absl::Status TryLayouts(Findings& findings, size_t most) {
-  ASSIGN_OR_RETURN(
-      std::vector<ParallelSizes> candidates,
-      ListLayouts(findings.config.decoder, findings.hardware, findings.options.plan.pinned));
+absl::Status TryLayouts(LayoutSearch& search, size_t most) {
+  ASSIGN_OR_RETURN(std::vector<ParallelSizes> candidates,
+                   ListLayouts(search.config.decoder, search.hardware, search.options.plan.pinned));
   std::ranges::stable_sort(candidates, std::greater(), [](const ParallelSizes& sizes) {
     return std::tuple(sizes.pipeline * sizes.expert * sizes.expert_tensor * sizes.tensor,
                       sizes.tensor);
   });
   absl::Status first_refusal;
   for (const ParallelSizes& sizes : candidates) {
-    if (findings.layouts.size() == most) break;
-    absl::StatusOr<Forecast> forecast = ForecastLayout(findings.options, findings.config,
-                                                       findings.hardware, findings.workload, sizes);
+    if (search.layouts.size() == most) break;
+    absl::StatusOr<Forecast> forecast =
+        ForecastLayout(search.options, search.config, search.hardware, search.workload, sizes);
     if (forecast.ok()) {
-      findings.layouts.push_back(*std::move(forecast));
+      search.layouts.push_back(*std::move(forecast));
     } else {
-      ++findings.too_large;
+      ++search.too_large;
       first_refusal.Update(Annotate(forecast.status(), "no layout fits; with " + FlagsOf(sizes)));
     }
   }
-  std::ranges::stable_sort(findings.layouts, IsBetter);
-  return findings.layouts.empty() ? first_refusal : absl::OkStatus();
+  std::ranges::stable_sort(search.layouts, IsBetter);
+  return search.layouts.empty() ? first_refusal : absl::OkStatus();
 }
 
 // Doubles the ranks until the model fits.
-std::string AdviseMoreRanks(const Findings& findings) {
-  PlannedSession options = findings.options;
+std::string AdviseMoreRanks(const LayoutSearch& search) {
+  PlannedSession options = search.options;
   for (options.plan.ranks *= 2; options.plan.ranks <= kMostRanksSuggested;
        options.plan.ranks *= 2) {
     if (options.engine.device == DeviceKind::kCpu) {  // more ranks need more nodes
-      options.plan.ranks_per_node = findings.hardware.ranks_per_node;
+      options.plan.ranks_per_node = search.hardware.ranks_per_node;
     }
     const absl::StatusOr<Hardware> more = DescribeHardware(options);
     if (!more.ok()) continue;
-    Findings tried{options, findings.config, *more, findings.workload};
+    LayoutSearch tried{options, search.config, *more, search.workload};
     if (TryLayouts(tried, 1).ok()) return absl::StrCat(". It fits with --gpus ", more->ranks);
   }
   return "";
@@ -68,9 +67,9 @@ std::string AdviseMoreRanks(const Findings& findings) {
 
 }  // namespace
 
-absl::Status FindLayouts(Findings& findings) {
-  absl::Status found = TryLayouts(findings, SIZE_MAX);
-  if (absl::IsResourceExhausted(found)) return Invalid(found.message(), AdviseMoreRanks(findings));
+absl::Status FindLayouts(LayoutSearch& search) {
+  absl::Status found = TryLayouts(search, SIZE_MAX);
+  if (absl::IsResourceExhausted(found)) return Invalid(found.message(), AdviseMoreRanks(search));
   return found;
 }
 

@@ -7,7 +7,7 @@
 
 namespace chorus::plan {
 
-struct Findings {
+struct LayoutSearch {
   const PlannedSession& options;
   const ModelConfig& config;
   const Hardware& hardware;
@@ -17,6 +17,6 @@ struct Findings {
 };
 
 // Fills in `layouts` and `too_large`. If none fits, the error says why and how many ranks would.
-absl::Status FindLayouts(Findings& findings);
+absl::Status FindLayouts(LayoutSearch& search);
 
 }  // namespace chorus::plan

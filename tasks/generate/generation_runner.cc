@@ -61,15 +61,17 @@ absl::Status GenerationRunner::Start(const wire::Task& task, const wire::Row& ro
     last_row_ = std::make_shared<const PreparedRow>(std::move(prepared));
   }
   if (!last_row_->settings) {
-    Finish({last_row_, task.place()}, last_row_->refusal);
+    Finish({last_row_, task.place(), task.sample()}, last_row_->refusal);
     return absl::OkStatus();
   }
   const StopRules& stop = last_row_->settings->stop;
   Request request = last_row_->MakeRequest(task.sample());
   Completion earlier = EarlierTokens(task, request);
-  const auto entry = running_.emplace_hint(
-      running_.end(), started_++,
-      Sample{.row = last_row_, .place = task.place(), .saved_tokens = earlier.tokens.size()});
+  const auto entry = running_.emplace_hint(running_.end(), started_++,
+                                           Sample{.row = last_row_,
+                                                  .place = task.place(),
+                                                  .number = task.sample(),
+                                                  .saved_tokens = earlier.tokens.size()});
   Sample& sample = entry->second;
 
   Session::Sink sink{[this, entry](Completion completion) {
@@ -129,6 +131,7 @@ void GenerationRunner::Finish(Sample sample, Completion completion) {
   wire::Result result = MakeGenerationResult(*sample.row, std::move(completion), options,
                                              tools_.text.tokenizer.get());
   result.set_place(sample.place);
+  result.set_sample(sample.number);
   if (options.transcript)
     result.mutable_generation()->set_prompt_text(tools_.prompts.TextOf(sample.row->prompt));
   outbox_.finish(std::move(result));

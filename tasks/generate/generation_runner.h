@@ -31,6 +31,7 @@ class GenerationRunner {
   struct Sample {
     std::shared_ptr<const PreparedRow> row;
     int64_t place = 0;
+    int32_t number = 0;  // among the samples of its row
     RequestId id = 0;
     size_t saved_tokens = 0;  // how many the journal has
     std::unique_ptr<ResponseStream> stream;

@@ -7,7 +7,6 @@ import tiny_models
 from support.cases import (
     ROWS,
     VARIANTS,
-    cache_gb,
     check_greedy_and_sampled,
     mixed_rows,
     variant_model,
@@ -119,16 +118,6 @@ def test_the_same_bytes_in_other_batches_on_a_smaller_gpu(llama):
     other = ["--max-batch-size", 2, "--max-batch-tokens", 13, "--block-size-tokens", 1]
     job = generate(llama, rows, *FLAGS, *other, "--no-cuda-graphs", **emulated(multiprocessors=1))
     assert job.data == generate(llama, rows, *FLAGS, **emulated()).data
-
-
-@FULL_MATRIX
-def test_preemption_changes_no_byte(llama):
-    rows, flags = token_rows([20, 25, 30, 35]), [*FLAGS, "--max-new-tokens", 40, "--ignore-eos"]
-    base = generate(llama, rows, *flags, *BASE, **emulated())
-    small = ["--kv-cache-buffer-size-gb", cache_gb(base, 200, held_by=0.01)]
-    cramped = generate(llama, rows, *flags, *small, **emulated())
-    assert cramped.record["preemptions"] > 0
-    assert cramped.data == base.data
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pathlib import Path
 import datasets
 import huggingface_hub
 import pytest
-from support.cli import chorus, write_rows
+from support.cli import CHORUS, NO_GPU, chorus, write_rows
 from support.fake_hub import FakeHub
 from support.jobs import Hold, running, wait_until
 from support.machine import ROOT
@@ -257,6 +257,9 @@ def test_an_upload_is_checked_first_and_can_be_tried_again(hub, llama):
     assert "failed" in chorus("status", "out", code=1).stdout
     token, *words = Path("called").read_text().splitlines()
     assert token == TOKEN and TOKEN not in words and "--private" in words
+    # A parent that ignores SIGCHLD passes that on.
+    ignoring = ["-c", 'trap "" CHLD; exec "$@"', "bash", CHORUS, *job]
+    chorus(*ignoring, code=1, env=fake_hf("exit 7") | NO_GPU, program="bash")
 
     with running(*job, env=fake_hf("touch started; exec sleep 100")) as slow:
         wait_until(slow, Path("started").exists)
@@ -265,7 +268,7 @@ def test_an_upload_is_checked_first_and_can_be_tried_again(hub, llama):
     chorus("status", "out", code=75)
     for _ in range(2):
         chorus(*job, env=fake_hf(""), ranks=2)
-    assert Path("called").read_text().split().count("upload") == 3
+    assert Path("called").read_text().split().count("upload") == 4
     chorus("status", "out")
 
 

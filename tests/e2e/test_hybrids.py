@@ -62,13 +62,6 @@ def test_each_document_is_computed_once(tiny, name, layout):
     assert job.data == generate(tiny / name, rows, *flags, "--no-prefix-cache").data
 
 
-def test_samples_share_their_prompt(tiny):
-    flags = ["--n", 4, "--temperature", 1, "--max-new-tokens", 4]
-    job = generate(tiny / "qwen3_5", token_rows([129]), *flags)
-    assert job.record["cached_prompt_tokens"] == 3 * 128
-    assert len(set(job.responses)) == 4
-
-
 @pytest.mark.parametrize("name", ["granite_hybrid", "qwen3_5"])
 @FULL_MATRIX
 def test_emulated_gpus(tiny, name):

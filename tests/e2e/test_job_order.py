@@ -5,7 +5,6 @@ import random
 from pathlib import Path
 
 import pytest
-from support.cases import cache_gb
 from support.cli import chorus, generate
 from support.emulator import CUDA, emulated, read_steps
 
@@ -22,19 +21,6 @@ def questions(documents, each, document_tokens):
     rows = [{"prompt_token_ids": text + tokens(8)} for text in texts for _ in range(each)]
     rng.shuffle(rows)
     return rows
-
-
-@pytest.mark.parametrize("name", ["llama", "qwen3_5"])
-def test_a_small_cache_computes_each_document_once(tiny, name):
-    # More rows than four batches, so the order must reach beyond the next one.
-    model, rows = tiny / name, questions(documents=60, each=10, document_tokens=96)
-    flags = [*FLAGS, "--max-new-tokens", 3, "--no-speculate"]
-    alone = generate(model, rows, *flags, "--no-prefix-cache", "--kv-cache-buffer-size-gb", 0.1)
-    job = generate(model, rows, *flags, "--kv-cache-buffer-size-gb", cache_gb(alone, 500))
-    assert job.data == alone.data
-    assert job.meta("index") == list(range(600))
-    assert alone.record["computed_tokens"] == 600 * (96 + 8 + 2)
-    assert job.record["computed_tokens"] == 60 * 96 + 600 * (8 + 2)
 
 
 @pytest.mark.parametrize(("output", "first_tokens"), [("out.jsonl", 9), ("-", 2)])

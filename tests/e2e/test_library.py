@@ -22,7 +22,7 @@ def drive(model, ranks, *words):
     [("llama", 4, {"tp": 2}), ("llama", 2, {"pp": 2}), ("qwen3_moe", 2, {"ep": 2})],
 )
 def test_every_rank_gets_the_commands_responses(tiny, family, ranks, layout):
-    model = tiny(family)
+    model = tiny / family
     expected = generate(model, [{"prompt": text} for call in CALLS for text in call], *SAMPLING)
     done = drive(model, ranks, json.dumps(layout), json.dumps(CALLS))
     assert done.returncode == 0, done.stderr

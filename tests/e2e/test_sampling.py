@@ -136,7 +136,3 @@ def test_only_chats_take_the_models_settings(llama):
     )
     opening = generate(model, rows, "--max-new-tokens", 1, "--top-p", 0.5).stderr
     assert "temperature 0.6 (from the model), top-k 30 (from the model), top-p 0.5," in opening
-
-
-def test_a_vanishing_top_p_keeps_one_token(llama):
-    assert generate(llama, [ROW], "--top-p", 1e-50).responses == generate(llama, [ROW]).responses

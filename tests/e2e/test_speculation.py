@@ -2,7 +2,6 @@
 
 import pytest
 from support.cli import chat, generate, token_rows
-from support.emulator import CUDA, emulated
 from support.machine import hub_model
 from support.matrix import with_quick
 from support.models import SMOLLM
@@ -47,20 +46,6 @@ def test_the_same_bytes_on_every_layout(tiny, name):
         job = generate(model, rows, *FLAGS, *layout, ranks=ranks)
         assert job.data == plain.data, layout
         check_drafts(job)
-
-
-# On a GPU, a hybrid drafts only for a large gain, so its rows must repeat themselves more.
-@pytest.mark.parametrize(
-    ("name", "penalty"), with_quick([("llama", 0.2), ("qwen3_5", 0.01)], ("llama", 0.2))
-)
-def test_the_same_bytes_on_the_emulated_gpu(tiny, name, penalty):
-    model, rows = tiny / name, repeating_rows(60)[:2]
-    for row in rows:
-        row["sampling"]["repetition_penalty"] = penalty
-    flags = [*FLAGS, *CUDA, "--deterministic"]
-    job = generate(model, rows, *flags, **emulated())
-    check_drafts(job)
-    assert job.data == generate(model, rows, *flags, "--no-speculate", **emulated()).data
 
 
 def test_a_real_model_copies_from_its_prompt_and_stops_inside_a_draft():

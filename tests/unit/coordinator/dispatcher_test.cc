@@ -33,7 +33,8 @@ class Simulation {
       : ran_on(jobs.size(), -1), jobs_(jobs), dispatcher_(Seats(machines)) {
     for (const Machine& machine : machines) replicas_.push_back({machine});
     for (size_t added = 0; added < jobs.size() || dispatcher_.unfinished() > 0; ++ticks) {
-      for (; added < jobs.size() && dispatcher_.unfinished() < dispatcher_.window(); ++added) {
+      for (; added < jobs.size() && dispatcher_.unfinished() < dispatcher_.read_ahead_limit();
+           ++added) {
         dispatcher_.Add(added, PrefixKeys(jobs[added].prompt));
       }
       for (const auto& assignment : dispatcher_.Plan()) post_.emplace(ticks + delay, assignment);

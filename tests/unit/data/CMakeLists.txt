@@ -1,1 +1,2 @@
-chorus_test(data_test SOURCES row_reader_test.cc LIBRARIES chorus_data $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)
+chorus_test(data_test SOURCES result_formatter_test.cc row_reader_test.cc
+  LIBRARIES chorus_data $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)

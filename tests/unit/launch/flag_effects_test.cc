@@ -17,7 +17,7 @@ Json FingerprintOf(const JobOptions& options) {
   SessionSetup setup;
   ModelConfig& config = setup.config;
   config = {.context_length = 100, .end_tokens = {2}};
-  config.decoder.vocab_size = 100;
+  config.decoder.vocab_size = 1000;
   config.decoder.latent.emplace();
   if (options.model.generation_config) config.sampling.repetition_penalty = 1.1;
   setup.device.bf16_products = options.engine.bf16_products.value_or(false);

@@ -102,6 +102,12 @@ TEST_P(LibraryTest, OnlyASeedRepeatsASample) {
   EXPECT_NE(llm.Generate({request})[0].token_ids, llm.Generate({request})[0].token_ids);
 }
 
+TEST_P(LibraryTest, AVanishingTopPKeepsOneToken) {
+  const auto responses = llm.Generate(
+      {{"Once", {.max_new_tokens = 8, .top_p = 1e-50}}, {"Once", {.max_new_tokens = 8}}});
+  EXPECT_EQ(responses[0].token_ids, responses[1].token_ids);
+}
+
 INSTANTIATE_TEST_SUITE_P(, LibraryTest, testing::ValuesIn(TestDevices()),
                          [](const auto& info) { return info.param; });
 

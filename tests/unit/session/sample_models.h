@@ -1,8 +1,10 @@
 // The tiny models of tests/samples/, and the devices on which a test can load them.
 #pragma once
 
-#include <cstdlib>
+#include <gtest/gtest.h>
+
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace chorus {
@@ -16,6 +18,16 @@ inline std::vector<std::string> TestDevices() {
   std::vector<std::string> devices = {"cpu"};
   if (CHORUS_HAS_CUDA) devices.emplace_back("cuda");
   return devices;
+}
+
+using DeviceAndModel = std::tuple<std::string, std::string>;
+
+inline auto AllDevicesAndModels() {
+  return testing::Combine(testing::ValuesIn(TestDevices()), testing::Values(kLlama, kHybrid));
+}
+
+inline std::string NameOfCase(const testing::TestParamInfo<DeviceAndModel>& info) {
+  return std::get<0>(info.param) + (std::get<1>(info.param) == kLlama ? "_llama" : "_hybrid");
 }
 
 }  // namespace chorus

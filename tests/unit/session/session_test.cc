@@ -25,7 +25,7 @@ Request Sampled(TokenId first, int new_tokens) {
 }
 
 // On the CPU one plan is in flight, and on a GPU two. A recurrent model also has a state to reset.
-class SessionTest : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+class SessionTest : public testing::TestWithParam<DeviceAndModel> {
  protected:
   struct Seen {
     std::vector<TokenId> streamed;
@@ -184,13 +184,7 @@ TEST_P(SessionTest, GoesOnAfterItsRanksWereDismissed) {
   EXPECT_EQ(seen.streamed, expected.tokens);
 }
 
-INSTANTIATE_TEST_SUITE_P(, SessionTest,
-                         testing::Combine(testing::ValuesIn(TestDevices()),
-                                          testing::Values(kLlama, kHybrid)),
-                         [](const auto& info) {
-                           return std::get<0>(info.param) +
-                                  (std::get<1>(info.param) == kLlama ? "_llama" : "_hybrid");
-                         });
+INSTANTIATE_TEST_SUITE_P(, SessionTest, AllDevicesAndModels(), NameOfCase);
 
 TEST(SessionOpen, ReturnsWhyItCannot) {
   const std::unique_ptr<World> world = *World::Join(60);

@@ -1,4 +1,4 @@
-#include "batch/opening.h"
+#include "batch/first_rows.h"
 
 #include <set>
 
