@@ -45,7 +45,7 @@ absl::StatusOr<std::optional<coordinator::SourceTask>> JobRows::Read() {
   ASSIGN_OR_RETURN(const std::optional<journal::PendingTask> next,
                    files_.tasks().Next(std::chrono::milliseconds(0)));
   if (!next) return std::nullopt;
-  if (last_row_ == nullptr || last_task_.row->index() != next->key.index)
+  if (last_row_ == nullptr || last_row_->index != next->key.index)
     RETURN_IF_ERROR(TakeRow(*next->row, next->samples));
   coordinator::SourceTask source = last_task_;
   source.task.set_place(next->key.place);
@@ -66,18 +66,17 @@ absl::Status JobRows::TakeRow(const InputRow& input, int samples) {
       packed.clear_columns();
     }
   }
-  const size_t packed_bytes = packed.ByteSizeLong();
+  const auto row = std::make_shared<const std::string>(packed.SerializeAsString());
 
-  last_row_ = std::make_shared<HeldRow>(formatter_.Echo(input, kind, samples));
+  last_row_ = std::make_shared<HeldRow>(input.index, formatter_.Echo(input, kind, samples));
   std::string& columns = last_row_->echo.columns;
-  if (columns.size() >= packed_bytes + kLargeUnusedBytes) {
+  if (columns.size() >= row->size() + kLargeUnusedBytes) {
     last_row_->scratch_offset = scratch_.size();
     last_row_->scratch_bytes = columns.size();
     RETURN_IF_ERROR(scratch_.Append(columns));
     std::string().swap(columns);
   }
-  last_task_ = {.row = std::make_shared<const wire::Row>(std::move(packed)),
-                .bytes = packed_bytes + columns.size()};
+  last_task_ = {.row = row, .bytes = row->size() + columns.size()};
   last_task_.task.set_kind(kind);
   if (totals_.rows_by_replica.size() > 1) last_task_.prefix_keys = packer_.PrefixKeys(input);
   return absl::OkStatus();

@@ -34,6 +34,7 @@ class JobRows final : public coordinator::RowStore {
  private:
   // What stays on rank 0 while the samples of a row run.
   struct HeldRow {
+    int64_t index;
     RowEcho echo;
     // Large columns that no prompt uses wait in `scratch_`, so that memory follows the prompts.
     uint64_t scratch_offset = 0;

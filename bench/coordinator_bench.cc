@@ -64,13 +64,15 @@ class MadeUpRows final : public RowStore {
     input.text = absl::StrCat(R"({"prompt":")", prompt, R"("})");
     echoes_.push_back(formatter_.Echo(input, wire::kGenerate, /*samples=*/1));
 
-    const auto row = std::make_shared<wire::Row>();
-    row->set_index(read_);
-    row->set_origin(absl::StrCat("line ", read_ + 1));
-    wire::Column& column = *row->add_columns();
+    wire::Row row;
+    row.set_index(read_);
+    row.set_origin(absl::StrCat("line ", read_ + 1));
+    wire::Column& column = *row.add_columns();
     column.set_name("prompt");
     column.set_text(prompt);
-    SourceTask source{.row = row, .bytes = 2 * prompt.size(), .prefix_keys = PrefixKeys(prompt)};
+    SourceTask source{.row = std::make_shared<const std::string>(row.SerializeAsString()),
+                      .bytes = 2 * prompt.size(),
+                      .prefix_keys = PrefixKeys(prompt)};
     source.task.set_place(read_++);
     return source;
   }

@@ -190,7 +190,7 @@ void Coordinator::Dispatch() {
     wire::Order order;
     order.set_recall(assignment.recall);
     size_t bytes = 0;
-    const wire::Row* last_row = nullptr;
+    const std::string* last_row = nullptr;
     for (const int64_t place : assignment.places) {
       if (bytes >= kFullMessageBytes) {
         send_(rank, std::exchange(order, {}));
@@ -201,8 +201,8 @@ void Coordinator::Dispatch() {
       wire::Task& task = *order.add_tasks() = source.task;
       bytes += task.progress().size();
       if (std::exchange(last_row, source.row.get()) == source.row.get()) continue;
-      *task.mutable_row() = *source.row;
-      bytes += source.bytes;
+      task.set_row(*source.row);
+      bytes += source.row->size();
     }
     send_(rank, std::move(order));
   }

@@ -21,8 +21,8 @@
 namespace chorus::coordinator {
 
 struct SourceTask {
-  wire::Task task;  // without its row, which the samples of one row share
-  std::shared_ptr<const wire::Row> row;
+  wire::Task task;                         // without its row, which the samples of one row share
+  std::shared_ptr<const std::string> row;  // a wire::Row, serialized
   size_t bytes = 0;  // the row's memory on rank 0, held until its result is written
   std::vector<uint64_t> prefix_keys;
 };

@@ -25,5 +25,6 @@ if(NOT dependencies MATCHES "^(/usr)?/lib")
   target_link_options(chorus_library INTERFACE
     LINKER:-rpath-link,${dependencies} LINKER:-rpath,${dependencies})
 endif()
-# On a GPU, it tries kernels in a process of the command.
-add_dependencies(chorus_library chorus_mpi chorus)
+add_dependencies(chorus_library chorus_mpi)
+# Building the command is then enough for `cmake --install`, which installs both.
+add_dependencies(chorus chorus_library)

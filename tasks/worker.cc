@@ -55,7 +55,7 @@ absl::Status Worker::Run() {
 
 void Worker::Obey(wire::Order order) {
   received_ += order.tasks_size();
-  std::shared_ptr<const wire::Row> row;
+  std::shared_ptr<const std::string> row;
   for (wire::Task& task : *order.mutable_tasks()) {
     if (task.has_row()) row.reset(task.release_row());
     backlog_.push_back({std::move(task), row});
@@ -86,10 +86,8 @@ void Worker::GiveBack(int count) {
 
 void Worker::StartTasks() {
   for (; !backlog_.empty() && runner_.has_room(); backlog_.pop_front()) {
-    const auto& [task, row] = backlog_.front();
-    const absl::Status status = task.place() > fatal_place_
-                                    ? Invalid("an earlier row has ended the job")
-                                    : runner_.Start(task, *row);
+    const wire::Task& task = backlog_.front().task;
+    const absl::Status status = Start(backlog_.front());
     if (status.ok()) continue;
     fatal_place_ = std::min(fatal_place_, task.place());
     wire::Result& result = *report_.add_results();
@@ -97,6 +95,13 @@ void Worker::StartTasks() {
     result.set_error(status.message());
     result.set_ends_job(true);
   }
+}
+
+absl::Status Worker::Start(const HeldTask& held) {
+  if (held.task.place() > fatal_place_) return Invalid("an earlier row has ended the job");
+  if (std::exchange(last_row_, held.row) != held.row && !parsed_row_.ParseFromString(*held.row))
+    return absl::DataLossError("a row from rank 0 is malformed");
+  return runner_.Start(held.task, parsed_row_);
 }
 
 void Worker::NoteReportGrew(size_t bytes) {

@@ -22,7 +22,7 @@ class Worker {
  private:
   struct HeldTask {
     wire::Task task;
-    std::shared_ptr<const wire::Row> row;  // shared by its samples
+    std::shared_ptr<const std::string> row;  // a wire::Row, serialized; its samples share it
   };
   // The part of a report that is sent again only when it changes.
   struct State {
@@ -37,6 +37,7 @@ class Worker {
   void Obey(wire::Order order);
   void GiveBack(int count);
   void StartTasks();
+  absl::Status Start(const HeldTask& held);
   void NoteReportGrew(size_t bytes);
   bool HasUrgentReport() const;
   void SendReport();
@@ -52,6 +53,9 @@ class Worker {
   std::deque<HeldTask> backlog_;     // tasks for which the session has no room yet
   int64_t fatal_place_ = INT64_MAX;  // of a row that ends the job
   int64_t received_ = 0;
+  // The row of the task that started last, as it came and parsed.
+  std::shared_ptr<const std::string> last_row_;
+  wire::Row parsed_row_;
 
   wire::Report report_;  // the next one
   size_t report_bytes_ = 0;

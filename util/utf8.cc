@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 
@@ -34,6 +35,14 @@ void AppendUtf8(char32_t code_point, std::string& text) {
 
 size_t FindInvalidUtf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
+    // Most text is ASCII, which is skipped a word at a time.
+    if (uint64_t word = 0; text.size() - at >= sizeof(word)) {
+      std::memcpy(&word, text.data() + at, sizeof(word));
+      if ((word & 0x8080808080808080) == 0) {
+        at += sizeof(word);
+        continue;
+      }
+    }
     const DecodedChar next = DecodeUtf8(text.substr(at));
     if (!next.valid) return at;
     at += next.length;

@@ -22,13 +22,20 @@ JsonObjectText::JsonObjectText(const InputRow& row, std::span<const std::string>
 }
 
 void JsonObjectText::AddRaw(std::string_view key, const absl::AlphaNum& value) {
-  absl::StrAppend(&text_, text_.size() > 1 ? "," : "", QuoteJson(key), ":", value);
+  if (text_.size() > 1) text_ += ',';
+  AddQuoted(key);
+  text_ += ':';
+  text_ += value.Piece();
 }
 
 void JsonObjectText::AddText(std::string_view key, std::string_view text) {
-  if (FindInvalidUtf8(text) != std::string_view::npos) return AddRaw(key, QuoteJson(text));
   AddRaw(key, "");
-  AppendQuotedJson(text, text_);
+  AddQuoted(text);
+}
+
+void JsonObjectText::AddQuoted(std::string_view text) {
+  if (FindInvalidUtf8(text) == std::string_view::npos) return AppendQuotedJson(text, text_);
+  text_ += QuoteJson(text);
 }
 
 void JsonObjectText::AddMembersOf(std::string_view object) {

@@ -22,6 +22,8 @@ class JsonObjectText {
   // Continues from the text that another object's unclosed() returned.
   explicit JsonObjectText(std::string unclosed) : text_(std::move(unclosed)) {}
 
+  // Makes room for that many more bytes.
+  void Reserve(size_t bytes) { text_.reserve(text_.size() + bytes); }
   // `value` is JSON already.
   void AddRaw(std::string_view key, const absl::AlphaNum& value);
   void AddText(std::string_view key, std::string_view text);
@@ -32,6 +34,8 @@ class JsonObjectText {
   std::string unclosed() && { return std::move(text_); }
 
  private:
+  void AddQuoted(std::string_view text);
+
   std::string text_ = "{";
 };
 

@@ -10,6 +10,12 @@
 #include "util/utf8.h"
 
 namespace chorus {
+namespace {
+
+// Enough for the usual keys, so that a line is allocated once.
+constexpr size_t kMetadataBytes = 256;
+
+}  // namespace
 
 ResultFormatter::ResultFormatter(Job job)
     : job_(std::move(job)), own_columns_(OutputColumns(job_.output, job_.tasks.response)) {}
@@ -40,6 +46,7 @@ std::string ResultFormatter::Format(RowEcho row, const wire::Result& result) con
     return FormatBatchPart(DumpJson(row.request_ids), row.samples);
   }
   JsonObjectText object(std::move(row.columns));
+  object.Reserve(result.generation().answer().size() + result.rendered().size() + kMetadataBytes);
   if (result.has_rendered()) {
     object.AddMembersOf(result.rendered());
   } else {
@@ -94,6 +101,7 @@ void ResultFormatter::AddOwnColumns(const RowEcho& row, const wire::Result& resu
 std::string ResultFormatter::Metadata(TaskKind kind, const wire::Result& result) const {
   const wire::Generation& made = result.generation();
   JsonObjectText meta;
+  meta.Reserve(kMetadataBytes);
   meta.AddRaw("index", result.index());
   meta.AddRaw("sample", result.sample());
   meta.AddText("finish_reason", NameOf(ReasonOf(result)));

@@ -39,7 +39,7 @@ class CountingStore final : public RowStore {
 
   absl::StatusOr<std::optional<SourceTask>> Read() override {
     if (exhausted()) return std::nullopt;
-    if (read_ % samples_ == 0) row_ = std::make_shared<const wire::Row>();
+    if (read_ % samples_ == 0) row_ = std::make_shared<const std::string>();
     SourceTask source{.row = row_};
     source.task.set_place(read_++);
     return source;
@@ -59,7 +59,7 @@ class CountingStore final : public RowStore {
   int64_t tasks_;
   int samples_;
   int64_t read_ = 0;
-  std::shared_ptr<const wire::Row> row_;
+  std::shared_ptr<const std::string> row_;
 };
 
 // One replica, played by the test.

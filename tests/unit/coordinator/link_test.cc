@@ -30,7 +30,7 @@ wire::Envelope SomeReport(const std::string& text) {
 
 wire::Envelope SomeOrder() {
   wire::Order order;
-  order.add_tasks()->mutable_row()->set_index(5);
+  order.add_tasks()->set_row("row");
   order.add_tasks()->set_kind(wire::kDecide);
   order.set_finish(true);
   return Envelop(order);
