@@ -93,11 +93,13 @@ absl::Status ResumableOutput::CarryOver(const JobIdentity& identity, RowReader& 
   ASSIGN_OR_RETURN(
       draft_, Writer::Draft(files_.journal, identity, journal_ ? files_.journal : files_.output));
   const Totals& totals = journal_ ? journal_->contents().totals : record_->totals;
-  // An output has no per-row count of cached tokens, so the first kept row gets the job's total.
-  int64_t cached_tokens = record_ ? totals.usage.cached_prompt_tokens : 0;
+  // An output's rows show only two of their counters. The first kept row gets the job's totals of
+  // the others.
+  Usage unshown = record_ ? totals.usage : Usage();
+  unshown.prompt_tokens = unshown.generated_tokens = 0;
   const auto keep = [&](Record record) {
     if (auto* row = std::get_if<FinishedRow>(&record))
-      row->counts.usage.cached_prompt_tokens += std::exchange(cached_tokens, 0);
+      row->counts.usage += std::exchange(unshown, {});
     kept_.Add(record);
     draft_->Append(std::move(record));
   };
