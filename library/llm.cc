@@ -1,6 +1,7 @@
 #include "library/chorus/llm.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <exception>
 #include <utility>
@@ -17,14 +18,23 @@
 namespace chorus {
 namespace {
 
-void ThrowIfError(const absl::Status& status) {
-  if (!status.ok()) throw LLM::Error(std::string(status.message()));
+// MPI cannot cancel a collective. One that this process gave up on stays pending, and any later
+// call to MPI, by any LLM, could complete it into memory that has been freed.
+std::atomic<bool> collective_abandoned = false;
+
+void RefuseIfAbandoned() {
+  if (collective_abandoned)
+    throw LLM::Error("a rank failed or timed out earlier, so this process cannot use MPI again");
 }
 
-template <typename T>
-T ValueOrThrow(absl::StatusOr<T> value) {
-  ThrowIfError(value.status());
-  return *std::move(value);
+std::unique_ptr<World> JoinWorld(const LLM::Options& options) {
+  RefuseIfAbandoned();
+  // The ranks need a working timeout even to agree that this one is wrong.
+  const double minutes = CheckTimeout(options).ok() ? options.distributed_timeout_minutes
+                                                    : LLM::Options().distributed_timeout_minutes;
+  absl::StatusOr<std::unique_ptr<World>> world = World::Join(60 * minutes, MpiEnd::kAtExit);
+  if (!world.ok()) throw LLM::Error(std::string(world.status().message()));
+  return *std::move(world);
 }
 
 // Any request may ask for its response's log-probabilities, and none is wrapped as a chat.
@@ -43,13 +53,15 @@ void PrintNotice(std::string_view text) {
 class LLM::Impl {
  public:
   explicit Impl(const Options& options)
-      : world_(
-            ValueOrThrow(World::Join(60 * options.distributed_timeout_minutes, MpiEnd::kAtExit))),
+      : world_(JoinWorld(options)),
         console_(all().rank() > 0    ? nullptr
                  : options.on_notice ? options.on_notice
                                      : PrintNotice) {
     absl::StatusOr<SessionOptions> session = ToSessionOptions(options);
     ThrowIfError(AgreeOnStatus(all(), session.status()));
+    ThrowIfError(
+        CheckSameOnAllRanks(DigestOfSharedOptions(options),
+                            "the ranks gave different options for the model or its layout"));
     session->engine.on_stuck = options.on_notice ? options.on_notice : PrintNotice;
     session_ = ValueOrThrow(Session::Open(
         *session,
@@ -62,10 +74,11 @@ class LLM::Impl {
   Communicator& all() const { return world_->all(); }
 
   std::vector<Response> Generate(const std::vector<Request>& requests, const OnText& on_text) {
+    RefuseIfAbandoned();
     if (std::exchange(busy_, true)) {
       throw Error("Generate was called from within on_text, or after a device or a rank failed");
     }
-    if (const absl::Status same = CheckSameOnAllRanks(requests); !same.ok()) {
+    if (const absl::Status same = CheckSameRequests(requests); !same.ok()) {
       busy_ = absl::IsAborted(same);
       ThrowIfError(same);
     }
@@ -80,14 +93,31 @@ class LLM::Impl {
   }
 
  private:
+  void ThrowIfError(const absl::Status& status) const {
+    if (status.ok()) return;
+    if (absl::IsAborted(status) && all().size() > 1) collective_abandoned = true;
+    throw Error(std::string(status.message()));
+  }
+
+  template <typename T>
+  T ValueOrThrow(absl::StatusOr<T> value) const {
+    ThrowIfError(value.status());
+    return *std::move(value);
+  }
+
+  absl::Status CheckSameOnAllRanks(uint64_t digest, std::string_view problem) const {
+    ASSIGN_OR_RETURN(const std::vector<uint64_t> digests, AllGatherValue(all(), digest));
+    return std::ranges::count(digests, digest) == all().size() ? absl::OkStatus()
+                                                               : Invalid(problem);
+  }
+
   // Otherwise a rank would take the answer to another prompt for its own.
-  absl::Status CheckSameOnAllRanks(const std::vector<Request>& requests) const {
+  absl::Status CheckSameRequests(const std::vector<Request>& requests) const {
     if (all().size() == 1) return absl::OkStatus();
     uint64_t digest = 0;
     for (const Request& request : requests) digest = Digest(ToCbor(ToRow(request).columns), digest);
-    ASSIGN_OR_RETURN(const std::vector<uint64_t> digests, AllGatherValue(all(), digest));
-    if (std::ranges::count(digests, digest) == all().size()) return absl::OkStatus();
-    return Invalid("the ranks gave Generate different requests; each must give all of them");
+    return CheckSameOnAllRanks(
+        digest, "the ranks gave Generate different requests; each must give all of them");
   }
 
   // Runs this replica's share. Once `on_text` has thrown, the rest of that share is cancelled.

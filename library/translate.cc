@@ -3,6 +3,7 @@
 #include <map>
 
 #include "tasks/results.h"
+#include "util/digest.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
@@ -47,6 +48,10 @@ Json SamplingAsJson(const LLM::Sampling& sampling) {
 
 }  // namespace
 
+absl::Status CheckTimeout(const LLM::Options& options) {
+  return CheckRange("distributed_timeout_minutes", options.distributed_timeout_minutes, 1e-9, 1e9);
+}
+
 absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options) {
   if (options.model.empty() && options.megatron_model_path.empty())
     return Invalid("give a model or a megatron_model_path");
@@ -55,8 +60,10 @@ absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options) {
   RETURN_IF_ERROR(CheckRange("max_batch_size", options.max_batch_size, 1, 1 << 20));
   RETURN_IF_ERROR(
       CheckRange("kv_cache_buffer_size_gb", options.kv_cache_buffer_size_gb, 1e-9, 1e9));
-  RETURN_IF_ERROR(
-      CheckRange("distributed_timeout_minutes", options.distributed_timeout_minutes, 1e-9, 1e9));
+  RETURN_IF_ERROR(CheckTimeout(options));
+  for (const auto& [name, size] :
+       {std::pair{"tp", options.tp}, {"pp", options.pp}, {"ep", options.ep}, {"etp", options.etp}})
+    RETURN_IF_ERROR(CheckRange(name, size, 1, 1 << 15));
   SessionOptions session{.model = {.name = options.model,
                                    .revision = options.revision,
                                    .megatron_path = options.megatron_model_path,
@@ -83,9 +90,18 @@ absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options) {
   return session;
 }
 
+uint64_t DigestOfSharedOptions(const LLM::Options& options) {
+  const auto or_null = [](const auto& value) { return value ? Json(*value) : Json(); };
+  return Digest(ToCbor(
+      Json::array({options.model, options.revision, options.megatron_model_path, options.tokenizer,
+                   options.dtype, options.tp, options.pp, options.ep, options.etp,
+                   or_null(options.deterministic), or_null(options.bf16_products),
+                   or_null(options.max_seq_length), or_null(options.max_batch_size)})));
+}
+
 Row ToRow(const LLM::Request& request) {
   Row row;
-  const auto checked = [&row](const std::string& text) -> const std::string& {
+  const auto checked = [&row](std::string_view text) {
     if (FindInvalidUtf8(text) != std::string::npos) row.error = Invalid("the prompt is not UTF-8");
     return text;
   };

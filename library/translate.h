@@ -8,7 +8,11 @@
 
 namespace chorus {
 
+absl::Status CheckTimeout(const LLM::Options& options);
 absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options);
+
+// Of the options that all ranks must have in common. Threads and memory may differ.
+uint64_t DigestOfSharedOptions(const LLM::Options& options);
 
 // The row that would give the command the same request. Bad text becomes the row's error.
 Row ToRow(const LLM::Request& request);

@@ -1,4 +1,4 @@
-"""check_includes.py [ROOT]: fails on an include that points up, or on folders that include each other.
+"""check_includes.py [ROOT]: fails on an include that points up, or on a cycle among folders.
 
 docs/architecture.md describes the layers.
 """

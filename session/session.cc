@@ -118,7 +118,7 @@ absl::StatusOr<RequestId> Session::Submit(Request request, StopRules rules, Sink
   RETURN_IF_ERROR(Check(request));
   const RequestId id = next_id_++;
   request.streams = sink.on_token != nullptr;
-  sinks_.emplace(id, std::move(sink));
+  sinks_[id] = std::move(sink);
   engine_->Add(id, std::move(request), std::move(rules), std::move(earlier));
   return id;
 }

@@ -35,3 +35,14 @@ def test_ranks_with_other_requests_are_all_refused(llama):
     done = drive(llama, 2, "{}", json.dumps([["RANK"]]))
     assert done.returncode != 0
     assert "the ranks gave Generate different requests" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [({"tp": 2}, "different options"), ({"timeout": 0}, "distributed_timeout_minutes is 0")],
+)
+def test_one_ranks_wrong_option_is_refused(llama, options, message):
+    second_rank = [":", "-n", 1, built("llm_driver"), llama, json.dumps(options), "[]"]
+    done = drive(llama, 1, "{}", "[]", *second_rank)
+    assert done.returncode == 1
+    assert message in done.stderr and "waited" not in done.stderr

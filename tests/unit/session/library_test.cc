@@ -29,8 +29,8 @@ class LibraryTest : public testing::TestWithParam<std::string> {
 
 // The tiny model's tokens are mostly bytes, so characters span them and many are broken.
 TEST_P(LibraryTest, ThePiecesMakeTheResponseAndNeverShowAStopWord) {
-  std::vector<LLM::Request> requests;
-  for (uint64_t seed = 0; seed < 6; ++seed) requests.push_back(Story(seed, 24));
+  std::vector<LLM::Request> requests(6);
+  for (uint64_t seed = 0; seed < requests.size(); ++seed) requests[seed] = Story(seed, 24);
   const std::vector<LLM::Response> whole = llm.Generate(requests);
   for (size_t i = 1; i < requests.size(); ++i) {
     const std::string& text = whole[i].text;
@@ -119,6 +119,7 @@ TEST(Library, SaysWhyItCannotLoad) {
   expect({.model = "/no/such/model", .device = "cpu"}, "no such folder");
   expect({.model = kLlama, .dtype = "int4"}, "expected one of bf16, fp16, fp32");
   expect({.model = kLlama, .max_batch_size = 0}, "max_batch_size is 0");
+  expect({.model = kLlama, .ep = 0}, "ep is 0");
   expect({.model = kLlama, .tp = 2}, "mpirun -n 2");
 }
 

@@ -14,7 +14,8 @@ int main(int /*argc*/, char** argv) try {
                      .tp = layout.value("tp", 1),
                      .pp = layout.value("pp", 1),
                      .ep = layout.value("ep", 1),
-                     .threads = 1});
+                     .threads = 1,
+                     .distributed_timeout_minutes = layout.value("timeout", 10.0)});
     std::vector<chorus::LLM::TokenIds> ids;
     for (const auto& call : nlohmann::json::parse(argv[3])) {
       std::vector<chorus::LLM::Request> requests;
