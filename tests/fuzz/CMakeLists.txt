@@ -7,6 +7,8 @@ endif()
 # Only the parsers, as the whole program would take long to build again.
 set(parsers
   tasks/prompts/chat_messages.cc
+  tasks/prompts/chat_renderer.cc
+  data/input/text/byte_source.cc
   data/input/input_row.cc
   tasks/openai_request.cc
   tasks/results.cc
