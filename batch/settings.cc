@@ -3,14 +3,10 @@
 #include "absl/strings/str_replace.h"
 #include "tasks/generate/row_settings.h"
 #include "tasks/scoring/settings.h"
+#include "util/json_optional.h"
 
 namespace chorus {
 namespace {
-
-template <typename T>
-Json OrNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
 
 // The key for a flag: "--top-k" gives "top_k".
 std::string SettingOf(std::string_view flag) {

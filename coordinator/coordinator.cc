@@ -1,10 +1,10 @@
 #include "coordinator/coordinator.h"
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
 #include "runtime/engine/completion.h"
+#include "util/catching.h"
 #include "util/status.h"
 #include "util/stopwatch.h"
 
@@ -16,14 +16,6 @@ constexpr std::chrono::milliseconds kInputWait(5);  // between polls of a slow i
 constexpr double kSecondsBetweenSaves = 2;
 // About what a result and its row take in memory beyond their content.
 constexpr size_t kResultOverheadBytes = 512;
-
-absl::Status Catching(absl::FunctionRef<absl::Status()> work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {  // from the standard library: out of memory
-    return absl::ResourceExhaustedError(error.what());
-  }
-}
 
 }  // namespace
 

@@ -75,13 +75,11 @@ class LLM::Impl {
 
   std::vector<Response> Generate(const std::vector<Request>& requests, const OnText& on_text) {
     RefuseIfAbandoned();
-    if (std::exchange(busy_, true)) {
+    if (busy_) {
       throw Error("Generate was called from within on_text, or after a device or a rank failed");
     }
-    if (const absl::Status same = CheckSameRequests(requests); !same.ok()) {
-      busy_ = absl::IsAborted(same);
-      ThrowIfError(same);
-    }
+    ThrowIfError(CheckSameRequests(requests));
+    busy_ = true;
     std::vector<wire::Result> mine;
     std::exception_ptr thrown;
     ThrowIfError(tools_ ? Lead(requests, on_text, mine, thrown) : session_->Follow());

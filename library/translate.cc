@@ -4,6 +4,7 @@
 
 #include "tasks/results.h"
 #include "util/digest.h"
+#include "util/json_optional.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
@@ -91,12 +92,11 @@ absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options) {
 }
 
 uint64_t DigestOfSharedOptions(const LLM::Options& options) {
-  const auto or_null = [](const auto& value) { return value ? Json(*value) : Json(); };
-  return Digest(ToCbor(
-      Json::array({options.model, options.revision, options.megatron_model_path, options.tokenizer,
-                   options.dtype, options.tp, options.pp, options.ep, options.etp,
-                   or_null(options.deterministic), or_null(options.bf16_products),
-                   or_null(options.max_seq_length), or_null(options.max_batch_size)})));
+  return Digest(
+      ToCbor(Json::array({options.model, options.revision, options.megatron_model_path,
+                          options.tokenizer, options.dtype, options.tp, options.pp, options.ep,
+                          options.etp, OrNull(options.deterministic), OrNull(options.bf16_products),
+                          OrNull(options.max_seq_length), OrNull(options.max_batch_size)})));
 }
 
 Row ToRow(const LLM::Request& request) {

@@ -6,6 +6,7 @@
 #include "runtime/engine/warm_up.h"
 #include "session/cache_size.h"
 #include "session/loader.h"
+#include "util/catching.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -24,7 +25,7 @@ absl::Status CheckTokens(std::span<const TokenId> tokens, int vocab_size) {
 absl::StatusOr<std::unique_ptr<Session>> Session::Open(const SessionOptions& options,
                                                        ChooseLimits limits, World& world,
                                                        Console& console) {
-  try {
+  return Catching([&]() -> absl::StatusOr<std::unique_ptr<Session>> {
     SessionLoader loader(options, world, console);
     RETURN_IF_ERROR(loader.OpenDevice());
     RETURN_IF_ERROR(loader.ReadModel(options.model));
@@ -32,9 +33,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Open(const SessionOptions& opt
     RETURN_IF_ERROR(loader.LoadWeights());
     RETURN_IF_ERROR(loader.AllocateCache());
     return loader.Finish();
-  } catch (const std::exception& error) {  // from the standard library: out of memory or threads
-    return absl::ResourceExhaustedError(error.what());
-  }
+  });
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Session::LoadWeights(std::shared_ptr<SessionSetup> setup,
@@ -162,11 +161,7 @@ void Session::CallSinks() {
 }
 
 absl::Status Session::Guarded(absl::FunctionRef<absl::Status()> work) {
-  try {
-    if (failure_.ok()) failure_ = work();
-  } catch (const std::exception& error) {  // from the standard library: out of memory
-    failure_ = absl::ResourceExhaustedError(error.what());
-  }
+  if (failure_.ok()) failure_ = Catching(work);
   return failure_;
 }
 
