@@ -51,13 +51,15 @@ add_library(chorus_runtime STATIC
   engine/engine.cc
   engine/executor.cc
   engine/job_order.cc
+  engine/mask_maker.cc
   engine/scheduler.cc
   engine/scheduler_admission.cc
   engine/scheduler_drafts.cc
   engine/snapshot_pool.cc
   engine/warm_up.cc)
 target_link_libraries(chorus_runtime
-  PUBLIC chorus_backend chorus_tokenizer chorus_chat absl::node_hash_map)
+  PUBLIC chorus_backend chorus_tokenizer chorus_chat absl::node_hash_map
+  PRIVATE PkgConfig::XXHASH)
 chorus_unity(chorus_runtime)
 
 add_subdirectory(check)

@@ -11,6 +11,8 @@ struct DraftCosts {
   float least_chance = 0;
   // What drafting at all adds to a step, as a share of one.
   float overhead = 0;
+  // Tokens that a grammar forces are nearly always right, so they may fill a step up to this many.
+  int forced_step_tokens = 0;
 };
 
 }  // namespace chorus

@@ -1,6 +1,7 @@
 // The arguments of a back end's operations. Every tensor and span is in the back end's memory.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 
@@ -51,15 +52,28 @@ struct SeatState {
   int32_t blocks_per_seat = 0;
   int32_t block_size = 0;
   int32_t padding_seat = -1;  // of the tokens that only fill a step up
-  int32_t bans_per_seat = 0;
-  std::span<TokenId> ban_table;  // [seats, bans_per_seat]
+  int32_t rules_per_seat = 0;
+  // [seats, rules_per_seat]. A row has a token and a float for each bias, and then the bans.
+  std::span<int32_t> rule_table;
+  // For each request of the step that has a mask, the index in here at which that mask starts, or 0
+  // if it allows every token. The masks follow. They arrive only just before the sampling.
+  std::span<MaskWord> masks;
 
-  constexpr TokenId Ban(int32_t seat, int32_t index) const {
-    return ban_table[int64_t{seat} * bans_per_seat + index];
+  constexpr LogitBias Bias(int32_t seat, int32_t index) const {
+    const int64_t at = int64_t{seat} * rules_per_seat + 2 * int64_t{index};
+    return {rule_table[at], std::bit_cast<float>(rule_table[at + 1])};
   }
-  // The ban table in the place of the block tables, so that the same code updates both.
-  constexpr SeatState BansAsBlocks() const {
-    return {.block_tables = ban_table, .blocks_per_seat = bans_per_seat};
+  constexpr TokenId Ban(int32_t seat, const LogitsRequest& request, int32_t index) const {
+    return rule_table[int64_t{seat} * rules_per_seat + 2 * int64_t{request.biases} + index];
+  }
+  // Null if every token is allowed.
+  constexpr const MaskWord* Mask(const LogitsRequest& request) const {
+    const MaskWord start = request.mask == kNoMask ? 0 : masks[request.mask];
+    return start == 0 ? nullptr : &masks[start];
+  }
+  // The rule table in the place of the block tables, so that the same code updates both.
+  constexpr SeatState RulesAsBlocks() const {
+    return {.block_tables = rule_table, .blocks_per_seat = rules_per_seat};
   }
 
   constexpr int64_t CacheSlot(int32_t seat, int32_t position) const {

@@ -20,6 +20,26 @@ inline constexpr int kMaxAlternatives = 1024;
 
 // The logit of a token that must not be chosen. It is finite, so that sums with it stay numbers.
 inline constexpr float kBannedLogit = std::numeric_limits<float>::lowest();
+// The least logit of a token that a mask allows. So where bans rule out all that the mask allows,
+// the mask wins.
+inline constexpr float kLeastAllowedLogit = kBannedLogit / 2;
+
+// A token mask has one bit for each token, which is set if the token may be chosen.
+using MaskWord = uint32_t;
+inline constexpr int kMaskWordBits = 32;
+
+constexpr int64_t MaskWordsFor(int64_t vocab_size) {
+  return (vocab_size + kMaskWordBits - 1) / kMaskWordBits;
+}
+constexpr bool MaskAllows(const MaskWord* mask, int32_t token) {
+  return (mask[token / kMaskWordBits] >> (token % kMaskWordBits) & 1) != 0;
+}
+
+// Added to a token's logit, before any penalty.
+struct LogitBias {
+  int32_t token;
+  float bias;
+};
 
 // Applied in the order of the fields. The defaults are greedy.
 struct SamplingParams {

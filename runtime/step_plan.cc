@@ -1,6 +1,7 @@
 #include "runtime/step_plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace chorus {
@@ -26,7 +27,7 @@ void Take(std::string_view& bytes, std::vector<T>& items) {
 void StepPlan::Clear() {
   tokens.clear();
   block_updates.clear();
-  ban_updates.clear();
+  rule_updates.clear();
   logits.clear();
   restores.clear();
   rollback_saves.clear();
@@ -59,11 +60,25 @@ bool StepPlan::SharesSpans() const {
   return std::ranges::any_of(tokens, [](const auto& token) { return token.shared_spans > 0; });
 }
 
+bool StepPlan::HasMasks() const {
+  return std::ranges::any_of(logits, [](const auto& request) { return request.mask != kNoMask; });
+}
+
+void StepPlan::SetRules(int32_t seat, std::span<const LogitBias> biases,
+                        std::span<const TokenId> bans) {
+  int32_t index = 0;
+  for (const auto [token, bias] : biases) {
+    rule_updates.push_back({seat, index++, token});
+    rule_updates.push_back({seat, index++, std::bit_cast<int32_t>(bias)});
+  }
+  for (const TokenId token : bans) rule_updates.push_back({seat, index++, token});
+}
+
 void StepPlan::Serialize(std::string& bytes) const {
   bytes.clear();
   Put(tokens, bytes);
   Put(block_updates, bytes);
-  Put(ban_updates, bytes);
+  Put(rule_updates, bytes);
   Put(logits, bytes);
   Put(restores, bytes);
   Put(rollback_saves, bytes);
@@ -74,7 +89,7 @@ void StepPlan::Serialize(std::string& bytes) const {
 void StepPlan::Deserialize(std::string_view bytes) {
   Take(bytes, tokens);
   Take(bytes, block_updates);
-  Take(bytes, ban_updates);
+  Take(bytes, rule_updates);
   Take(bytes, logits);
   Take(bytes, restores);
   Take(bytes, rollback_saves);

@@ -19,6 +19,8 @@ inline constexpr TokenId kSample = -1;
 // As a result: the logits were not all finite. As an alternative: there are no more.
 inline constexpr TokenId kNoToken = -2;
 
+inline constexpr int32_t kNoMask = -1;
+
 // Attention takes keys in spans of this many positions. Changing it changes the bytes.
 inline constexpr int kAttentionSpan = 256;
 
@@ -66,10 +68,15 @@ struct LogitsRequest {
   int32_t alternatives = -1;  // how many likeliest tokens to list; -1 for no log-probability at all
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   SamplingParams sampling;
-  int32_t bans = 0;  // how many of the tokens in its seat's row of the ban table are ruled out
+  // How many of the biases and the bans in its seat's row of the rule table apply.
+  int32_t biases = 0;
+  int32_t bans = 0;
+  int32_t mask = kNoMask;   // else its number among the plan's requests that wait for a token mask
   bool is_padding = false;  // nobody reads its result
 
-  constexpr bool changes_logits() const { return bans > 0 || sampling.reads_history(); }
+  constexpr bool changes_logits() const {
+    return biases > 0 || bans > 0 || sampling.reads_history();
+  }
 };
 
 // From this many adjacent tokens of one sequence on, a kernel that is made for prompts pays off.
@@ -91,13 +98,14 @@ struct CohortStep {
   int32_t requests = 0;              // likewise
   StepKind kind = StepKind::kHeavy;  // of the heaviest plan that has tokens
   bool shares_spans = false;         // some plan SharesSpans
+  bool has_masks = false;            // some plan HasMasks, so sampling is no part of a graph
 };
 
 // One flat batch, prefill and decode mixed. A sequence's tokens are adjacent and in order.
 struct StepPlan {
   std::vector<PlannedToken> tokens;
   std::vector<BlockUpdate> block_updates;
-  std::vector<BlockUpdate> ban_updates;  // of the ban table, with a token as the block
+  std::vector<BlockUpdate> rule_updates;  // of the rule table, with the new entry as the block
   std::vector<LogitsRequest> logits;
   // Copies of recurrent states, in the order in which they are made.
   std::vector<StateCopy> restores;        // from a snapshot to a seat, before the step
@@ -110,6 +118,9 @@ struct StepPlan {
   bool IsDecode() const;
   StepKind Kind() const;
   bool SharesSpans() const;
+  bool HasMasks() const;
+  // Writes a seat's row of the rule table.
+  void SetRules(int32_t seat, std::span<const LogitBias> biases, std::span<const TokenId> bans);
   // For ranks that run the same binary; not a stored format.
   void Serialize(std::string& bytes) const;
   void Deserialize(std::string_view bytes);

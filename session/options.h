@@ -51,6 +51,8 @@ struct SessionOptions {
 struct RequestLimits {
   int max_alternatives = 0;  // top log-probabilities per position
   int max_bans = 0;          // banned token ids
+  int max_biases = 0;        // tokens with a logit bias
+  bool guides = false;       // whether it may have a Guide
 };
 
 }  // namespace chorus

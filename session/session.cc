@@ -109,6 +109,15 @@ absl::Status Session::Check(const Request& request) const {
     return Invalid("the request rules out ", request.bans.tokens.size(),
                    " tokens, and the limit is ", limits.max_bans);
   }
+  if (std::ssize(request.biases) > limits.max_biases) {
+    return Invalid("the request has biases for ", request.biases.size(),
+                   " tokens, and the limit is ", limits.max_biases);
+  }
+  for (const LogitBias& entry : request.biases)
+    RETURN_IF_ERROR(CheckTokens({&entry.token, 1}, setup_->config.decoder.vocab_size));
+  if (request.guide != nullptr && (limits.max_masks == 0 || !request.candidates.empty()))
+    return Invalid(
+        "a guide needs a request that generates, and a session that was opened for guides");
   return absl::OkStatus();
 }
 

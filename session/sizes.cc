@@ -71,6 +71,8 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
   scheduling.rollback_states = rollback_states;
   if (engine.speculate) scheduling.drafts = DraftCostsFor(config.decoder, defaults.drafts);
   scheduling.full_step_tokens = defaults.full_step_tokens;
+  const int draft_tokens =
+      std::max(scheduling.drafts.step_tokens, scheduling.drafts.forced_step_tokens);
   return {.scheduling = scheduling,
           .executor = {.seats = rows,
                        .max_batch_tokens = tokens,
@@ -79,7 +81,10 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
                        .max_alternatives = limits.max_alternatives,
                        .plans_in_flight = std::max(stages, defaults.plans_in_flight),
                        .snapshots = snapshots + rollback_states,
-                       .max_bans = limits.max_bans},
+                       .max_bans = limits.max_bans,
+                       .max_biases = limits.max_biases,
+                       .max_masks = limits.guides ? std::min(tokens, rows + draft_tokens) : 0,
+                       .mask_words = static_cast<int>(MaskWordsFor(config.decoder.vocab_size))},
           .decoder = {.dtype = options.model.dtype,
                       .max_batch_tokens = tokens,
                       .logits_rows = defaults.logits_rows,

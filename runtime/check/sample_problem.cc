@@ -33,20 +33,30 @@ absl::StatusOr<Values> SampleProblem::Run(Workbench& bench) const {
   }
   Seating seating(lengths, /*block_size=*/7);
   StepPlan plan;
+  std::vector<MaskWord> masks(rows.size());
   for (int seat = 0; seat < std::ssize(rows); ++seat) {
     for (int at = 0; at < lengths[seat]; ++at) {
       seating.AddToken(seat, at, rows[seat].history[at], plan);
     }
-    RequestLogits(rows[seat].request, plan);
-    for (int32_t index = 0; const TokenId id : rows[seat].bans)
-      plan.ban_updates.push_back({seat, index++, id});
+    LogitsRequest request = rows[seat].request;
+    request.biases = static_cast<int32_t>(rows[seat].biases.size());
+    if (!rows[seat].mask.empty()) {
+      request.mask = seat;
+      masks[seat] = static_cast<MaskWord>(masks.size());
+      masks.insert(masks.end(), rows[seat].mask.begin(), rows[seat].mask.end());
+    }
+    RequestLogits(request, plan);
+    plan.SetRules(seat, rows[seat].biases, rows[seat].bans);
   }
   ASSIGN_OR_RETURN(SeatState seats, seating.NewState(bench));
-  if (!plan.ban_updates.empty()) {
-    seats.bans_per_seat = 1 + std::ranges::max(plan.ban_updates, {}, &BlockUpdate::index).index;
-    ASSIGN_OR_RETURN(seats.ban_table,
-                     bench.NewArray<TokenId>(std::ssize(rows) * seats.bans_per_seat));
+  if (!plan.rule_updates.empty()) {
+    seats.rules_per_seat = 1 + std::ranges::max(plan.rule_updates, {}, &BlockUpdate::index).index;
+    ASSIGN_OR_RETURN(seats.rule_table,
+                     bench.NewArray<int32_t>(std::ssize(rows) * seats.rules_per_seat));
   }
+  ASSIGN_OR_RETURN(seats.masks, bench.NewArray<MaskWord>(std::ssize(masks)));
+  bench.backend().Upload(std::as_bytes(std::span(masks)),
+                         std::as_writable_bytes(seats.masks).data());
   ASSIGN_OR_RETURN(op.logits, bench.NewTensor(std::ssize(rows), std::ssize(rows[0].logits),
                                               DType::kF32, layout));
   ASSIGN_OR_RETURN(op.results.values,

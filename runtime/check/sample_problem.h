@@ -12,6 +12,8 @@ struct SampleRow {
   LogitsRequest request;
   std::vector<TokenId> history = {0};  // up to the token that the logits follow
   std::vector<TokenId> bans;           // the request says how many of them count
+  std::vector<LogitBias> biases;
+  std::vector<MaskWord> mask;  // empty for none
 };
 
 struct SampleOutcome {

@@ -30,7 +30,8 @@ constexpr BackendDefaults kDefaults = {
     .logits_rows = 64,
     .dedicated_memory = false,
     .full_step_tokens = 48,
-    .drafts = {.step_tokens = 8, .least_chance = 0.25F, .overhead = 0.1F}};
+    .drafts = {
+        .step_tokens = 8, .least_chance = 0.25F, .overhead = 0.1F, .forced_step_tokens = 48}};
 
 std::string_view Suffix(Bf16Products products) {
   switch (products) {
@@ -121,7 +122,7 @@ class CpuBackend final : public Backend {
 
   Batch BeginStep(const StepPlan& plan, const SeatState& seats) override {
     UpdateTables(seats, plan.block_updates);
-    UpdateTables(seats.BansAsBlocks(), plan.ban_updates);
+    UpdateTables(seats.RulesAsBlocks(), plan.rule_updates);
     histories_.resize(seats.last_sampled.size());
     for (const BlockUpdate& update : plan.block_updates) {
       if (update.index == 0) histories_[update.seat] = {};  // another sequence takes the seat

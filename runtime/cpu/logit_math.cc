@@ -36,6 +36,24 @@ size_t FindAtLeastKernel(std::span<const float> values, size_t start, float boun
   return values.size();
 }
 
+float ApplyMaskKernel(std::span<const float> logits, const MaskWord* mask,
+                      std::span<float> masked) {
+  const hn::RebindToUnsigned<decltype(kFloats)> words;
+  const auto lane_bits = hn::Shl(hn::Set(words, 1), hn::Iota(words, 0));
+  const int64_t count = std::ssize(logits);
+  Vec best = Splat(kBannedLogit);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto bits = hn::Set(words, mask[i / kMaskWordBits] >> (i % kMaskWordBits));
+    const auto allowed = hn::And(hn::RebindMask(kFloats, hn::TestBit(bits, lane_bits)),
+                                 hn::FirstN(kFloats, std::min<int64_t>(count - i, kLanes)));
+    const Vec logit = hn::Max(LoadUpTo(&logits[i], count - i), Splat(kLeastAllowedLogit));
+    const Vec value = hn::IfThenElse(allowed, logit, Splat(kBannedLogit));
+    best = hn::Max(best, value);
+    StoreUpTo(value, &masked[i], count - i);
+  }
+  return hn::ReduceMax(kFloats, best);
+}
+
 void SoftmaxWeightsKernel(std::span<const float> logits, float maximum, float scale,
                           std::span<float> weights) {
   const int64_t count = std::ssize(logits);
@@ -72,6 +90,7 @@ namespace chorus::cpu {
 
 HWY_EXPORT(FiniteMaximumKernel);
 HWY_EXPORT(FindAtLeastKernel);
+HWY_EXPORT(ApplyMaskKernel);
 HWY_EXPORT(SoftmaxWeightsKernel);
 HWY_EXPORT(DropBelowKernel);
 HWY_EXPORT(SumWeightsKernel);
@@ -82,6 +101,10 @@ std::optional<float> FiniteMaximum(std::span<const float> values) {
 
 size_t FindAtLeast(std::span<const float> values, size_t start, float bound) {
   return HWY_DYNAMIC_DISPATCH(FindAtLeastKernel)(values, start, bound);
+}
+
+float ApplyMask(std::span<const float> logits, const MaskWord* mask, std::span<float> masked) {
+  return HWY_DYNAMIC_DISPATCH(ApplyMaskKernel)(logits, mask, masked);
 }
 
 void SoftmaxWeights(std::span<const float> logits, float maximum, float scale,

@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "runtime/sampling.h"
+
 namespace chorus::cpu {
 
 // The greatest value; none if any value is infinite or NaN.
@@ -12,6 +14,10 @@ std::optional<float> FiniteMaximum(std::span<const float> values);
 
 // The first index from `start` on whose value is at least `bound`, else the size.
 size_t FindAtLeast(std::span<const float> values, size_t start, float bound);
+
+// Copies the logits, with kBannedLogit for each token that `mask` rules out, and gives the
+// greatest. The two spans may be the same.
+float ApplyMask(std::span<const float> logits, const MaskWord* mask, std::span<float> masked);
 
 // weights[i] = exp((logits[i] - maximum) * scale)
 void SoftmaxWeights(std::span<const float> logits, float maximum, float scale,

@@ -35,6 +35,12 @@ void Sampler::Run(const Batch& batch, const LogitsRequest& request, const Histor
     if (request.changes_logits()) {
       Adjust(batch, request, history, logits);
       sampled.logits = adjusted_;
+    }
+    if (const MaskWord* mask = batch.Mask(request)) {
+      adjusted_.resize(logits.size());
+      sampled.maximum = ApplyMask(sampled.logits, mask, adjusted_);
+      sampled.logits = adjusted_;
+    } else if (request.changes_logits()) {
       sampled.maximum = *FiniteMaximum(adjusted_);
     }
     if (sampling.greedy()) {
@@ -62,9 +68,14 @@ void Sampler::Run(const Batch& batch, const LogitsRequest& request, const Histor
 void Sampler::Adjust(const Batch& batch, const LogitsRequest& request, const History& history,
                      std::span<const float> logits) {
   adjusted_.assign(logits.begin(), logits.end());
-  if (request.sampling.penalized()) Penalize(batch, request, history);
   const PlannedToken& last = batch.tokens[request.token_index];
-  for (int32_t i = 0; i < request.bans; ++i) adjusted_[batch.Ban(last.seat, i)] = kBannedLogit;
+  for (int32_t i = 0; i < request.biases; ++i) {
+    const auto [token, bias] = batch.Bias(last.seat, i);
+    adjusted_[token] += bias;
+  }
+  if (request.sampling.penalized()) Penalize(batch, request, history);
+  for (int32_t i = 0; i < request.bans; ++i)
+    adjusted_[batch.Ban(last.seat, request, i)] = kBannedLogit;
   if (const int32_t size = request.sampling.no_repeat_ngram_size; size > 0)
     history.BanRepeats(batch, last, size, adjusted_);
 }

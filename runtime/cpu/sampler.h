@@ -38,7 +38,7 @@ class Sampler {
     }
   };
 
-  // Leaves a copy of the logits in `adjusted_`, with the request's penalties and bans.
+  // Leaves a copy of the logits in `adjusted_`, with the request's biases, penalties and bans.
   void Adjust(const Batch& batch, const LogitsRequest& request, const History& history,
               std::span<const float> logits);
   void Penalize(const Batch& batch, const LogitsRequest& request, const History& history);

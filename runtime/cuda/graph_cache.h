@@ -15,6 +15,7 @@ class GraphCache {
     int64_t tokens;
     int64_t requests;
     bool shares_spans;  // which takes further launches
+    bool has_masks;     // then the graph ends before the logits
 
     auto operator<=>(const Kind&) const = default;
   };

@@ -41,7 +41,10 @@ BackendDefaults DefaultsFor(int64_t memory_bytes) {
           .dedicated_memory = true,
           .full_step_tokens = 2 * rows,
           // The host does not work ahead of a step with drafts.
-          .drafts = {.step_tokens = rows / 4, .least_chance = 0.15F, .overhead = 0.5F}};
+          .drafts = {.step_tokens = rows / 4,
+                     .least_chance = 0.15F,
+                     .overhead = 0.5F,
+                     .forced_step_tokens = rows / 2}};
 }
 
 int64_t HeadroomBytes(int64_t memory_bytes) { return std::min(memory_bytes / 16, 2 * kGiB); }

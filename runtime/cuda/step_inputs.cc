@@ -27,8 +27,8 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
               placed);
     left = left.subspan(count);
   };
-  for (std::span<const BlockUpdate> bans = plan.ban_updates; !bans.empty();)
-    send_ahead(seats.BansAsBlocks(), bans);
+  for (std::span<const BlockUpdate> rules = plan.rule_updates; !rules.empty();)
+    send_ahead(seats.RulesAsBlocks(), rules);
   std::span<const BlockUpdate> updates = plan.block_updates;
   while (updates.size() > kUpdatesAtOnce) send_ahead(seats, updates);
 
@@ -37,7 +37,7 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
                         : plan.IsDecode()                    ? StepKind::kDecode
                                                              : StepKind::kHeavy;
   kind_ = {kind, std::ssize(plan.tokens), std::ssize(plan.logits),
-           plan.cohort.shares_spans || plan.SharesSpans()};
+           plan.cohort.shares_spans || plan.SharesSpans(), plan.cohort.has_masks};
   FindRuns(plan.tokens, runs_);
 
   Packer packer(staging_.Acquire(), on_device_.data());

@@ -13,6 +13,7 @@ struct Offer {
   int32_t requests;
   StepKind kind;
   bool shares_spans;
+  bool has_masks;
   bool busy;
   bool leaving;
   int32_t wanted;
@@ -33,12 +34,13 @@ absl::StatusOr<CohortStep> Cohort::Agree(const StepPlan& plan, bool plans_in_fli
                    requests,
                    tokens > 0 ? plan.Kind() : StepKind::kDecode,
                    plan.SharesSpans(),
+                   plan.HasMasks(),
                    tokens > 0 || plans_in_flight,
                    leaving,
                    leaving ? 0 : wanted_};
   if (leads_ == nullptr) {
     all_leaving_ = leaving;
-    return CohortStep{tokens, requests, mine.kind, mine.shares_spans};
+    return CohortStep{tokens, requests, mine.kind, mine.shares_spans, mine.has_masks};
   }
   ASSIGN_OR_RETURN(const std::vector<Offer> offers, AllGatherValue(*leads_, mine));
   others_busy_ = std::ranges::count(offers, true, &Offer::busy) > (mine.busy ? 1 : 0);
@@ -52,7 +54,7 @@ absl::StatusOr<CohortStep> Cohort::Agree(const StepPlan& plan, bool plans_in_fli
   }
   const auto most = [&](auto member) { return std::ranges::max(offers, {}, member).*member; };
   CohortStep step{most(&Offer::tokens), most(&Offer::requests), most(&Offer::kind),
-                  most(&Offer::shares_spans)};
+                  most(&Offer::shares_spans), most(&Offer::has_masks)};
   // Another replica's decode step may be larger than a light one can be.
   if (step.kind == StepKind::kLight && step.tokens > kMostLightTokens) step.kind = StepKind::kHeavy;
   return step;

@@ -8,6 +8,7 @@ namespace {
 constexpr int kPlacesTried = 32;
 constexpr size_t kLongestDraft = 8;
 constexpr float kLearningRate = 1.0F / 16;
+constexpr float kUsualForcedChance = 0.95F;
 
 }  // namespace
 
@@ -47,7 +48,7 @@ void TextIndex::Search(std::span<const TokenId> text) {
   }
 }
 
-Drafter::Drafter(const DraftCosts& costs) : costs_(costs) {
+Drafter::Drafter(const DraftCosts& costs) : costs_(costs), forced_chance_(kUsualForcedChance) {
   // Until it knows better: a fifth for one token, and nine tenths for twelve.
   for (int length = 1; length <= TextIndex::kLongestMatch; ++length) {
     const auto weight = static_cast<float>(length);
@@ -70,13 +71,48 @@ void Drafter::Observe(const Row& row) {
   }
 }
 
-bool Drafter::Propose(std::span<Row> rows, int64_t room, int64_t step_rows) {
-  for (const Row& row : rows) Observe(row);
-  float gain = 0;  // in tokens
+void Drafter::ObserveForced(size_t drafted, size_t accepted) {
+  for (size_t i = 0; i < std::min(drafted, accepted + 1); ++i)
+    forced_chance_ += kLearningRate * ((i < accepted ? 1.0F : 0.0F) - forced_chance_);
+}
+
+bool Drafter::Propose(std::span<Row> rows, int64_t room, int64_t forced_room, int64_t step_rows) {
+  const int64_t before = forced_room;
+  float gain = DraftForced(rows, forced_room);
+  if (room > 0) {
+    for (const Row& row : rows) Observe(row);
+    room -= before - forced_room;
+    gain += DraftRepeats(rows, room);
+  }
+  if (gain > costs_.overhead * static_cast<float>(step_rows)) return true;
+  for (const Row& row : rows) row.draft->clear();
+  return false;
+}
+
+float Drafter::DraftForced(std::span<Row> rows, int64_t& room) {
+  // Only drafts teach it, so after a run of misses it must come back by itself.
+  forced_chance_ += kLearningRate * kLearningRate * (kUsualForcedChance - forced_chance_);
+  float gain = 0;
+  float chance = forced_chance_;
+  for (size_t depth = 0; chance > costs_.least_chance; ++depth, chance *= forced_chance_) {
+    const int64_t earlier_room = room;
+    for (const Row& row : rows) {
+      if (room <= 0 || depth >= row.forced.size() || std::ssize(*row.draft) >= row.most) continue;
+      row.draft->push_back(row.forced[depth]);
+      gain += chance - costs_.least_chance;
+      --room;
+    }
+    if (room == earlier_room) break;
+  }
+  return gain;
+}
+
+float Drafter::DraftRepeats(std::span<Row> rows, int64_t& room) const {
+  float gain = 0;
   for (size_t depth = 0; depth < kLongestDraft; ++depth) {
     for (Row& row : rows) {
       const auto [next, length] = row.index->match();
-      if (room <= 0 || length == 0 || row.draft->size() < depth ||
+      if (room <= 0 || length == 0 || !row.forced.empty() || row.draft->size() < depth ||
           std::ssize(*row.draft) >= row.most) {
         continue;
       }
@@ -90,9 +126,7 @@ bool Drafter::Propose(std::span<Row> rows, int64_t room, int64_t step_rows) {
       --room;
     }
   }
-  if (gain > costs_.overhead * static_cast<float>(step_rows)) return true;
-  for (const Row& row : rows) row.draft->clear();
-  return false;
+  return gain;
 }
 
 }  // namespace chorus

@@ -1,4 +1,5 @@
-// Guesses how rows go on, from where their latest tokens stood earlier in their own text.
+// Guesses how rows go on: by what their grammar forces, or else from where their latest tokens
+// stood earlier in their own text.
 #pragma once
 
 #include <array>
@@ -50,19 +51,27 @@ class Drafter {
     TextIndex* index;
     int32_t most;                 // tokens that it has room for
     std::vector<TokenId>* draft;  // empty at first
+    std::vector<TokenId> forced;  // the row's Guide::ForcedTokens
     float chance = 1;             // that all of the draft is right
   };
 
   explicit Drafter(const DraftCosts& costs);
 
-  // Drafts up to `room` tokens in all, for a step of `step_rows` sequences. Says whether it did.
-  bool Propose(std::span<Row> rows, int64_t room, int64_t step_rows);
+  // Drafts for a step of `step_rows` sequences, and says whether it did. All drafts together fit in
+  // `room` tokens, or if they are forced, in `forced_room`.
+  bool Propose(std::span<Row> rows, int64_t room, int64_t forced_room, int64_t step_rows);
+  // A text can be split into tokens in several ways, so even a forced draft can be wrong.
+  void ObserveForced(size_t drafted, size_t accepted);
 
  private:
   void Observe(const Row& row);
+  // These give the tokens that they expect to gain, and take what they draft off `room`.
+  float DraftForced(std::span<Row> rows, int64_t& room);
+  float DraftRepeats(std::span<Row> rows, int64_t& room) const;
 
   DraftCosts costs_;
   std::array<float, TextIndex::kLongestMatch + 1> chances_{};  // by the length of a match
+  float forced_chance_;
 };
 
 }  // namespace chorus

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "util/catching.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -25,7 +26,8 @@ Engine::Engine(const SchedulerOptions& options, Executor& executor, const Tokeni
       tokenizer_(tokenizer),
       deliver_(std::move(deliver)),
       stream_(std::move(stream)),
-      scheduler_(options, *this) {}
+      scheduler_(options, *this),
+      mask_maker_(executor.mask_words()) {}
 
 void Engine::Add(RequestId id, Request request, StopRules rules, Completion earlier) {
   Active& active = active_[id];
@@ -50,8 +52,48 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
   if (active.limited_by_cache) request.max_new_tokens = static_cast<int32_t>(room);
   active.results_left = request.max_new_tokens + scored - resumed;
   if (resumed > 0 && active.results_left <= 0) return FailForLackOfCache(id);
-  const absl::Status status = scheduler_.Add(id, std::move(request));
-  if (!status.ok()) Fail(id, std::string(status.message()));
+  Schedule(id, std::move(request));
+}
+
+void Engine::Schedule(RequestId id, Request request) {
+  std::optional<absl::Status> status =
+      request.guide != nullptr ? request.guide->Prepare({}) : absl::OkStatus();
+  if (!status) {
+    held_tokens_ += std::ssize(request.prompt);
+    held_.emplace(id, std::move(request));
+    return;
+  }
+  if (status->ok()) status = scheduler_.Add(id, std::move(request));
+  if (!status->ok()) Fail(id, std::string(status->message()));
+}
+
+void Engine::ScheduleHeld() {
+  // With nothing else to do it sleeps, though briefly, as its caller may have new requests.
+  const bool only_held =
+      active_.size() == held_.size() && executor_.idle() && !executor_.needed_by_cohort();
+  std::chrono::milliseconds patience(only_held ? 20 : 0);
+  for (auto next = held_.begin(); next != held_.end();) {
+    const auto entry = next++;
+    if (!entry->second.guide->Prepare(std::exchange(patience, {}))) continue;
+    auto node = held_.extract(entry);
+    held_tokens_ -= std::ssize(node.mapped().prompt);
+    Schedule(node.key(), std::move(node.mapped()));
+  }
+}
+
+void Engine::Unschedule(RequestId id) {
+  if (const auto node = held_.extract(id)) {
+    held_tokens_ -= std::ssize(node.mapped().prompt);
+  } else {
+    scheduler_.Cancel(id);
+  }
+}
+
+WorkCounts Engine::counts() const {
+  WorkCounts counts = scheduler_.counts();
+  counts.masked_steps = masked_steps_;
+  counts.mask_wait_microseconds = static_cast<int64_t>(mask_wait_seconds_ * 1e6);
+  return counts;
 }
 
 const Completion* Engine::SoFar(RequestId id) {
@@ -64,7 +106,7 @@ const Completion* Engine::SoFar(RequestId id) {
 
 bool Engine::Cancel(RequestId id) {
   if (!active_.contains(id)) return false;
-  scheduler_.Cancel(id);
+  Unschedule(id);
   Finish(id, FinishReason::kInterrupted);
   return true;
 }
@@ -72,6 +114,8 @@ bool Engine::Cancel(RequestId id) {
 void Engine::CancelAll() {
   const auto keys = std::views::keys(active_);
   scheduler_.CancelAll();
+  held_.clear();
+  held_tokens_ = 0;
   for (const RequestId id : std::vector<RequestId>(keys.begin(), keys.end()))
     Finish(id, FinishReason::kInterrupted);
 }
@@ -83,7 +127,7 @@ bool Engine::IsWaiting(RequestId id) const {
 
 bool Engine::TakeBack(RequestId id) {
   if (!IsWaiting(id)) return false;
-  scheduler_.Cancel(id);
+  Unschedule(id);
   active_.erase(id);
   return true;
 }
@@ -107,18 +151,49 @@ void Engine::MakeNextPlan() {
 }
 
 absl::Status Engine::Step() {
-  while (!executor_.full()) {
+  ScheduleHeld();
+  bool committed = false;
+  while (!executor_.full() && !committed) {
     MakeNextPlan();
-    const bool has_tokens = !executor_.next_plan().tokens.empty();
-    ASSIGN_OR_RETURN(const bool submitted, executor_.Submit());
-    if (!submitted) break;
-    own_plans_.push_back(has_tokens);
-    if (has_tokens) ++own_steps_;
+    if (executor_.next_plan().tokens.empty() || scheduler_.masks() == 0) {
+      ASSIGN_OR_RETURN(const bool submitted, SubmitPlan());
+      if (!submitted) break;
+    } else {
+      committed = scheduler_.masks_await_results();
+      RETURN_IF_ERROR(SubmitMaskedPlan());
+    }
   }
   if (executor_.idle()) return executor_.RunEmptyStep();
-  RETURN_IF_ERROR(CommitOldestPlan());
+  if (!committed) RETURN_IF_ERROR(CommitOldestPlan());
   EndOverdue();
   return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Engine::SubmitPlan() {
+  const bool has_tokens = !executor_.next_plan().tokens.empty();
+  ASSIGN_OR_RETURN(const bool submitted, executor_.Submit());
+  if (submitted) own_plans_.push_back(has_tokens);
+  if (has_tokens) ++own_steps_;
+  return submitted;
+}
+
+// Only the sampling needs the masks, so they are made while the forward pass runs.
+absl::Status Engine::SubmitMaskedPlan() {
+  const bool awaits_results = scheduler_.masks_await_results();
+  if (awaits_results) {
+    RETURN_IF_ERROR(SubmitPlan().status());
+    while (own_plans_.size() > 1) RETURN_IF_ERROR(CommitOldestPlan());
+  }
+  mask_maker_.Start(scheduler_.MaskJobs(), scheduler_.masks());
+  // Even after an error, the threads must be done with the sequences before anything changes them.
+  const absl::Status submitted =
+      awaits_results ? absl::OkStatus() : Catching([this] { return SubmitPlan().status(); });
+  const Stopwatch wait;
+  const std::span<MaskWord> masks = mask_maker_.Finish();
+  mask_wait_seconds_ += wait.seconds();
+  ++masked_steps_;
+  RETURN_IF_ERROR(submitted);
+  return executor_.SendMasks(masks);
 }
 
 absl::Status Engine::CommitOldestPlan() {

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/container/node_hash_map.h"
 #include "runtime/engine/completion.h"
 #include "runtime/engine/executor.h"
+#include "runtime/engine/mask_maker.h"
 #include "runtime/engine/scheduler.h"
 #include "text/tokenizer/stop_matcher.h"
 #include "text/tokenizer/tokenizer.h"
@@ -74,10 +76,10 @@ class Engine final : private Scheduler::Listener {
   bool idle() const {
     return (active_.empty() || paused()) && executor_.idle() && !executor_.needed_by_cohort();
   }
-  size_t waiting() const { return scheduler_.waiting(); }
-  int64_t waiting_tokens() const { return scheduler_.waiting_tokens(); }
+  size_t waiting() const { return scheduler_.waiting() + held_.size(); }
+  int64_t waiting_tokens() const { return scheduler_.waiting_tokens() + held_tokens_; }
   int64_t generated_tokens() const { return generated_tokens_; }
-  const WorkCounts& counts() const { return scheduler_.counts(); }
+  WorkCounts counts() const;
 
  private:
   struct Active : Record {
@@ -97,7 +99,12 @@ class Engine final : private Scheduler::Listener {
     double earlier_seconds = 0;
   };
 
+  void Schedule(RequestId id, Request request);
+  void ScheduleHeld();
+  void Unschedule(RequestId id);
   void MakeNextPlan();
+  absl::StatusOr<bool> SubmitPlan();
+  absl::Status SubmitMaskedPlan();
   absl::Status CommitOldestPlan();
   Record& OnStart(RequestId id, int32_t cached_tokens) override;
   bool OnResult(Record& record, bool generated, std::span<const ScoredToken> result) override;
@@ -113,6 +120,11 @@ class Engine final : private Scheduler::Listener {
   Scheduler scheduler_;
   std::deque<bool> own_plans_;  // for each plan in flight; the others only serve the cohort
   absl::node_hash_map<RequestId, Active> active_;
+  std::map<RequestId, Request> held_;  // until their guide is ready
+  int64_t held_tokens_ = 0;
+  MaskMaker mask_maker_;
+  int64_t masked_steps_ = 0;
+  double mask_wait_seconds_ = 0;
   std::vector<RequestId> timed_;  // started, and with a timeout
   int64_t generated_tokens_ = 0;
   int64_t own_steps_ = 0;

@@ -11,6 +11,15 @@ namespace {
 // follows.
 constexpr int64_t kDismiss = 0;
 constexpr int64_t kCollect = -1;
+constexpr int64_t kMasks = -2;
+
+int RulesPerSeat(const ExecutorOptions& options) {
+  return 2 * options.max_biases + options.max_bans;
+}
+
+int64_t MaskTableWords(const ExecutorOptions& options) {
+  return int64_t{options.max_masks} * (1 + options.mask_words);
+}
 
 std::span<std::byte> BytesOf(std::string& text) { return std::as_writable_bytes(std::span(text)); }
 
@@ -36,6 +45,7 @@ Executor::Executor(const ExecutorOptions& options, Backend& backend, Model& mode
       groups_(groups),
       cohort_(groups.cohort_leads),
       queues_ahead_(options.later_stages_queue_ahead),
+      mask_words_(options.mask_words),
       steps_(options.plans_in_flight) {
   // The rank that this one waits for may itself be waiting for this one's device.
   PollWhileWaiting([&backend] { return backend.Poll(); });
@@ -70,7 +80,8 @@ int64_t Executor::StateBytes(const Model& model, const ExecutorOptions& options)
 
 int64_t Executor::TableBytes(const ExecutorOptions& options) {
   const int64_t blocks_per_seat = CeilDiv(options.max_sequence_length, options.block_size);
-  return (options.seats + 1) * (blocks_per_seat + 1 + options.max_bans) * sizeof(int32_t) +
+  return (options.seats + 1) * (blocks_per_seat + 1 + RulesPerSeat(options)) * sizeof(int32_t) +
+         MaskTableWords(options) * sizeof(MaskWord) +
          int64_t{options.max_batch_tokens} * (1 + options.max_alternatives) * sizeof(ScoredToken);
 }
 
@@ -108,9 +119,10 @@ absl::Status Executor::AllocateMemory(const ExecutorOptions& options) {
       std::min(options.blocks, CeilDiv(options.max_sequence_length, options.block_size)));
   RETURN_IF_ERROR(AllocateArray(seats * seats_.blocks_per_seat, seats_.block_tables));
   if (clears) backend_.Zero(std::as_writable_bytes(seats_.block_tables));
-  seats_.bans_per_seat = options.max_bans;
-  if (options.max_bans > 0)
-    RETURN_IF_ERROR(AllocateArray(seats * options.max_bans, seats_.ban_table));
+  seats_.rules_per_seat = RulesPerSeat(options);
+  if (seats_.rules_per_seat > 0)
+    RETURN_IF_ERROR(AllocateArray(seats * seats_.rules_per_seat, seats_.rule_table));
+  if (options.max_masks > 0) RETURN_IF_ERROR(AllocateArray(MaskTableWords(options), seats_.masks));
   RETURN_IF_ERROR(AllocateArray(seats, seats_.last_sampled));
   RETURN_IF_ERROR(AllocateArray(slots, seats_.cached_ids));
 
@@ -186,6 +198,7 @@ absl::Status Executor::Launch() {
   Step& step = steps_[submitted_++ % steps_.size()];
   StepPlan& plan = step.plan;
   step.result_rows = plan.logits.size();
+  step.has_masks = plan.cohort.has_masks && plan.HasMasks();
   // NCCL needs a collective to be in a graph on all of its ranks or on none.
   const std::optional<StepSize> bucket =
       plan.cohort.tokens > 0 ? backend_.ReplaySize(plan.cohort) : std::nullopt;
@@ -194,8 +207,9 @@ absl::Status Executor::Launch() {
   } else {
     plan.cohort.kind = StepKind::kHeavy;
   }
-  const ModelStep model_step{backend_.BeginStep(plan, seats_), caches_, states_,
-                             bucket ? bucket->tokens : plan.cohort.tokens, bucket.has_value()};
+  batch_ = backend_.BeginStep(plan, seats_);
+  const ModelStep model_step{batch_, caches_, states_, bucket ? bucket->tokens : plan.cohort.tokens,
+                             bucket.has_value()};
   // Earlier results must not sit here while the host is held up in this step.
   if (stage() > 0 && !model_step.replayed && model_.waits_within_steps()) {
     while (collected_ + 1 < submitted_) RETURN_IF_ERROR(FinishStage());
@@ -209,17 +223,63 @@ absl::Status Executor::Launch() {
   const std::span<std::byte> hidden = model_.HiddenStates(std::ssize(model_step.batch.tokens));
   if (stage() > 0 && !hidden.empty())
     RETURN_IF_ERROR(groups_.pipeline_devices.Receive(hidden, stage() - 1));
-  const auto queue = [&] { return QueueModel(model_step); };
+  const auto queue = [&] {
+    RETURN_IF_ERROR(model_.Forward(model_step));
+    return plan.cohort.has_masks ? absl::OkStatus() : QueueSampling();
+  };
   if (plan.cohort.tokens > 0) RETURN_IF_ERROR(bucket ? backend_.Replay(queue) : queue());
   for (const StateCopy copy : plan.saves) backend_.Copy(SeatStateOf(copy), SnapshotOf(copy).data());
+  if (!step.has_masks) return FinishLaunch({});
+  // The first stage goes on when its lead has made the masks. Later stages get them with the plan.
+  return stage() > 0 ? FinishLaunch(heard_masks_) : absl::OkStatus();
+}
 
+absl::Status Executor::SendMasks(std::span<MaskWord> masks) {
+  if (masks.size() > seats_.masks.size())
+    return absl::InternalError("a step's masks are larger than their reserved memory");
+  int64_t order = kMasks;
+  RETURN_IF_ERROR(Spread(order));
+  if (last_stage() == 0) {
+    uint64_t words = masks.size();
+    RETURN_IF_ERROR(groups_.tensor_hosts.Broadcast(BytesOfValue(words), 0));
+    RETURN_IF_ERROR(groups_.tensor_hosts.Broadcast(std::as_writable_bytes(masks), 0));
+  }
+  return FinishLaunch(masks);
+}
+
+// Masks pass along the first ranks of the stages, and only the last stage's other ranks get them.
+absl::Status Executor::HearMasks() {
+  uint64_t words = 0;
+  if (speaks_for_stage()) {
+    RETURN_IF_ERROR(groups_.pipeline_hosts.Receive(BytesOfValue(words), stage() - 1));
+    heard_masks_.resize(words);
+    RETURN_IF_ERROR(groups_.pipeline_hosts.Receive(std::as_writable_bytes(std::span(heard_masks_)),
+                                                   stage() - 1));
+  }
+  if (stage() != last_stage()) return absl::OkStatus();
+  RETURN_IF_ERROR(groups_.tensor_hosts.Broadcast(BytesOfValue(words), 0));
+  heard_masks_.resize(words);
+  return groups_.tensor_hosts.Broadcast(std::as_writable_bytes(std::span(heard_masks_)), 0);
+}
+
+absl::Status Executor::FinishLaunch(std::span<const MaskWord> masks) {
+  Step& step = latest_step();
   // Only now, as a send may wait until the next stage has finished the plan before this one.
   RETURN_IF_ERROR(PassOn(std::ssize(message_)));
   if (stage() == last_stage()) {
+    if (step.has_masks)
+      backend_.Upload(std::as_bytes(masks), std::as_writable_bytes(seats_.masks).data());
+    if (step.plan.cohort.has_masks) RETURN_IF_ERROR(QueueSampling());
     backend_.Download(std::as_bytes(results_.Rows(0, step.result_rows).values),
                       step.results.data());
-  } else if (!hidden.empty()) {
-    RETURN_IF_ERROR(groups_.pipeline_devices.Send(hidden, stage() + 1));
+  } else {
+    if (step.has_masks && speaks_for_stage()) {
+      uint64_t words = masks.size();
+      RETURN_IF_ERROR(groups_.pipeline_hosts.Send(BytesOfValue(words), stage() + 1));
+      RETURN_IF_ERROR(groups_.pipeline_hosts.Send(std::as_bytes(masks), stage() + 1));
+    }
+    const std::span<std::byte> hidden = model_.HiddenStates(std::ssize(batch_.tokens));
+    if (!hidden.empty()) RETURN_IF_ERROR(groups_.pipeline_devices.Send(hidden, stage() + 1));
   }
   step.done = backend_.RecordFence();
   return absl::OkStatus();
@@ -245,9 +305,8 @@ void Executor::Pad(StepPlan& plan, StepSize size) const {
 
 // Every rank of the stage samples, with the same result, so the next step's tokens are already
 // where needed.
-absl::Status Executor::QueueModel(const ModelStep& step) {
-  const Batch& batch = step.batch;
-  RETURN_IF_ERROR(model_.Forward(step));
+absl::Status Executor::QueueSampling() {
+  const Batch& batch = batch_;
   if (stage() != last_stage()) return absl::OkStatus();
   const int64_t slices = CeilDiv(std::ssize(batch.requests), model_.logits_rows());
   for (int64_t slice = 0; slice < slices; ++slice) {
@@ -295,7 +354,13 @@ absl::Status Executor::Follow() {
       RETURN_IF_ERROR(FinishStage());
       continue;
     }
+    if (order == kMasks) {
+      RETURN_IF_ERROR(HearMasks());
+      RETURN_IF_ERROR(FinishLaunch(heard_masks_));
+      continue;
+    }
     next_plan().Deserialize(message_);
+    if (stage() > 0 && next_plan().HasMasks()) RETURN_IF_ERROR(HearMasks());
     RETURN_IF_ERROR(Launch());
   }
   RETURN_IF_ERROR(PassOn(kDismiss));

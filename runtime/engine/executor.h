@@ -23,6 +23,9 @@ struct ExecutorOptions {
   int plans_in_flight = 1;
   int snapshots = 0;
   int max_bans = 0;                      // of one request
+  int max_biases = 0;                    // likewise
+  int max_masks = 0;                     // of one step
+  int mask_words = 0;                    // of one mask
   bool later_stages_queue_ahead = true;  // else they finish each plan before they take the next
 };
 
@@ -56,11 +59,16 @@ class Executor {
   // Whether another replica is waiting for this one's next Submit, or soon will be.
   bool needed_by_cohort() const { return cohort_.others_busy(); }
   Cohort& cohort() { return cohort_; }
+  int mask_words() const { return mask_words_; }
 
   // The plan to fill for the next Submit. Needs !full().
   StepPlan& next_plan() { return steps_[submitted_ % steps_.size()].plan; }
   // Queues it, unless neither it nor any other of the cohort has tokens. Says whether it did.
   absl::StatusOr<bool> Submit() { return Offer(/*leaving=*/false); }
+  // Of a plan that HasMasks, Submit queues only the forward pass, which needs none. This queues the
+  // rest, and must come before the next Submit. Earlier plans may be collected in between.
+  // `masks` is laid out as in SeatState.
+  absl::Status SendMasks(std::span<MaskWord> masks);
   // Tells the replica's other ranks that their lead is alive. Needs idle().
   absl::Status RunEmptyStep();
   // Waits for the oldest plan. The results last until the next Submit.
@@ -75,6 +83,7 @@ class Executor {
     StepPlan plan;
     Buffer results;  // on the host
     size_t result_rows = 0;
+    bool has_masks = false;
     Backend::Fence done = 0;
   };
 
@@ -95,10 +104,13 @@ class Executor {
   absl::StatusOr<bool> Offer(bool leaving);
   absl::Status Lead();
   absl::Status Launch();
+  Step& latest_step() { return steps_[(submitted_ - 1) % steps_.size()]; }
+  absl::Status HearMasks();
+  absl::Status FinishLaunch(std::span<const MaskWord> masks);
   void Pad(StepPlan& plan, StepSize size) const;
   std::span<std::byte> SeatStateOf(StateCopy copy) const;
   std::span<std::byte> SnapshotOf(StateCopy copy) const;
-  absl::Status QueueModel(const ModelStep& step);
+  absl::Status QueueSampling();
   void PollWhileWaiting(const std::function<absl::Status()>& poll) const;
   absl::StatusOr<StepResults> WaitForOldest();
   absl::Status FinishStage();
@@ -108,10 +120,13 @@ class Executor {
   ExecutorGroups groups_;
   Cohort cohort_;
   bool queues_ahead_;
+  int mask_words_;
   std::vector<Step> steps_;  // a ring
   size_t submitted_ = 0;
   size_t collected_ = 0;
   std::string message_;
+  Batch batch_;                        // of the latest plan
+  std::vector<MaskWord> heard_masks_;  // likewise, on a rank other than the lead
 
   std::vector<Buffer> memory_;
   std::vector<KvCacheView> caches_;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
+#include "runtime/engine/guide.h"
 #include "runtime/sampling.h"
 #include "text/token.h"
 
@@ -39,7 +41,9 @@ struct Request {
   std::vector<TokenId> candidates;
   int32_t max_new_tokens = 0;
   SamplingParams sampling;
-  Bans bans;  // no more than a row of the ban table holds
+  Bans bans;
+  std::vector<LogitBias> biases;  // of distinct tokens
+  std::shared_ptr<Guide> guide;   // optional, and no other request's
   uint64_t random_stream = 0;
   int32_t alternatives = -1;  // as in LogitsRequest
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;

@@ -159,6 +159,9 @@ int32_t Scheduler::Pace() const {
 void Scheduler::Plan(StepPlan& plan, int32_t share) {
   plan.Clear();
   snapshots_.BeginPlan();
+  masked_.clear();
+  masks_ = 0;
+  masks_await_results_ = false;
   if (draining_ && !in_flight_.empty()) return;
   draining_ = false;
   OrderArrivals();
@@ -255,7 +258,11 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
                            .alternatives = request.alternatives,
                            .logprobs_mode = request.logprobs_mode,
                            .sampling = request.sampling};
-      if (!in_prompt) wanted.bans = request.bans.CountAfter(position + 1 - sequence.prompt_length);
+      if (!in_prompt) {
+        wanted.biases = static_cast<int32_t>(request.biases.size());
+        wanted.bans = request.bans.CountAfter(position + 1 - sequence.prompt_length);
+        if (request.guide != nullptr) wanted.mask = AddMask(sequence, position);
+      }
       if (in_prompt || request.candidates.empty()) {
         plan.logits.push_back(wanted);
       } else {
@@ -285,6 +292,24 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
     plan.saves.push_back({sequence.seat, *snapshot});
     saved_.emplace_back(sequence.published_blocks - 1, waypoint);
   }
+}
+
+int32_t Scheduler::AddMask(Sequence& sequence, int32_t position) {
+  if (masked_.empty() || masked_.back().first != &sequence) {
+    masked_.emplace_back(&sequence, masks_);
+    masks_await_results_ |= position >= std::ssize(sequence.tokens);
+  }
+  return masks_++;
+}
+
+std::span<const MaskJob> Scheduler::MaskJobs() {
+  mask_jobs_.clear();
+  for (const auto& [sequence, first_mask] : masked_) {
+    if (sequence->ended) continue;
+    mask_jobs_.push_back(
+        {sequence->request.guide.get(), sequence->generated(), sequence->draft, first_mask});
+  }
+  return mask_jobs_;
 }
 
 // Two sequences that hold the same block have the same tokens up to its end.
@@ -359,6 +384,7 @@ void Scheduler::Unseat(Sequence& sequence) {
   for (const BlockId block : std::views::reverse(sequence.blocks)) pool_.Release(block);
   sequence.blocks.clear();
   FreeRollbackState(sequence);
+  if (sequence.request.guide != nullptr) --guided_sequences_;
   free_seats_.push_back(std::exchange(sequence.seat, kNoSeat));
 }
 

@@ -89,6 +89,13 @@ class Scheduler {
   // Leaves `plan` empty if nothing can run until a plan is committed or a request added.
   // Prompts that may be spread fill it only up to `share`, or to a full step if that is more.
   void Plan(StepPlan& plan, int32_t share = INT32_MAX);
+  // How many token masks the latest plan needs.
+  int32_t masks() const { return masks_; }
+  // Whether some follow a token that an earlier plan is still to sample.
+  bool masks_await_results() const { return masks_await_results_; }
+  // The work of making them, once those results are committed. It lasts until another method is
+  // called. A sequence that has ended meanwhile has no job.
+  std::span<const MaskJob> MaskJobs();
   // About how many tokens the next plan could have. Cached prefixes count as if they weren't.
   int32_t WantedTokens() const;
   // Takes the results of the oldest plan in flight. Empty plans are not committed.
@@ -107,6 +114,7 @@ class Scheduler {
   struct alignas(64) Sequence {
     int32_t known() const { return std::min(static_cast<int32_t>(tokens.size()), end); }
     bool started() const { return record != nullptr; }
+    std::span<const TokenId> generated() const { return std::span(tokens).subspan(prompt_length); }
     void Prefetch() const;
 
     RequestId id;
@@ -121,6 +129,7 @@ class Scheduler {
     std::optional<RequestId> neighbour;
     Listener::Record* record = nullptr;
     bool ended = false;
+    bool draft_is_forced = false;
     std::vector<TokenId> tokens;  // the prompt, then what was committed
     std::vector<BlockId> blocks;
     std::vector<TokenId> draft;  // follows `tokens`; proposed for this plan, or in flight
@@ -165,6 +174,7 @@ class Scheduler {
   std::optional<int32_t> NextBranch(const Sequence& sequence, int32_t count) const;
   void AddBlock(Sequence& sequence, BlockId block, StepPlan& plan);
   void PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan);
+  int32_t AddMask(Sequence& sequence, int32_t position);
   int32_t SharedSpans(Sequence& sequence, const Sequence& other) const;
   bool SharesPrefix(const Sequence& sequence) const {
     return options_.prefix_cache && sequence.prompt_length <= options_.longest_shared_prompt;
@@ -201,6 +211,12 @@ class Scheduler {
   int32_t step_tokens_ = 0;                         // of the plan that is being made
   int64_t waiting_tokens_ = 0;
   WorkCounts counts_;
+
+  int guided_sequences_ = 0;                           // of the running ones
+  std::vector<std::pair<Sequence*, int32_t>> masked_;  // in the latest plan, with its first mask
+  int32_t masks_ = 0;
+  bool masks_await_results_ = false;
+  std::vector<MaskJob> mask_jobs_;
 
   Drafter drafter_;
   std::vector<Sequence*> drafting_;  // these two last while a plan is made

@@ -81,8 +81,8 @@ Scheduler::Admission Scheduler::Admit(Sequence& sequence, int64_t& claimed_block
   }
   while (std::ssize(sequence.blocks) * block_size < known)
     AddBlock(sequence, pool_.Allocate(), plan);
-  for (int32_t index = 0; const TokenId token : sequence.request.bans.tokens)
-    plan.ban_updates.push_back({sequence.seat, index++, token});
+  plan.SetRules(sequence.seat, sequence.request.biases, sequence.request.bans.tokens);
+  if (sequence.request.guide != nullptr) ++guided_sequences_;
   sequence.planned = cached;
   sequence.published_blocks = static_cast<int32_t>(matches_.size());
   sequence.prefix = matches_.empty() ? kEmptyPrefix : matches_.back().prefix;

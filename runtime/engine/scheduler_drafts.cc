@@ -9,7 +9,11 @@ bool Scheduler::ProposeDrafts() {
   const bool overlaps = options_.micro_batches == 1 && !in_flight_.empty();
   if (overlaps && drafts_in_flight_ > 0) return false;
   int64_t room = std::min(options_.drafts.step_tokens, options_.max_batch_tokens);
-  if (std::ssize(running_) >= room * options_.micro_batches) return true;
+  int64_t forced_room = std::min(options_.drafts.forced_step_tokens, options_.max_batch_tokens);
+  // Asking the guides takes time, which a step that is half full already cannot win back.
+  const bool asks_guides =
+      guided_sequences_ > 0 && 2 * std::ssize(running_) <= forced_room * options_.micro_batches;
+  if (std::ssize(running_) >= room * options_.micro_batches && !asks_guides) return true;
 
   int64_t step_rows = 0;
   for (Sequence* sequence : running_) {
@@ -17,6 +21,7 @@ bool Scheduler::ProposeDrafts() {
     const int32_t unplanned = sequence->known() - sequence->planned;
     if (options_.micro_batches > 1 && sequence->plans_in_flight > 0) continue;
     room -= std::max(unplanned, 1);
+    forced_room -= std::max(unplanned, 1);
     ++step_rows;
     if (unplanned > 1 || std::ssize(sequence->tokens) == sequence->prompt_length) continue;
     if (options_.recurrent && draft_rows_.size() >= free_rollback_states_.size()) continue;
@@ -24,8 +29,11 @@ bool Scheduler::ProposeDrafts() {
     drafting_.push_back(sequence);
     draft_rows_.push_back({sequence->tokens, sequence->text_index.get(),
                            sequence->end - sequence->known(), &sequence->draft});
+    if (asks_guides && sequence->request.guide != nullptr)
+      draft_rows_.back().forced = sequence->request.guide->ForcedTokens(sequence->generated());
+    sequence->draft_is_forced = !draft_rows_.back().forced.empty();
   }
-  if (!drafter_.Propose(draft_rows_, room, step_rows) || !overlaps) return true;
+  if (!drafter_.Propose(draft_rows_, room, forced_room, step_rows) || !overlaps) return true;
   // A draft must follow the very last token, which is still on the device.
   for (Sequence* sequence : drafting_) sequence->draft.clear();
   return false;
@@ -70,6 +78,7 @@ void Scheduler::CommitDraft(Sequence& sequence, Range positions, const StepResul
                      positions.begin + static_cast<int64_t>(accepted) + 1 == sequence.end;
     if (accepted == sequence.draft.size() || result[0].id != sequence.draft[accepted]) break;
   }
+  if (sequence.draft_is_forced) drafter_.ObserveForced(sequence.draft.size(), accepted);
   counts_.accepted_tokens += static_cast<int64_t>(accepted);
   if (accepted == sequence.draft.size()) {
     FreeRollbackState(sequence);

@@ -24,10 +24,13 @@ struct Usage {
 // Of an engine as a whole.
 struct WorkCounts {
   static constexpr auto counters() {
-    return std::to_array<Counter<WorkCounts>>({{"preemptions", &WorkCounts::preemptions},
-                                               {"computed_tokens", &WorkCounts::computed_tokens},
-                                               {"drafted_tokens", &WorkCounts::drafted_tokens},
-                                               {"accepted_tokens", &WorkCounts::accepted_tokens}});
+    return std::to_array<Counter<WorkCounts>>(
+        {{"preemptions", &WorkCounts::preemptions},
+         {"computed_tokens", &WorkCounts::computed_tokens},
+         {"drafted_tokens", &WorkCounts::drafted_tokens},
+         {"accepted_tokens", &WorkCounts::accepted_tokens},
+         {"masked_steps", &WorkCounts::masked_steps},
+         {"mask_wait_microseconds", &WorkCounts::mask_wait_microseconds}});
   }
   bool operator==(const WorkCounts&) const = default;
 
@@ -35,6 +38,10 @@ struct WorkCounts {
   int64_t computed_tokens = 0;  // that went through the model, as often as they did
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;  // of the drafted ones
+  int64_t masked_steps = 0;
+  // From when those steps' forward passes were queued, and the tokens before them known, until
+  // their masks were made.
+  int64_t mask_wait_microseconds = 0;
 };
 
 }  // namespace chorus

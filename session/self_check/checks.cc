@@ -129,6 +129,11 @@ class CheckList {
                                   .logprobs_mode = mode,
                                   .sampling = sampling},
                       .history = {1, best, best, 2}});
+      if (sampling.presence_penalty == 0) continue;
+      // The row that has every setting also has biases and a mask.
+      rows.back().biases = {{best, -0.5F}, {3, 4}};
+      rows.back().mask.resize(MaskWordsFor(vocab_size));
+      std::ranges::generate(rows.back().mask, [&] { return static_cast<MaskWord>(random()); });
     }
     Add(check::SampleProblem(std::move(rows)), 2e-5);
   }

@@ -60,16 +60,30 @@ class RowSampler {
     return rank == ~Wide{0} ? kNoToken : Rank::IdOf(rank);
   }
 
-  // A copy of the logits, with the request's penalties and bans.
+  // A copy of the logits, with the request's biases, penalties and bans.
   __device__ const float* Adjust(const float* logits, const SeatState& seats, PlannedToken last,
                                  const LogitsRequest& request) {
     for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x) penalized_[id] = logits[id];
-    if (request.sampling.penalized()) Penalize(logits, seats, last, request);
+    __syncthreads();
+    for (int i = threadIdx.x; i < request.biases; i += blockDim.x) {
+      const LogitBias entry = seats.Bias(last.seat, i);
+      penalized_[entry.token] += entry.bias;
+    }
+    if (request.sampling.penalized()) Penalize(seats, last, request);
     __syncthreads();
     for (int i = threadIdx.x; i < request.bans; i += blockDim.x)
-      penalized_[seats.Ban(last.seat, i)] = kBannedLogit;
+      penalized_[seats.Ban(last.seat, request, i)] = kBannedLogit;
     if (request.sampling.no_repeat_ngram_size > 0)
       BanRepeats(seats, last, request.sampling.no_repeat_ngram_size - 1);
+    __syncthreads();
+    return penalized_;
+  }
+
+  // A copy of the logits, which may be Adjust's, with only the tokens that `mask` allows.
+  __device__ const float* ApplyMask(const float* logits, const MaskWord* mask) {
+#pragma unroll 4
+    for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x)
+      penalized_[id] = MaskAllows(mask, id) ? fmaxf(logits[id], kLeastAllowedLogit) : kBannedLogit;
     __syncthreads();
     return penalized_;
   }
@@ -84,7 +98,7 @@ class RowSampler {
     }
   }
 
-  __device__ void Penalize(const float* logits, const SeatState& seats, PlannedToken last,
+  __device__ void Penalize(const SeatState& seats, PlannedToken last,
                            const LogitsRequest& request) {
     const auto token_at = [&](int at) { return seats.cached_ids[seats.CacheSlot(last.seat, at)]; };
     int32_t* uses = integers_;  // in the output; only the history's entries are touched
@@ -94,13 +108,15 @@ class RowSampler {
       atomicAdd(&uses[token_at(at)], 1);
     }
     __syncthreads();
-    // A token that repeats gets the same value each time.
     const SamplingParams& sampling = request.sampling;
     for (int at = threadIdx.x; at <= last.position; at += blockDim.x) {
       const TokenId id = token_at(at);
-      float logit = logits[id];
+      // Of the threads that meet a token, only the first gets its count and penalizes it.
+      const int32_t count = atomicExch(&uses[id], -1);
+      if (count < 0) continue;
+      float logit = penalized_[id];
       logit = logit < 0 ? logit * sampling.repetition_penalty : logit / sampling.repetition_penalty;
-      if (uses[id] > 0) logit -= sampling.presence_penalty + uses[id] * sampling.frequency_penalty;
+      if (count > 0) logit -= sampling.presence_penalty + count * sampling.frequency_penalty;
       penalized_[id] = fminf(fmaxf(logit, -FLT_MAX), FLT_MAX);
     }
   }
@@ -245,8 +261,10 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   const SamplingParams& sampling = request.sampling;
   if (request.target == kSample) {
     Distribution sampled{logits, reported.maximum, sampling.inverse_temperature()};
-    if (request.changes_logits()) {
-      sampled.logits = sampler.Adjust(logits, batch, token, request);
+    if (request.changes_logits()) sampled.logits = sampler.Adjust(logits, batch, token, request);
+    if (const MaskWord* mask = batch.Mask(request))
+      sampled.logits = sampler.ApplyMask(sampled.logits, mask);
+    if (sampled.logits != logits) {
       chosen = sampler.Likeliest(sampled.logits);
       sampled.maximum = sampled.logits[chosen];
     }

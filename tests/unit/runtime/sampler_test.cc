@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <numeric>
 
@@ -17,16 +18,20 @@ struct Distribution {
 };
 
 // By sorting, in fp64.
-Distribution ScalarTwin(const SampleRow& row, const SamplingParams& params, bool with_bans = true) {
+Distribution ScalarTwin(const SampleRow& row, const SamplingParams& params, bool processed = true) {
   const std::vector<TokenId>& history = row.history;
   std::vector<double> scores(row.logits.begin(), row.logits.end());
+  for (const auto [token, bias] : row.biases) scores[token] += processed ? bias : 0;
   for (TokenId id = 0; id < std::ssize(scores); ++id) {
     const auto uses = std::count(history.begin() + row.request.prompt_length, history.end(), id);
     if (std::ranges::count(history, id) == 0) continue;
     scores[id] *= scores[id] < 0 ? params.repetition_penalty : 1.0 / params.repetition_penalty;
     scores[id] -= (uses > 0 ? params.presence_penalty : 0) + 1.0 * uses * params.frequency_penalty;
   }
-  for (int i = 0; i < row.request.bans && with_bans; ++i) scores[row.bans[i]] = -INFINITY;
+  for (int i = 0; i < row.request.bans && processed; ++i) scores[row.bans[i]] = -INFINITY;
+  for (size_t id = 0; id < scores.size() && processed && !row.mask.empty(); ++id) {
+    if (!std::bitset<32>(row.mask[id / 32])[id % 32]) scores[id] = -INFINITY;
+  }
   const int size = params.no_repeat_ngram_size;
   for (auto run = history.begin(); size > 0 && history.end() - run >= size; ++run) {
     if (std::equal(run, run + size - 1, history.end() - (size - 1)))
@@ -223,6 +228,39 @@ TEST_P(SamplerTest, BansTokensAndRepeatedRuns) {
     if (i == 10) row.request.logprobs_mode = LogprobsMode::kRaw;
   }
   Check(rows);
+}
+
+TEST_P(SamplerTest, AppliesBiasesAndMasks) {
+  for (const int size : {33, 64, 1003}) {
+    std::vector<SampleRow> rows;
+    for (int i = 0; i < 16; ++i) {
+      SampleRow& row = rows.emplace_back(RandomRow(size));
+      // The history's tokens are among the last, so some are penalized after their bias.
+      for (int bias = 0; bias < i % 4 * 5; ++bias)
+        row.biases.push_back({size - 1 - 2 * bias, Pick({-2.5F, 0.25F, 3.0F})});
+      row.bans = {0, 1};
+      row.request.bans = i % 3;
+      if (i % 5 == 4) row.request.sampling.temperature = 0;
+      if (i % 7 == 6) row.request.logprobs_mode = LogprobsMode::kRaw;
+      if (i == 3) continue;
+      // Dense, or sparse. The bits past the vocabulary mean nothing.
+      row.mask.resize(MaskWordsFor(size));
+      for (MaskWord& word : row.mask)
+        word = i % 2 == 0 ? random_() : random_() & random_() & random_();
+      row.mask[0] |= 1U << 5;
+    }
+    Check(rows);
+  }
+}
+
+TEST_P(SamplerTest, AMaskOutranksBans) {
+  for (const float temperature : {0.0F, 1e-6F, 1.0F, 1e6F}) {
+    const SampleRow row{.logits = {9, 8, 1, 7},
+                        .request = {.sampling = {.temperature = temperature}, .bans = 1},
+                        .bans = {2},
+                        .mask = {0b0100}};
+    EXPECT_EQ(Sample(SampleProblem({row}), backend())[0].token.id, 2);
+  }
 }
 
 TEST_P(SamplerTest, CutsThroughEqualLogitsInOrderOfId) {

@@ -27,6 +27,34 @@ ScoredToken ResultAfter(std::span<const TokenId> history, TokenId target, uint64
   return {target == kSample ? sample : target, static_cast<float>(digest >> 44)};
 }
 
+// The simulation reads the jobs itself, so this only has to force tokens, some of them wrong.
+class ForcingGuide final : public Guide {
+ public:
+  explicit ForcingGuide(Request request) : request_(std::move(request)) {}
+
+  const std::vector<TokenId>& prompt() const { return request_.prompt; }
+
+  std::optional<absl::Status> Prepare(std::chrono::milliseconds) override {
+    return absl::OkStatus();
+  }
+  void MakeMasks(std::span<const TokenId>, std::span<const TokenId>, std::span<MaskWord>,
+                 TakeMask) override {}
+  std::vector<TokenId> ForcedTokens(std::span<const TokenId> generated) override {
+    std::vector<TokenId> tokens = request_.prompt;
+    tokens.insert(tokens.end(), generated.begin(), generated.end());
+    const auto count = static_cast<int>(Digest(tokens, 1) % 6);
+    for (int i = 0; i < count; ++i) {
+      const bool wrong = Digest(tokens, 2) % 9 == 0;
+      tokens.push_back((ResultAfter(tokens, kSample, request_.random_stream).id + (wrong ? 1 : 0)) %
+                       kVocabSize);
+    }
+    return {tokens.end() - count, tokens.end()};
+  }
+
+ private:
+  Request request_;
+};
+
 // Plays the executor and the engine. Plans run only when they are committed, so a block or seat
 // that is reused too early shows.
 class Simulation final : public Scheduler::Listener {
@@ -50,6 +78,7 @@ class Simulation final : public Scheduler::Listener {
       if (expected.size() < results)
         expected.push_back(ResultAfter(tokens, candidate, request.random_stream));
     }
+    if (request.guide != nullptr) guided_.insert(request.random_stream);
     ASSERT_OK(scheduler_.Add(next_id_++, request));
   }
 
@@ -80,12 +109,13 @@ class Simulation final : public Scheduler::Listener {
       most_in_flight = std::max(most_in_flight, queue_.size() + 1);
       for (const PlannedToken& token : plan.tokens) shared_spans += token.shared_spans;
       queue_.push_back(std::move(plan));
+      const bool awaits_results = scheduler_.masks_await_results();
+      while (awaits_results && queue_.size() > 1) CommitOldest();
+      MakeMasks();
+      if (awaits_results) return;
     }
     ASSERT_TRUE(!queue_.empty() || expected_.empty()) << "the scheduler is stuck";
-    if (queue_.empty()) return;
-    std::vector<ScoredToken> results = Execute(queue_.front());
-    queue_.pop_front();
-    scheduler_.Commit({results, 1});
+    if (!queue_.empty()) CommitOldest();
   }
 
   void Finish() {
@@ -99,12 +129,33 @@ class Simulation final : public Scheduler::Listener {
   int64_t computed_tokens = 0;
   int64_t restores = 0;
   int64_t shared_spans = 0;
+  int64_t masks = 0;
   size_t most_in_flight = 0;
   std::vector<RequestId> start_order;
   std::vector<size_t> plan_sizes;
   std::vector<size_t> running_at_start;  // for each request, how many others were running
 
  private:
+  void CommitOldest() {
+    std::vector<ScoredToken> results = Execute(queue_.front(), masks_.front());
+    queue_.pop_front();
+    masks_.pop_front();
+    scheduler_.Commit({results, 1});
+  }
+
+  // In place of a mask, the tokens that it would follow.
+  void MakeMasks() {
+    std::vector<std::vector<TokenId>>& made = masks_.emplace_back(scheduler_.masks());
+    for (const MaskJob& job : scheduler_.MaskJobs()) {
+      std::vector<TokenId> tokens = static_cast<ForcingGuide*>(job.guide)->prompt();
+      tokens.insert(tokens.end(), job.generated.begin(), job.generated.end());
+      for (size_t drafted = 0;; tokens.push_back(job.draft[drafted++])) {
+        made.at(job.first_mask + drafted) = tokens;
+        if (drafted == job.draft.size()) break;
+      }
+    }
+  }
+
   Record& OnStart(RequestId id, int32_t) override {
     start_order.push_back(id);
     running_at_start.push_back(started_.size());
@@ -125,7 +176,8 @@ class Simulation final : public Scheduler::Listener {
     return false;
   }
 
-  std::vector<ScoredToken> Execute(const StepPlan& plan) {
+  std::vector<ScoredToken> Execute(const StepPlan& plan,
+                                   const std::vector<std::vector<TokenId>>& made) {
     const int block_size = options_.block_size;
     for (const BlockUpdate& update : plan.block_updates) {
       EXPECT_LT(update.seat, options_.max_batch_size);
@@ -165,6 +217,11 @@ class Simulation final : public Scheduler::Listener {
       for (int at = 0; at <= token.position; ++at)
         EXPECT_EQ(cache_[slot(token.seat, at)].key, key = MixKey(key, ids[at]));
       results.push_back(ResultAfter(ids, request.target, request.random_stream));
+      EXPECT_EQ(request.mask != kNoMask,
+                request.target == kSample && guided_.contains(request.random_stream));
+      // A sequence that has ended gets no mask, and its result is dropped.
+      if (request.mask != kNoMask && made.at(request.mask) != ids) results.back().logprob = -1;
+      masks += request.mask != kNoMask ? 1 : 0;
       if (request.target == kSample) last_sampled_[token.seat] = results.back().id;
     }
     return results;
@@ -201,6 +258,8 @@ class Simulation final : public Scheduler::Listener {
   std::map<RequestId, std::deque<ScoredToken>> expected_;
   std::map<RequestId, Record> started_;
   std::deque<StepPlan> queue_;
+  std::deque<std::vector<std::vector<TokenId>>> masks_;  // for each of those
+  std::set<uint64_t> guided_;  // the random streams of requests with a guide
   std::map<std::pair<int, int>, int> tables_;
   std::map<int, Slot> cache_;
   std::map<int, TokenId> last_sampled_;
@@ -225,12 +284,14 @@ Request RandomRequest(int longest_prompt, int most_tokens, int step_tokens, std:
   request.max_new_tokens = static_cast<int>(random() % (most_tokens + 2 - length));
   if (request.scored_prompt_tokens == 0)
     request.max_new_tokens = std::max(request.max_new_tokens, 1);
+  if (request.random_stream % 7 < 2) request.guide = std::make_shared<ForcingGuide>(request);
   return request;
 }
 
 TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
   WorkCounts counts;
   int64_t restores = 0;
+  int64_t masks = 0;
   for (int seed = 0; seed < 1500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -246,7 +307,8 @@ TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
                                    .micro_batches = seed % 2 == 0 ? 1 : upto(4),
                                    .snapshots = seed % 5 < 3 ? 0 : upto(4),
                                    .rollback_states = upto(3) - 1,
-                                   .drafts = {.step_tokens = seed % 3 == 0 ? 0 : upto(20)},
+                                   .drafts = {.step_tokens = seed % 3 == 0 ? 0 : upto(20),
+                                              .forced_step_tokens = seed % 3 == 0 ? 0 : seed % 31},
                                    .full_step_tokens = upto(10) - 1};
     Simulation simulation(options, upto(3));
     if (seed % 7 == 0) simulation.share = 1 + seed % 11;
@@ -268,11 +330,13 @@ TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
     EXPECT_EQ(simulation.scheduler().counts().computed_tokens, simulation.computed_tokens);
     EXPECT_EQ(simulation.scheduler().waiting_tokens(), 0);
     restores += simulation.restores;
+    masks += simulation.masks;
   }
   EXPECT_GT(counts.preemptions, 500);
   EXPECT_GT(counts.accepted_tokens, 5000);
   EXPECT_GT(counts.drafted_tokens - counts.accepted_tokens, 5000);
   EXPECT_GT(restores, 500);
+  EXPECT_GT(masks, 5000);
 }
 
 constexpr SchedulerOptions kRoomy{.max_batch_size = 4,
