@@ -9,6 +9,7 @@ option(CHORUS_SANITIZE "Build with ASan and UBSan" OFF)
 option(CHORUS_FUZZ "Build for libFuzzer, with clang; see scripts/fuzz" OFF)
 set(CHORUS_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is an nvcc")
 set(CHORUS_FLASHINFER_DIR "" CACHE PATH "flashinfer/data of its wheel, to build the vendor kernels")
+set(CHORUS_XGRAMMAR_DIR ${PROJECT_SOURCE_DIR}/.tools/xgrammar CACHE PATH "XGrammar's unpacked sdist")
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)

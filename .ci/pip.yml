@@ -4,3 +4,6 @@ channels:
 dependencies:
   - python=3.12
   - pip
+  # The build back end of XGrammar's sdist, which pip runs even to download it.
+  - scikit-build-core=1.1.1
+  - setuptools-scm=10.3.4

@@ -18,6 +18,7 @@ DEV_ENV=$ENV_PARENT/.conda-dev
 CUDA_ENV=$ENV_PARENT/.tools/cuda
 PIP_ENV=$ENV_PARENT/.tools/pip
 FLASHINFER=$TOOLS/flashinfer
+XGRAMMAR=$TOOLS/xgrammar
 
 MICROMAMBA_RELEASE=https://github.com/mamba-org/micromamba-releases/releases/latest/download
 
@@ -156,6 +157,26 @@ fetch_flashinfer() {
   rm -rf "$draft"
 }
 
+# Unpacks XGrammar's sources where CMake looks for them, unless they are up to date.
+fetch_xgrammar() {
+  local pin=$ROOT/text/grammar/xgrammar/requirements.txt draft=$XGRAMMAR.part
+  if has_stamp "$XGRAMMAR/.chorus-stamp" "$(<"$pin")"; then return; fi
+  create_environment "$PIP_ENV" "$ROOT/.ci/pip.yml"
+  say "downloading XGrammar's sources (3 MB) into $XGRAMMAR"
+  rm -rf "$draft"
+  # pip asks an sdist's build back end for its name and version. Ours is pinned in .ci/pip.yml.
+  "$PIP_ENV/bin/python" -m pip download --quiet --no-deps --no-binary :all: --no-build-isolation \
+    --require-hashes --requirement "$pin" --dest "$draft" ||
+    die "cannot download ${pin#"$ROOT"/}; run the same command again to retry"
+  # With today's dates, or Ninja would keep the objects of an earlier release.
+  (cd "$draft" && cmake -E tar xf ./*.tar.gz --touch && mv xgrammar-*/ sources) ||
+    die "cannot unpack XGrammar's sources in $draft"
+  cp "$pin" "$draft/sources/.chorus-stamp"
+  rm -rf "$XGRAMMAR"
+  mv "$draft/sources" "$XGRAMMAR"
+  rm -rf "$draft"
+}
+
 # Prints the path of the nvcc that CMake would take.
 find_nvcc() {
   type -P "${CUDACXX:-nvcc}" || type -P "${CUDA_PATH:-/nonexistent}/bin/nvcc"
@@ -175,6 +196,7 @@ toolkit_stamp() {
 configure_preset() {
   local preset=$1 folder=$ROOT/build/$1 stamp name options=() changed=false
   use_toolchain
+  fetch_xgrammar
   stamp=$(echo "$ROOT" && cat "$BUILD_ENV/.chorus-stamp" CMakePresets.json && toolkit_stamp)
   if [[ $preset == release ]] && wants_vendor_kernels; then
     fetch_flashinfer

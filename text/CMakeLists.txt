@@ -1,2 +1,3 @@
 add_subdirectory(tokenizer)
 add_subdirectory(chat)
+add_subdirectory(grammar)

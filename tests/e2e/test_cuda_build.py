@@ -235,7 +235,8 @@ def test_the_project_builds_without_the_toolkit(llama):
         "CXX": build_setting("CMAKE_CXX_COMPILER"),
     }
     werror = f"-DCHORUS_WERROR={build_setting('CHORUS_WERROR')}"
-    flags = ["--preset", "release", "--fresh", "-S", ROOT, "-B", build, werror]
+    xgrammar = f"-DCHORUS_XGRAMMAR_DIR={build_setting('CHORUS_XGRAMMAR_DIR')}"
+    flags = ["--preset", "release", "--fresh", "-S", ROOT, "-B", build, werror, xgrammar]
     assert "building for the CPU only" in output_of("cmake", *flags, **env)
     jobs = str(len(os.sched_getaffinity(0)))
     output_of("cmake", "--build", build, "-j", jobs, "--target", "chorus", "ops_test", **env)
