@@ -22,7 +22,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)  # keeps clang-tidy away
 
 set(root ${CHORUS_XGRAMMAR_DIR})
 file(GLOB sources ${root}/cpp/*.cc ${root}/cpp/converter_ext/*.cc ${root}/cpp/support/*.cc)
-list(REMOVE_ITEM sources ${root}/cpp/testing.cc)
 add_library(chorus_xgrammar STATIC ${sources})
 target_include_directories(chorus_xgrammar SYSTEM PUBLIC
   ${root}/include ${root}/cpp ${root}/3rdparty/picojson ${root}/3rdparty/dlpack/include)
