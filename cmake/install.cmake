@@ -2,10 +2,9 @@
 
 # The program finds its modules through its run path, wherever the prefix is.
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/chorus)
-file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/chorus)
-set_property(TARGET chorus APPEND PROPERTY INSTALL_RPATH $ORIGIN/${from_program})
+set_property(TARGET chorus APPEND PROPERTY INSTALL_RPATH $ORIGIN/${CHORUS_MODULES_FROM_PROGRAM})
 set_property(TARGET chorus_library APPEND PROPERTY INSTALL_RPATH $ORIGIN/chorus)
-set(modules chorus_mpi chorus_arrow)
+set(modules chorus_mpi chorus_arrow chorus-grammar)
 if(CHORUS_HAS_CUDA)
   list(APPEND modules chorus_kernels)
 endif()
@@ -14,7 +13,7 @@ if(TARGET chorus_vendor_kernels)
 endif()
 set_target_properties(chorus chorus_library ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS chorus)
-install(TARGETS ${modules} LIBRARY DESTINATION ${module_folder})
+install(TARGETS ${modules} DESTINATION ${module_folder})
 
 # For find_package(chorus).
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/chorus)

@@ -22,4 +22,4 @@ target_link_libraries(chorus PRIVATE chorus_launch $<LINK_LIBRARY:WHOLE_ARCHIVE,
 set_target_properties(chorus PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # A copy of the program elsewhere still finds the modules.
 set_target_properties(chorus PROPERTIES BUILD_RPATH ${PROJECT_BINARY_DIR})
-add_dependencies(chorus chorus_mpi chorus_arrow)
+add_dependencies(chorus chorus_mpi chorus_arrow chorus-grammar)

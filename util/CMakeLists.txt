@@ -8,5 +8,7 @@ target_link_libraries(chorus_util
   PRIVATE PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CMAKE_DL_LIBS})
 # These are the process's own state, which the modules that link this library must not take along.
 chorus_unity(chorus_util EXCEPT "own_files|stop_watcher|test_hooks")
-set_source_files_properties(own_files.cc PROPERTIES
-  COMPILE_DEFINITIONS CHORUS_PROGRAM_FROM_LIBRARY="${CHORUS_PROGRAM_FROM_LIBRARY}")
+set_property(SOURCE own_files.cc PROPERTY COMPILE_DEFINITIONS
+  CHORUS_PROGRAM_FROM_LIBRARY="${CHORUS_PROGRAM_FROM_LIBRARY}"
+  CHORUS_MODULES_FROM_PROGRAM="${CHORUS_MODULES_FROM_PROGRAM}"
+  CHORUS_BUILD_FOLDER="${PROJECT_BINARY_DIR}")

@@ -45,4 +45,15 @@ std::filesystem::path CommandPath() {
   return path;
 }
 
+std::filesystem::path HelperPath(std::string_view name) {
+  const std::filesystem::path own = OwnFile().parent_path();
+  const std::filesystem::path installed =
+      own / (kOwnLibrary.empty() ? CHORUS_MODULES_FROM_PROGRAM : "chorus");
+  // The last is for the tests, and for a copy of the program outside its build tree.
+  for (const std::filesystem::path& folder : {own, installed, {CHORUS_BUILD_FOLDER}}) {
+    if (PathExists(folder / name)) return folder / name;
+  }
+  return installed / name;
+}
+
 }  // namespace chorus

@@ -17,4 +17,8 @@ std::filesystem::path ModulePath(std::string_view name);
 // not exist.
 std::filesystem::path CommandPath();
 
+// A program that is built and installed with our modules. If it is nowhere, the path at which an
+// installation should have it.
+std::filesystem::path HelperPath(std::string_view name);
+
 }  // namespace chorus

@@ -1,4 +1,4 @@
-// Compiles grammars for one vocabulary.
+// Compiles grammars for one vocabulary, with XGrammar in child processes.
 #pragma once
 
 #include <memory>
@@ -18,6 +18,8 @@ class GrammarCompiler {
   ~GrammarCompiler();
 
   // Blocks. Several threads may call it at once. It keeps no results, so the caller should.
+  // kInvalidArgument is the grammar's fault, and includes the limits of limits.h. Any other error
+  // is the installation's or the machine's, and another run may not have it.
   absl::StatusOr<std::shared_ptr<const Grammar>> Compile(const GrammarSource& source);
 
   // Makes the calls in progress, and later ones, return kCancelled at once.

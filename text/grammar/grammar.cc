@@ -1,8 +1,7 @@
 #include "text/grammar/grammar.h"
 
-#include <xgrammar/matcher.h>
-
 #include "text/grammar/compiled.h"
+#include "text/grammar/state_table.h"
 
 namespace chorus {
 
@@ -11,11 +10,17 @@ Grammar::Grammar(std::unique_ptr<const grammars::Compiled> compiled)
 
 Grammar::~Grammar() = default;
 
-size_t Grammar::bytes() const { return compiled_->grammar.MemorySizeBytes(); }
+size_t Grammar::bytes() const {
+  const grammars::Automaton& automaton = compiled_->automaton();
+  return sizeof(*compiled_) + std::span(automaton.first_edge).size_bytes() +
+         std::span(automaton.edges).size_bytes();
+}
 
 bool Grammar::Matches(std::string_view text) const {
-  xgrammar::GrammarMatcher matcher(compiled_->grammar);
-  return matcher.AcceptString(std::string(text)) && matcher.IsCompleted();
+  grammars::StateTable states(compiled_->automaton());
+  grammars::StateId state = states.start();
+  for (const uint8_t byte : text) state = states.Next(state, byte);
+  return states.IsComplete(state);
 }
 
 }  // namespace chorus

@@ -9,7 +9,7 @@
 namespace chorus {
 
 namespace grammars {
-struct Compiled;
+class Compiled;
 }  // namespace grammars
 
 struct GrammarSource {
@@ -31,7 +31,7 @@ class Grammar {
   explicit Grammar(std::unique_ptr<const grammars::Compiled> compiled);
   ~Grammar();
 
-  // About how much memory it takes, without the vocabulary that all grammars share.
+  // About how much memory it takes while it has no matcher.
   size_t bytes() const;
   // Whether all of `text` is a sentence. No text stands for a structural tag's token.
   bool Matches(std::string_view text) const;

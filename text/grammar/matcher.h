@@ -12,7 +12,8 @@
 
 namespace chorus {
 
-// For one thread at a time.
+// For one thread at a time. It takes only valid UTF-8, of which the last character may be
+// unfinished.
 class GrammarMatcher {
  public:
   explicit GrammarMatcher(std::shared_ptr<const Grammar> grammar);
@@ -30,9 +31,10 @@ class GrammarMatcher {
 
   // Sets bit (id % 32) of word (id / 32) if Accept(id) would succeed, and clears it otherwise.
   // `mask` has (vocab_size + 31) / 32 words. End tokens are the caller's to add.
-  void FillMask(std::span<uint32_t> mask);
+  // Returns false, with no bit set, if the grammar can read the text in too many ways to go on.
+  bool FillMask(std::span<uint32_t> mask);
 
-  // The start of what must come next, if anything must.
+  // Up to 256 bytes of what must come next, if anything must. Always whole characters.
   std::string ForcedText();
 
  private:

@@ -22,9 +22,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)  # keeps clang-tidy away
 
 set(root ${CHORUS_XGRAMMAR_DIR})
 file(GLOB sources ${root}/cpp/*.cc ${root}/cpp/converter_ext/*.cc ${root}/cpp/support/*.cc)
+# Its masks and its matcher, which we don't use; see text/grammar/mask_table.h.
+list(FILTER sources EXCLUDE REGEX
+  "/(compiled_grammar|earley_parser|grammar_compiler|grammar_matcher|testing)\\.cc$")
 add_library(chorus_xgrammar STATIC ${sources})
 target_include_directories(chorus_xgrammar SYSTEM PUBLIC
   ${root}/include ${root}/cpp ${root}/3rdparty/picojson ${root}/3rdparty/dlpack/include)
-# With XGRAMMAR_LOG_CUSTOMIZE, its errors and warnings go to text/grammar/xgrammar_log.cc.
+# With XGRAMMAR_LOG_CUSTOMIZE, its errors and warnings go to ../program/xgrammar_log.cc.
 target_compile_definitions(chorus_xgrammar PUBLIC
   XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0)

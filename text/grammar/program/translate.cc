@@ -1,0 +1,130 @@
+#include "text/grammar/program/translate.h"
+
+#include <grammar_builder.h>
+#include <grammar_functor.h>
+#include <support/json_parse.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "text/grammar/program/regex.h"
+#include "text/grammar/program/xgrammar_log.h"
+
+namespace chorus::grammars {
+namespace {
+
+using Kind = GrammarSource::Kind;
+using ExprType = xgrammar::Grammar::Impl::GrammarExprType;
+
+// A character of a JSON string, and what follows its backslash. A surrogate is one of a pair.
+constexpr const char* kStringRules = R"(
+root ::= [^"\\\x00-\x1F] | "\\" json_escape
+json_escape ::= ["\\/bfnrt] | "u" ([0-9a-cA-CefEF] json_hex | [dD] [0-7]) json_hex json_hex |
+  "u" [dD] [89abAB] json_hex json_hex "\\u" [dD] [c-fC-F] json_hex json_hex
+json_hex ::= [0-9a-fA-F]
+)";
+
+// Whether the rule's first choice starts with that class: a flag for negation, and then ranges.
+bool StartsWithClass(const xgrammar::Grammar& grammar, int32_t rule,
+                     std::initializer_list<int32_t> wanted) {
+  auto expr = grammar->GetGrammarExpr(grammar->GetRule(rule).body_expr_id);
+  while ((expr.type == ExprType::kChoices || expr.type == ExprType::kSequence) && expr.size() > 0)
+    expr = grammar->GetGrammarExpr(expr[0]);
+  return expr.type == ExprType::kCharacterClass && std::ranges::equal(expr, wanted);
+}
+
+// XGrammar's JSON strings may hold a lone surrogate as an escape. Those with a minLength or a
+// maxLength may hold raw control characters, and no escape at all. This replaces those two rules.
+xgrammar::Grammar RepairStrings(const xgrammar::Grammar& grammar) {
+  static const xgrammar::Grammar kStrings = xgrammar::Grammar::FromEBNF(kStringRules);
+  xgrammar::GrammarBuilder builder(grammar);
+  const int32_t character = xgrammar::SubGrammarAdder::Apply(&builder, kStrings);
+  const int32_t escape = character + 1;
+  for (int32_t rule = 0; rule < grammar->NumRules(); ++rule) {
+    const std::string& name = grammar->GetRule(rule).name;
+    const bool is_escape = name.starts_with("basic_escape") &&
+                           StartsWithClass(grammar, rule,
+                                           {0, '"', '"', '\\', '\\', '/', '/', 'b', 'b', 'f', 'f',
+                                            'n', 'n', 'r', 'r', 't', 't'});
+    const bool is_counted =
+        name.find("_characters") != std::string::npos &&
+        StartsWithClass(grammar, rule, {1, '"', '"', '\\', '\\', '\r', '\r', '\n', '\n'});
+    if (is_escape || is_counted)
+      builder.UpdateRuleBody(rule, builder.GetRule(is_escape ? escape : character).body_expr_id);
+  }
+  return builder.Get(grammar->GetRootRuleId());
+}
+
+xgrammar::Grammar FromRegex(const std::string& regex) {
+  // Grammar::FromRegex uses an older parser, which misreads such escapes as [\^a] and \x41B.
+  xgrammar::GrammarBuilder builder;
+  return builder.Get(builder.AddRule("root", builder.AddRegex(RegexForXGrammar(regex))));
+}
+
+xgrammar::Grammar FromChoices(const std::string& text) {
+  picojson::value list;
+  const auto is_string = [](const picojson::value& value) { return value.is<std::string>(); };
+  if (!xgrammar::ParseJSON(list, text).empty() || !list.is<picojson::array>() ||
+      list.get<picojson::array>().empty() ||
+      !std::ranges::all_of(list.get<picojson::array>(), is_string)) {
+    throw std::runtime_error("the choices must be a JSON list of one or more strings");
+  }
+  xgrammar::GrammarBuilder builder;
+  std::vector<int32_t> choices;
+  for (const picojson::value& value : list.get<picojson::array>()) {
+    const std::string& choice = value.get<std::string>();
+    choices.push_back(choice.empty() ? builder.AddEmptyStr() : builder.AddByteString(choice));
+  }
+  return xgrammar::GrammarNormalizer::Apply(
+      builder.Get(builder.AddRule("root", builder.AddChoices(choices))));
+}
+
+// GBNF has a line that starts with `name ::=`, and Lark has none.
+bool IsGbnf(std::string_view text) {
+  for (size_t at = text.find("::="); at != std::string_view::npos; at = text.find("::=", at + 1)) {
+    const size_t before = text.substr(0, at).find_last_of("\n:\"/#");
+    if (before == std::string_view::npos || text[before] == '\n') return true;
+  }
+  return false;
+}
+
+xgrammar::Grammar FromStructuralTag(const std::string& text) {
+  auto result = xgrammar::Grammar::FromStructuralTag(text);
+  if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&result))
+    throw std::runtime_error(std::visit([](const auto& cause) { return cause.what(); }, *error));
+  return std::get<xgrammar::Grammar>(result);
+}
+
+xgrammar::Grammar Read(Kind kind, const std::string& text) {
+  switch (kind) {
+    case Kind::kJsonSchema:
+      return RepairStrings(xgrammar::Grammar::FromJSONSchema(
+          text, /*any_whitespace=*/false, /*indent=*/std::nullopt,
+          /*separators=*/std::pair(", ", ": "), /*strict_mode=*/true));
+    case Kind::kRegex:
+      return FromRegex(text);
+    case Kind::kOneOf:
+      return FromChoices(text);
+    case Kind::kEbnf:
+      return IsGbnf(text) ? xgrammar::Grammar::FromEBNF(text) : xgrammar::Grammar::FromLark(text);
+    case Kind::kStructuralTag:
+      break;
+  }
+  return RepairStrings(FromStructuralTag(text));
+}
+
+}  // namespace
+
+xgrammar::Grammar Translate(Kind kind, const std::string& text) {
+  TakeWarning();
+  // XGrammar's other passes only serve its own matcher. One of them unrolls repetitions.
+  xgrammar::Grammar grammar = xgrammar::DeadCodeEliminator::Apply(Read(kind, text));
+  xgrammar::GrammarFSMBuilder::Apply(&grammar);
+  // It warns of what it ignores. What it ignores in a schema is checked after generating.
+  const bool has_schemas = kind == Kind::kJsonSchema || kind == Kind::kStructuralTag;
+  if (const std::string warning = TakeWarning(); !warning.empty() && !has_schemas)
+    throw std::runtime_error("XGrammar cannot enforce all of it: " + warning);
+  return grammar;
+}
+
+}  // namespace chorus::grammars
