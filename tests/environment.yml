@@ -21,6 +21,7 @@ dependencies:
       - datasets==5.2.0
       - gguf==0.19.0
       - huggingface_hub==2.8.0
+      - jsonschema==4.26.0
       - lm-eval==0.4.13
       - mypy==2.5.0
       - openai==3.76.1

@@ -1,0 +1,1 @@
+chorus_test_tool(check_schema SOURCES check_schema.cc LIBRARIES chorus_schema)
