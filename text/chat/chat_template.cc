@@ -114,9 +114,12 @@ absl::StatusOr<int64_t> ChatTemplate::WallTime() {
 }
 
 bool ChatTemplate::Quotes(std::string_view word) const {
+  return Mentions(absl::StrCat("'", word, "'")) || Mentions(absl::StrCat("\"", word, "\""));
+}
+
+bool ChatTemplate::Mentions(std::string_view text) const {
   const auto has_it = [&](const std::optional<Variant>& variant) {
-    return variant && (absl::StrContains(variant->source, absl::StrCat("'", word, "'")) ||
-                       absl::StrContains(variant->source, absl::StrCat("\"", word, "\"")));
+    return variant && absl::StrContains(variant->source, text);
   };
   return has_it(state_->default_template) || has_it(state_->tool_use);
 }

@@ -43,6 +43,8 @@ class ChatTemplate {
   absl::StatusOr<std::string> Render(const ChatRequest& request) const;
   // Whether its source has `word` in quotes, as it has the roles that it knows.
   bool Quotes(std::string_view word) const;
+  // Whether its source has `text` anywhere.
+  bool Mentions(std::string_view text) const;
 
  private:
   struct State;

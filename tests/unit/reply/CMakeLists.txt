@@ -1,0 +1,1 @@
+chorus_test_tool(parse_replies SOURCES parse_replies.cc LIBRARIES chorus_reply)
