@@ -18,9 +18,11 @@
 #include "tasks/prompts/chat_messages.h"
 #include "tasks/prompts/chat_renderer.h"
 #include "text/chat/jinja/template.h"
+#include "text/reply/regions.h"
 #include "text/tokenizer/tokenizer.h"
 #include "util/json_text.h"
 #include "util/status.h"
+#include "util/utf8.h"
 
 namespace chorus::fuzz {
 namespace {
@@ -277,11 +279,47 @@ Seeds JournalSeeds() {
   return {ReadFile(path), records};
 }
 
+// A response template, a line break, and a reply.
+bool RunReply(std::string_view bytes) {
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(bytes, absl::MaxSplits('\n', 1));
+  const auto format = reply::ResponseTemplate::Create(ParseJson(parts.first).value_or(Json()));
+  if (!format.ok()) return false;
+  const std::string text = RepairUtf8(parts.second);
+  size_t end = 0;
+  for (const reply::Region& region :
+       FindRegions(*format, text, reply::MarkersInJson::kSkipped).list) {
+    Require(region.begin == std::exchange(end, region.end), "each region follows the last");
+  }
+  Require(end == text.size(), "the regions cover the reply");
+  return ParseMessage(*format, text, nullptr).ok();
+}
+
+Seeds ReplySeeds() {
+  const auto seed = [](std::string_view field, std::string_view reply) {
+    return absl::StrCat(R"({"start_anchor":"A","fields":{"b":{"close_pattern":"$"},"a":{)", field,
+                        "}}}\n", reply);
+  };
+  return {
+      seed(R"("open":"<","close":">","content":"json","repeats":true,)"
+           R"("content_args":{"unquoted_keys":true,"string_delims":[["'","'"]]})",
+           R"(Some text <{a: 'é', "b": [1.5, {c: null}]}> and <["\u00e9"]> more)"),
+      seed(R"("open":["<","<<"],"content":"python-call-list","transform_each":true,)"
+           R"("transform":["{name}"])",
+           R"(<[f(a='it\'s', b=[1, -2e3, {"c": None}]), g.h(), i(j=True, k="\ud83d\ude00")])"),
+      seed(
+          R"j("open_pattern":"\\s*(?P<n>\\w+)!(?=.*?;)","content":"xml-inline","transform":"{n}",)j"
+          R"j("content_args":{"tag_pattern":"(?P<key>\\w)=(?P<value>.*?);",)j"
+          R"("value_parser":{"name":"kv-lines"}})",
+          " call!a=b: 1\nc: 2; d=e: 3;")};
+}
+
 constexpr auto kTargets = std::to_array<Target>({
     {"json", [](std::string_view bytes) { return ReadRows(bytes, FileFormat::kJson); }, JsonSeeds},
     {"csv", [](std::string_view bytes) { return ReadRows(bytes, FileFormat::kCsv); }, CsvSeeds},
     {"tokenizer", RunTokenizer, TokenizerSeeds},
     {"template", RunTemplate, TemplateSeeds},
+    {"reply", RunReply, ReplySeeds},
     {"safetensors", RunSafetensors, SafetensorsSeeds},
     {"pickle", RunPickle, PickleSeeds},
     {"zip", RunZip, [] { return Seeds{TorchArchive()}; }},

@@ -15,22 +15,18 @@ constexpr int kMaxSpaces = 2;
 // A way to write arguments that XGrammar knows.
 struct ArgumentStyle {
   std::string_view name;
-  std::string_view probe;      // a pattern for the probe's arguments
-  std::string_view value_end;  // the marker after a value, if values have no quotes
+  std::string_view probe;  // a pattern for the probe's arguments
 };
 
 constexpr ArgumentStyle kArgumentStyles[] = {
     {"json", R"(\{\s*"probe_key"\s*:\s*"probe_value"\s*\})"},
-    {"qwen_xml", R"(<parameter=probe_key>\s*probe_value\s*</parameter>\s*)", "</parameter>"},
-    {"glm_xml", R"(<arg_key>probe_key</arg_key>\s*<arg_value>probe_value</arg_value>\s*)",
-     "</arg_value>"},
-    {"minimax_xml", R"(<parameter name="probe_key">probe_value</parameter>\s*)", "</parameter>"},
+    {"qwen_xml", R"(<parameter=probe_key>\s*probe_value\s*</parameter>\s*)"},
+    {"glm_xml", R"(<arg_key>probe_key</arg_key>\s*<arg_value>probe_value</arg_value>\s*)"},
+    {"minimax_xml", R"(<parameter name="probe_key">probe_value</parameter>\s*)"},
     {"deepseek_xml",
-     R"(<｜DSML｜parameter name="probe_key" string="true">probe_value</｜DSML｜parameter>\s*)",
-     "</｜DSML｜parameter>"},
+     R"(<｜DSML｜parameter name="probe_key" string="true">probe_value</｜DSML｜parameter>\s*)"},
     {"deepseek_v4_1_xml",
-     R"(<｜DSML｜ parameter name="probe_key" string="true">probe_value</｜DSML｜ parameter>\s*)",
-     "</｜DSML｜ parameter>"},
+     R"(<｜DSML｜ parameter name="probe_key" string="true">probe_value</｜DSML｜ parameter>\s*)"},
     // Gemma's own quotes are a special token, which XGrammar's style for it can't ask for. Gemma's
     // template reads JSON too, and a model writes that better than a token spelled out.
     {"json", R"(\{probe_key:<\|"\|>probe_value<\|"\|>\})"},
@@ -43,7 +39,7 @@ struct CallSyntax {
   std::string arguments;
   std::optional<std::string> separator;
   std::string closing;
-  const ArgumentStyle* style = nullptr;
+  std::string_view style;
 };
 
 std::optional<CallSyntax> CutProbe(std::string_view text, const ArgumentStyle& style) {
@@ -59,7 +55,7 @@ std::optional<CallSyntax> CutProbe(std::string_view text, const ArgumentStyle& s
                     .head = part(name, found[0].begin),
                     .arguments = part(found[0].begin, found[0].end),
                     .closing = part(found.back().end, text.size()),
-                    .style = &style};
+                    .style = style.name};
   if (style.name == "json")
     syntax.arguments = DumpSpacedJson(Json::object({{kProbeKey, kProbeValue}}));
   if (found.size() > 1) {
@@ -125,26 +121,15 @@ std::string_view WithoutEndToken(std::string_view closing, const ControlTokens& 
   return closing;
 }
 
-Json ArgumentsFormat(const CallSyntax& syntax, const Json& parameters) {
-  const bool has_schema = parameters.is_object() && !parameters.empty();
-  Json schema = has_schema ? parameters : Json::object();
+// Closing markers are not excluded from strings. That takes XGrammar half a second for each tool,
+// and makes it drop the limits on a string's length. In JSON the reader skips such markers anyway.
+Json ArgumentsFormat(std::string_view style, const Json& parameters) {
+  Json schema = parameters.is_object() ? parameters : Json::object();
   if (!schema.contains("$ref")) schema.emplace("type", "object");
-  const std::string text = DumpJson(schema);
-  Json format = {{"type", "json_schema"},
-                 {"json_schema", std::move(schema)},
-                 {"style", syntax.style->name},
-                 {"max_whitespace_cnt", kMaxSpaces}};
-  // A closing tag inside a value would end it, or the call. The reader of JSON skips those by
-  // itself. XGrammar gives up the limits on a string's length if it has to exclude something.
-  if (syntax.style->value_end.empty() || absl::StrContains(text, "\"minLength\"") ||
-      absl::StrContains(text, "\"maxLength\""))
-    return format;
-  Json& excludes = format["excludes"] = Json::array({syntax.style->value_end});
-  for (size_t at = 0; (at = syntax.closing.find("</", at)) != std::string::npos; ++at) {
-    const size_t end = syntax.closing.find('>', at);
-    if (end != std::string::npos) excludes.push_back(syntax.closing.substr(at, end + 1 - at));
-  }
-  return format;
+  return {{"type", "json_schema"},
+          {"json_schema", std::move(schema)},
+          {"style", style},
+          {"max_whitespace_cnt", kMaxSpaces}};
 }
 
 }  // namespace
@@ -170,7 +155,7 @@ absl::StatusOr<Json> MakeCallGrammar(const ResponseTemplate& format, const Probe
       return Invalid("this model's calls can't have the name ", PreviewJson(tool.name));
     Json call = Json::array();
     AppendFormats(syntax->head, controls, tool.name, call);
-    call.push_back(ArgumentsFormat(*syntax, tool.parameters));
+    call.push_back(ArgumentsFormat(syntax->style, tool.parameters));
     choices.push_back(Combined("sequence", std::move(call)));
   }
   const Json any_call = Combined("or", std::move(choices));

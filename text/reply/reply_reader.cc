@@ -22,6 +22,11 @@ absl::StatusOr<ToolCall> ToToolCall(const Json& value, const Field& field, const
   // Llama's word for the arguments is "parameters".
   const char* arguments_key = function.contains("arguments") ? "arguments" : "parameters";
   Json arguments = function.value(arguments_key, Json::object());
+  // Some models, such as Granite, at times write the object inside a string, as OpenAI's API does.
+  if (arguments.is_string()) {
+    absl::StatusOr<Json> unpacked = LoadJsonValue(arguments.get_ref<const std::string&>());
+    if (unpacked.ok() && unpacked->is_object()) arguments = *std::move(unpacked);
+  }
   if (!arguments.is_object())
     return Invalid("the call's arguments are not an object: ", PreviewJson(arguments));
   for (const auto& [key, member] : function.get_ref<const Json::object_t&>()) {
