@@ -38,6 +38,10 @@ add_library(chorus_data STATIC
   output/terminal_view.cc
   output/text_sink.cc
   tables/column_shapes.cc
+  tables/declared_columns.cc
+  tables/pandas_numbers.cc
+  tables/schema_choices.cc
+  tables/schema_shape.cc
   tables/tables.cc)
 target_link_libraries(chorus_data
   PUBLIC chorus_tasks

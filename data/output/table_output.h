@@ -7,6 +7,7 @@
 #include "data/output_files.h"
 #include "data/tables/column_shapes.h"
 #include "util/console.h"
+#include "util/json.h"
 
 namespace chorus {
 
@@ -18,6 +19,8 @@ struct TableFacts {
   DatasetPart part;                  // the input's subset and split, kept in a dataset folder
   std::set<std::string> bare_formula_columns;  // of a CSV input
   bool joins_choices = false;                  // see RowWriter::JoinChoices
+  // A JSON Schema for each column, by name, that takes its type from that and not from its values.
+  Json declared = Json::object();
 };
 
 // Writes all rows to `files.draft`, and removes it on failure.

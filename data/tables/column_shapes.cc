@@ -12,30 +12,10 @@
 namespace chorus {
 namespace {
 
-// Beyond these a value stays JSON. Readers of Arrow refuse types that nest much deeper.
-constexpr int kMaxShapeDepth = 24;
+// Beyond these a value stays JSON.
 constexpr size_t kMaxShapeKeys = 256;
 constexpr size_t kMaxDecimalDigits = 38;
 constexpr int kBitsOfDouble = 53;
-
-Shape::Kind KindOf(std::string_view value) {
-  using enum Shape::Kind;
-  switch (value[0]) {
-    case 'n':
-      return kNull;
-    case 't':
-    case 'f':
-      return kBool;
-    case '"':
-      return kString;
-    case '[':
-      return kList;
-    case '{':
-      return kObject;
-    default:
-      return value.find_first_not_of("-0123456789") == std::string_view::npos ? kInteger : kReal;
-  }
-}
 
 // WidenInteger and WidenObject return false if the value doesn't fit the shape.
 bool WidenInteger(std::string_view digits, Shape& shape) {
@@ -67,6 +47,25 @@ bool WidenObject(std::string_view object, int depth, Shape& shape) {
 }
 
 }  // namespace
+
+Shape::Kind Shape::KindOf(std::string_view value) {
+  using enum Kind;
+  switch (value[0]) {
+    case 'n':
+      return kNull;
+    case 't':
+    case 'f':
+      return kBool;
+    case '"':
+      return kString;
+    case '[':
+      return kList;
+    case '{':
+      return kObject;
+    default:
+      return value.find_first_not_of("-0123456789") == std::string_view::npos ? kInteger : kReal;
+  }
+}
 
 void Shape::Widen(std::string_view value, int depth) {
   using enum Kind;

@@ -13,7 +13,7 @@ struct ParquetRequest {
   RowReplay rows;
   std::span<const Column> columns;
   // The input's schemas. A column takes its type from these, or from its Shape if they lack it or
-  // it is listed in `untyped`.
+  // it is declared or listed in `untyped`.
   std::span<const std::string> schemas;
   std::span<const std::string> untyped;
   uint64_t shard_bytes;  // start a new shard once one reaches this size

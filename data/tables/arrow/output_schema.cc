@@ -114,7 +114,7 @@ arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
   for (const Column& column : columns) {
     std::shared_ptr<arrow::Field> field;
     Categories categories;
-    if (std::ranges::count(untyped, column.name) == 0) {
+    if (!column.is_declared && std::ranges::count(untyped, column.name) == 0) {
       ARROW_ASSIGN_OR_RAISE(field, FindField(parsed, column.name, categories));
     }
     if (field == nullptr) field = arrow::field(column.name, TypeOfShape(column.shape));
@@ -125,7 +125,8 @@ arrow::Result<OutputSchema> ChooseSchema(std::span<const Column> columns,
     }
     fields.push_back(field->WithNullable(field->nullable() || column.has_null));
   }
-  ARROW_ASSIGN_OR_RAISE(const auto metadata, MergeMetadata(parsed, fields));
+  ARROW_ASSIGN_OR_RAISE(auto metadata, MergeMetadata(parsed, fields));
+  ARROW_RETURN_NOT_OK(LeaveHugeNumbersAsText(columns, metadata));
   output.schema = arrow::schema(fields, metadata);
   return output;
 }

@@ -28,6 +28,12 @@ struct Cell {
   std::string_view value;
 };
 
+size_t CountFields(const Shape& shape) {
+  size_t fields = shape.keys.size();
+  for (const Shape& child : shape.children) fields += CountFields(child);
+  return fields;
+}
+
 arrow::Result<std::unique_ptr<parquet::arrow::FileWriter>> OpenParquet(
     const arrow::Schema& schema, std::shared_ptr<arrow::io::OutputStream> file) {
   const auto pages = parquet::WriterProperties::Builder()
@@ -42,7 +48,10 @@ arrow::Result<std::unique_ptr<parquet::arrow::FileWriter>> OpenParquet(
 class ShardWriter {
  public:
   ShardWriter(const ParquetRequest& request, std::span<const std::string> untyped)
-      : request_(request), untyped_(untyped) {}
+      : request_(request), untyped_(untyped) {
+    for (const Column& column : request.columns)
+      declared_fields_ += column.is_declared ? CountFields(column.shape) : 0;
+  }
 
   int shards() const { return shards_; }
   // After an error: the column, if a value of it didn't fit its type.
@@ -55,6 +64,7 @@ class ShardWriter {
           .push_back({rows_.size() - 1, member.value});
       ++cell_count_;
     }
+    cell_count_ += declared_fields_;
     bytes_ += row.size();
     const bool full = bytes_ >= kJsonBytesPerGroup || cell_count_ >= kCellsPerGroup;
     return full ? WriteGroup() : arrow::Status::OK();
@@ -137,6 +147,7 @@ class ShardWriter {
 
   const ParquetRequest& request_;
   std::span<const std::string> untyped_;
+  size_t declared_fields_ = 0;  // they take memory in every row, even under a null
   OutputSchema output_;
   std::optional<std::string> misfit_;
   std::shared_ptr<arrow::io::FileOutputStream> file_;

@@ -1,5 +1,6 @@
 #include "data/tables/arrow/table_metadata.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -10,6 +11,7 @@ namespace chorus::tables {
 namespace {
 
 constexpr char kPandasKey[] = "pandas";
+constexpr char kDatasetsKey[] = "huggingface";
 
 // Null if there is none.
 Json ReadMetadata(const arrow::Schema& schema, const char* key, const char* pointer = "") {
@@ -22,7 +24,7 @@ Json ReadMetadata(const arrow::Schema& schema, const char* key, const char* poin
 arrow::Status CheckClassesAgree(std::span<const std::shared_ptr<arrow::Schema>> shards) {
   std::map<std::string, Json> classes;
   for (const auto& shard : shards) {
-    const Json features = ReadMetadata(*shard, "huggingface", "/info/features");
+    const Json features = ReadMetadata(*shard, kDatasetsKey, "/info/features");
     for (const auto& [name, feature] : features.items()) {
       if (!absl::StrContains(DumpJson(feature), "\"ClassLabel\"")) continue;
       if (nlohmann::json(classes.try_emplace(name, feature).first->second) !=
@@ -32,6 +34,39 @@ arrow::Status CheckClassesAgree(std::span<const std::shared_ptr<arrow::Schema>> 
     }
   }
   return arrow::Status::OK();
+}
+
+// The feature of `datasets` for a declared column's shape.
+Json FeatureOf(const Shape& shape) {
+  const auto value = [](const char* dtype) { return Json{{"dtype", dtype}, {"_type", "Value"}}; };
+  switch (shape.kind) {
+    case Shape::Kind::kNull:
+      return value("null");
+    case Shape::Kind::kBool:
+      return value("bool");
+    case Shape::Kind::kInteger:
+      return value("int64");
+    case Shape::Kind::kReal:
+      return value("float64");
+    case Shape::Kind::kString:
+      return value("string");
+    case Shape::Kind::kList:
+      return {{"feature", FeatureOf(shape.children[0])}, {"_type", "List"}};
+    case Shape::Kind::kObject: {
+      Json fields;
+      for (size_t i = 0; i < shape.keys.size(); ++i)
+        fields[shape.keys[i]] = FeatureOf(shape.children[i]);
+      return fields;
+    }
+    case Shape::Kind::kAny:
+      break;
+  }
+  return {{"decode", !shape.has_huge_number}, {"_type", "Json"}};
+}
+
+bool HasHugeNumberInJson(const Shape& shape) {
+  return shape.kind == Shape::Kind::kAny ? shape.has_huge_number
+                                         : std::ranges::any_of(shape.children, HasHugeNumberInJson);
 }
 
 }  // namespace
@@ -98,6 +133,20 @@ arrow::Result<std::shared_ptr<arrow::KeyValueMetadata>> MergeMetadata(
   if (std::erase_if(pandas["columns"].get_ref<Json::array_t&>(), has_other_type) > 0)
     ARROW_RETURN_NOT_OK(metadata->Set(kPandasKey, DumpJson(pandas)));
   return metadata;
+}
+
+arrow::Status LeaveHugeNumbersAsText(std::span<const Column> columns,
+                                     std::shared_ptr<arrow::KeyValueMetadata>& metadata) {
+  for (const Column& column : columns) {
+    if (!HasHugeNumberInJson(column.shape)) continue;
+    if (metadata == nullptr) metadata = std::make_shared<arrow::KeyValueMetadata>();
+    Json whole = ParseJson(metadata->Get(kDatasetsKey).ValueOr("")).value_or(Json());
+    const Json::json_pointer features("/info/features");
+    if (!whole.contains(features) || !whole[features].is_object()) whole = Json::object();
+    whole[features][column.name] = FeatureOf(column.shape);
+    ARROW_RETURN_NOT_OK(metadata->Set(kDatasetsKey, DumpJson(whole)));
+  }
+  return arrow::Status::OK();
 }
 
 }  // namespace chorus::tables

@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 
+#include "data/tables/column_shapes.h"
+
 namespace chorus::tables {
 
 // pandas stores a RangeIndex in metadata, as start, stop and step. A named one is a user's column,
@@ -30,5 +32,10 @@ struct RangeIndex {
 // features differ.
 arrow::Result<std::shared_ptr<arrow::KeyValueMetadata>> MergeMetadata(
     std::span<const std::shared_ptr<arrow::Schema>> shards, const arrow::FieldVector& fields);
+
+// `datasets` raises an error for a row whose JSON has a huge number. This gives each column that
+// has one a feature by which `datasets` returns that part as text. `metadata` may be null.
+arrow::Status LeaveHugeNumbersAsText(std::span<const Column> columns,
+                                     std::shared_ptr<arrow::KeyValueMetadata>& metadata);
 
 }  // namespace chorus::tables
