@@ -2,7 +2,8 @@ add_subdirectory(xgrammar)
 
 # The only program that holds XGrammar. It links nothing else, so that it starts quickly.
 add_executable(chorus-grammar
-  program/flatten.cc program/main.cc program/regex.cc program/translate.cc program/xgrammar_log.cc)
+  program/flatten.cc program/main.cc program/regex.cc program/repair.cc program/translate.cc
+  program/xgrammar_log.cc)
 target_link_libraries(chorus-grammar PRIVATE chorus_xgrammar Threads::Threads)
 set_target_properties(chorus-grammar PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(CHORUS_UNITY)

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "text/grammar/grammar.h"
+#include "text/grammar/limits.h"
 
 namespace chorus::grammars {
 
@@ -15,6 +16,7 @@ namespace chorus::grammars {
 struct Request {
   GrammarSource::Kind kind;
   int32_t may_start_with_space;
+  CompileLimits limits;
 };
 
 // After the last three, the program exits.

@@ -7,7 +7,6 @@
 #include <csignal>
 
 #include "text/grammar/channel.h"
-#include "text/grammar/limits.h"
 #include "util/file.h"
 #include "util/own_files.h"
 #include "util/spawn.h"
@@ -38,12 +37,13 @@ ChildCompiler::~ChildCompiler() {
   }
 }
 
-absl::StatusOr<Automaton> ChildCompiler::Compile(const GrammarSource& source) {
+absl::StatusOr<Automaton> ChildCompiler::Compile(const GrammarSource& source,
+                                                 CompileLimits limits) {
   has_ended_ = true;
   Outcome outcome{};
   Automaton automaton;
   std::string reason;
-  if (SendValue(socket_, Request{source.kind, source.may_start_with_space}) &&
+  if (SendValue(socket_, Request{source.kind, source.may_start_with_space, limits}) &&
       SendList(socket_, source.text) && ReceiveValue(socket_, outcome)) {
     switch (outcome) {
       case Outcome::kCompiled:
@@ -56,11 +56,11 @@ absl::StatusOr<Automaton> ChildCompiler::Compile(const GrammarSource& source) {
         has_ended_ = false;
         return Invalid(Abbreviate(RepairUtf8(StripSpace(reason)), 400));  // it may quote the source
       case Outcome::kOutOfTime:
-        return Invalid("it takes too long to compile; the limit is ", kMaxCompileSeconds,
+        return Invalid("it takes too long to compile; the limit is ", limits.milliseconds / 1e3,
                        " s of processor time");
       case Outcome::kOutOfMemory:
-        return Invalid("it takes too much memory to compile; the limit is ", kMaxCompileBytes >> 30,
-                       " GiB");
+        return Invalid("it takes too much memory to compile; the limit is ", limits.mebibytes,
+                       " MiB");
       case Outcome::kCrashed:
         return Invalid("XGrammar crashes on it; it may be nested too deeply");
     }

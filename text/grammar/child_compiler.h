@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "text/grammar/automaton.h"
 #include "text/grammar/grammar.h"
+#include "text/grammar/limits.h"
 
 namespace chorus::grammars {
 
@@ -20,7 +21,7 @@ class ChildCompiler {
   ~ChildCompiler();
 
   // Returns kUnavailable if the process ends with no answer, which is not the grammar's fault.
-  absl::StatusOr<Automaton> Compile(const GrammarSource& source);
+  absl::StatusOr<Automaton> Compile(const GrammarSource& source, CompileLimits limits);
   bool has_ended() const { return has_ended_; }
 
   // Makes Compile return, and the process end. Any thread may call it.

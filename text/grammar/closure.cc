@@ -1,6 +1,7 @@
 #include "text/grammar/closure.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "text/grammar/limits.h"
 
@@ -131,9 +132,22 @@ std::vector<Item> ClosureFinder::WithFinalNames(std::vector<Item> items) const {
   for (Item& item : items) {
     if (item.callers < 0) item.callers = calls_[~item.callers].name;
   }
-  std::ranges::sort(items);
-  items.erase(std::ranges::unique(items).begin(), items.end());
+  std::ranges::sort(items, {},
+                    [](const Item& item) { return std::tie(item.node, item.callers, item.count); });
+  size_t kept = 0;
+  for (const Item& item : items) {
+    if (kept == 0 || !Covers(items[kept - 1], item)) items[kept++] = item;
+  }
+  items.resize(kept);
   return items;
+}
+
+// Once a repetition has enough rounds, fewer rounds allow all that more do. Without this,
+// (\w+ ?){1,500} would keep every number of words that a text can be cut into.
+bool ClosureFinder::Covers(const Item& one, const Item& other) const {
+  if (one.node != other.node || one.callers != other.callers) return false;
+  return one.count == other.count ||
+         (one.count < other.count && one.count >= automaton_.EdgesOf(one.node)[0].low);
 }
 
 }  // namespace chorus::grammars

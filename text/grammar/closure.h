@@ -61,7 +61,9 @@ class ClosureFinder {
   void End(int32_t callers);
   void ResumeAfterNothing(const Item& caller);
   void NameCalls();
+  // Also sorts them, and leaves out those that another covers.
   std::vector<Item> WithFinalNames(std::vector<Item> items) const;
+  bool Covers(const Item& one, const Item& other) const;
 
   const Automaton& automaton_;
   std::vector<std::vector<Item>> callers_{1};  // by name

@@ -50,17 +50,22 @@ absl::StatusOr<GrammarSource> PrepareSource(GrammarSource source, const Tokenize
   return source;
 }
 
-absl::Status CheckTokens(const Automaton& automaton, int vocab_size) {
+absl::Status CheckAutomaton(const Automaton& automaton, int vocab_size) {
   for (const grammars::Edge& edge : automaton.edges) {
     if (edge.kind == grammars::Edge::Kind::kToken && (edge.what < 0 || edge.what >= vocab_size))
       return Invalid("it names token ", edge.what, ", and the model has ", vocab_size);
   }
+  if (grammars::StateTable(automaton).start() == grammars::StateTable::kTooAmbiguous)
+    return Invalid("a text can start in too many ways; the limit is about ",
+                   grammars::kMaxStateWork, " transitions");
   return absl::OkStatus();
 }
 
 // As many processes as there have been calls at once.
 class ChildPool {
  public:
+  explicit ChildPool(grammars::CompileLimits limits) : limits_(limits) {}
+
   absl::StatusOr<Automaton> Compile(const GrammarSource& source) {
     // Someone may have killed the process, or signalled it before it was ready to ignore that.
     constexpr int kAttempts = 3;
@@ -90,7 +95,7 @@ class ChildPool {
     busy_.splice(busy_.begin(), idle_, child);
 
     lock.unlock();
-    absl::StatusOr<Automaton> result = (*child)->Compile(source);
+    absl::StatusOr<Automaton> result = (*child)->Compile(source, limits_);
     lock.lock();
 
     if (aborted_ || (*child)->has_ended()) {
@@ -102,6 +107,7 @@ class ChildPool {
     return result;
   }
 
+  const grammars::CompileLimits limits_;
   std::mutex mutex_;
   std::list<std::unique_ptr<ChildCompiler>> idle_;
   std::list<std::unique_ptr<ChildCompiler>> busy_;
@@ -118,8 +124,9 @@ struct GrammarCompiler::State {
   std::shared_ptr<const grammars::Vocabulary> vocabulary;
 };
 
-GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int vocab_size)
-    : state_(std::make_unique<State>(tokenizer, vocab_size)) {}
+GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int vocab_size,
+                                 grammars::CompileLimits limits)
+    : state_(new State{tokenizer, vocab_size, ChildPool(limits)}) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
@@ -128,7 +135,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(
   State& state = *state_;
   ASSIGN_OR_RETURN(const GrammarSource prepared, PrepareSource(source, state.tokenizer));
   ASSIGN_OR_RETURN(Automaton automaton, state.children.Compile(prepared));
-  RETURN_IF_ERROR(CheckTokens(automaton, state.vocab_size));
+  RETURN_IF_ERROR(CheckAutomaton(automaton, state.vocab_size));
   std::call_once(state.has_vocabulary, [&] {
     state.vocabulary = std::make_shared<grammars::Vocabulary>(state.tokenizer, state.vocab_size);
   });

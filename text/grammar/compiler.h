@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "text/grammar/grammar.h"
+#include "text/grammar/limits.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace chorus {
@@ -14,7 +15,7 @@ class GrammarCompiler {
   // Cheap: the first Compile prepares the vocabulary. `tokenizer` must outlive this, and need not
   // outlive the grammars. `vocab_size` is the width of the model's logits, which may be above or
   // below the tokenizer's. Special tokens match no text, only a structural tag's token formats.
-  GrammarCompiler(const Tokenizer& tokenizer, int vocab_size);
+  GrammarCompiler(const Tokenizer& tokenizer, int vocab_size, grammars::CompileLimits limits = {});
   ~GrammarCompiler();
 
   // Blocks. Several threads may call it at once. It keeps no results, so the caller should.

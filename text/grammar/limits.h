@@ -8,10 +8,12 @@ namespace chorus::grammars {
 
 inline constexpr size_t kMaxSourceBytes = size_t{4} << 20;
 
-// For compiling one grammar. The time is the processor's, so that other work on the machine doesn't
-// change the outcome.
-inline constexpr int kMaxCompileSeconds = 10;
-inline constexpr size_t kMaxCompileBytes = size_t{2} << 30;
+// For compiling one grammar.
+struct CompileLimits {
+  // Of the processor, so that other work on the machine doesn't change the outcome.
+  int64_t milliseconds = 10'000;
+  int64_t mebibytes = 2048;  // of addresses
+};
 inline constexpr size_t kMaxCompileStackBytes = size_t{64} << 20;
 inline constexpr size_t kMaxEdges = 4'000'000;
 

@@ -9,13 +9,13 @@ namespace {
 
 // What a state costs besides its closure, in the units of limits.h.
 constexpr int64_t kWorkPerState = 50;
-// PlainRankOf only saves time, so it stops well before it could cost more than it saves.
-constexpr int64_t kMaxPlainWork = 50'000;
+// Slices only save time, so the search for one stops well before it could cost more than it saves.
+constexpr int64_t kMaxSliceWork = 50'000;
 
 }  // namespace
 
 void Mask::CopyTo(const Vocabulary& vocabulary, std::span<uint32_t> target) const {
-  std::ranges::copy(words.empty() ? vocabulary.PlainMask(plain_rank) : words, target.begin());
+  std::ranges::copy(words.empty() ? vocabulary.MaskOf(slice) : words, target.begin());
   for (const TokenId token : tokens) Allow(token, target);
 }
 
@@ -29,67 +29,69 @@ const Mask& MaskTable::MaskOf(StateId state) {
 }
 
 Mask MaskTable::FindMask(StateId state) {
-  Mask mask{.plain_rank = PlainRankOf(state)};
+  Mask mask{.slice = LargestSlice(state)};
   if (!WalkTree(state, mask)) return {.too_ambiguous = true};
   for (const TokenId token : states_.NamedTokens(state)) {
     if (!StateTable::IsLive(states_.NextByToken(state, token))) return {.too_ambiguous = true};
     mask.tokens.push_back(token);
   }
   // A long list takes more time and memory than words do.
-  const size_t words = vocabulary_.PlainMask(0).size();
+  const size_t words = vocabulary_.MaskOf({}).size();
   if (mask.tokens.size() <= words / 2) return mask;
   Mask dense{.words = std::vector<uint32_t>(words)};
   mask.CopyTo(vocabulary_, dense.words);
   return dense;
 }
 
-// A rank up to which `state` allows every token. Inside a string that is nearly the whole
-// vocabulary, and these tokens need not be tried one by one.
-int MaskTable::PlainRankOf(StateId state) {
-  if (states_.PlaceOf(state) != Utf8Place::kBetween) return 0;
+// Of which `state` allows every token. Inside a string that is nearly the whole vocabulary.
+Slice MaskTable::LargestSlice(StateId state) {
+  Slice best;
+  if (states_.PlaceOf(state) != Utf8Place::kBetween) return best;
+  for (const Alphabet alphabet : kAlphabets) {
+    if (vocabulary_.CountOf({alphabet, Slice::kAnyLength}) <= vocabulary_.CountOf(best)) break;
+    const Slice slice{alphabet, AllowedLength(state, alphabet)};
+    if (vocabulary_.CountOf(slice) > vocabulary_.CountOf(best)) best = slice;
+  }
+  return best;
+}
+
+// A number of characters up to which any text in `alphabet` can follow `state`.
+int MaskTable::AllowedLength(StateId state, Alphabet alphabet) {
   ForgetVisits();
   Visit(state);
-  std::vector<StateId> reached = {state};  // first by `rank` characters
-  for (int rank = 0; rank < Vocabulary::kLongRank - 1; ++rank) {
-    std::vector<StateId> unfinished = std::exchange(reached, {});
-    for (size_t index = 0; index < unfinished.size(); ++index) {
-      if (!StepPlain(unfinished[index], unfinished, reached)) return rank;
+  std::vector<StateId> reached = {state};  // by `length` characters, and by no fewer
+  std::vector<StateId> to_step;            // those, and the states inside the next character
+  for (int length = 0; length < Slice::kAnyLength - 1; ++length) {
+    to_step.swap(reached);
+    while (!to_step.empty()) {
+      const StateId from = to_step.back();
+      to_step.pop_back();
+      const Utf8Place place = states_.PlaceOf(from);
+      for (const uint8_t byte : states_.BytesToTry(place)) {
+        if (!IsIn(alphabet, place, byte)) continue;
+        const StateId next = states_.Next(from, byte);
+        if (!StateTable::IsLive(next)) return length;
+        if (Visit(next))
+          (states_.PlaceOf(next) == Utf8Place::kBetween ? reached : to_step).push_back(next);
+      }
     }
-    if (work_ > kMaxPlainWork) return rank + 1;
-    if (reached.empty()) return Vocabulary::kLongRank;  // a loop, so any length will do
+    if (reached.empty()) return Slice::kAnyLength;  // it has gone round a loop
+    if (work_ > kMaxSliceWork) return length + 1;
   }
-  return Vocabulary::kLongRank - 1;
+  return Slice::kAnyLength - 1;
 }
 
-// Whether every plain byte can follow `state`. Adds the new states that they lead to, to `inside`
-// if that is inside a character, and else to `between`.
-bool MaskTable::StepPlain(StateId state, std::vector<StateId>& inside,
-                          std::vector<StateId>& between) {
-  const Utf8Place place = states_.PlaceOf(state);
-  const std::span<const uint8_t> bytes = states_.class_starts();
-  const auto first =
-      place == Utf8Place::kBetween ? bytes.begin() : std::ranges::lower_bound(bytes, 0x80);
-  for (const uint8_t byte : std::span(first, bytes.end())) {
-    if (!IsPlain(place, byte)) continue;
-    const StateId next = states_.Next(state, byte);
-    if (!StateTable::IsLive(next)) return false;
-    if (Visit(next))
-      (states_.PlaceOf(next) == Utf8Place::kBetween ? between : inside).push_back(next);
-  }
-  return true;
-}
-
-// Adds the allowed tokens that are above the mask's rank. Returns false if that is too much work.
+// Adds the allowed tokens that the mask's slice lacks. Returns false if that is too much work.
 bool MaskTable::WalkTree(StateId state, Mask& mask) {
   ForgetVisits();
   const std::span<const Vocabulary::Node> tree = vocabulary_.tree();
-  const int plain_rank = mask.plain_rank;
+  const Slice slice = mask.slice;
   std::vector<StateId> path(vocabulary_.longest() + 1);  // the state before each byte
   path[0] = state;
   for (size_t index = 0; index < tree.size();) {
     const Vocabulary::Node& node = tree[index];
     const StateId next =
-        node.rank <= plain_rank ? StateTable::kDead : states_.Next(path[node.depth], node.byte);
+        node.IsWithin(slice) ? StateTable::kDead : states_.Next(path[node.depth], node.byte);
     if (next == StateTable::kDead) {
       index = node.end;
       continue;
@@ -99,7 +101,7 @@ bool MaskTable::WalkTree(StateId state, Mask& mask) {
     path[node.depth + 1] = next;
     ++index;
   }
-  return state != StateTable::kTooAmbiguous;
+  return true;
 }
 
 // Returns whether the search meets `state` for the first time. Its work counts even if the table

@@ -12,10 +12,10 @@
 
 namespace chorus::grammars {
 
-// A mask in the words of GrammarMatcher::FillMask, and more tokens.
+// The tokens of a slice, or of some words as GrammarMatcher::FillMask has them, and a few more.
 struct Mask {
-  std::vector<uint32_t> words;  // if empty, those of the vocabulary's PlainMask(plain_rank)
-  int plain_rank = 0;
+  Slice slice;
+  std::vector<uint32_t> words;  // if not empty, in place of the slice
   std::vector<TokenId> tokens;
   bool too_ambiguous = false;  // then it allows nothing
 
@@ -45,8 +45,8 @@ class MaskTable {
   static constexpr size_t kFullBytes = size_t{64} << 20;
 
   Mask FindMask(StateId state);
-  int PlainRankOf(StateId state);
-  bool StepPlain(StateId state, std::vector<StateId>& inside, std::vector<StateId>& between);
+  Slice LargestSlice(StateId state);
+  int AllowedLength(StateId state, Alphabet alphabet);
   bool WalkTree(StateId state, Mask& mask);
   bool Visit(StateId state);
   void ForgetVisits();

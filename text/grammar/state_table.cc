@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "text/grammar/alphabets.h"
 #include "text/grammar/limits.h"
 
 namespace chorus::grammars {
@@ -20,7 +21,7 @@ StateTable::StateTable(const Automaton& automaton) : automaton_(automaton), find
 void StateTable::FindClasses() {
   std::bitset<257> starts = 1;
   for (const uint8_t byte : kUtf8Boundaries) starts.set(byte);
-  for (const uint8_t byte : kPlainBoundaries) starts.set(byte);
+  for (const uint8_t byte : kAlphabetBoundaries) starts.set(byte);
   for (const Edge& edge : automaton_.edges) {
     if (edge.kind == Edge::Kind::kBytes) starts.set(edge.low).set(edge.high + 1);
   }

@@ -43,8 +43,12 @@ class StateTable {
   Utf8Place PlaceOf(StateId state) const { return states_[state].place; }
   int64_t WorkOf(StateId state) const { return states_[state].closure.work; }
 
-  // One byte of each run that the grammar, StepUtf8 and IsPlain all treat alike.
-  std::span<const uint8_t> class_starts() const { return class_starts_; }
+  // One byte of each run that the grammar, StepUtf8 and IsIn all treat alike. Inside a character,
+  // only of those that can continue one.
+  std::span<const uint8_t> BytesToTry(Utf8Place place) const {
+    const std::span all(class_starts_);
+    return place == Utf8Place::kBetween ? all : all.first(class_of_[0xC0]).subspan(class_of_[0x80]);
+  }
   size_t size() const { return states_.size(); }
   size_t bytes() const { return bytes_ + finder_.bytes(); }
 

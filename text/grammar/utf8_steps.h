@@ -54,12 +54,4 @@ constexpr Utf8Place StepUtf8(Utf8Place place, uint8_t byte) {
 inline constexpr uint8_t kUtf8Boundaries[] = {0x80, 0x90, 0xA0, 0xC0, 0xC2, 0xE0, 0xE1,
                                               0xED, 0xEE, 0xF0, 0xF1, 0xF4, 0xF5};
 
-// Plain text is what a JSON string holds without escapes. Nearly all tokens are plain.
-constexpr bool IsPlain(Utf8Place place, uint8_t byte) {
-  return byte >= ' ' && byte != '"' && byte != '\\' && StepUtf8(place, byte) != Utf8Place::kInvalid;
-}
-
-// The other bytes at which the answer of IsPlain can change.
-inline constexpr uint8_t kPlainBoundaries[] = {' ', '"', '"' + 1, '\\', '\\' + 1};
-
 }  // namespace chorus::grammars

@@ -1,36 +1,34 @@
 #include "text/grammar/vocabulary.h"
 
 #include <algorithm>
-#include <limits>
-
-#include "text/grammar/utf8_steps.h"
+#include <functional>
 
 namespace chorus::grammars {
 namespace {
 
-uint8_t RankOf(std::string_view text) {
+// That of the shortest slice with `text`, or above kAnyLength if it isn't spelled in `alphabet`.
+uint8_t SliceLengthOf(std::string_view text, Alphabet alphabet) {
   Utf8Place place = Utf8Place::kBetween;
   int characters = 0;
   for (const uint8_t byte : text) {
-    if (!IsPlain(place, byte)) return Vocabulary::kNotPlainRank;
+    if (!IsIn(alphabet, place, byte)) return Slice::kAnyLength + 1;
     if (place == Utf8Place::kBetween) ++characters;
     place = StepUtf8(place, byte);
   }
-  return std::min(characters, Vocabulary::kLongRank);
+  return std::min(characters, Slice::kAnyLength);
 }
 
 }  // namespace
 
 Vocabulary::Vocabulary(const Tokenizer& tokenizer, int size)
-    : texts_(size), plain_masks_(kLongRank + 1, std::vector<uint32_t>((size + 31) / 32)) {
+    : texts_(size),
+      slices_(std::size(kAlphabets) * (Slice::kAnyLength + 1),
+              Tokens{std::vector<uint32_t>((size + 31) / 32)}) {
   std::vector<TokenId> sorted;
   for (TokenId id = 0; id < std::min(size, tokenizer.vocab_size()); ++id) {
-    if (tokenizer.IsSpecial(id)) continue;
-    std::string text = tokenizer.TokenBytes(id);
-    if (text.empty() || text.size() > std::numeric_limits<uint16_t>::max()) continue;
-    longest_ = std::max(longest_, text.size());
-    texts_[id] = std::move(text);
-    sorted.push_back(id);
+    if (!tokenizer.IsSpecial(id)) texts_[id] = tokenizer.TokenBytes(id);
+    if (!texts_[id].empty()) sorted.push_back(id);
+    longest_ = std::max(longest_, texts_[id].size());
   }
   std::ranges::sort(sorted, {}, [this](TokenId id) { return TextOf(id); });
 
@@ -40,9 +38,14 @@ Vocabulary::Vocabulary(const Tokenizer& tokenizer, int size)
     Add(id, previous, path);
     previous = texts_[id];
   }
-  for (int rank = 1; rank <= kLongRank; ++rank) {
-    std::ranges::transform(plain_masks_[rank], plain_masks_[rank - 1], plain_masks_[rank].begin(),
-                           std::bit_or());
+  // So far each slice has only its longest tokens.
+  for (const Alphabet alphabet : kAlphabets) {
+    for (int length = 1; length <= Slice::kAnyLength; ++length) {
+      const Tokens& shorter = slices_[IndexOf({alphabet, length - 1})];
+      Tokens& tokens = slices_[IndexOf({alphabet, length})];
+      std::ranges::transform(tokens.mask, shorter.mask, tokens.mask.begin(), std::bit_or());
+      tokens.count += shorter.count;
+    }
   }
 }
 
@@ -54,17 +57,23 @@ void Vocabulary::Add(TokenId id, std::string_view previous, std::vector<int32_t>
   path.resize(std::min(shared, text.size() - 1));
   while (path.size() < text.size()) {
     tree_.push_back({.byte = static_cast<uint8_t>(text[path.size()]),
-                     .depth = static_cast<uint16_t>(path.size()),
+                     .depth = static_cast<uint32_t>(path.size()),
                      .token = kNoToken});
     path.push_back(std::ssize(tree_) - 1);
   }
   tree_.back().token = id;
+  for (const int32_t node : path) tree_[node].end = std::ssize(tree_);
 
-  const uint8_t rank = RankOf(text);
-  if (rank != kNotPlainRank) Allow(id, plain_masks_[rank]);
-  for (const int32_t node : path) {
-    tree_[node].rank = std::max(tree_[node].rank, rank);
-    tree_[node].end = std::ssize(tree_);
+  for (const Alphabet alphabet : kAlphabets) {
+    const uint8_t length = SliceLengthOf(text, alphabet);
+    for (const int32_t node : path) {
+      uint8_t& longest = tree_[node].lengths[static_cast<int>(alphabet)];
+      longest = std::max(longest, length);
+    }
+    if (length > Slice::kAnyLength) continue;
+    Tokens& tokens = slices_[IndexOf({alphabet, length})];
+    Allow(id, tokens.mask);
+    ++tokens.count;
   }
 }
 

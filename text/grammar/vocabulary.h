@@ -1,12 +1,14 @@
 // A tokenizer's tokens, arranged to find quickly those that a grammar allows.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "text/grammar/alphabets.h"
 #include "text/token.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -14,22 +16,33 @@ namespace chorus::grammars {
 
 inline void Allow(TokenId id, std::span<uint32_t> mask) { mask[id / 32] |= 1U << (id % 32); }
 
+// The tokens that are spelled in `alphabet` and have at most `length` characters. A last character
+// that is unfinished counts.
+struct Slice {
+  static constexpr int kAnyLength = 33;  // stands for all lengths from this one on
+
+  Alphabet alphabet = Alphabet::kJsonString;
+  int length = 0;
+};
+
 class Vocabulary {
  public:
-  // A token's rank is its number of characters, if it is plain (see IsPlain) and short. A last
-  // character that is unfinished counts.
-  static constexpr int kLongRank = 25;  // of all plain tokens with that many or more
-  static constexpr int kNotPlainRank = kLongRank + 1;
+  static constexpr TokenId kNoToken = -1;
 
   // Of the tree of the tokens' bytes. It is stored depth first, without its root.
   struct Node {
     uint8_t byte;
-    uint8_t rank;    // the highest of the tokens that end here or below
-    uint16_t depth;  // how many bytes come before
+    // For each alphabet, the length of the shortest slice with all tokens here and below. Above
+    // kAnyLength if there is none.
+    std::array<uint8_t, std::size(kAlphabets)> lengths;
+    uint32_t depth;  // how many bytes come before
     int32_t end;     // the first node that is not below this one
     TokenId token;   // that ends here, or kNoToken
+
+    bool IsWithin(Slice slice) const {
+      return lengths[static_cast<int>(slice.alphabet)] <= slice.length;
+    }
   };
-  static constexpr TokenId kNoToken = -1;
 
   // Has the ids below `size`, whether or not the tokenizer does.
   Vocabulary(const Tokenizer& tokenizer, int size);
@@ -39,16 +52,25 @@ class Vocabulary {
   std::string_view TextOf(TokenId id) const { return texts_[id]; }
   std::span<const Node> tree() const { return tree_; }
   size_t longest() const { return longest_; }  // in bytes
-  // The mask of the tokens of at most that rank, which is at most kLongRank.
-  std::span<const uint32_t> PlainMask(int rank) const { return plain_masks_[rank]; }
+
+  std::span<const uint32_t> MaskOf(Slice slice) const { return slices_[IndexOf(slice)].mask; }
+  int CountOf(Slice slice) const { return slices_[IndexOf(slice)].count; }
 
  private:
+  struct Tokens {
+    std::vector<uint32_t> mask;
+    int count = 0;
+  };
+
+  static size_t IndexOf(Slice slice) {
+    return static_cast<int>(slice.alphabet) * (Slice::kAnyLength + 1) + slice.length;
+  }
   void Add(TokenId id, std::string_view previous, std::vector<int32_t>& path);
 
   std::vector<std::string> texts_;
   std::vector<Node> tree_;
   size_t longest_ = 0;
-  std::vector<std::vector<uint32_t>> plain_masks_;
+  std::vector<Tokens> slices_;
 };
 
 }  // namespace chorus::grammars

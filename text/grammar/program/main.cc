@@ -52,17 +52,18 @@ void SetLimit(int resource, rlim_t bytes) {
   setrlimit(resource, &limit);
 }
 
-void LimitMemory() {
+void LimitMemory([[maybe_unused]] int64_t mebibytes) {
   SetLimit(RLIMIT_STACK, kMaxCompileStackBytes);
 #ifndef __SANITIZE_ADDRESS__  // which reserves terabytes of addresses
-  SetLimit(RLIMIT_AS, kMaxCompileBytes);
+  SetLimit(RLIMIT_AS, mebibytes << 20);
 #endif
   std::set_new_handler([] { GiveUp(Outcome::kOutOfMemory); });
 }
 
 // 0 for no limit.
-void LimitTime(int seconds) {
-  const itimerval timer{.it_value = {.tv_sec = seconds}};
+void LimitTime(int64_t milliseconds) {
+  const itimerval timer{
+      .it_value = {.tv_sec = milliseconds / 1000, .tv_usec = milliseconds % 1000 * 1000}};
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 
@@ -78,7 +79,8 @@ void ExitWhenParentHangsUp() {
 
 bool Answer(const Request& request, const std::string& text) {
   try {
-    LimitTime(kMaxCompileSeconds);
+    LimitMemory(request.limits.mebibytes);
+    LimitTime(request.limits.milliseconds);
     const Automaton automaton =
         Flatten(Translate(request.kind, text), request.may_start_with_space);
     LimitTime(0);
@@ -94,7 +96,6 @@ bool Answer(const Request& request, const std::string& text) {
 void Serve() {
   HandleSignals();
   ExitWhenParentHangsUp();
-  LimitMemory();
   Request request{};
   std::string text;
   while (ReceiveValue(kSocket, request) && ReceiveList(kSocket, text) && Answer(request, text)) {

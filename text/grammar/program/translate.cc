@@ -8,52 +8,13 @@
 #include <stdexcept>
 
 #include "text/grammar/program/regex.h"
+#include "text/grammar/program/repair.h"
 #include "text/grammar/program/xgrammar_log.h"
 
 namespace chorus::grammars {
 namespace {
 
 using Kind = GrammarSource::Kind;
-using ExprType = xgrammar::Grammar::Impl::GrammarExprType;
-
-// A character of a JSON string, and what follows its backslash. A surrogate is one of a pair.
-constexpr const char* kStringRules = R"(
-root ::= [^"\\\x00-\x1F] | "\\" json_escape
-json_escape ::= ["\\/bfnrt] | "u" ([0-9a-cA-CefEF] json_hex | [dD] [0-7]) json_hex json_hex |
-  "u" [dD] [89abAB] json_hex json_hex "\\u" [dD] [c-fC-F] json_hex json_hex
-json_hex ::= [0-9a-fA-F]
-)";
-
-// Whether the rule's first choice starts with that class: a flag for negation, and then ranges.
-bool StartsWithClass(const xgrammar::Grammar& grammar, int32_t rule,
-                     std::initializer_list<int32_t> wanted) {
-  auto expr = grammar->GetGrammarExpr(grammar->GetRule(rule).body_expr_id);
-  while ((expr.type == ExprType::kChoices || expr.type == ExprType::kSequence) && expr.size() > 0)
-    expr = grammar->GetGrammarExpr(expr[0]);
-  return expr.type == ExprType::kCharacterClass && std::ranges::equal(expr, wanted);
-}
-
-// XGrammar's JSON strings may hold a lone surrogate as an escape. Those with a minLength or a
-// maxLength may hold raw control characters, and no escape at all. This replaces those two rules.
-xgrammar::Grammar RepairStrings(const xgrammar::Grammar& grammar) {
-  static const xgrammar::Grammar kStrings = xgrammar::Grammar::FromEBNF(kStringRules);
-  xgrammar::GrammarBuilder builder(grammar);
-  const int32_t character = xgrammar::SubGrammarAdder::Apply(&builder, kStrings);
-  const int32_t escape = character + 1;
-  for (int32_t rule = 0; rule < grammar->NumRules(); ++rule) {
-    const std::string& name = grammar->GetRule(rule).name;
-    const bool is_escape = name.starts_with("basic_escape") &&
-                           StartsWithClass(grammar, rule,
-                                           {0, '"', '"', '\\', '\\', '/', '/', 'b', 'b', 'f', 'f',
-                                            'n', 'n', 'r', 'r', 't', 't'});
-    const bool is_counted =
-        name.find("_characters") != std::string::npos &&
-        StartsWithClass(grammar, rule, {1, '"', '"', '\\', '\\', '\r', '\r', '\n', '\n'});
-    if (is_escape || is_counted)
-      builder.UpdateRuleBody(rule, builder.GetRule(is_escape ? escape : character).body_expr_id);
-  }
-  return builder.Get(grammar->GetRootRuleId());
-}
 
 xgrammar::Grammar FromRegex(const std::string& regex) {
   // Grammar::FromRegex uses an older parser, which misreads such escapes as [\^a] and \x41B.
@@ -98,9 +59,9 @@ xgrammar::Grammar FromStructuralTag(const std::string& text) {
 xgrammar::Grammar Read(Kind kind, const std::string& text) {
   switch (kind) {
     case Kind::kJsonSchema:
-      return RepairStrings(xgrammar::Grammar::FromJSONSchema(
+      return xgrammar::Grammar::FromJSONSchema(
           text, /*any_whitespace=*/false, /*indent=*/std::nullopt,
-          /*separators=*/std::pair(", ", ": "), /*strict_mode=*/true));
+          /*separators=*/std::pair(", ", ": "), /*strict_mode=*/true);
     case Kind::kRegex:
       return FromRegex(text);
     case Kind::kOneOf:
@@ -110,7 +71,7 @@ xgrammar::Grammar Read(Kind kind, const std::string& text) {
     case Kind::kStructuralTag:
       break;
   }
-  return RepairStrings(FromStructuralTag(text));
+  return FromStructuralTag(text);
 }
 
 }  // namespace
@@ -118,11 +79,10 @@ xgrammar::Grammar Read(Kind kind, const std::string& text) {
 xgrammar::Grammar Translate(Kind kind, const std::string& text) {
   TakeWarning();
   // XGrammar's other passes only serve its own matcher. One of them unrolls repetitions.
-  xgrammar::Grammar grammar = xgrammar::DeadCodeEliminator::Apply(Read(kind, text));
+  xgrammar::Grammar grammar = xgrammar::DeadCodeEliminator::Apply(Repair(Read(kind, text), kind));
   xgrammar::GrammarFSMBuilder::Apply(&grammar);
   // It warns of what it ignores. What it ignores in a schema is checked after generating.
-  const bool has_schemas = kind == Kind::kJsonSchema || kind == Kind::kStructuralTag;
-  if (const std::string warning = TakeWarning(); !warning.empty() && !has_schemas)
+  if (const std::string warning = TakeWarning(); !warning.empty() && !HasSchemas(kind))
     throw std::runtime_error("XGrammar cannot enforce all of it: " + warning);
   return grammar;
 }
