@@ -109,6 +109,7 @@ def lay_out(build: Path, emulated: bool, tree: Path) -> None:
     ours = {
         "bin/chorus": build / ("tests/chorus-emulated" if emulated else "chorus"),
         "bin/ops_test": build / "tests" / ("ops_emulated_test" if emulated else "ops_test"),
+        "bin/chorus-grammar": build / "chorus-grammar",
         f"bin/{MPI_MODULE}": build / MPI_MODULE,
         f"bin/{library.name}": library,
         f"bin/{vendor_library.name}": vendor_library,

@@ -96,7 +96,8 @@ def test_no_library_of_the_package_looks_outside_it(package):
     report = without_checkout(package / "bin/chorus", "doctor").stdout
     for library, title in KERNEL_LIBRARIES.items():
         assert (f"{title}: {package}/" in report) == (BUILD / library).exists()
-    for name in ["libexec/chorus", "lib/chorus/libchorus_mpi.so", "lib/chorus/libchorus_arrow.so"]:
+    modules = ["libchorus_mpi.so", "libchorus_arrow.so", "chorus-grammar"]
+    for name in ["libexec/chorus", *(f"lib/chorus/{module}" for module in modules)]:
         assert str(ROOT / ".conda") not in output_of("ldd", package / name).stdout
 
 
@@ -108,6 +109,8 @@ def test_the_package_has_the_licences_of_what_it_carries(package):
         listed
     )
     assert "cmake" not in listed
+    assert "Apache License" in (folder / "xgrammar/LICENSE").read_text()
+    assert "Redistribution and use" in (folder / "picojson/LICENSE").read_text()
     assert "GENERAL PUBLIC LICENSE" in (folder / "libstdcxx/COPYING3").read_text()
     for name, row in listed.items():
         assert row["licence"] and (not row["build"] or any((folder / name).iterdir())), name
