@@ -19,7 +19,7 @@ struct Request {
   CompileLimits limits;
 };
 
-// After the last three, the program exits.
+// The program exits after any but the first two.
 enum class Outcome : int32_t {
   kCompiled,  // the two lists of an Automaton follow
   kRefused,   // the reason follows, as a list

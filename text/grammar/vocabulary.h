@@ -21,7 +21,7 @@ inline void Allow(TokenId id, std::span<uint32_t> mask) { mask[id / 32] |= 1U <<
 struct Slice {
   static constexpr int kAnyLength = 33;  // stands for all lengths from this one on
 
-  Alphabet alphabet = Alphabet::kJsonString;
+  Alphabet alphabet = Alphabet::kLine;
   int length = 0;
 };
 

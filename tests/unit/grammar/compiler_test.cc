@@ -73,13 +73,12 @@ TEST_F(GrammarCompilerTest, RefusesWhatTakesTooLong) {
   ExpectRefused(HugeSource(), "too long to compile; the limit is 0.2 s");
 }
 
+#ifndef __SANITIZE_ADDRESS__  // which cannot run with a limit on addresses
 TEST_F(GrammarCompilerTest, RefusesWhatTakesTooMuchMemory) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "AddressSanitizer cannot run with a limit on addresses";
-#endif
   Start({.mebibytes = 40});
   ExpectRefused(HugeSource(), "too much memory to compile; the limit is 40 MiB");
 }
+#endif
 
 TEST_F(GrammarCompilerTest, RefusesWhatOverflowsTheStack) {
   Start();

@@ -146,7 +146,7 @@ TEST(GrammarMatcher, RandomSentencesAreJsonAndTheSameOnAnyThread) {
 }
 
 TEST(GrammarMatcher, KeepsItsPlaceWhenItsTableIsFull) {
-  // Each count has states of its own, and a mask looks many counts ahead.
+  // Each count has states of its own, and a mask looks many counts ahead. That makes about 90 MB.
   constexpr int kSteps = 1500;
   const std::string step(40, 'a');
   GrammarMatcher matcher(MustCompile(Kind::kRegex, absl::StrCat(".{0,", kSteps * 40, "}")));

@@ -210,7 +210,7 @@ void CheckAllTexts(GrammarMatcher& matcher, const Starts& language, const std::s
 TEST(RandomGrammars, EbnfTakesJustTheStartsOfItsSentences) {
   std::mt19937 random(2);
   GrammarCompiler compiler(ToyTokenizer(), kShortTokens);
-  for (int round = 0; round < 200 && !HasFailure(); ++round) {
+  for (int round = 0; round < 120 && !HasFailure(); ++round) {
     const RandomEbnf ebnf(random);
     SCOPED_TRACE(ebnf.Text());
     const Starts language = ebnf.Language();

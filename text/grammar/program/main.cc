@@ -70,6 +70,10 @@ void LimitTime(int64_t milliseconds) {
 // PR_SET_PDEATHSIG would not do: it fires when the thread that started us ends.
 void ExitWhenParentHangsUp() {
   std::thread([] {
+    // A handler that ran here could write into the middle of an answer.
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
     pollfd watched{.fd = kSocket, .events = POLLRDHUP};
     while (poll(&watched, 1, -1) <= 0) {
     }
@@ -94,8 +98,8 @@ bool Answer(const Request& request, const std::string& text) {
 }
 
 void Serve() {
+  ExitWhenParentHangsUp();  // first, or a lack of threads would count as a grammar's crash
   HandleSignals();
-  ExitWhenParentHangsUp();
   Request request{};
   std::string text;
   while (ReceiveValue(kSocket, request) && ReceiveList(kSocket, text) && Answer(request, text)) {
