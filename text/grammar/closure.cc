@@ -125,7 +125,7 @@ void ClosureFinder::NameCalls() {
   for (const Call* call : rest) callers_.push_back(WithFinalNames(call->callers));
 
   for (const std::vector<Item>& callers : std::span(callers_).subspan(first_new))
-    bytes_ += 2 * (sizeof(callers_[0]) + callers.size() * sizeof(Item));
+    bytes_ += 2 * (sizeof(std::vector<Item>) + callers.size() * sizeof(Item));
 }
 
 std::vector<Item> ClosureFinder::WithFinalNames(std::vector<Item> items) const {

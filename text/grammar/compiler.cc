@@ -84,7 +84,7 @@ class ChildPool {
 
  private:
   absl::StatusOr<Automaton> TryOnce(const GrammarSource& source, bool may_reuse) {
-    const absl::Status cancelled = absl::CancelledError("the grammar is no longer needed");
+    absl::Status cancelled = absl::CancelledError("the grammar is no longer needed");
     std::unique_lock lock(mutex_);
     if (aborted_) return cancelled;
     if (idle_.empty() || !may_reuse) {

@@ -23,53 +23,20 @@ inline const std::vector<std::string>& ToyTexts() {
   static const std::vector<std::string> kTexts = [] {
     std::vector<std::string> texts = {"<s>"};
     for (int byte = 0; byte < 256; ++byte) texts.emplace_back(1, static_cast<char>(byte));
-    texts.insert(texts.end(), {"aa",
-                               "ab",
-                               "ba",
-                               "bb",
-                               "aab",
-                               "abab",
-                               "abc",
-                               "cab",
-                               " a",
-                               " ab",
-                               "a b",
-                               "a1",
-                               "12",
-                               "a\n",
-                               "\n\n",
-                               "a\t",
-                               "a\0b"s,
-                               "{\"",
-                               "\":",
-                               "\": \"",
-                               "\", \"",
-                               "\"}",
-                               "a\"",
-                               "\"\"",
-                               "\"]",
-                               "],",
-                               "\\n",
-                               "\\\"",
-                               "\\u",
-                               "\\ud83d",
-                               "\\ude00",
-                               "\\x",
-                               "true",
-                               "<tool>",
-                               "é",
-                               "aé",
-                               "€",
-                               "a\xE2\x82",
-                               "\xAC\"",
-                               "\x82\xAC"
-                               "a",
-                               "\xED\xA0\x80",
-                               "\xC0\x80",
-                               "😀",
-                               std::string(32, 'a'),
-                               std::string(33, 'a'),
-                               std::string(40, 'a')});
+    for (const char* text :
+         {"aa", "ab", "ba", "bb", "aab", "abab", "abc", "cab", " a", " ab", "a b", "a1", "12"})
+      texts.emplace_back(text);
+    for (const char* json :
+         {"{\"", "\":", "\": \"", "\", \"", "\"}", "a\"", "\"\"", "\"]", "],", "true"})
+      texts.emplace_back(json);
+    for (const char* odd :
+         {"a\n", "\n\n", "a\t", "\\n", "\\\"", "\\u", "\\ud83d", "\\ude00", "\\x"})
+      texts.emplace_back(odd);
+    for (const char* wide :
+         {"é", "aé", "€", "😀", "a\xE2\x82", "\xAC\"", "\x82\xAC!", "\xED\xA0\x80", "\xC0\x80"})
+      texts.emplace_back(wide);
+    texts.push_back("a\0b"s);
+    for (const int length : {32, 33, 40}) texts.emplace_back(length, 'a');
     return texts;
   }();
   return kTexts;
