@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "text/schema/search_pattern.h"
+#include "text/schema/strict_json.h"
 
 namespace chorus::schema {
 namespace {
@@ -105,17 +108,55 @@ class UriSyntax {
 std::string UriTemplateSyntax() {
   const std::string letter = StrCat(R"((?:\w|)", kPercentEscape, ")");
   const std::string variable = StrCat(letter, R"((?:\.?)", letter, R"()*(?::[1-9]\d{0,3}|\*)?)");
-  return StrCat(R"((?:[!#$&(-;=?-\[\]_a-z~\xa0-\ud7ff]|)", kPercentEscape, R"(|\{[+#./;?&]?)",
-                variable, "(?:,", variable, R"()*\})*)");
+  return StrCat(R"((?:[!#$&-;=?-\[\]_a-z~\xa0-\ud7ff\u{10000}-\u{efffd}]|)", kPercentEscape,
+                R"(|\{[+#./;?&]?)", variable, "(?:,", variable, R"()*\})*)");
+}
+
+// The mask allows all that is `valid`, unless it has a pattern of its own.
+Format PatternFormat(std::string_view name, const std::string& valid, const std::string& mask = "",
+                     bool mask_suffices = true) {
+  const SearchPattern check = SearchPattern::Compile(StrCat("^(?:", valid, ")$")).value();
+  return {std::string(name), StrCat("^(?:", mask.empty() ? valid : mask, ")$"), mask_suffices,
+          [check](std::string_view text, int64_t& steps_left) {
+            return check.Search(text, Reading::kSpecification, steps_left);
+          }};
+}
+
+Format RegexFormat() {
+  // ECMA-262 has none of Python's (?i), (?P<name>…) and (?#…).
+  const SearchPattern python_group =
+      SearchPattern::Compile(R"(^(?:[^\\]|\\.)*?\(\?[^:=!<])").value();
+  return {"regex", "", false, [python_group](std::string_view text, int64_t& steps_left) {
+            steps_left -= 100 * std::ssize(text);
+            const std::optional<bool> found =
+                python_group.Search(text, Reading::kPython, steps_left);
+            if (!found.has_value()) return found;
+            return std::optional(!*found && SearchPattern::Compile(text).ok());
+          }};
+}
+
+Format Base64Format() {
+  const std::string digit = "[A-Za-z0-9+/]";
+  return PatternFormat("base64",
+                       StrCat("(?:", digit, "{4})*(?:", digit, "{2}==|", digit, "{3}=)?"));
+}
+
+Format JsonFormat(bool is_base64) {
+  const Format base64 = Base64Format();
+  return {is_base64 ? "base64-json" : "json-string", is_base64 ? base64.mask_pattern : "", false,
+          [=](std::string_view text, int64_t& steps_left) {
+            steps_left -= 4 * std::ssize(text);
+            if (!is_base64) return ParseStrictJson(text).ok();
+            std::string decoded;
+            return base64.accepts(text, steps_left) == true &&
+                   absl::Base64Unescape(text, &decoded) && ParseStrictJson(decoded).ok();
+          }};
 }
 
 std::vector<Format> MakeFormats() {
-  std::vector<Format> formats;
-  const auto add = [&](std::string_view name, const std::string& valid, std::string mask = "",
-                       bool mask_suffices = true) {
-    if (mask.empty()) mask = valid;
-    formats.push_back({std::string(name), StrCat("^(?:", mask, ")$"), mask_suffices,
-                       SearchPattern::Compile(StrCat("^(?:", valid, ")$")).value()});
+  std::vector<Format> formats = {RegexFormat(), Base64Format(), JsonFormat(false)};
+  const auto add = [&](const auto&... arguments) {
+    formats.push_back(PatternFormat(arguments...));
   };
   const std::string any_time = TimeSyntax(R"(\d+)", "[Zz]"), time = TimeSyntax(R"(\d{1,9})", "Z");
   add("date", DateSyntax());
@@ -157,7 +198,7 @@ std::vector<Format> MakeFormats() {
   const std::string pointer = "(?:/(?:[^~]|~[01])*)?";
   add("json-pointer", pointer);
   add("relative-json-pointer", StrCat(R"((?:0|[1-9]\d*)(?:#|)", pointer, ")"));
-  formats.push_back({"regex", "", false, std::nullopt});
+
   return formats;
 }
 
@@ -168,15 +209,14 @@ const std::vector<Format>& AllFormats() {
 
 }  // namespace
 
-std::optional<bool> Format::Accepts(std::string_view text, int64_t& steps_left) const {
-  if (check) return check->Search(text, Reading::kSpecification, steps_left);
-  steps_left -= 100 * std::ssize(text);
-  // ECMA-262 has none of Python's (?i), (?P<name>…) and (?#…).
-  static const auto* const kPythonGroup =
-      new SearchPattern(SearchPattern::Compile(R"(^(?:[^\\]|\\.)*?\(\?[^:=!<])").value());
-  if (!SearchPattern::Compile(text).ok()) return false;
-  const std::optional<bool> found = kPythonGroup->Search(text, Reading::kPython, steps_left);
-  return found.has_value() ? std::optional(!*found) : std::nullopt;
+const Format& ContentFormat(bool is_base64, bool is_json) {
+  static const auto* const kFormats = [] {
+    auto* formats = new std::vector<Format>{Base64Format(), JsonFormat(false), JsonFormat(true)};
+    for (Format& format : *formats) format.keyword = "contentMediaType";
+    formats->front().keyword = "contentEncoding";
+    return formats;
+  }();
+  return (*kFormats)[!is_json ? 0 : is_base64 ? 2 : 1];
 }
 
 const Format* FindFormat(std::string_view name) {

@@ -1,12 +1,12 @@
 // The values of `format` that are asserted.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-
-#include "text/schema/search_pattern.h"
 
 namespace chorus::schema {
 
@@ -17,12 +17,14 @@ struct Format {
   std::string mask_pattern;
   // Whether all that `mask_pattern` matches is valid.
   bool mask_suffices = true;
-  // What a valid string matches. Without one, the string is itself a regular expression.
-  std::optional<SearchPattern> check;
-
-  // As SearchPattern::Search.
-  std::optional<bool> Accepts(std::string_view text, int64_t& steps_left) const;
+  // Answers as SearchPattern::Search does.
+  std::function<std::optional<bool>(std::string_view text, int64_t& steps_left)> accepts;
+  const char* keyword = "format";
 };
+
+// What draft 7 means by contentEncoding "base64", contentMediaType "application/json", or both.
+// Later drafts only describe a string with them.
+const Format& ContentFormat(bool is_base64, bool is_json);
 
 // Null for one that is not asserted.
 const Format* FindFormat(std::string_view name);

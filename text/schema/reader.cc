@@ -159,9 +159,23 @@ class NodeReader {
       }
     }
     if (node.condition == nullptr) node.then = node.otherwise = nullptr;
+    if (draft == Draft::k7 && !only_ref) ReadContent(node);
     const Json* nullable = FindMember(schema, "nullable");
     if (draft == Draft::kUnstated && nullable != nullptr && *nullable == true) AllowNull(node);
     return absl::OkStatus();
+  }
+
+  void ReadContent(Node& node) {
+    const Json* encoding = FindMember(*node.source, "contentEncoding");
+    const Json* media_type = FindMember(*node.source, "contentMediaType");
+    const bool is_base64 = encoding != nullptr && *encoding == "base64";
+    const bool is_json = media_type != nullptr && *media_type == "application/json" &&
+                         (encoding == nullptr || is_base64);
+    if (!is_base64 && !is_json) return;
+    Node& content = graph_.nodes.emplace_back();
+    content.source = node.source;
+    content.format = &ContentFormat(is_base64, is_json);
+    node.all_of.push_back(&content);
   }
 
   // transformers writes `nullable` beside anyOf and enum too, so it has to outrank every keyword.

@@ -9,6 +9,7 @@ namespace chorus::schema {
 namespace {
 
 constexpr int64_t kStepsPerVisit = 8;
+constexpr int64_t kStepsPerResult = 32;  // that is remembered, which bounds their memory
 // Keeps the stack under 1 MiB. A value of the greatest depth may use five nodes on each level.
 constexpr int kMaxVisitDepth = 5 * kMaxJsonDepth;
 
@@ -45,7 +46,7 @@ class Validator {
     ++depth_;
     const Failure failure = VisitOnce(node, value, evaluated);
     --depth_;
-    if (remembers) results_[{&node, &value}] = failure;
+    if (remembers && Spend(kStepsPerResult)) results_[{&node, &value}] = failure;
     return failure;
   }
 
@@ -135,8 +136,8 @@ class Validator {
         if (!node.length.Holds(length)) return length < node.length.min ? "minLength" : "maxLength";
       }
       if (node.pattern != nullptr && !Finds(*node.pattern, text)) return "pattern";
-      if (node.format != nullptr && !Answered(node.format->Accepts(text, steps_left_)))
-        return "format";
+      if (node.format != nullptr && !Answered(node.format->accepts(text, steps_left_)))
+        return node.format->keyword;
     } else if (value.is_array() && !node.item_count.Holds(std::ssize(value))) {
       return std::ssize(value) < node.item_count.min ? "minItems" : "maxItems";
     } else if (value.is_object() && !node.property_count.Holds(std::ssize(value))) {

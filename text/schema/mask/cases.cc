@@ -137,7 +137,24 @@ bool CaseSplitter::ContradictsItself(const Case& one, const Node& added) {
          std::ranges::any_of(added.required, is_impossible);
 }
 
-// The branches of oneOf. Where another is a mere list of required keys, each must lack one of them.
+// A key that has one constant in `a` and another in `b`, as in a discriminated union.
+std::optional<std::string_view> CaseSplitter::FindTag(const Node& a, const Node& b) {
+  const auto is_constant = [](const Node* schema) {
+    const Node& node = SkipReferences(*schema);
+    return !node.choices.empty() && node.choices[0].values.size() == 1;
+  };
+  for (const std::string_view key : a.property_order) {
+    if (!context_.Spend(4)) break;
+    const auto in_b = b.properties.find(key);
+    if (in_b == b.properties.end()) continue;
+    const Node* in_a = a.properties.at(key);
+    if (is_constant(in_a) && is_constant(in_b->second) && AreDisjoint(*in_a, *in_b->second, 0))
+      return key;
+  }
+  return std::nullopt;
+}
+
+// The branches of oneOf, each with what keeps it apart from the others, as far as that is simple.
 const Conjunction& CaseSplitter::ExclusiveBranches(const Node& node) {
   const auto [place, is_new] = exclusive_branches_.try_emplace(&node, node.one_of);
   Conjunction& branches = place->second;
@@ -147,13 +164,26 @@ const Conjunction& CaseSplitter::ExclusiveBranches(const Node& node) {
     return branches;
   }
   for (size_t i = 0; i < branches.size(); ++i) {
+    const Node& branch = SkipReferences(*node.one_of[i]);
     Conjunction parts = {node.one_of[i]};
+    std::vector<std::string_view> tags;
     for (size_t j = 0; j < branches.size(); ++j) {
       const Node& other = SkipReferences(*node.one_of[j]);
-      if (i == j || AreDisjoint(*node.one_of[i], other, 0)) continue;
+      if (i == j) continue;
+      // pydantic doesn't list a tag that has a default as required, and yet needs it.
+      const std::optional<std::string_view> tag = FindTag(branch, other);
+      if (tag.has_value() && std::ranges::count(tags, *tag) == 0) tags.push_back(*tag);
+      if ((tag.has_value() && branch.types == kObject) || AreDisjoint(branch, other, 0) ||
+          AreDisjoint(other, branch, 0))
+        continue;
       context_.LeaveToCheck("oneOf");
       if (!other.required.empty() && other.properties.empty() && IsInvertible(other))
         parts.push_back(Opposite(other, 0));
+    }
+    if (!tags.empty()) {
+      Node& tagged = NewNode();
+      tagged.required = std::move(tags);
+      parts.push_back(&tagged);
     }
     if (parts.size() > 1) branches[i] = AllOf(std::move(parts));
   }
@@ -180,7 +210,7 @@ const Conjunction& CaseSplitter::DependentBranches(const Node::Dependent& depend
   return branches;
 }
 
-// True only if it is plain that no value satisfies both, as with a discriminated union.
+// True only if it is plain that no value satisfies both. Of required keys, it reads those of `a`.
 bool CaseSplitter::AreDisjoint(const Node& a, const Node& b, int depth) {
   const Node &x = SkipReferences(a), &y = SkipReferences(b);
   const Types common = x.types & y.types;
@@ -193,12 +223,14 @@ bool CaseSplitter::AreDisjoint(const Node& a, const Node& b, int depth) {
       });
     }
   }
-  if (common != kObject || !context_.Spend(x.property_order.size())) return false;
-  // A tag that has a default is not required. The mask may then let it be left out.
+  if (common != kObject || !context_.Spend(4 * x.required.size())) return false;
   return std::ranges::any_of(x.required, [&](std::string_view key) {
     const auto in_x = x.properties.find(key), in_y = y.properties.find(key);
-    return in_x != x.properties.end() && in_y != y.properties.end() &&
-           AreDisjoint(*in_x->second, *in_y->second, depth + 1);
+    if (in_y == y.properties.end()) {
+      return y.pattern_properties.empty() && y.additional_properties != nullptr &&
+             y.additional_properties->types == 0;
+    }
+    return in_x != x.properties.end() && AreDisjoint(*in_x->second, *in_y->second, depth + 1);
   });
 }
 

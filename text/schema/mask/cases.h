@@ -37,6 +37,7 @@ class CaseSplitter {
   const Conjunction& ExclusiveBranches(const Node& node);
   const Conjunction& ConditionBranches(const Node& node);
   const Conjunction& DependentBranches(const Node::Dependent& dependent);
+  std::optional<std::string_view> FindTag(const Node& a, const Node& b);
   bool AreDisjoint(const Node& a, const Node& b, int depth);
   const Node* Opposite(const Node& node, int depth);
   const Node* Lacking(std::string_view key);

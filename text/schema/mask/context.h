@@ -11,9 +11,6 @@ namespace chorus::schema {
 struct MaskContext {
   // The work that is left, in the validator's steps. In all it is a few seconds.
   int64_t steps_left = 200'000'000;
-  // XGrammar tries the whole vocabulary at each place in a pattern where letters may come, which
-  // takes about 10 ms. So `\w{1,50}` uses 50 of these.
-  int64_t letter_places_left = 600;
   // The keywords that the mask doesn't enforce in full.
   std::set<std::string> afterwards;
 

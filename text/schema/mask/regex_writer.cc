@@ -10,31 +10,21 @@
 namespace chorus::schema {
 namespace {
 
-// XGrammar unrolls a repeat up to this count. Above it, each mask takes over 20 ms.
-constexpr int64_t kMaxUnrolledCount = 128;
-constexpr int64_t kMaxPlaces = 4000;
+// A text may fit nested repeats, as in (\w{1,20} ?){1,200}, in as many ways as the product of their
+// counts, and the matcher follows them all. That example takes over 2 ms a mask.
+constexpr int64_t kMaxWaysToCount = 1000;
 
-int64_t CountPlaces(const RegexTree& tree, bool only_letters) {
-  if (tree.kind == RegexTree::kChars)
-    return !only_letters || tree.chars.Intersection({{'A', 'Z'}, {'a', 'z'}}).size() >= 20 ? 1 : 0;
-  int64_t places = 0;
-  for (const RegexTree& part : tree.parts) places += CountPlaces(part, only_letters);
-  if (tree.kind == RegexTree::kRepeat) {
-    const int64_t copies = tree.count.max == kUnlimited ? tree.count.min : tree.count.max;
-    places *= std::clamp<int64_t>(copies, 1, kMaxPlaces);
-  }
-  return std::min(places, kMaxPlaces + 1);
-}
-
-// Says whether it changed anything.
-bool LoosenAbove(RegexTree& tree, int64_t count, bool only_letters) {
-  bool changed = false;
-  for (RegexTree& part : tree.parts) changed |= LoosenAbove(part, count, only_letters);
-  const int64_t copies = tree.count.max == kUnlimited ? tree.count.min : tree.count.max;
-  if (tree.kind != RegexTree::kRepeat || copies <= count || CountPlaces(tree, only_letters) == 0)
-    return changed;
-  tree.count = {std::min(tree.count.min, count), kUnlimited};
-  return true;
+// Returns the ways to count that are left.
+int64_t Loosen(RegexTree& tree, bool& changed) {
+  int64_t ways = 1;
+  for (RegexTree& part : tree.parts) ways = std::max(ways, Loosen(part, changed));
+  if (tree.kind != RegexTree::kRepeat) return ways;
+  const int64_t counts = tree.count.max == kUnlimited ? tree.count.min : tree.count.max;
+  if (counts <= 1) return ways;
+  if (counts <= (ways == 1 ? kMaxMaskedLength : kMaxWaysToCount / ways)) return ways * counts;
+  tree.count = {std::min<int64_t>(tree.count.min, 1), kUnlimited};
+  changed = true;
+  return ways;
 }
 
 std::string WriteChar(char32_t c) {
@@ -56,18 +46,19 @@ std::string WriteClass(const CharSet& chars) {
   return text + "]";
 }
 
-std::optional<std::string> WriteChars(const CharSet& chars, bool with_escapes) {
+std::optional<std::string> WriteChars(const CharSet& chars) {
   std::vector<std::string> ways;
-  const CharSet plain = chars.Intersection(UnescapedChars());
+  const CharSet plain = chars.Intersection(
+      CharSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}, {0xD800, 0xDFFF}}.Complement());
   if (!plain.empty()) ways.push_back(WriteClass(plain));
   constexpr std::pair<char32_t, char32_t> kEscapes[] = {
       {'"', '"'}, {'\\', '\\'}, {'\b', 'b'}, {'\f', 'f'}, {'\n', 'n'}, {'\r', 'r'}, {'\t', 't'}};
   CharSet letters;
   for (const auto& [c, letter] : kEscapes) {
-    if (with_escapes && !chars.Intersection({{c, c}}).empty()) letters.Add({{letter, letter}});
+    if (!chars.Intersection({{c, c}}).empty()) letters.Add({{letter, letter}});
   }
   if (!letters.empty()) ways.push_back(WriteChar('\\') + WriteClass(letters));
-  if (ways.empty() && with_escapes && !chars.empty() && chars.ranges()[0].first < ' ') {
+  if (ways.empty() && !chars.empty() && chars.ranges()[0].first < ' ') {
     ways.push_back(absl::StrFormat("%su%04x", WriteChar('\\'),
                                    static_cast<uint32_t>(chars.ranges()[0].first)));
   }
@@ -84,12 +75,11 @@ std::string WriteCount(const CountRange& count) {
 }
 
 // Nothing if there is no match.
-std::optional<std::string> WriteTree(const RegexTree& tree, bool with_escapes) {
-  if (tree.kind == RegexTree::kChars) return WriteChars(tree.chars, with_escapes);
+std::optional<std::string> WriteTree(const RegexTree& tree) {
+  if (tree.kind == RegexTree::kChars) return WriteChars(tree.chars);
   std::vector<std::string> parts;
   for (const RegexTree& part : tree.parts) {
-    if (std::optional<std::string> text = WriteTree(part, with_escapes))
-      parts.push_back(*std::move(text));
+    if (std::optional<std::string> text = WriteTree(part)) parts.push_back(*std::move(text));
   }
   if (tree.kind == RegexTree::kSequence) {
     if (parts.size() < tree.parts.size()) return std::nullopt;
@@ -143,30 +133,18 @@ bool FitLength(RegexTree& tree, CountRange lengths) {
   return varying != nullptr && FitLength(*varying, lengths);
 }
 
-int64_t CountLetterPlaces(const RegexTree& tree) { return CountPlaces(tree, true); }
-
-bool LoosenCostlyRepeats(RegexTree& tree, int64_t max_letter_places) {
-  bool changed = LoosenAbove(tree, kMaxUnrolledCount, false);
-  for (const int64_t count : {32, 8, 1}) {
-    if (CountPlaces(tree, true) > max_letter_places) changed |= LoosenAbove(tree, count, true);
-    if (CountPlaces(tree, false) > kMaxPlaces) changed |= LoosenAbove(tree, count, false);
-  }
+bool LoosenCostlyRepeats(RegexTree& tree) {
+  bool changed = false;
+  Loosen(tree, changed);
   return !changed;
 }
 
-std::optional<std::string> WriteWithoutEscapes(const RegexTree& tree) {
-  return WriteTree(tree, false);
-}
-
-std::optional<std::string> WriteWithEscapes(const RegexTree& tree) {
-  // A character beyond ASCII is what makes XGrammar go the slow way. This one matches nothing.
-  const std::optional<std::string> text = WriteTree(tree, true);
+std::optional<std::string> WritePattern(const RegexTree& tree) {
+  const std::optional<std::string> text = WriteTree(tree);
   if (!text.has_value()) return std::nullopt;
+  // XGrammar has two engines for patterns. The usual one allows no escape, and lets "a(-b+)?" match
+  // "ab". A character beyond ASCII selects the other, and this one matches nothing.
   return "é{0}" + *text;
-}
-
-CharSet UnescapedChars() {
-  return CharSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}, {0xD800, 0xDFFF}}.Complement();
 }
 
 }  // namespace chorus::schema

@@ -15,8 +15,9 @@ namespace {
 constexpr size_t kMaxPermutedValues = 4;
 // Above this many, checking each case's values against the whole union would be quadratic.
 constexpr size_t kMaxCheckedCases = 300;
-// What a shape, a form or a property counts for, which keeps their memory within about 200 MB.
+// What a shape, a form or a property counts for, so that the limit on work bounds memory too.
 constexpr size_t kStepsPerPart = 200;
+constexpr size_t kStepsPerCopiedByte = 8;
 
 class ShapeBuilder {
  public:
@@ -124,7 +125,8 @@ class ShapeBuilder {
     const auto [place, is_new] = strings_.try_emplace(key);
     if (is_new) place->second = StringSchema(rules, context_);
     // The caller copies it.
-    if (place->second.has_value()) context_.Spend(key.size() + place->second->dump().size());
+    if (place->second.has_value())
+      context_.Spend(key.size() + kStepsPerCopiedByte * DumpJson(*place->second).size());
     return place->second;
   }
 
@@ -146,8 +148,9 @@ class ShapeBuilder {
   ValuesForm ValidValues(const std::vector<const Json*>& candidates, const Conjunction& judges) {
     ValuesForm form;
     for (const Json* value : candidates) {
-      if (context_.Spend(kStepsPerPart / 4) && Satisfies(*value, judges))
-        form.values.push_back(*value);
+      if (!context_.Spend(1) || !Satisfies(*value, judges)) continue;
+      context_.Spend(kStepsPerPart / 4 + kStepsPerCopiedByte * DumpJson(*value).size());
+      form.values.push_back(*value);
     }
     return form;
   }
@@ -201,8 +204,8 @@ class ShapeBuilder {
       array.prefix.push_back(ShapeOf(ItemSchemas(nodes, i)));
     const Conjunction rest = ItemSchemas(nodes, prefix_size);
     // As with keys, a tuple gets only the items that it lists, unless it speaks of more.
-    if (prefix_size == 0 || !rest.empty() || has_contains ||
-        array.count.min > std::ssize(array.prefix))
+    const int64_t named_count = array.count.max == kUnlimited ? array.count.min : array.count.max;
+    if (prefix_size == 0 || !rest.empty() || has_contains || named_count > std::ssize(array.prefix))
       array.rest = ShapeOf(rest);
 
     const auto values = is_set && prefix_size == 0 ? ListedValues(rest) : std::nullopt;
@@ -301,7 +304,7 @@ class ShapeBuilder {
     absl::flat_hash_set<std::string_view> seen;
     for (const std::string_view& key : keys) {
       if (context_.steps_left < 0 || !seen.insert(key).second) continue;
-      context_.Spend(key.size());
+      context_.Spend(kStepsPerCopiedByte * key.size());
       const bool is_allowed = Satisfies(key, name_rules);
       object.properties.push_back(
           {std::string(key), is_allowed ? ShapeOf(MemberSchemas(nodes, &key, nullptr)) : kNoShape,

@@ -8,54 +8,27 @@
 namespace chorus::schema {
 namespace {
 
-// XGrammar counts characters quickly, but allows no escape in a string that it counts. Text that
-// may be longer than this needs its line breaks and quotes more than it needs a limit.
-constexpr int64_t kMaxCountedLength = 1000;
-// Up to this minLength, a pattern can do the counting, and allow escapes after those characters.
-constexpr int64_t kMaxSpelledLength = 20;
-constexpr int64_t kMaxLetterPlacesInPattern = 130;
-
-Json WithPattern(const std::string& pattern) { return {{"type", "string"}, {"pattern", pattern}}; }
-
 void LeaveLengthToCheck(const CountRange& wanted, const CountRange& masked, MaskContext& context) {
   if (masked.min < wanted.min) context.LeaveToCheck("minLength");
   if (masked.max > wanted.max) context.LeaveToCheck("maxLength");
 }
 
+// XGrammar allows no escape in a string whose characters it counts; text/grammar repairs that.
 std::optional<Json> TextOfLength(CountRange length, MaskContext& context) {
-  if (length.min > length.max || length.min > INT32_MAX) return std::nullopt;
-  if (length.max > kMaxCountedLength && length.max != kUnlimited) {
-    context.LeaveToCheck("maxLength");
-    length.max = kUnlimited;
-  }
+  if (length.min > INT32_MAX) return std::nullopt;
   Json schema = {{"type", "string"}};
-  if (length.IsEverything()) return schema;
-  if (length.max == kUnlimited && length.min <= kMaxSpelledLength) {
-    // As N{min} N* (escape N*)*. With a plain (N | escape)*, masks are several times slower.
-    const RegexTree plain = RegexTree::Chars(UnescapedChars());
-    const RegexTree run = RegexTree::Repeat(plain, {});
-    const RegexTree escaped{.parts = {RegexTree::Chars(UnescapedChars().Complement()), run}};
-    return WithPattern(
-        *WriteWithEscapes({.parts = {RegexTree::Repeat(plain, {length.min, length.min}), run,
-                                     RegexTree::Repeat(escaped, {})}}));
-  }
   if (length.min > 0) schema["minLength"] = length.min;
-  if (length.max != kUnlimited) schema["maxLength"] = length.max;
+  if (length.max <= kMaxMaskedLength) {
+    schema["maxLength"] = length.max;
+  } else if (length.max != kUnlimited) {
+    context.LeaveToCheck("maxLength");
+  }
   return schema;
 }
 
-// The one repeat that `tree` is, if it takes any character, as with "^.{1,80}$".
-const RegexTree* AsMereLength(const RegexTree& tree) {
-  if (tree.kind == RegexTree::kSequence) {
-    const auto matters = [](const RegexTree& part) { return LengthsOf(part).max > 0; };
-    if (std::ranges::count_if(tree.parts, matters) != 1) return nullptr;
-    return AsMereLength(*std::ranges::find_if(tree.parts, matters));
-  }
-  constexpr int64_t kLineSeparators = 2;  // U+2028 and U+2029, which "." doesn't match
-  const bool takes_any =
-      tree.kind == RegexTree::kRepeat && tree.parts[0].kind == RegexTree::kChars &&
-      tree.parts[0].chars.Complement().Intersection(UnescapedChars()).size() <= kLineSeparators;
-  return takes_any ? &tree : nullptr;
+bool IsAnyText(const RegexTree& tree) {
+  return tree.kind == RegexTree::kRepeat && tree.count.IsEverything() &&
+         tree.parts[0].chars.Complement().empty();
 }
 
 // What some versions of pydantic write for a Decimal. Its lookahead only asks for a digit, and its
@@ -80,21 +53,17 @@ std::optional<std::string> DecimalPattern(std::string_view source) {
 // `keyword` is the one that `tree` came from.
 std::optional<Json> TextOfPattern(RegexTree tree, std::string_view keyword, CountRange length,
                                   MaskContext& context) {
-  const int64_t places = std::min(kMaxLetterPlacesInPattern, context.letter_places_left);
   RegexTree fitted = tree;
-  if (FitLength(fitted, length) && LoosenCostlyRepeats(fitted, places)) {
+  if (FitLength(fitted, length) && LoosenCostlyRepeats(fitted)) {
     tree = std::move(fitted);
   } else {
-    // A lower limit alone is cheap, as with minLength 1 and maxLength 255.
     FitLength(tree, {.min = length.min});
-    if (!LoosenCostlyRepeats(tree, places)) context.LeaveToCheck(keyword);
+    if (!LoosenCostlyRepeats(tree)) context.LeaveToCheck(keyword);
     LeaveLengthToCheck(length, LengthsOf(tree), context);
   }
-  context.letter_places_left -= CountLetterPlaces(tree);
-  std::optional<std::string> pattern = WriteWithoutEscapes(tree);
-  if (!pattern.has_value()) pattern = WriteWithEscapes(tree);
+  const std::optional<std::string> pattern = WritePattern(tree);
   if (!pattern.has_value()) return std::nullopt;
-  return WithPattern(*pattern);
+  return Json{{"type", "string"}, {"pattern", *pattern}};
 }
 
 }  // namespace
@@ -121,39 +90,30 @@ std::string StringRules::Key() const {
 
 std::optional<Json> StringSchema(const StringRules& rules, MaskContext& context) {
   if (rules.length.min > rules.length.max) return std::nullopt;
-  // The mask follows one pattern or format. A pattern goes first, as it is likely the narrower.
+  // The mask follows one pattern or format: the one with the shortest matches, or else the first.
   std::optional<RegexTree> chosen;
-  std::string_view keyword;
-  CountRange length = rules.length;
+  std::string_view chosen_keyword;
+  const auto offer = [&](std::string_view source, std::string_view keyword, bool is_exact) {
+    if (!context.Spend(200 * source.size())) return;
+    std::optional<RegexTree> tree = ParseSearchPattern(source, is_exact);
+    if (!is_exact || !tree.has_value()) context.LeaveToCheck(keyword);
+    if (!tree.has_value() || IsAnyText(*tree)) return;
+    if (chosen.has_value()) {
+      const bool is_better = LengthsOf(*tree).max < LengthsOf(*chosen).max;
+      context.LeaveToCheck(is_better ? chosen_keyword : keyword);
+      if (!is_better) return;
+    }
+    chosen = std::move(tree);
+    chosen_keyword = keyword;
+  };
   for (const SearchPattern* pattern : rules.patterns) {
-    context.Spend(200 * pattern->source().size());
     const std::optional<std::string> decimal = DecimalPattern(pattern->source());
-    bool is_exact = !decimal.has_value();
-    std::optional<RegexTree> tree =
-        ParseSearchPattern(decimal.value_or(pattern->source()), is_exact);
-    const RegexTree* repeat = tree.has_value() ? AsMereLength(*tree) : nullptr;
-    if (repeat != nullptr) {
-      length.Intersect(repeat->count);
-      is_exact &= repeat->parts[0].chars.Complement().empty();
-    } else if (tree.has_value() && !chosen.has_value()) {
-      chosen = std::move(tree);
-      keyword = "pattern";
-    } else {
-      is_exact = false;
-    }
-    if (!is_exact) context.LeaveToCheck("pattern");
+    offer(decimal.value_or(pattern->source()), "pattern", !decimal.has_value());
   }
-  for (const Format* format : rules.formats) {
-    bool is_exact = format->mask_suffices && !chosen.has_value();
-    if (!chosen.has_value() && !format->mask_pattern.empty()) {
-      context.Spend(200 * format->mask_pattern.size());
-      chosen = ParseSearchPattern(format->mask_pattern, is_exact);
-      keyword = "format";
-    }
-    if (!is_exact) context.LeaveToCheck("format");
-  }
-  if (!chosen.has_value()) return TextOfLength(length, context);
-  return TextOfPattern(*std::move(chosen), keyword, length, context);
+  for (const Format* format : rules.formats)
+    offer(format->mask_pattern, format->keyword, format->mask_suffices);
+  if (!chosen.has_value()) return TextOfLength(rules.length, context);
+  return TextOfPattern(*std::move(chosen), chosen_keyword, rules.length, context);
 }
 
 }  // namespace chorus::schema
