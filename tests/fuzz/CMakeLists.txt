@@ -1,5 +1,5 @@
 if(NOT CHORUS_FUZZ)
-  chorus_test(fuzz_test SOURCES seeded_test.cc targets.cc LIBRARIES chorus_batch chorus_reply
+  chorus_test(fuzz_test SOURCES seeded_test.cc targets.cc LIBRARIES chorus_batch chorus_reply chorus_schema
               $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)
   target_compile_definitions(fuzz_test PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
   return()
@@ -38,8 +38,8 @@ set(parsers
   runtime/dtype.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 chorus_test_tool(chorus_fuzz SOURCES libfuzzer.cc targets.cc ${parsers}
-  LIBRARIES chorus_tokenizer chorus_chat chorus_reply chorus_journal_proto chorus_tasks_proto hwy::hwy
-            LibArchive::LibArchive PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
+  LIBRARIES chorus_tokenizer chorus_chat chorus_reply chorus_schema chorus_journal_proto chorus_tasks_proto
+            hwy::hwy LibArchive::LibArchive PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
 chorus_unity(chorus_fuzz)
 target_compile_definitions(chorus_fuzz PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
 target_link_options(chorus_fuzz PRIVATE -fsanitize=fuzzer)

@@ -19,6 +19,7 @@
 #include "tasks/prompts/chat_renderer.h"
 #include "text/chat/jinja/template.h"
 #include "text/reply/regions.h"
+#include "text/schema/json_schema.h"
 #include "text/tokenizer/tokenizer.h"
 #include "util/json_text.h"
 #include "util/status.h"
@@ -193,6 +194,32 @@ Seeds TemplateSeeds() {
        "%}")};
 }
 
+bool RunSchema(std::string_view bytes) {
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(bytes, absl::MaxSplits('\n', 1));
+  const absl::StatusOr<Json> source = ParseJson(parts.first, INT64_MAX, LongIntegers::kKept);
+  if (!source.ok()) return false;
+  const auto schema = JsonSchema::Compile(*source);
+  if (!schema.ok()) return false;
+  Require(ParseJson(DumpJson((*schema)->for_grammar())).ok(), "a mask's schema is JSON");
+  return (*schema)->Read(parts.second).ok();
+}
+
+// A schema on the first line, and then a value.
+Seeds SchemaSeeds() {
+  return {
+      (R"x({"pattern": "^(?:[^\\s\\u0041-c]{1,3}|\\p{L}+?|(a)\\1)(?=.)\\x2e$|é", "maxLength": 9})x"
+       "\n\"ab.\""),
+      (R"({"$id": "a/b", "$defs": {"n": {"$anchor": "n", "multipleOf": 0.5, "minimum": -2, )"
+       R"("maximum": 1e1}}, "prefixItems": [{"$ref": "b#n"}, {"$ref": "#/$defs/n"}], )"
+       R"("contains": {"format": "date"}, "uniqueItems": true, "unevaluatedItems": {"$ref": "#"}})"
+       "\n[1, 2.5, \"2020-01-01\"]"),
+      (R"({"oneOf": [{"required": ["a"]}, {"properties": {"b": {"enum": [1, [{}]]}}, "minProperties": 2}], )"
+       R"("if": {"not": {"type": ["null"]}}, "then": {"patternProperties": {"^b": true}}, )"
+       R"("propertyNames": {"minLength": 1}, "dependencies": {"a": ["c"]}})"
+       "\n{\"b\": 1, \"c\": null}")};
+}
+
 bool RunSafetensors(std::string_view bytes) {
   const auto file = OpenSafetensors(WriteFile("model.safetensors", bytes).parent_path());
   if (!file.ok()) return false;
@@ -320,6 +347,7 @@ constexpr auto kTargets = std::to_array<Target>({
     {"tokenizer", RunTokenizer, TokenizerSeeds},
     {"template", RunTemplate, TemplateSeeds},
     {"reply", RunReply, ReplySeeds},
+    {"schema", RunSchema, SchemaSeeds},
     {"safetensors", RunSafetensors, SafetensorsSeeds},
     {"pickle", RunPickle, PickleSeeds},
     {"zip", RunZip, [] { return Seeds{TorchArchive()}; }},

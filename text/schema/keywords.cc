@@ -70,6 +70,8 @@ const Keyword* FindKeyword(std::string_view name) {
 }
 
 std::string SuggestKeyword(std::string_view name) {
+  // These mark a keyword that is private, or is switched off on purpose.
+  if (name.starts_with("x-") || name.starts_with('_')) return "";
   // Any short word is within two letters of a short keyword: "name" of "type", "note" of "not".
   constexpr size_t kLongEnough = 6;
   for (const Keyword& keyword : kKeywords) {
@@ -84,7 +86,7 @@ std::string SuggestKeyword(std::string_view name) {
         std::ranges::equal(name, real, {}, lower, lower))
       return "; did you mean " + std::string(real) + "?";
   }
-  if (name.size() < kLongEnough || name.starts_with("x-")) return "";
+  if (name.size() < kLongEnough) return "";
   std::vector<std::string> names;
   for (const Keyword& keyword : kKeywords) {
     if (keyword.holds != Keyword::kNothingToCheck) names.emplace_back(keyword.name);

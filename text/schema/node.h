@@ -52,8 +52,9 @@ struct Node {
   // Null for a node that was made up, not read.
   const Json* source = nullptr;
 
-  Types types = kAnyType;  // none for the schema `false`
-  bool is_draft4 = false;  // in which 1.0 is no integer
+  Types types = kAnyType;    // none for the schema `false`
+  bool names_types = false;  // has `type`, even if that allows all
+  bool is_draft4 = false;    // in which 1.0 is no integer
   std::vector<Choices> choices;
 
   std::vector<Bound> bounds;

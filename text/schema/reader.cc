@@ -12,6 +12,7 @@ namespace chorus::schema {
 namespace {
 
 constexpr size_t kMaxNotices = 20;
+constexpr size_t kMaxSpellChecks = 1000;
 constexpr size_t kMaxPatterns = 2000;
 
 absl::StatusOr<Types> ReadTypes(const Json& value) {
@@ -144,7 +145,7 @@ class NodeReader {
     for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
       const Keyword* keyword = FindKeyword(key);
       if (keyword == nullptr) {
-        if (!unknown_keys_.insert(key).second) continue;
+        if (unknown_keys_.size() >= kMaxSpellChecks || !unknown_keys_.insert(key).second) continue;
         if (const std::string hint = SuggestKeyword(key); !hint.empty())
           Notice(node, PreviewJson(key), " is no keyword, so it has no effect" + hint);
       } else if (keyword->since > draft) {
@@ -186,6 +187,7 @@ class NodeReader {
     node.source = null.source = rest.source;
     node.is_referenced = rest.is_referenced;
     null.types = kNull;
+    null.names_types = true;
     node.any_of = {&rest, &null};
   }
 
@@ -228,6 +230,7 @@ class NodeReader {
   static absl::Status ReadPlainKeyword(std::string_view key, const Json& value, Node& node) {
     if (key == "type") {
       ASSIGN_OR_RETURN(node.types, ReadTypes(value));
+      node.names_types = true;
     } else if (key == "const") {
       node.choices.push_back(MakeChoices("const", {&value, 1}));
     } else if (key == "enum") {

@@ -21,6 +21,7 @@ struct Failure {
   const std::string_view* missing_key = nullptr;
   const std::string* bad_key = nullptr;
   int depth = 0;  // of `value` below the one that was visited
+  Reading reading = Reading::kSpecification;
 
   explicit operator bool() const { return keyword != nullptr; }
 };
@@ -289,7 +290,8 @@ std::string Describe(const Failure& failure, const Json& whole) {
 std::optional<Failure> FindFailure(const Node& node, const Json& value, int64_t& steps_left) {
   for (const Reading reading : {Reading::kSpecification, Reading::kPython}) {
     Validator validator(reading, steps_left);
-    const Failure failure = validator.Visit(node, value, nullptr);
+    Failure failure = validator.Visit(node, value, nullptr);
+    failure.reading = reading;
     if (validator.gave_up()) return std::nullopt;
     if (failure || !validator.readings_differ()) return failure;
   }
@@ -305,7 +307,11 @@ absl::Status Validate(const Node& node, const Json& value, int64_t& steps_left) 
         "checking the value takes more than the limit of work; simplify the schema's patterns, or "
         "its nested anyOf, oneOf and allOf");
   }
-  return *failure ? Invalid(Describe(*failure, value)) : absl::OkStatus();
+  if (!*failure) return absl::OkStatus();
+  return Invalid(Describe(*failure, value),
+                 failure->reading == Reading::kPython
+                     ? " (by Python's arithmetic and regular expressions)"
+                     : "");
 }
 
 bool IsValid(const Node& node, const Json& value, int64_t& steps_left) {

@@ -167,6 +167,7 @@ const Conjunction& CaseSplitter::ExclusiveBranches(const Node& node) {
     const Node& branch = SkipReferences(*node.one_of[i]);
     Conjunction parts = {node.one_of[i]};
     std::vector<std::string_view> tags;
+    Types crowded = 0;  // the types whose empty value another branch takes
     for (size_t j = 0; j < branches.size(); ++j) {
       const Node& other = SkipReferences(*node.one_of[j]);
       if (i == j) continue;
@@ -177,13 +178,18 @@ const Conjunction& CaseSplitter::ExclusiveBranches(const Node& node) {
           AreDisjoint(other, branch, 0))
         continue;
       context_.LeaveToCheck("oneOf");
+      for (const Json& empty : {Json::object(), Json::array()}) {
+        if (IsValid(other, empty, context_.steps_left)) crowded |= TypeOf(empty);
+      }
       if (!other.required.empty() && other.properties.empty() && IsInvertible(other))
         parts.push_back(Opposite(other, 0));
     }
-    if (!tags.empty()) {
-      Node& tagged = NewNode();
-      tagged.required = std::move(tags);
-      parts.push_back(&tagged);
+    if (!tags.empty() || crowded != 0) {
+      Node& apart = NewNode();
+      apart.required = std::move(tags);
+      apart.property_count.min = (crowded & kObject) != 0 ? 1 : 0;
+      apart.item_count.min = (crowded & kArray) != 0 ? 1 : 0;
+      parts.push_back(&apart);
     }
     if (parts.size() > 1) branches[i] = AllOf(std::move(parts));
   }

@@ -8,7 +8,7 @@
 namespace chorus::schema {
 namespace {
 
-constexpr double kMaxListedNumbers = 2000;
+constexpr double kMaxListedNumbers = 10'000;
 // XGrammar's automaton for multiples has a state for each remainder.
 constexpr double kMaxMaskedDivisor = 1024;
 // XGrammar writes a bounded number with at most six decimals, and with no exponent.
@@ -79,7 +79,7 @@ std::optional<Json> IntegerSchema(const NumberRules& rules, MaskContext& context
   const double step = rules.divisor == nullptr ? 1 : ToDouble(*rules.divisor);
   // XGrammar takes bounds or a divisor. If the range is wide, the divisor is easier to get wrong.
   const bool masks_divisor = step > 1 && step <= kMaxMaskedDivisor && std::trunc(step) == step &&
-                             rules.low() <= step && rules.high() >= -step;
+                             rules.low() <= step && rules.high() >= kMaxListedNumbers * step;
   if (masks_divisor) {
     schema["multipleOf"] = static_cast<int64_t>(step);
   } else if (step != 1) {

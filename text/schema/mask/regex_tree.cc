@@ -277,8 +277,12 @@ int64_t SaturatingProduct(int64_t a, int64_t b) {
 
 }  // namespace
 
-void CharSet::Normalize() {
+CharSet::CharSet(std::initializer_list<Range> ranges) : ranges_(ranges) {
   std::ranges::sort(ranges_);
+  JoinNeighbours();
+}
+
+void CharSet::JoinNeighbours() {
   std::vector<Range> merged;
   for (const Range& range : ranges_) {
     if (!merged.empty() && range.first <= merged.back().second + 1) {
@@ -291,8 +295,9 @@ void CharSet::Normalize() {
 }
 
 void CharSet::Add(const CharSet& other) {
-  ranges_.insert(ranges_.end(), other.ranges_.begin(), other.ranges_.end());
-  Normalize();
+  const auto added = ranges_.insert(ranges_.end(), other.ranges_.begin(), other.ranges_.end());
+  std::ranges::inplace_merge(ranges_, added);
+  JoinNeighbours();
 }
 
 CharSet CharSet::Complement() const {
@@ -333,6 +338,15 @@ std::optional<RegexTree> ParseSearchPattern(std::string_view source, bool& is_ex
   OpenEnd(*tree, RegexTree::kEnd);
   DropAnchors(*tree, is_exact);
   return tree;
+}
+
+size_t StepsToParse(std::string_view source) {
+  constexpr size_t kStepsPerByte = 200, kStepsPerProperty = 50'000;
+  size_t steps = kStepsPerByte * source.size();
+  for (size_t i = 1; i < source.size(); ++i) {
+    if (source[i - 1] == '\\' && absl::ascii_tolower(source[i]) == 'p') steps += kStepsPerProperty;
+  }
+  return steps;
 }
 
 CountRange LengthsOf(const RegexTree& tree) {

@@ -16,7 +16,7 @@ class CharSet {
   using Range = std::pair<char32_t, char32_t>;  // both ends are in it
 
   CharSet() = default;
-  CharSet(std::initializer_list<Range> ranges) : ranges_(ranges) { Normalize(); }
+  CharSet(std::initializer_list<Range> ranges);
 
   void Add(const CharSet& other);
   CharSet Complement() const;
@@ -26,7 +26,7 @@ class CharSet {
   const std::vector<Range>& ranges() const { return ranges_; }  // sorted, and apart
 
  private:
-  void Normalize();
+  void JoinNeighbours();
 
   std::vector<Range> ranges_;
 };
@@ -48,6 +48,9 @@ struct RegexTree {
 // `source` is one that SearchPattern took. What a mask cannot follow, such as a lookahead, is left
 // out, which clears `is_exact`. Gives nothing if it cannot tell what the pattern means.
 std::optional<RegexTree> ParseSearchPattern(std::string_view source, bool& is_exact);
+
+// About the work of that, for MaskContext.
+size_t StepsToParse(std::string_view source);
 
 // The least and the greatest length of a match, in characters.
 CountRange LengthsOf(const RegexTree& tree);

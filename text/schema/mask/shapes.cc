@@ -84,7 +84,7 @@ class ShapeBuilder {
     bool is_typed = false, is_free = one.types == kAnyType;
     for (const Node* node : one.nodes) {
       if (node->source != nullptr) meant |= node->ConstrainedTypes();
-      is_typed |= node->source != nullptr && node->types != kAnyType;
+      is_typed |= node->names_types;
       is_free &= node->ConstrainedTypes() == 0 && node->negated == nullptr;
     }
     if (is_free) {
@@ -93,7 +93,7 @@ class ShapeBuilder {
     }
     if (is_typed || meant == 0) meant = kAnyType;
     AddForms(one, one.types & meant, judges, shape.forms);
-    AddForms(one, one.types & ~meant & (kNull | kString), judges, shape.last_resorts);
+    AddForms(one, one.types & ~meant, judges, shape.last_resorts);
   }
 
   void AddForms(const Case& one, Types types, const Conjunction& judges, std::vector<Form>& forms) {
@@ -295,6 +295,9 @@ class ShapeBuilder {
       if (!name_rules.empty()) listed_names = ListedValues(names);
       if (listed_names.has_value()) {
         for (const Json& name : *listed_names) keys.push_back(name.get_ref<const std::string&>());
+      } else if (!object.patterns.empty()) {
+        // Beside patterns, XGrammar forgets the other keys, or else their propertyNames.
+        AddPattern(nullptr, name_rules, others, object);
       } else {
         object.other_values = ShapeOf(others);
         if (!name_rules.empty()) object.other_keys = ShapeOf(names);
@@ -320,14 +323,22 @@ class ShapeBuilder {
         if (context_.steps_left < 0 || !seen.insert(pattern).second) continue;
         // A key may also match another pattern, or be a listed one.
         context_.LeaveToCheck("patternProperties");
-        if (!name_rules.empty()) context_.LeaveToCheck("propertyNames");
-        const std::optional<Json>& key = CachedString({.patterns = {pattern}});
-        if (!key.has_value()) continue;
-        std::string text = key->value("pattern", ".*");
-        object.patterns.emplace_back(std::move(text),
-                                     ShapeOf(MemberSchemas(nodes, nullptr, pattern)));
+        AddPattern(pattern, name_rules, MemberSchemas(nodes, nullptr, pattern), object);
       }
     }
+  }
+
+  // `pattern` may be null, for any key that `name_rules` allow.
+  void AddPattern(const SearchPattern* pattern, Conjunction name_rules, const Conjunction& values,
+                  ObjectForm& object) {
+    if (!name_rules.empty()) context_.LeaveToCheck("propertyNames");
+    for (const Node*& rule : name_rules) rule = &SkipReferences(*rule);
+    StringRules rules = StringRules::Of(name_rules);
+    if (pattern != nullptr) rules.patterns.insert(rules.patterns.begin(), pattern);
+    const std::optional<Json>& key = CachedString(rules);
+    if (!key.has_value()) return;
+    std::string text = key->value("pattern", ".*");
+    object.patterns.emplace_back(std::move(text), ShapeOf(values));
   }
 
   MaskContext& context_;

@@ -34,9 +34,10 @@ struct ObjectForm {
     bool is_required;
   };
   std::vector<Property> properties;
-  std::vector<std::pair<std::string, ShapeId>> patterns;  // in XGrammar's dialect
-  ShapeId other_keys = kNoShape;                          // any key, if there is none
-  ShapeId other_values = kNoShape;                        // no other key, if there is none
+  std::vector<std::pair<std::string, ShapeId>>
+      patterns;                     // in XGrammar's dialect; never with other_values
+  ShapeId other_keys = kNoShape;    // any key, if there is none
+  ShapeId other_values = kNoShape;  // no other key, if there is none
   CountRange count;
 };
 
@@ -46,7 +47,7 @@ using Form = std::variant<LeafForm, ValuesForm, ArrayForm, ObjectForm>;
 struct Shape {
   std::vector<Form> forms;
   // A schema such as {"minLength": 3} is surely meant for strings, although null satisfies it.
-  // Such other values are here, and are used only if `forms` have none.
+  // Such other values are here, and are used only if it would otherwise have none.
   std::vector<Form> last_resorts;
 };
 

@@ -94,7 +94,7 @@ std::optional<Json> StringSchema(const StringRules& rules, MaskContext& context)
   std::optional<RegexTree> chosen;
   std::string_view chosen_keyword;
   const auto offer = [&](std::string_view source, std::string_view keyword, bool is_exact) {
-    if (!context.Spend(200 * source.size())) return;
+    if (!context.Spend(StepsToParse(source))) return;
     std::optional<RegexTree> tree = ParseSearchPattern(source, is_exact);
     if (!is_exact || !tree.has_value()) context.LeaveToCheck(keyword);
     if (!tree.has_value() || IsAnyText(*tree)) return;

@@ -20,26 +20,28 @@ void Append(Json& object, std::string key, Json value) {
 // Tells which shapes have a value that is finite.
 class Inhabitance {
  public:
-  explicit Inhabitance(const std::vector<Shape>& shapes) : has_value_(shapes.size()) {
-    // A shape comes after the first one that uses it, so going backwards settles most at once. Each
-    // further round reaches one more step against that order, and so one level deeper.
-    bool changed = true;
-    for (int round = 0; changed && round < kMaxShapeDepth; ++round) {
-      changed = false;
-      for (size_t id = shapes.size(); id-- > 0;) {
-        if (has_value_[id] || !(Any(shapes[id].forms) || Any(shapes[id].last_resorts))) continue;
-        has_value_[id] = changed = true;
+  explicit Inhabitance(const std::vector<Shape>& shapes)
+      : has_value_(shapes.size()), needs_last_resorts_(shapes.size()) {
+    Spread(shapes);
+    needs_last_resorts_ = has_value_;
+    needs_last_resorts_.flip();
+    Spread(shapes);
+  }
+
+  // Those of its forms that have a value.
+  std::vector<const Form*> UsableForms(const Shape& shape, ShapeId id) const {
+    std::vector<const Form*> usable;
+    for (const std::vector<Form>* forms : {&shape.forms, &shape.last_resorts}) {
+      for (const Form& form : *forms) {
+        if (std::visit([&](const auto& one) { return HasValue(one); }, form))
+          usable.push_back(&form);
       }
+      if (!needs_last_resorts_[id]) break;
     }
+    return usable;
   }
 
   bool Has(ShapeId id) const { return id != kNoShape && has_value_[id]; }
-  bool Has(const Form& form) const {
-    return std::visit([&](const auto& one) { return HasValue(one); }, form);
-  }
-  bool Any(const std::vector<Form>& forms) const {
-    return std::ranges::any_of(forms, [&](const Form& form) { return Has(form); });
-  }
 
   CountRange Sizes(const ArrayForm& array) const {
     const auto end = std::ranges::find_if(array.prefix, [&](ShapeId id) { return !Has(id); });
@@ -67,6 +69,19 @@ class Inhabitance {
   }
 
  private:
+  // A shape comes after the first one that uses it, so going backwards settles most at once. Each
+  // further round takes one more step against that order, and so goes a level deeper.
+  void Spread(const std::vector<Shape>& shapes) {
+    bool changed = true;
+    for (int round = 0; changed && round < kMaxShapeDepth; ++round) {
+      changed = false;
+      for (auto id = static_cast<ShapeId>(shapes.size()); id-- > 0;) {
+        if (!has_value_[id] && !UsableForms(shapes[id], id).empty())
+          has_value_[id] = changed = true;
+      }
+    }
+  }
+
   static bool IsReachable(const CountRange& sizes) {
     return sizes.min <= std::min<int64_t>(sizes.max, INT32_MAX);
   }
@@ -82,6 +97,7 @@ class Inhabitance {
   }
 
   std::vector<bool> has_value_;
+  std::vector<bool> needs_last_resorts_;
 };
 
 // Whether XGrammar, which holds a number as an int64 or a double, would write `value` unchanged.
@@ -104,8 +120,14 @@ Json ConstantSchema(const Json& value, int depth) {
     }
   }
   if (value.is_array())
-    return {{"type", "array"}, {"prefixItems", std::move(parts)}, {"minItems", value.size()}};
-  return {{"type", "object"}, {"properties", std::move(parts)}, {"required", std::move(keys)}};
+    return {{"type", "array"},
+            {"prefixItems", std::move(parts)},
+            {"items", false},
+            {"minItems", value.size()}};
+  return {{"type", "object"},
+          {"properties", std::move(parts)},
+          {"required", std::move(keys)},
+          {"additionalProperties", false}};
 }
 
 // First makes a draft of each shape, in which a number stands for each other draft that it uses.
@@ -148,7 +170,7 @@ class ShapeWriter {
     if (draft_of_[id] != kNone) return draft_of_[id];
     draft_of_[id] = kInProgress;
     is_too_deep_ |= ++depth_ > kMaxShapeDepth;
-    Json schema = is_too_deep_ ? Json::object() : WriteShape(shapes_[id]);
+    Json schema = is_too_deep_ ? Json::object() : WriteShape(id);
     --depth_;
     int& draft = draft_of_[id];
     const bool is_recursive = draft != kInProgress;
@@ -216,23 +238,22 @@ class ShapeWriter {
     return {{"$ref", "#/$defs/" + DefinitionName(draft.definition)}};
   }
 
-  Json WriteShape(const Shape& shape) {
+  Json WriteShape(ShapeId id) {
     Json ways = Json::array(), scalars = Json::array();
     absl::flat_hash_set<std::string> seen;
     const auto add = [&](Json way) {
       if (seen.insert(DumpJson(way)).second) ways.push_back(std::move(way));
     };
-    for (const Form& form : inhabitance_.Any(shape.forms) ? shape.forms : shape.last_resorts) {
-      if (!inhabitance_.Has(form)) continue;
-      if (const auto* leaf = std::get_if<LeafForm>(&form)) {
+    for (const Form* form : inhabitance_.UsableForms(shapes_[id], id)) {
+      if (const auto* leaf = std::get_if<LeafForm>(form)) {
         if (leaf->schema.empty()) return leaf->schema;
         add(leaf->schema);
-      } else if (const auto* array = std::get_if<ArrayForm>(&form)) {
+      } else if (const auto* array = std::get_if<ArrayForm>(form)) {
         add(WriteArray(*array));
-      } else if (const auto* object = std::get_if<ObjectForm>(&form)) {
+      } else if (const auto* object = std::get_if<ObjectForm>(form)) {
         add(WriteObject(*object));
       } else {
-        for (const Json& value : std::get<ValuesForm>(form).values) {
+        for (const Json& value : std::get<ValuesForm>(*form).values) {
           if (!IsWritable(value)) {
             context_.LeaveToCheck("enum");
             add(value.is_structured() ? Json::object() : Json{{"type", "integer"}});
@@ -279,16 +300,17 @@ class ShapeWriter {
       if (is_required) required.push_back(name);
     }
     for (const auto& [pattern, value] : object.patterns) {
-      if (inhabitance_.Has(value) && !is_full) patterns.emplace(pattern, Use(value));
+      if (!inhabitance_.Has(value) || is_full) continue;
+      // Two patterns become one if the mask cannot follow what tells them apart.
+      Json& ways = patterns[pattern];
+      ways["anyOf"].push_back(Use(value));
     }
-    bool has_others = inhabitance_.HasOthers(object) && !is_full;
+    for (Json& ways : patterns) {
+      if (ways["anyOf"].size() == 1) ways = Json(ways["anyOf"][0]);
+    }
+    const bool has_others = inhabitance_.HasOthers(object) && !is_full;
     if (has_others && properties.size() < object.properties.size())
       context_.LeaveToCheck("properties");  // as a key that is ruled out may come as another key
-    if (has_others && !patterns.empty()) {
-      // With patterns and no listed key, XGrammar would forget the other keys.
-      patterns.emplace(".*", Use(object.other_values));
-      has_others = false;
-    }
 
     Json schema = {{"type", "object"}};
     const int64_t listed = std::ssize(properties);
