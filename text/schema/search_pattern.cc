@@ -94,8 +94,9 @@ absl::StatusOr<std::shared_ptr<pcre2_code>> CompileReading(std::string_view sour
   pcre2_set_newline(context.get(), PCRE2_NEWLINE_LF);
   pcre2_set_compile_extra_options(context.get(),
                                   PCRE2_EXTRA_ALT_BSUX | PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
+  // Its shortcut for repeats would do work that the limit doesn't count.
   const uint32_t options =
-      PCRE2_UTF | PCRE2_ANCHORED | PCRE2_ALLOW_EMPTY_CLASS |
+      PCRE2_UTF | PCRE2_NO_AUTO_POSSESS | PCRE2_ANCHORED | PCRE2_ALLOW_EMPTY_CLASS |
       (reading == Reading::kPython ? PCRE2_UCP : PCRE2_DOLLAR_ENDONLY | PCRE2_MATCH_UNSET_BACKREF);
   int error = 0;
   PCRE2_SIZE offset = 0;

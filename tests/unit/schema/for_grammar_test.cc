@@ -92,6 +92,8 @@ TEST(ForGrammar, RewritesPatterns) {
                 R"({"type": "string", "pattern": "é{0}[a-c][0-9]{0,3}"})");
   ExpectRewrite(R"({"pattern": "^(?!b)[ab]\"$"})",
                 R"x({"type": "string", "pattern": "é{0}[a-b](\\u005c\\u0022)"})x", {"pattern"});
+  ExpectRewrite(R"({"pattern": "\\S", "maxLength": 9})",
+                R"({"type": "string", "minLength": 1, "maxLength": 9})", {"pattern"});
   ExpectRewrite(R"({"pattern": "a*", "maxLength": 100000})", R"({"type": "string"})",
                 {"maxLength"});
 }

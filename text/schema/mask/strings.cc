@@ -31,6 +31,16 @@ bool IsAnyText(const RegexTree& tree) {
          tree.parts[0].chars.Complement().empty();
 }
 
+// Whether `tree` only asks for one character somewhere, and any small letter will do, as with "\S".
+bool IsEasilyMet(const RegexTree& tree) {
+  if (tree.kind != RegexTree::kSequence || tree.parts.size() != 3 || LengthsOf(tree).min != 1)
+    return false;
+  const RegexTree& middle = tree.parts[1];
+  const CharSet& chars = middle.kind == RegexTree::kRepeat ? middle.parts[0].chars : middle.chars;
+  return IsAnyText(tree.parts[0]) && IsAnyText(tree.parts[2]) &&
+         chars.Complement().Intersection({{'a', 'z'}}).empty();
+}
+
 // What some versions of pydantic write for a Decimal. Its lookahead only asks for a digit, and its
 // end is open by mistake. So we allow the plain numerals, with as many digits as it names.
 std::optional<std::string> DecimalPattern(std::string_view source) {
@@ -56,6 +66,10 @@ std::optional<Json> TextOfPattern(RegexTree tree, std::string_view keyword, Coun
   RegexTree fitted = tree;
   if (FitLength(fitted, length) && LoosenCostlyRepeats(fitted)) {
     tree = std::move(fitted);
+  } else if (IsEasilyMet(tree)) {
+    // The mask cannot have both, and the length is what a model would get wrong.
+    context.LeaveToCheck(keyword);
+    return TextOfLength({std::max<int64_t>(length.min, 1), length.max}, context);
   } else {
     FitLength(tree, {.min = length.min});
     if (!LoosenCostlyRepeats(tree)) context.LeaveToCheck(keyword);
