@@ -106,7 +106,8 @@ class Validator {
       const char* keyword = value.is_object() ? "unevaluatedProperties" : "unevaluatedItems";
       size_t i = 0;
       for (const Json& part : value) {
-        if (!own[i] && (failure = VisitPart(keyword, *unevaluated, part))) return failure;
+        if (!own[i]) failure = VisitPart(keyword, *unevaluated, part);
+        if (failure) return failure;
         own[i++] = true;
       }
     }

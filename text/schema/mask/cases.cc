@@ -39,8 +39,10 @@ bool IsInvertible(const Node& node) {
 }  // namespace
 
 const Node& SkipReferences(const Node& node) {
-  const bool only_refers = node.all_of.size() == 1 && !HasPlainKeywords(node) && !HasBranches(node);
-  return only_refers ? SkipReferences(*node.all_of[0]) : node;
+  const Node* target = &node;
+  while (target->all_of.size() == 1 && !HasPlainKeywords(*target) && !HasBranches(*target))
+    target = target->all_of[0];
+  return *target;
 }
 
 bool IsTrivial(const Node& node) {
