@@ -315,7 +315,7 @@ bool RunReply(std::string_view bytes) {
   const std::string text = RepairUtf8(parts.second);
   size_t end = 0;
   for (const reply::Region& region :
-       FindRegions(*format, text, reply::MarkersInJson::kSkipped).list) {
+       FindRegions(*format, text, reply::MarkersInValues::kSkipped).list) {
     Require(region.begin == std::exchange(end, region.end), "each region follows the last");
   }
   Require(end == text.size(), "the regions cover the reply");

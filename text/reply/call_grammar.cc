@@ -121,8 +121,8 @@ std::string_view WithoutEndToken(std::string_view closing, const ControlTokens& 
   return closing;
 }
 
-// Closing markers are not excluded from strings. That takes XGrammar half a second for each tool,
-// and makes it drop the limits on a string's length. In JSON the reader skips such markers anyway.
+// Closing markers are not excluded from strings, as the reader skips them there. Excluding takes
+// XGrammar half a second for each tool, and makes it drop the limits on a string's length.
 Json ArgumentsFormat(std::string_view style, const Json& parameters) {
   Json schema = parameters.is_object() ? parameters : Json::object();
   if (!schema.contains("$ref")) schema.emplace("type", "object");

@@ -87,7 +87,7 @@ std::optional<ProbeCalls> FindProbeCalls(const ResponseTemplate& format, std::st
   if (FindInvalidUtf8(turn) != std::string_view::npos) return std::nullopt;
   std::optional<size_t> begin;
   size_t end = 0;
-  for (const Region& region : FindRegions(format, turn, MarkersInJson::kSkipped).list) {
+  for (const Region& region : FindRegions(format, turn, MarkersInValues::kSkipped).list) {
     if (region.field == nullptr || !region.field->holds_calls()) continue;
     begin = begin.value_or(region.begin);
     end = region.end;

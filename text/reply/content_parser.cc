@@ -23,8 +23,6 @@ constexpr auto kParserNames = std::to_array<std::string_view>(
 constexpr int kMaxParserDepth = 8;
 constexpr size_t kMaxStringDelimiters = 16;
 
-bool IsFilledString(const Json& value) { return value.is_string() && value != ""; }
-
 std::string Shown(std::string_view text) { return QuoteJson(Abbreviate(StripSpace(text), 60)); }
 
 // Moves the strings between `open` and `close` to `strings`. Each leaves its index, between the

@@ -30,6 +30,8 @@ class ContentParser {
   // Whether its syntax tells strings from other values. Such a text also shows where it ends.
   bool is_typed() const { return kind_ == Kind::kJson || kind_ == Kind::kPythonCalls; }
   bool is_json() const { return kind_ == Kind::kJson; }
+  // The pattern of one argument, for "xml-inline".
+  const std::optional<Regex>& tag() const { return tag_; }
   // Whether the model says of each value how to read it.
   bool has_marked_types() const { return !choosing_group_.empty(); }
 

@@ -70,10 +70,14 @@ std::optional<double> ReadFloat(std::string_view text) {
   return value;
 }
 
+bool IsFilledString(const Json& value) {
+  return value.is_string() && !value.get_ref<const std::string&>().empty();
+}
+
 bool IsSet(const Json& object, std::string_view key, bool fallback) {
   if (!object.contains(key)) return fallback;
   const Json& value = object[key];
-  if (value.is_string()) return !value.get_ref<const std::string&>().empty();
+  if (value.is_string()) return IsFilledString(value);
   return !value.empty() && value != false && value != 0;
 }
 

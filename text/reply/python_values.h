@@ -21,6 +21,8 @@ std::string DumpSpacedJson(const Json& value);
 std::optional<Json> ReadInteger(std::string_view text);
 std::optional<double> ReadFloat(std::string_view text);
 
+// Whether it is a string with at least one character.
+bool IsFilledString(const Json& value);
 // bool() of the member `key`, or `fallback` if there is none.
 bool IsSet(const Json& object, std::string_view key, bool fallback = false);
 

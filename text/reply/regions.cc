@@ -39,12 +39,14 @@ std::optional<size_t> EndOfJson(std::string_view text, size_t start, StepBudget&
 
 class RegionFinder {
  public:
-  RegionFinder(const ResponseTemplate& format, std::string_view text, MarkersInJson markers)
+  RegionFinder(const ResponseTemplate& format, std::string_view text, MarkersInValues markers)
       : text_(text), markers_(markers), outer_(format.outer_field()), budget_(text.size()) {
     for (const Field& field : format.fields) {
       Watched& watched = watched_.emplace_back(&field);
       if (field.open) watched.open.emplace(*field.open, text, budget_);
       if (field.close) watched.close.emplace(*field.close, text, budget_);
+      if (field.parser.tag() && markers == MarkersInValues::kSkipped)
+        watched.tag.emplace(*field.parser.tag(), text, budget_);
     }
   }
 
@@ -59,6 +61,7 @@ class RegionFinder {
     const Field* field;
     std::optional<Search> open;
     std::optional<Search> close;
+    std::optional<Search> tag;
   };
   // A field's opening marker, or the outer field's closing one.
   struct Marker {
@@ -111,12 +114,28 @@ class RegionFinder {
     }
   }
 
+  // The first closing marker from `at` on that is in no tag.
+  static absl::StatusOr<std::optional<Match>> FindClose(Watched& watched, size_t at) {
+    for (;;) {
+      ASSIGN_OR_RETURN(std::optional<Match> close, watched.close->From(at));
+      if (!close || !watched.tag) return close;
+      ASSIGN_OR_RETURN(const std::optional<Match> tag, watched.tag->From(at));
+      if (!tag || tag->begin >= close->begin || tag->end == at) return close;
+      if (tag->end > close->begin) {
+        // A tag that the model forgot to close would reach into the next call.
+        ASSIGN_OR_RETURN(const std::optional<Match> next, watched.open->From(close->begin));
+        if (next && next->begin < tag->end) return close;
+      }
+      at = tag->end;
+    }
+  }
+
   absl::StatusOr<Region> ReadRegion(Watched& watched, Match open) {
     const Field& field = *watched.field;
     Region region{&field, open.begin, open.end, text_.size(), text_.size()};
     region.captures = std::move(open.captures);
     std::optional<size_t> value_end;
-    if (markers_ == MarkersInJson::kSkipped && field.parser.is_json())
+    if (markers_ == MarkersInValues::kSkipped && field.parser.is_json())
       value_end = EndOfJson(text_, open.end, budget_);
     std::optional<Match> close;
     if (value_end && field.ends_with_value) {
@@ -125,7 +144,7 @@ class RegionFinder {
       }
       if (!close) close = Match{*value_end, *value_end};
     } else if (watched.close) {
-      ASSIGN_OR_RETURN(close, watched.close->From(value_end.value_or(open.end)));
+      ASSIGN_OR_RETURN(close, FindClose(watched, value_end.value_or(open.end)));
     }
     if (!close) return region;
     region.body_end = close->begin;
@@ -136,7 +155,7 @@ class RegionFinder {
   }
 
   std::string_view text_;
-  MarkersInJson markers_;
+  MarkersInValues markers_;
   const Field* outer_;
   StepBudget budget_;
   std::vector<Watched> watched_;
@@ -176,13 +195,14 @@ absl::Status StoreValue(const Field& field, Json value, Json& message) {
 
 }  // namespace
 
-Regions FindRegions(const ResponseTemplate& format, std::string_view text, MarkersInJson markers) {
+Regions FindRegions(const ResponseTemplate& format, std::string_view text,
+                    MarkersInValues markers) {
   return RegionFinder(format, text, markers).Run();
 }
 
 absl::StatusOr<Json> ParseMessage(const ResponseTemplate& format, std::string_view text,
                                   const Json* tools) {
-  const Regions regions = FindRegions(format, text, MarkersInJson::kClose);
+  const Regions regions = FindRegions(format, text, MarkersInValues::kClose);
   RETURN_IF_ERROR(regions.status);
   Json message = format.defaults;
   StepBudget budget(text.size());
@@ -202,7 +222,7 @@ absl::StatusOr<Json> ParseMessage(const ResponseTemplate& format, std::string_vi
     if (!message.contains(field.name)) {
       if (field.required) return Invalid("the reply has no ", field.name);
     } else if (const Json& value = message[field.name];
-               !format.defaults.contains(field.name) && (value.empty() || value == "")) {
+               !format.defaults.contains(field.name) && (value.empty() || value == Json(""))) {
       message.erase(field.name);
     }
   }

@@ -29,12 +29,12 @@ struct Regions {
   absl::Status status;       // if a search gave up, the last region is the text that was left
 };
 
-// Where transformers ends a JSON region at a closing marker inside one of its strings, and then
-// fails, kSkipped reads on.
-enum class MarkersInJson { kClose, kSkipped };
+// transformers ends a region at a closing marker even inside a JSON string or an XML argument,
+// which spoils the value. kSkipped reads on.
+enum class MarkersInValues { kClose, kSkipped };
 
 // `text` is valid UTF-8. The regions point into both arguments.
-Regions FindRegions(const ResponseTemplate& format, std::string_view text, MarkersInJson markers);
+Regions FindRegions(const ResponseTemplate& format, std::string_view text, MarkersInValues markers);
 
 // What transformers' parse_response gives, or an error where it raises one. `text` is the prompt
 // after its last start anchor, and then the reply. `tools` may be null.

@@ -143,7 +143,7 @@ std::string ReplyFormat::PrefixOf(std::string_view prompt, bool continued_final_
       FindInvalidUtf8(prompt) != std::string_view::npos)
     return "";
   const std::string_view turn = format->AfterLastAnchor(prompt).value_or("");
-  const reply::Regions regions = FindRegions(*format, turn, reply::MarkersInJson::kSkipped);
+  const reply::Regions regions = FindRegions(*format, turn, reply::MarkersInValues::kSkipped);
   if (regions.list.empty()) return "";
 
   const reply::Region& last = regions.list.back();
@@ -167,7 +167,7 @@ bool ReplyFormat::OpensThinking(std::string_view prefix) const {
   if (!state_->has_own_thinking || prefix.empty()) return false;
   const std::string text = RepairUtf8(prefix);
   const reply::Region last =
-      FindRegions(*state_->format, text, reply::MarkersInJson::kClose).list.back();
+      FindRegions(*state_->format, text, reply::MarkersInValues::kClose).list.back();
   return last.field != nullptr && last.field->holds_thinking() && !last.closed;
 }
 

@@ -17,7 +17,7 @@ absl::StatusOr<ToolCall> ToToolCall(const Json& value, const Field& field, const
   const Json* inner = FindMember(value, "function");
   const Json& function = inner != nullptr && inner->is_object() ? *inner : value;
   const Json* name = FindMember(function, "name");
-  if (name == nullptr || !name->is_string() || *name == "") return Invalid("the call has no name");
+  if (name == nullptr || !IsFilledString(*name)) return Invalid("the call has no name");
   ToolCall call{.name = *name};
   // Llama's word for the arguments is "parameters".
   const char* arguments_key = function.contains("arguments") ? "arguments" : "parameters";
@@ -49,7 +49,7 @@ class ReplyReader {
       : format_(format), marked_(marked), input_(input) {}
 
   Reply Read() && {
-    const Regions regions = FindRegions(format_, marked_.text(), MarkersInJson::kSkipped);
+    const Regions regions = FindRegions(format_, marked_.text(), MarkersInValues::kSkipped);
     // Thinking that stays in the answer needs the markers that set the content off from it.
     keeps_markers_ =
         !input_.splits_reasoning && std::ranges::any_of(regions.list, [](const Region& region) {

@@ -27,8 +27,7 @@ absl::StatusOr<std::optional<Regex>> ReadDelimiter(const Json& spec, const std::
   }
   if (!spec.contains(key)) return std::nullopt;
   const Json texts = spec[key].is_array() ? spec[key] : Json::array({spec[key]});
-  const auto is_text = [](const Json& text) { return text.is_string() && text != ""; };
-  if (texts.empty() || !std::all_of(texts.begin(), texts.end(), is_text)) {
+  if (texts.empty() || !std::all_of(texts.begin(), texts.end(), IsFilledString)) {
     return Invalid(key, " must be one or more strings that are not empty, not ",
                    PreviewJson(spec[key]));
   }

@@ -185,6 +185,14 @@ TEST(Calls, InXmlGetTheTypesOfTheirSchema) {
   }
 }
 
+TEST(Calls, InXmlMayHoldTheirClosingMarkerButNotTheNextCall) {
+  const ToyModel model({.chat_template = "<function=example_function_name>"});
+  const std::string bad = "<tool_call><function=f><parameter=a>1</function></tool_call>";
+  const std::string good =
+      "<tool_call><function=g><parameter=a></tool_call></parameter></function></tool_call>";
+  EXPECT_EQ(Shown(model.Parse(*model.Load(), bad + good)), bad + R"(||g{"a": "</tool_call>"})");
+}
+
 TEST(Calls, NoWordOfARandomReplyIsLostOrRepeated) {
   const std::vector<std::string> markers = {"<tool_call>", "</tool_call>",   "[TOOL_CALLS]",
                                             "[ARGS]",      "<|python_tag|>", "<|tool_call|>",

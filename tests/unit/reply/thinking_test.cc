@@ -85,7 +85,8 @@ TEST(Thinking, AFormatsOwnIsSplitToo) {
   const std::string answer = "<channel>final<message>b<eos>";
   for (const bool keeps : {false, true}) {
     const ReplyInput input{.keeps_special_tokens = keeps};
-    EXPECT_EQ(Shown(model.Parse(format, thought + thought + answer, input)), "b|a\n\na");
+    EXPECT_EQ(Shown(model.Parse(format, absl::StrCat(thought, thought, answer), input)),
+              "b|a\n\na");
     EXPECT_EQ(Shown(model.Parse(format, thought + " to=f<message>{}<eos>", input)), "|a|f{}");
     EXPECT_EQ(Shown(model.Parse(format, answer, input)), "b|");
   }
