@@ -39,14 +39,20 @@ absl::Status VisitStoredRows(const OutputFiles& files, const std::string& meta_c
   return absl::OkStatus();
 }
 
-// CSV cells are read as strings, so turn those that held our JSON back into JSON.
+// CSV cells are read as strings, so turn those that held our JSON back into JSON. The job's own
+// columns are `column` and all after it.
 std::string RestoreCells(std::string_view row, const std::string& column, bool result_is_json) {
   JsonObjectText object;
+  bool is_own = false;
   for (const auto& [key, value, text] : SplitJsonObject(row)) {
-    if (key != column + "_meta" && (key != column || !result_is_json)) {
+    is_own = is_own || key == column || key == column + "_meta";
+    if (!is_own || key == column + "_reasoning" || (key == column && !result_is_json)) {
       object.AddRaw(key, value);
+    } else if (const std::string cell = UnquoteJson(value); cell.empty()) {
+      object.AddRaw(key, "null");
     } else {
-      object.AddRaw(key, value == "\"\"" ? "null" : UnquoteJson(value));
+      // A cell that a user has edited may no longer be JSON.
+      object.AddRaw(key, ParseJson(cell).ok() ? JsonOnOneLine(cell) : std::string(value));
     }
   }
   return std::move(object).Close();

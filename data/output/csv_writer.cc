@@ -51,9 +51,10 @@ absl::StatusOr<int64_t> WriteCsv(TextSink& file, char separator, std::span<const
     for (std::string& cell : cells) cell.clear();
     for (const auto& [key, value, text] : SplitJsonObject(row)) {
       if (value == "null") continue;
-      cells[places.at(key)] = value.starts_with('"')
-                                  ? guard(UnquoteJson(value), as_given.contains(key))
-                                  : std::string(value);
+      const size_t at = places.at(key);
+      cells[at] = value.starts_with('"') && !columns[at].is_declared
+                      ? guard(UnquoteJson(value), as_given.contains(key))
+                      : std::string(value);
     }
     return write();
   }));

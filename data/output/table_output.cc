@@ -78,6 +78,7 @@ absl::Status WriteTable(const OutputFiles& files, const TableFacts& facts, RowRe
     RETURN_IF_ERROR(File::CreateLike(files.draft, files.output, O_WRONLY).status());
   if (files.format == OutputFormat::kJsonLines) return WriteLines(files, facts.joins_choices, rows);
   ASSIGN_OR_RETURN(std::vector<Column> columns, SurveyColumns(rows, facts.own_columns));
+  RETURN_IF_ERROR(DeclareColumns(facts.declared, rows, columns));
   if (files.format == OutputFormat::kCsv || files.format == OutputFormat::kTsv) {
     ASSIGN_OR_RETURN(TextSink file, TextSink::Open(files.draft, files.compression));
     ASSIGN_OR_RETURN(const int64_t guarded,
@@ -93,7 +94,6 @@ absl::Status WriteTable(const OutputFiles& files, const TableFacts& facts, RowRe
   std::vector<std::string> untyped = facts.own_columns;
   if (facts.has_prompt_flags) untyped.emplace_back("prompt");
   const auto one_file = [&](int) { return files.draft; };
-  RETURN_IF_ERROR(DeclareColumns(facts.declared, rows, columns));
   const auto stored = [&](VisitRow visit) { return VisitRowsToStore(columns, rows, visit); };
   const ParquetRequest request{stored, columns, facts.schemas, untyped, UINT64_MAX, one_file};
   if (files.format == OutputFormat::kParquet) return tables->WriteParquet(request).status();

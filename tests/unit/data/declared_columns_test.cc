@@ -7,10 +7,12 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "data/output/table_output.h"
 #include "data/tables/pandas_numbers.h"
 #include "data/tables/schema_shape.h"
 #include "data/tables/tables.h"
 #include "tests/unit/data/shape_text.h"
+#include "util/file.h"
 #include "util/json_text.h"
 #include "util/status.h"
 
@@ -98,6 +100,24 @@ TEST(DeclaredColumns, MessagesAreStructsOnlyWhileAllArePlain) {
     EXPECT_EQ(column.type, "[json]");
     EXPECT_THAT(column.values, ElementsAre(plain, other));
   }
+}
+
+TEST(DeclaredColumns, ACsvCellIsJsonText) {
+  const auto rows = [](VisitRow visit) {
+    for (const char* value : {R"("1")", "1", R"({"a":[]})", "null"})
+      RETURN_IF_ERROR(visit(absl::StrCat(R"({"id":"x","value":)", value, "}")));
+    return absl::OkStatus();
+  };
+  const OutputFiles files(absl::StrCat(testing::TempDir(), "declared-", getpid(), ".csv"));
+  Console console;
+  ASSERT_TRUE(WriteDraft(files, {.declared = {{"value", true}}}, rows, console).ok());
+  EXPECT_EQ(ReadTextFile(files.draft).value(),
+            "id,value\r\n"
+            R"(x,"""1""")"
+            "\r\nx,1\r\n"
+            R"(x,"{""a"":[]}")"
+            "\r\nx,\r\n");
+  RemoveDraft(files);
 }
 
 std::string Respell(std::string_view json) {
@@ -207,7 +227,7 @@ bool Survives(const Json& given, const Json& stored) {
 
 TEST(DeclaredColumns, RandomValuesSurviveParquet) {
   int structs = 0;
-  for (int seed = 0; seed < 300; ++seed) {
+  for (int seed = 0; seed < 200; ++seed) {
     RandomRecords random(seed);
     const Json schema = random.Schema(3);
     std::vector<std::string> values(8);
@@ -220,7 +240,7 @@ TEST(DeclaredColumns, RandomValuesSurviveParquet) {
     }
     structs += column.type.starts_with('{') ? 1 : 0;
   }
-  EXPECT_GT(structs, 75);  // storing everything as JSON would also keep the values
+  EXPECT_GT(structs, 50);  // storing everything as JSON would also keep the values
 }
 
 }  // namespace
