@@ -112,6 +112,9 @@ void SchemaFlattener::Add(const SchemaChoices& more, SchemaChoices& choices) {
 }
 
 SchemaChoices SchemaFlattener::Both(const SchemaChoices& one, const SchemaChoices& other) {
+  for (const SchemaChoices* side : {&one, &other}) {
+    for (const SchemaChoice& choice : *side) Spend(choice.parts.size());
+  }
   if (one == AnyValue()) return other;
   // Either alone allows all that both do.
   if (one.size() * other.size() > kMaxChoices) return one;
