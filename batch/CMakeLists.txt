@@ -4,6 +4,7 @@ add_library(chorus_batch STATIC
   first_rows.cc
   hub_upload.cc
   identify.cc
+  implied_columns.cc
   job.cc
   job_files.cc
   job_record.cc

@@ -42,7 +42,8 @@ void NoteIdleOutputFlags(const JobFacts& job, Console& console) {
   const bool adds_keys = options.response.token_ids || output.timings ||
                          output.column != OutputOptions().column ||
                          LogprobLists(options.sampling).generated;
-  if (output.path.empty() && (adds_keys || options.response.split_reasoning)) {
+  if (output.path.empty() &&
+      (adds_keys || options.response.split_reasoning || options.response.messages)) {
     console.Notice(
         "ids, log-probabilities, timings and columns are only in JSON rows; give an OUTPUT, or "
         "--output -");
@@ -58,6 +59,8 @@ void NoteIdleOutputFlags(const JobFacts& job, Console& console) {
 
 absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const TaskTools& tools,
                                          const RowPreview& preview) {
+  if (job.kind == wire::kOpenAi && (job.options.prompt.user_turn || job.options.response.messages))
+    return Invalid("the input is an OpenAI batch, which takes no --user-turn or --return-messages");
   const RowPreparer preparer(tools);
   RETURN_IF_ERROR(preparer.CheckFlags(preview));
   PrintOpening(job, tools.console);
@@ -125,7 +128,7 @@ absl::StatusOr<FirstRows> CheckFirstRows(const JobFacts& job, const TaskTools& t
                                          const RowPreview& preview) {
   RETURN_IF_ERROR(tools.prompts.CheckFlags(preview));
   if (job.adds_columns()) {
-    const std::vector<std::string> own = OutputColumns(job.options.output, job.options.response);
+    const std::vector<std::string> own = OutputColumns(job.options.output, job.options);
     for (const Row& row : preview)
       RETURN_IF_ERROR(Annotate(CheckColumnClash(row, own), row.origin));
   }

@@ -13,6 +13,7 @@
 #include "batch/first_rows.h"
 #include "batch/hub_upload.h"
 #include "batch/identify.h"
+#include "batch/implied_columns.h"
 #include "batch/job_record.h"
 #include "batch/job_rows.h"
 #include "batch/job_trace.h"
@@ -236,6 +237,10 @@ class Job {
         FromRoot(is_root() ? LogprobsAskedByRows(files_->reader().preview(), flags).value_or(-1)
                            : -1));
     if (asked >= 0) AllowLogprobs(asked, flags);
+    ASSIGN_OR_RETURN(const ImpliedColumns implied,
+                     FromRoot(is_root() ? ImplyColumns(facts(), files_->reader().preview(), earlier)
+                                        : ImpliedColumns()));
+    implied.AddTo(options_.response);
     return absl::OkStatus();
   }
 
@@ -299,7 +304,8 @@ class Job {
     const ResultFormatter formatter(
         {options_, options_.output, setup_.text.tokenizer.get(), ServedModelName(options_.model)});
     const auto render = [&](wire::Result& result) { formatter.RenderIfCostly(kind_, result); };
-    const absl::Status status = Worker(options_, *session_, network_, render).Run();
+    const absl::Status status =
+        Worker(options_, tools_ ? tools_->replies : nullptr, *session_, network_, render).Run();
     if (!status.ok()) {
       if (!is_root() || (absl::IsAborted(status) && world_.uses_mpi())) AbortOnError(status);
       network_.Fail(std::string(status.message()));

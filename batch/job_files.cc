@@ -252,13 +252,14 @@ absl::Status JobFiles::Complete(Json record) {
       card =
           RenewCard(ReadTextFile(files.output / kCardFile).value_or(""), card, PartOfJob(record));
   }
-  const TableFacts facts{.own_columns = OutputColumns(options_.output, options_.response),
+  const TableFacts facts{.own_columns = OutputColumns(options_.output, options_),
                          .schemas = reader_->schemas(),
                          .has_prompt_flags = !input_.prompts.empty(),
                          .card = std::move(card),
                          .part = PartOfJob(record),
                          .bare_formula_columns = reader_->BareFormulaColumns(),
-                         .joins_choices = reader_->openai_batch()};
+                         .joins_choices = reader_->openai_batch(),
+                         .declared = DeclaredColumns(options_.output, options_)};
   RETURN_IF_ERROR(resumable_->Publish(identity_.output_rows, std::move(record), facts));
   // A failure here doesn't fail the job: running it again writes only the HTML page.
   if (const absl::Status status = WritePage(); !status.ok()) console_.Error(status.message());

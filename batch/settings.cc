@@ -13,6 +13,25 @@ std::string SettingOf(std::string_view flag) {
   return absl::StrReplaceAll(flag.substr(2), {{"-", "_"}});
 }
 
+// Files count by their content. Keys whose text is no path don't have their flag's name, or a
+// dataset card would shorten them as paths.
+void AddReplySettings(const TaskOptions& options, Json& settings) {
+  if (const Constraint* constraint = options.sampling.constraint.get()) {
+    const bool is_text = constraint->kind == Constraint::Kind::kRegex ||
+                         constraint->kind == Constraint::Kind::kGrammar;
+    settings["constraint"][constraint->name()] =
+        is_text ? Json(constraint->text) : ParseJson(constraint->text).value_or(Json());
+  }
+  if (options.prompt.user_turn) settings["user_turn_text"] = *options.prompt.user_turn;
+  if (!options.prompt.tools.is_null()) settings["tools"] = options.prompt.tools;
+  const ResponseOptions& response = options.response;
+  if (!response.response_template.is_null())
+    settings["response_template"] = response.response_template;
+  if (response.parse_json == true) settings["parse_json"] = true;
+  if (response.parse_tool_calls == true) settings["parse_tool_calls"] = true;
+  if (response.messages) settings["return_messages"] = true;
+}
+
 // The effective settings, including defaults and what the model and device decide. Older journals
 // are compared with these, so a new key must be absent by default. A flag declared as
 // kShapesResults needs no key here, as SettingsRecord adds it.
@@ -61,6 +80,7 @@ Json SettledSettings(const JobFacts& job) {
   if (options.model.random_weights) settings["random_weights"] = true;
   if (options.prompt.as_first_release) settings["as_first_release"] = true;
   if (!options.sampling.column.empty()) settings["sampling_column"] = options.sampling.column;
+  AddReplySettings(options, settings);
   if (!IsScoring(options.kind)) return settings;
   for (const char* key : {"openai_batch", "n", "plain_sampling", "chat_sampling",
                           "return_log_probs", "skip_prompt_log_probs", "trim", "split_reasoning"}) {
@@ -71,6 +91,17 @@ Json SettledSettings(const JobFacts& job) {
 }
 
 }  // namespace
+
+void ApplyReplySettings(const Json& settings, TaskOptions& options) {
+  const Json* constraint = FindMember(settings, "constraint");
+  if (const Json* schema = constraint != nullptr ? FindMember(*constraint, "json_schema") : nullptr)
+    options.sampling.constraint =
+        Constraint::Read(Constraint::Kind::kJsonSchema, *schema).value_or(nullptr);
+  options.prompt.tools = settings.value("tools", Json());
+  options.response.parse_json = settings.contains("parse_json");
+  options.response.parse_tool_calls = settings.contains("parse_tool_calls");
+  options.response.messages = settings.contains("return_messages");
+}
 
 Json SettingsRecord(const JobFacts& job) {
   Json settings = SettledSettings(job);

@@ -41,7 +41,7 @@ std::unique_ptr<World> JoinWorld(const LLM::Options& options) {
 TaskOptions TaskOptionsOfLibrary() {
   return {.prompt = {.chat = false},
           .sampling = {.return_log_probs = true, .skip_prompt_log_probs = true},
-          .response = {.token_ids = true}};
+          .response = {.token_ids = true, .splits_constrained = true}};
 }
 
 void PrintNotice(std::string_view text) {

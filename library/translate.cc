@@ -44,6 +44,14 @@ Json SamplingAsJson(const LLM::Sampling& sampling) {
   add("frequency_penalty", sampling.frequency_penalty);
   add("seed", sampling.seed);
   add("stop_words", sampling.stop_words);
+  for (const auto& [token, bias] : sampling.logit_bias)
+    json["logit_bias"][absl::StrCat(token)] = bias;
+  add("thinking_budget", sampling.thinking_budget);
+  add("json_schema", sampling.json_schema);
+  if (sampling.json_object) json["json_object"] = true;
+  add("regex", sampling.regex);
+  add("one_of", sampling.one_of);
+  add("grammar", sampling.grammar);
   return json;
 }
 
@@ -125,7 +133,8 @@ LLM::Response ToResponse(const wire::Result& result) {
           .token_ids = {made.tokens().begin(), made.tokens().end()},
           .logprobs = {made.scores().logprobs().begin(), made.scores().logprobs().end()},
           .finish_reason = std::string(NameOf(ReasonOf(result))),
-          .error = result.error()};
+          .error = result.error(),
+          .reasoning = made.reasoning()};
 }
 
 }  // namespace chorus

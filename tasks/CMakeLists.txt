@@ -1,14 +1,22 @@
 add_library(chorus_tasks STATIC
+  constraint.cc
   earlier_job.cc
+  inline_values.cc
   openai_request.cc
   results.cc
   row.cc
   row_packer.cc
   sampling_settings.cc
   task_runner.cc
+  task_tools.cc
   worker.cc
+  generate/compiled_constraint.cc
+  generate/constraint_cache.cc
   generate/generation_runner.cc
-  generate/reasoning.cc
+  generate/reply_plan.cc
+  generate/reply_result.cc
+  generate/reply_tools.cc
+  generate/response_guide.cc
   generate/row_preparer.cc
   generate/row_settings.cc
   generate/saved_tokens.cc
@@ -25,5 +33,5 @@ add_library(chorus_tasks STATIC
   scoring/scoring_runner.cc
   scoring/scoring_work.cc
   scoring/settings.cc)
-target_link_libraries(chorus_tasks PUBLIC chorus_session chorus_coordinator)
+target_link_libraries(chorus_tasks PUBLIC chorus_session chorus_coordinator chorus_grammar chorus_reply chorus_schema)
 chorus_unity(chorus_tasks)

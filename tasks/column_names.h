@@ -22,6 +22,16 @@ inline constexpr std::string_view kDocumentsColumn = "documents";
 inline constexpr std::array kColumnsBesideChat = {kSystemColumn, kFunctionsColumn,
                                                   kDocumentsColumn};
 
+// A job's further columns are named by its output column and one of these.
+inline constexpr std::string_view kReasoningSuffix = "_reasoning";
+inline constexpr std::string_view kParsedSuffix = "_parsed";
+inline constexpr std::string_view kToolCallsSuffix = "_tool_calls";
+inline constexpr std::string_view kMessagesSuffix = "_messages";
+inline constexpr std::string_view kToolsSuffix = "_tools";
+inline constexpr std::string_view kMetaSuffix = "_meta";
+inline constexpr std::array kResultSuffixes = {kReasoningSuffix, kParsedSuffix, kToolCallsSuffix,
+                                               kMessagesSuffix, kToolsSuffix};
+
 // A normalized name, which is equal for "Question text", " question_text" and "QuestionText".
 inline std::string LooseName(std::string_view name) {
   std::string loose = absl::AsciiStrToLower(name);

@@ -1,14 +1,15 @@
 #include "tasks/earlier_job.h"
 
+#include <ranges>
+
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "tasks/column_names.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
 namespace chorus {
 namespace {
-
-constexpr std::string_view kMetaSuffix = "_meta";
 
 // Finds the finish reason in a Python dict's repr, which is how pandas writes a dict to CSV.
 std::string FinishReasonInPython(std::string_view meta) {
@@ -47,17 +48,36 @@ bool WasGenerated(const Row& row) {
 Json OwnSampling(const Row& row, const SamplingSettings& flags) {
   if (flags.column.empty()) {
     const Json* own = FindMember(row.columns, "sampling");
-    return own == nullptr || WasGenerated(row) ? Json() : *own;
+    return own == nullptr || WasGenerated(row) ? Json() : row.Unpadded(*own);
   }
   const Json* own = row.FindColumn(flags.column);
-  return own == nullptr || *own == Json("") ? Json() : Unpacked(*own);
+  return own == nullptr || *own == Json("") ? Json() : Unpacked(row.Unpadded(*own));
+}
+
+std::string MetaColumnOf(std::string_view column) {
+  for (const std::string_view suffix : kResultSuffixes) {
+    if (absl::ConsumeSuffix(&column, suffix)) break;
+  }
+  return absl::StrCat(column, kMetaSuffix);
+}
+
+std::string LatestResultColumn(const Row& row, std::string_view suffix) {
+  for (const auto& [key, value] :
+       std::views::reverse(row.columns.get_ref<const Json::object_t&>())) {
+    std::string_view result = key;
+    if (absl::ConsumeSuffix(&result, suffix) &&
+        row.columns.contains(absl::StrCat(result, kMetaSuffix))) {
+      return key;
+    }
+  }
+  return "";
 }
 
 absl::Status CheckEarlierResult(const Row& row, std::string_view column) {
   if (column.empty()) return absl::OkStatus();  // no flag has named one
-  std::string_view result = column;
-  absl::ConsumeSuffix(&result, "_reasoning");
-  const Json* meta = row.FindColumn(absl::StrCat(result, kMetaSuffix));
+  // An output column may itself be named like one of the further ones.
+  const Json* meta = row.FindColumn(absl::StrCat(column, kMetaSuffix));
+  if (meta == nullptr) meta = row.FindColumn(MetaColumnOf(column));
   const std::string reason = meta != nullptr ? FinishReasonIn(*meta) : "";
   if (reason != "error" && reason != "skipped" && reason != "interrupted") return absl::OkStatus();
   return absl::FailedPreconditionError(

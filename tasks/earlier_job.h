@@ -13,4 +13,11 @@ Json OwnSampling(const Row& row, const SamplingSettings& flags);
 // FailedPrecondition if `column` is the result of an earlier job, which failed for this row.
 absl::Status CheckEarlierResult(const Row& row, std::string_view column);
 
+// Such as response_meta, for response and for response_parsed.
+std::string MetaColumnOf(std::string_view column);
+
+// The name of the last column, such as response_messages, that an earlier job added with this
+// suffix. Empty if there is none.
+std::string LatestResultColumn(const Row& row, std::string_view suffix);
+
 }  // namespace chorus

@@ -1,6 +1,5 @@
 #include "tasks/openai_request.h"
 
-#include <algorithm>
 #include <map>
 
 #include "tasks/sampling_settings.h"
@@ -29,13 +28,23 @@ const std::map<std::string_view, std::string_view>& SamplingFields() {
       {"seed", "seed"},
       {"n", "n"},
       {"stop", "stop_words"},
+      {"tool_choice", "tool_choice"},
+      {"parallel_tool_calls", "parallel_tool_calls"},
+      {"logit_bias", "logit_bias"},
+      {"response_format", "response_format"},
       {"top_k", "top_k"},
       {"min_p", "min_p"},
       {"repetition_penalty", "repetition_penalty"},
       {"min_tokens", "min_tokens"},
       {"stop_token_ids", "stop_token_ids"},
       {"include_stop_str_in_output", "keep_stop_words"},
-      {"ignore_eos", "ignore_eos"}};
+      {"ignore_eos", "ignore_eos"},
+      {"structured_outputs", "structured_outputs"},
+      {"thinking_token_budget", "thinking_budget"},
+      {"guided_json", "json_schema"},
+      {"guided_regex", "regex"},
+      {"guided_choice", "one_of"},
+      {"guided_grammar", "grammar"}};
   return kFields;
 }
 
@@ -43,21 +52,17 @@ const std::map<std::string_view, std::string_view>& SamplingFields() {
 bool ChangesNothing(const std::string& name, const Json& value, const Json& body) {
   if (name == "stream" || name == "echo") return value == false;
   if (name == "best_of") return value == 1 || value == FieldOf(body, "n");
-  if (name == "logit_bias" || name == "tools") return value.is_structured() && value.empty();
-  if (name == "response_format") return FieldOf(value, "type") == "text";
+  if (name == "tools") return value.is_structured() && value.empty();
   if (name == "modalities") return value == Json::array({"text"});
-  if (name == "tool_choice") return value == "none" || FieldOf(body, "tools").empty();
   if (name == "suffix") return value == "";  // NOLINT(readability-container-size-empty)
   return name == "model" || name == "user" || name == "metadata" || name == "store" ||
-         name == "service_tier" || name == "safety_identifier" || name == "parallel_tool_calls" ||
-         name.starts_with("prompt_cache_");
+         name == "service_tier" || name == "safety_identifier" || name.starts_with("prompt_cache_");
 }
 
 absl::Status SetSampling(const std::string& field, std::string_view key, Json value, Json& row) {
   if (field == "top_p" && value == 0) value = 1e-9;  // in chorus, 0 turns top-p off
   SamplingSettings unused;
-  const auto keys = SamplingKeys();
-  const absl::Status status = std::ranges::find(keys, key, &SamplingKey::name)->set(value, unused);
+  const absl::Status status = FindSamplingKey(key)->set(value, unused);
   if (!status.ok())
     return Invalid("body.", field, " is ", PreviewJson(value), "; ", status.message());
   row["sampling"][key] = std::move(value);
@@ -96,8 +101,6 @@ absl::Status TranslateField(const std::string& name, const Json& value, const Js
   }
   if (chat && name == "logprobs" && value.is_boolean()) {
     row["sampling"]["return_log_probs"] = value;
-  } else if (chat && name == "tools" && FieldOf(body, "tool_choice") != "none") {
-    return Unsupported("chorus cannot honour body.tools, as it doesn't parse tool calls");
   } else if (chat && (name == "messages" || name == "tools" || name == "chat_template_kwargs")) {
     row[name] = value;
   } else {

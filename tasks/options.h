@@ -28,6 +28,8 @@ struct PromptOptions {
   std::string prompt_column;
   std::string prompt_template;
   std::string prompt_template_text;
+  std::optional<std::string> user_turn;  // a template's text
+  Json tools;                            // for chats that have none
   std::string until_role;
   std::optional<bool> chat;
   std::optional<std::string> system;
@@ -59,10 +61,21 @@ struct ResponseOptions {
   bool token_ids = false;
   bool keep_special_tokens = false;
   bool split_reasoning = false;
+  // The thinking before a constrained answer is split off in any case. For results that always
+  // have a place for it.
+  bool splits_constrained = false;
+  // If unset, these two are off. A command turns them on where its other flags call for them.
+  std::optional<bool> parse_json;
+  std::optional<bool> parse_tool_calls;
+  Json response_template;  // in place of the model's
+  bool messages = false;
   bool transcript = false;  // the prompt's text, and the response with its reasoning
 };
 
 struct TaskOptions {
+  // A chat cannot be trained on or continued without its tools, so those of the job go with it.
+  bool returns_tools() const { return response.messages && !prompt.tools.is_null(); }
+
   PromptOptions prompt;
   SamplingSettings sampling;
   ScoringOptions scoring;

@@ -87,8 +87,10 @@ void RowPacker::NoteReadIfItSucceeded(std::string_view column) {
   NoteRead(column);
   const std::string loose = LooseName(column);
   read_names_.push_back(loose + "meta");
-  if (std::string_view result = loose; absl::ConsumeSuffix(&result, "reasoning"))
-    read_names_.push_back(absl::StrCat(result, "meta"));
+  for (const std::string_view suffix : kResultSuffixes) {
+    if (std::string_view result = loose; absl::ConsumeSuffix(&result, LooseName(suffix)))
+      read_names_.push_back(absl::StrCat(result, "meta"));
+  }
 }
 
 wire::Row RowPacker::Pack(const Row& row) const {
@@ -116,9 +118,10 @@ void RowPacker::PackColumns(const Row& row, wire::Row& packed) const {
   const Json* prompt = tools_.prompts.FindSource(row);
   const bool chat = prompt != nullptr && kind_ != wire::kDecide &&
                     tools_.options.prompt.prompt_template.empty() && MayBeChat(*prompt);
+  const std::vector<std::string> earlier = tools_.prompts.EarlierColumns(row);
   const auto is_read = [&](const std::string& name) {
     const std::string loose = LooseName(name);
-    return std::ranges::count(read_names_, loose) > 0 ||
+    return std::ranges::count(read_names_, loose) > 0 || std::ranges::count(earlier, name) > 0 ||
            (chat && std::ranges::count(kColumnsBesideChat, loose) > 0);
   };
   for (const auto& [name, value] : row.columns.get_ref<const Json::object_t&>()) {

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
-#include "util/json.h"
+#include "tasks/row.h"
 #include "util/status.h"
 #include "util/suggestion.h"
 #include "util/utf8.h"
@@ -105,6 +107,52 @@ absl::Status SetLogprobsMode(const Json& value, Settings& settings) {
   return absl::OkStatus();
 }
 
+absl::Status SetLogitBias(const Json& value, Settings& settings) {
+  constexpr double kLargest = 100;
+  const Json object = Unpacked(value);
+  if (!object.is_object()) return Invalid("expected an object that maps token ids to numbers");
+  std::vector<LogitBias> biases;
+  for (const auto& [key, number] : object.get_ref<const Json::object_t&>()) {
+    if (number.is_null()) continue;
+    TokenId token = 0;
+    if (!absl::SimpleAtoi(key, &token) || token < 0)
+      return Invalid("expected token ids as keys, not ", PreviewJson(key));
+    std::optional<double> bias;
+    RETURN_IF_ERROR(SetNumber(number, -kLargest, kLargest, bias));
+    biases.push_back({token, static_cast<float>(bias.value_or(0))});
+  }
+  if (biases.size() > kMaxLogitBiases)
+    return Invalid("expected at most ", kMaxLogitBiases, " tokens");
+  std::ranges::sort(biases, {}, &LogitBias::token);
+  if (const auto twice = std::ranges::adjacent_find(biases, {}, &LogitBias::token);
+      twice != biases.end()) {
+    return Invalid("it names token ", twice->token, " twice");
+  }
+  settings.logit_bias = std::move(biases);
+  return absl::OkStatus();
+}
+
+// A value of the same kind replaces the earlier one, as a repeated flag does.
+absl::Status TakeConstraint(absl::StatusOr<std::shared_ptr<const Constraint>> given,
+                            Settings& settings) {
+  RETURN_IF_ERROR(given.status());
+  if (*given == nullptr) return absl::OkStatus();
+  if (settings.constraint != nullptr && settings.constraint->kind != (*given)->kind)
+    return Invalid("a response takes one constraint, and it has ", settings.constraint->name());
+  settings.constraint = *std::move(given);
+  return absl::OkStatus();
+}
+
+template <Constraint::Kind kKind>
+absl::Status SetConstraint(const Json& value, Settings& settings) {
+  return TakeConstraint(Constraint::Read(kKind, value), settings);
+}
+
+absl::Status SetToolChoice(const Json& value, Settings& settings) {
+  ASSIGN_OR_RETURN(settings.tool_choice, ToolChoice::Read(value));
+  return absl::OkStatus();
+}
+
 using enum SettingKind;
 
 constexpr auto kKeys = std::to_array<SamplingKey>({
@@ -134,6 +182,8 @@ constexpr auto kKeys = std::to_array<SamplingKey>({
      }},
     {"suppress_tokens", kNumbers, "Tokens that are never chosen; -1 for none",
      SetIds<&Settings::suppress_tokens>},
+    {"logit_bias", kObject, R"(Added to tokens' logits, from -100 to 100: {"ID": BIAS, ...})",
+     SetLogitBias},
     {"seed", kNumber, "64 bits; 0 by default", SetSeed},
     {"n", kNumber, "Samples for each row",
      [](const Json& v, Settings& s) { return SetCount(v, 1, kMaxSamples, s.n); }},
@@ -155,32 +205,44 @@ constexpr auto kKeys = std::to_array<SamplingKey>({
      SetLogprobsMode},
     {"request_timeout", kNumber, "Seconds that a row may run, from its first step",
      [](const Json& v, Settings& s) { return SetNumber(v, 1e-9, 1e9, s.request_timeout); }},
+    {"thinking_budget", kNumber, "Close the model's thinking after this many tokens",
+     [](const Json& v, Settings& s) { return SetCount(v, 0, kMaxCount, s.thinking_budget); }},
+    {"json_schema", kFile, "The response is JSON that follows this schema; or the schema itself",
+     SetConstraint<Constraint::Kind::kJsonSchema>},
+    {"json_object", kSwitch, "The response is a JSON object",
+     SetConstraint<Constraint::Kind::kJsonObject>},
+    {"regex", kWord, "The whole response matches this regular expression",
+     SetConstraint<Constraint::Kind::kRegex>},
+    {"one_of", kWords, "The response is one of these", SetConstraint<Constraint::Kind::kOneOf>},
+    {"grammar", kFile, "The response follows this EBNF grammar; or the grammar itself",
+     SetConstraint<Constraint::Kind::kGrammar>},
+    {"tool_choice", kWord, "auto (default), none, required, or the name of the tool to call",
+     SetToolChoice},
+    {"parallel_tool_calls", kSwitch, "A response may make several calls (default)",
+     SetSwitch<&Settings::parallel_tool_calls>},
 });
 
-constexpr SamplingKey kVllmLogprobs = {"logprobs", kNumber, "", SetVllmLogprobs};
-
-constexpr SamplingKey kVllmMinTokens = {"min_tokens", kNumber, "", [](const Json& v, Settings& s) {
-                                          s.min_holds_stop_words = true;
-                                          return SetCount(v, 0, kMaxCount, s.min_new_tokens);
-                                        }};
-
-// Null if there is none.
-const SamplingKey* FindKey(std::string_view name) {
-  constexpr auto kVllmNames = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"max_tokens", "max_new_tokens"},
-
-       {"stop", "stop_words"},
-       {"include_stop_str_in_output", "keep_stop_words"}});
-  if (name == kVllmLogprobs.name) return &kVllmLogprobs;
-  if (name == kVllmMinTokens.name) return &kVllmMinTokens;
-  for (const auto& [theirs, ours] : kVllmNames) name = name == theirs ? ours : name;
-  const auto* key = std::ranges::find(kKeys, name, &SamplingKey::name);
-  return key == kKeys.end() ? nullptr : key;
-}
+// Keys of vLLM and of OpenAI's API, which have no flag.
+constexpr auto kRowKeys = std::to_array<SamplingKey>({
+    {"logprobs", kNumber, "", SetVllmLogprobs},
+    {"min_tokens", kNumber, "",
+     [](const Json& v, Settings& s) {
+       s.min_holds_stop_words = true;
+       return SetCount(v, 0, kMaxCount, s.min_new_tokens);
+     }},
+    {"structured_outputs", kObject, "",
+     [](const Json& v, Settings& s) {
+       return TakeConstraint(Constraint::ReadStructuredOutputs(Unpacked(v)), s);
+     }},
+    {"response_format", kObject, "",
+     [](const Json& v, Settings& s) {
+       return TakeConstraint(Constraint::ReadResponseFormat(Unpacked(v)), s);
+     }},
+});
 
 absl::Status ApplyKey(const std::string& written, const Json& value, Settings& settings) {
   const std::string name = absl::StrReplaceAll(written, {{"-", "_"}});
-  const SamplingKey* key = FindKey(name);
+  const SamplingKey* key = FindSamplingKey(name);
   if (key == nullptr) {
     std::vector<std::string> names;
     names.reserve(kKeys.size());
@@ -197,13 +259,29 @@ absl::Status ApplyKey(const std::string& written, const Json& value, Settings& s
 
 std::span<const SamplingKey> SamplingKeys() { return kKeys; }
 
+const SamplingKey* FindSamplingKey(std::string_view name) {
+  constexpr auto kVllmNames = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"max_tokens", "max_new_tokens"},
+       {"stop", "stop_words"},
+       {"include_stop_str_in_output", "keep_stop_words"},
+       {"thinking_token_budget", "thinking_budget"}});
+  for (const auto& [theirs, ours] : kVllmNames) name = name == theirs ? ours : name;
+  for (const std::span<const SamplingKey> keys : {SamplingKeys(), {kRowKeys}}) {
+    const auto key = std::ranges::find(keys, name, &SamplingKey::name);
+    if (key != keys.end()) return &*key;
+  }
+  return nullptr;
+}
+
 absl::Status ApplyRowSampling(const Json& sampling, SamplingSettings& settings) {
   if (!sampling.is_object())
     return Invalid("sampling is ", PreviewJson(sampling), "; expected an object");
   // A row's own end tokens outrank the job's --ignore-eos.
   if (FindMember(sampling, "termination_id") != nullptr) settings.ignore_eos.reset();
+  std::shared_ptr<const Constraint> of_job = std::exchange(settings.constraint, nullptr);
   absl::Status status;
   for (const auto& [key, value] : sampling.items()) status.Update(ApplyKey(key, value, settings));
+  if (settings.constraint == nullptr) settings.constraint = std::move(of_job);
   return status;
 }
 

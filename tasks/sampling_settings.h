@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,9 +11,13 @@
 
 #include "absl/status/status.h"
 #include "runtime/sampling.h"
+#include "tasks/constraint.h"
 #include "text/token.h"
+#include "util/json.h"
 
 namespace chorus {
+
+inline constexpr int kMaxLogitBiases = 1024;
 
 // Holds only values that were given explicitly. SettleRow adds the defaults.
 struct SamplingSettings {
@@ -41,25 +45,33 @@ struct SamplingSettings {
   std::optional<int> top_n_logprobs;
   std::optional<LogprobsMode> logprobs_mode;
   std::optional<double> request_timeout;
+  std::optional<std::vector<LogitBias>> logit_bias;  // in order of token
+  std::optional<int> thinking_budget;
+  std::shared_ptr<const Constraint> constraint;
+  std::optional<ToolChoice> tool_choice;
+  std::optional<bool> parallel_tool_calls;
 
   std::string column;  // --sampling-column; not a key of a row's `sampling`
 };
 
-enum class SettingKind { kSwitch, kNumber, kWord, kNumbers, kWords };
+// The flag of a kFile takes the value itself, or a file that holds it.
+enum class SettingKind { kSwitch, kNumber, kWord, kNumbers, kWords, kObject, kFile };
 
 struct SamplingKey {
   std::string_view name;
   SettingKind kind;
   std::string_view help;
   // Stores a value; the error says what was expected.
-  absl::Status (*set)(const nlohmann::ordered_json& value, SamplingSettings& settings);
+  absl::Status (*set)(const Json& value, SamplingSettings& settings);
 };
 
 std::span<const SamplingKey> SamplingKeys();
+// Also by the names that only a row may use. Null if there is none.
+const SamplingKey* FindSamplingKey(std::string_view name);
 
 // Lays a row's `sampling` over `settings`. Nulls are skipped, since tables fill gaps with them.
-// vLLM's names work too.
+// vLLM's names work too. The row's constraint, of which it may have one, replaces the job's.
 // Good keys are applied even if another is bad, so that an error row still has its `n`.
-absl::Status ApplyRowSampling(const nlohmann::ordered_json& sampling, SamplingSettings& settings);
+absl::Status ApplyRowSampling(const Json& sampling, SamplingSettings& settings);
 
 }  // namespace chorus

@@ -8,8 +8,11 @@ namespace chorus {
 RequestLimits LimitsFor(TaskKind kind, const TaskOptions& options, const ModelConfig& config) {
   if (IsScoring(kind)) return {.max_alternatives = AlternativesNeeded(kind, options)};
   const int asked = options.sampling.top_n_logprobs.value_or(0);
-  return {kind == wire::kOpenAi ? std::max(asked, kMaxOpenAiAlternatives) : asked,
-          MaxBans(options, config)};
+  return {
+      .max_alternatives = kind == wire::kOpenAi ? std::max(asked, kMaxOpenAiAlternatives) : asked,
+      .max_bans = MaxBans(options, config),
+      .max_biases = kMaxLogitBiases,
+      .guides = true};
 }
 
 TaskRunner::TaskRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox)
@@ -20,6 +23,7 @@ bool TaskRunner::has_room() const {
   constexpr int64_t kWindowTokens = int64_t{2} << 20;
   const SchedulerOptions& scheduling = session_.setup().sizes.scheduling;
   const Engine& engine = session_.engine();
+  if (engine.waiting() > 0 && generation_.has_grammars_enough()) return false;
   return std::cmp_less(engine.waiting(), engine.waiting_tokens() < kWindowTokens
                                              ? WindowRows(scheduling)
                                              : scheduling.max_batch_size);

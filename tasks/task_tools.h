@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string_view>
 
 #include "session/setup.h"
@@ -10,16 +11,13 @@
 
 namespace chorus {
 
+class ReplyTools;
+
 struct TaskTools {
-  // All three arguments must outlive it. `setup` must be a lead's, with its sizes chosen.
-  TaskTools(const TaskOptions& options, const SessionSetup& setup, Console& console)
-      : options(options),
-        config(setup.config),
-        text(setup.text),
-        console(console),
-        max_sequence_length(setup.max_sequence_length()),
-        step_tokens(setup.sizes.scheduling.max_batch_tokens),
-        prompts(options.prompt, text, config.decoder.vocab_size, max_sequence_length, console) {}
+  // The first three must outlive it. `setup` must be a lead's, with its sizes chosen. `replies`
+  // may be those of other tools for the same job, so that no grammar is compiled twice.
+  TaskTools(const TaskOptions& options, const SessionSetup& setup, Console& console,
+            std::shared_ptr<ReplyTools> replies = nullptr);
 
   const TaskOptions& options;
   const ModelConfig& config;
@@ -28,6 +26,7 @@ struct TaskTools {
   const int max_sequence_length;
   const int step_tokens;  // the most tokens in one step
   const PromptBuilder prompts;
+  const std::shared_ptr<ReplyTools> replies;
 };
 
 // The callbacks through which a TaskRunner hands on what its tasks produce.

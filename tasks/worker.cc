@@ -15,12 +15,12 @@ constexpr double kSecondsBetweenCounts = 0.1;
 
 }  // namespace
 
-Worker::Worker(const TaskOptions& options, Session& session, coordinator::Network& network,
-               std::function<void(wire::Result&)> before_sending)
+Worker::Worker(const TaskOptions& options, std::shared_ptr<ReplyTools> replies, Session& session,
+               coordinator::Network& network, std::function<void(wire::Result&)> before_sending)
     : session_(session),
       network_(network),
       notices_([this](std::string_view notice) { report_.add_notices(notice); }),
-      tools_(options, session.setup(), notices_),
+      tools_(options, session.setup(), notices_, std::move(replies)),
       outbox_{.finish =
                   [this, before_sending = std::move(before_sending)](wire::Result result) {
                     before_sending(result);

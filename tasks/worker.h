@@ -13,8 +13,9 @@ namespace chorus {
 class Worker {
  public:
   // `before_sending` may change each result. It runs here, and so is spread over the replicas.
-  Worker(const TaskOptions& options, Session& session, coordinator::Network& network,
-         std::function<void(wire::Result&)> before_sending);
+  // `replies` is as TaskTools takes it.
+  Worker(const TaskOptions& options, std::shared_ptr<ReplyTools> replies, Session& session,
+         coordinator::Network& network, std::function<void(wire::Result&)> before_sending);
 
   // Runs until the coordinator says to finish.
   absl::Status Run();

@@ -113,7 +113,7 @@ absl::Status ResumableOutput::CarryOver(const JobIdentity& identity, RowReader& 
       input, tasks.sampling,
       {.format = record_ ? files_.format : OutputFormat::kJsonLines,
        .from_output = record_.has_value(),
-       .own_columns = OutputColumns(options_, tasks.response),
+       .own_columns = OutputColumns(options_, tasks),
        .unchanged_rows = unchanged_rows,
        .retries_errors = retry_,
        .from_first_release = earlier()->fingerprint["settings"].contains("as_first_release")},

@@ -2,7 +2,9 @@
 
 #include "batch/journal/fingerprints.h"
 #include "batch/journal/task_source.h"
+#include "batch/settings.h"
 #include "data/output/columns.h"
+#include "data/output/dataset_card.h"
 #include "data/output/result_formatter.h"
 #include "tasks/earlier_job.h"
 #include "tasks/generate/generation_runner.h"
@@ -47,12 +49,21 @@ absl::StatusOr<JobOptions> OptionsOf(const journal::Reader& journal) {
                           .skip_prompt_log_probs = settings.at("skip_prompt_log_probs").get<bool>(),
                           .top_n_logprobs = settings.at("top_n_logprobs").get<int>(),
                           .column = settings.value("sampling_column", "")};
+      ApplyReplySettings(settings, options);
     }
-
     return options;
   } catch (const Json::exception& error) {
     return Invalid("the journal's settings are damaged: ", error.what());
   }
+}
+
+Json DeclaredColumnsOf(const Json& record) {
+  const Json* settings = FindMember(record, "settings");
+  const Json* column = settings != nullptr ? FindMember(*settings, "output_column") : nullptr;
+  if (column == nullptr || !column->is_string()) return Json::object();
+  TaskOptions tasks;
+  ApplyReplySettings(*settings, tasks);
+  return DeclaredColumns({.column = *column}, tasks);
 }
 
 absl::StatusOr<RowReader> ReopenInput(const journal::Reader& journal, const JobOptions& options,
@@ -132,14 +143,17 @@ class UnfinishedRows {
       ApplyRowSampling(own, sampling).IgnoreError();
     const StopRules decoding{.keep_special_tokens = options_.response.keep_special_tokens,
                              .continues_text = saved->ending.continues_text};
+    const ReplyFormat format = ReplyFormat::ThinkingOnly(tokenizer_.get());
     const PreparedRow row{
         .prompt = {.ids = std::move(saved->prompt_ids)},
-        .opens_thinking = saved->ending.opens_thinking,
+        .reply = {.format = options_.response.split_reasoning ? &format : nullptr,
+                  .prefix = std::string(saved->ending.opens_thinking ? kThinkingTags[0].start : ""),
+                  .splits_reasoning = true},
         .settings = RowSettings{.logprobs = LogprobLists(sampling), .stop = decoding}};
     Completion& so_far = saved->completion;
     so_far.text =
         tokenizer_->Decode(so_far.tokens, !decoding.keep_special_tokens, decoding.continues_text);
-    return MakeGenerationResult(row, std::move(so_far), options_.response, tokenizer_.get());
+    return MakeGenerationResult(row, std::move(so_far), options_);
   }
 
   std::string Format(const journal::PendingTask& task) const {
@@ -172,15 +186,16 @@ absl::Status ExportJournal(const journal::Reader& journal, RowWriter& writer, Co
   RETURN_IF_ERROR(unfinished.WriteBefore(INT64_MAX, writer));
   console.ClearProgress();
   const journal::Run run = journal.contents().last_run.value_or(journal::Run());
-  return writer.Complete({OutputColumns(options.output, options.response),
-                          {run.schemas().begin(), run.schemas().end()},
-                          !options.input.prompts.empty(),
-                          "",
-                          {options.input.subset, options.input.split}});
+  return writer.Complete({.own_columns = OutputColumns(options.output, options),
+                          .schemas = {run.schemas().begin(), run.schemas().end()},
+                          .has_prompt_flags = !options.input.prompts.empty(),
+                          .part = {options.input.subset, options.input.split},
+                          .declared = DeclaredColumns(options.output, options)});
 }
 
-absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& part,
-                                  RowWriter& writer, Console& console) {
+absl::Status ExportFinishedOutput(const OutputFiles& files, const Json& record, RowWriter& writer,
+                                  Console& console) {
+  TableFacts facts{.part = PartOfJob(record), .declared = DeclaredColumnsOf(record)};
   if (files.is_plain_lines()) {
     RETURN_IF_ERROR(VisitLines(files.output, [&](std::string_view line) {
       // The table writer assumes valid JSON objects, and a user may have edited the file.
@@ -188,7 +203,7 @@ absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& p
         return Invalid(files.name, " has a line that is no JSON object: ", Abbreviate(line, 120));
       return writer.Write(line);
     }));
-    return writer.Complete({.part = part});
+    return writer.Complete(facts);
   }
   ASSIGN_OR_RETURN(RowReader reader, RowReader::Open(OutputAsInput(files.output), console));
   while (!reader.done()) {
@@ -197,7 +212,8 @@ absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& p
     RETURN_IF_ERROR(Annotate(row->error, row->origin));
     RETURN_IF_ERROR(writer.Write(row->text + "\n"));
   }
-  return writer.Complete({.schemas = reader.schemas(), .part = part});
+  facts.schemas = reader.schemas();
+  return writer.Complete(facts);
 }
 
 }  // namespace chorus

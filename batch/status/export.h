@@ -10,7 +10,8 @@ namespace chorus {
 // decoding their text needs its tokenizer. If either is gone, that is a notice and not an error.
 absl::Status ExportJournal(const journal::Reader& journal, RowWriter& writer, Console& console);
 
-absl::Status ExportFinishedOutput(const OutputFiles& files, const DatasetPart& part,
-                                  RowWriter& writer, Console& console);
+// `record` is the job's OUTPUT.run.json.
+absl::Status ExportFinishedOutput(const OutputFiles& files, const Json& record, RowWriter& writer,
+                                  Console& console);
 
 }  // namespace chorus

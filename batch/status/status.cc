@@ -8,7 +8,6 @@
 #include "batch/side_file.h"
 #include "batch/status/export.h"
 #include "batch/status/job_state.h"
-#include "data/output/dataset_card.h"
 #include "data/output_files.h"
 #include "util/status.h"
 
@@ -128,7 +127,7 @@ class StatusCommand {
 
   absl::Status Export(RowWriter& writer) {
     return journal_ ? ExportJournal(*journal_, writer, console_)
-                    : ExportFinishedOutput(files_, PartOfJob(record_->json), writer, console_);
+                    : ExportFinishedOutput(files_, record_->json, writer, console_);
   }
 
   const std::string export_path_;

@@ -117,6 +117,15 @@ void AddLogprobs(const wire::Generation& made, const TaskOptions& job, const Tok
   }
 }
 
+std::string ToolCallsJson(const wire::Generation& made) {
+  return ListText(made.tool_calls(), [](const wire::Generation::ToolCall& call) {
+    JsonObjectText object;
+    object.AddText("name", call.name());
+    object.AddText("arguments", call.arguments());
+    return std::move(object).Close();
+  });
+}
+
 std::string ScoreJson(const wire::Score& score, const TaskOptions& job,
                       const Tokenizer& tokenizer) {
   const auto json_of = [&](const auto& text) { return ScoredTextJson(text, job, tokenizer); };

@@ -13,6 +13,8 @@ namespace chorus {
 void AddLogprobs(const wire::Generation& made, const TaskOptions& job, const Tokenizer* tokenizer,
                  JsonObjectText& meta);
 
+std::string ToolCallsJson(const wire::Generation& made);
+
 std::string ScoreJson(const wire::Score& score, const TaskOptions& job, const Tokenizer& tokenizer);
 // The same keys as ScoreJson, each null.
 std::string FailedScoreJson(bool has_choices, const TaskOptions& job);

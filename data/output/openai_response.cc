@@ -78,11 +78,22 @@ Json CompletionLogprobs(std::span<const TokenId> tokens, const TokenScores& scor
   return lists;
 }
 
+Json MakeMessage(const wire::Generation& made, std::string_view answer) {
+  Json message = {{"role", "assistant"}, {"content", answer}};
+  if (answer.empty() && !made.tool_calls().empty()) message["content"] = nullptr;
+  for (const wire::Generation::ToolCall& call : made.tool_calls()) {
+    const Json function = {{"name", call.name()}, {"arguments", call.arguments()}};
+    message["tool_calls"].push_back(
+        {{"id", call.id()}, {"type", "function"}, {"function", function}});
+  }
+  return message;
+}
+
 Json MakeChoice(const wire::Result& result, std::string_view answer, const Tokenizer& tokenizer) {
   const wire::Generation& made = result.generation();
   Json choice = {{"index", result.sample()}};
   if (made.chat()) {
-    choice["message"] = {{"role", "assistant"}, {"content", answer}};
+    choice["message"] = MakeMessage(made, answer);
   } else {
     choice["text"] = answer;
   }
@@ -97,8 +108,9 @@ Json MakeChoice(const wire::Result& result, std::string_view answer, const Token
         (made.chat() ? ChatLogprobs : CompletionLogprobs)(made.tokens(), scores, pieces, tokenizer);
   }
   const FinishReason reason = ReasonOf(result);
-  choice["finish_reason"] =
-      reason == FinishReason::kEos || reason == FinishReason::kStop ? "stop" : "length";
+  const bool ended = reason == FinishReason::kEos || reason == FinishReason::kStop;
+  choice["finish_reason"] = !ended ? "length" : made.tool_calls().empty() ? "stop" : "tool_calls";
+  if (!made.tool_call_error().empty()) choice["tool_call_error"] = made.tool_call_error();
   return choice;
 }
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "data/file_names.h"
 #include "hub/hub.h"
-#include "tasks/prompts/prompt_template.h"
+#include "tasks/inline_values.h"
 #include "util/file.h"
 #include "util/shell_words.h"
 
@@ -29,8 +29,8 @@ class PathShortener {
     has_hub_model_ = !record.value("model_commit", "").empty();
   }
 
-  std::string Shorten(const std::string& path) const {
-    return ids_.contains(path) || IsTemplateText(path) ? path : BaseName(path);
+  std::string Shorten(const std::string& path, std::string_view flag = "") const {
+    return ids_.contains(path) || IsInlineValue(flag, path) ? path : BaseName(path);
   }
   std::string ShortenModel(const std::string& name) const {
     return has_hub_model_ && LooksLikeHubId(name) && !PathExists(name) ? name : BaseName(name);
@@ -53,8 +53,9 @@ class PathShortener {
         continue;
       const size_t start = equals + 1;  // 0 if the value is a word of its own
       const std::string value = words[i].substr(start);
-      words[i].replace(start, value.size(),
-                       flag->second == "--model" ? ShortenModel(value) : Shorten(value));
+      words[i].replace(
+          start, value.size(),
+          flag->second == "--model" ? ShortenModel(value) : Shorten(value, flag->second));
     }
     for (size_t i = 0; i < words.size(); ++i) {
       const bool is_path = i == kOutput || (i == kInput && words[i] != "--output");

@@ -4,6 +4,7 @@
 #include "data/output/columns.h"
 #include "data/output/openai_batch.h"
 #include "data/output/openai_response.h"
+#include "tasks/column_names.h"
 #include "tasks/results.h"
 #include "tasks/scoring/score.h"
 #include "util/json_text.h"
@@ -18,7 +19,7 @@ constexpr size_t kMetadataBytes = 256;
 }  // namespace
 
 ResultFormatter::ResultFormatter(Job job)
-    : job_(std::move(job)), own_columns_(OutputColumns(job_.output, job_.tasks.response)) {}
+    : job_(std::move(job)), own_columns_(OutputColumns(job_.output, job_.tasks)) {}
 
 RowEcho ResultFormatter::Echo(const InputRow& row, TaskKind kind, int samples) const {
   RowEcho echo{.kind = kind, .samples = samples};
@@ -59,7 +60,8 @@ void ResultFormatter::RenderIfCostly(TaskKind kind, wire::Result& result) const 
   // About 30 log-probabilities with their tokens. Text needs little more than copying.
   constexpr size_t kCheapBytes = 256;
   const wire::Generation& made = result.generation();
-  const size_t text_bytes = made.answer().size() + made.reasoning().size();
+  const size_t text_bytes = made.answer().size() + made.reasoning().size() + made.parsed().size() +
+                            made.messages().size() + made.tools().size();
   if (job_.tasks.response.transcript || result.ByteSizeLong() <= text_bytes + kCheapBytes) return;
   // A row that failed has few numbers, and its keys may depend on columns that only rank 0 has.
   if (!result.error().empty() || ReasonOf(result) == FinishReason::kInterrupted) return;
@@ -84,7 +86,7 @@ void ResultFormatter::AddOwnColumns(const RowEcho& row, const wire::Result& resu
   const std::string& column = own_columns_.front();
   if (row.kind == wire::kGenerate) {
     object.AddText(column, Trimmed(made.answer()));
-    if (job_.tasks.response.split_reasoning) object.AddText(own_columns_[1], made.reasoning());
+    AddReplyColumns(made, object);
   } else if (result.has_score()) {
     object.AddRaw(column, ScoreJson(result.score(), job_.tasks, *job_.tokenizer));
   } else if (result.has_lookahead()) {
@@ -98,6 +100,19 @@ void ResultFormatter::AddOwnColumns(const RowEcho& row, const wire::Result& resu
   object.AddRaw(own_columns_.back(), Metadata(row.kind, result));
 }
 
+// The columns between the response and its metadata.
+void ResultFormatter::AddReplyColumns(const wire::Generation& made, JsonObjectText& object) const {
+  const auto or_null = [](std::string_view json) { return json.empty() ? "null" : json; };
+  for (const std::string& column : std::span(own_columns_).subspan(1, own_columns_.size() - 2)) {
+    const std::string_view suffix = std::string_view(column).substr(own_columns_.front().size());
+    if (suffix == kReasoningSuffix) object.AddText(column, made.reasoning());
+    if (suffix == kParsedSuffix) object.AddRaw(column, or_null(made.parsed()));
+    if (suffix == kToolCallsSuffix) object.AddRaw(column, ToolCallsJson(made));
+    if (suffix == kMessagesSuffix) object.AddRaw(column, or_null(made.messages()));
+    if (suffix == kToolsSuffix) object.AddRaw(column, or_null(made.tools()));
+  }
+}
+
 std::string ResultFormatter::Metadata(TaskKind kind, const wire::Result& result) const {
   const wire::Generation& made = result.generation();
   JsonObjectText meta;
@@ -107,6 +122,8 @@ std::string ResultFormatter::Metadata(TaskKind kind, const wire::Result& result)
   meta.AddText("finish_reason", NameOf(ReasonOf(result)));
   meta.AddText("stop", made.stop_word());
   meta.AddText("error", result.error());
+  if (job_.tasks.response.parse_tool_calls == true)
+    meta.AddText("tool_call_error", made.tool_call_error());
   meta.AddRaw("prompt_tokens", result.prompt_tokens());
   meta.AddRaw("generated_tokens", UsageOf(result).generated_tokens);
   const bool generates = kind == wire::kGenerate;

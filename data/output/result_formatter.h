@@ -56,6 +56,7 @@ class ResultFormatter {
   std::string Transcript(const wire::Result& result) const;
   Json OpenAiBody(const wire::Result& result) const;
   void AddOwnColumns(const RowEcho& row, const wire::Result& result, JsonObjectText& object) const;
+  void AddReplyColumns(const wire::Generation& made, JsonObjectText& object) const;
   std::string Metadata(TaskKind kind, const wire::Result& result) const;
 
   const Job job_;

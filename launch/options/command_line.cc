@@ -248,8 +248,7 @@ absl::Status SettleConvert(Options& options) {
 }
 
 absl::StatusOr<std::string> ReadPromptTemplate(const std::string& given) {
-  if (IsTemplateText(given)) return given;
-  return Annotate(ReadTextFile(given), "--prompt-template");
+  return Annotate(ReadFlagText("--prompt-template", given), "--prompt-template");
 }
 
 absl::Status SettleInput(Options& options) {
@@ -273,6 +272,19 @@ absl::Status SettleInput(Options& options) {
   ASSIGN_OR_RETURN(const PromptTemplate compiled,
                    PromptTemplate::Compile(prompt.prompt_template_text, /*time=*/std::nullopt));
   input.wanted_columns = compiled.names();
+  return absl::OkStatus();
+}
+
+absl::Status SettleChat(Options& options) {
+  PromptOptions& prompt = options.prompt;
+  if (prompt.user_turn && prompt.continue_final_message)
+    return Invalid("give either --user-turn or --continue-final-message");
+  if (prompt.user_turn && prompt.chat == false)
+    return Invalid("give either --user-turn or --no-chat");
+  if (!prompt.chat &&
+      (prompt.system || prompt.user_turn || !prompt.tools.is_null() || options.response.messages)) {
+    prompt.chat = true;
+  }
   return absl::OkStatus();
 }
 
@@ -382,7 +394,7 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
     options.notices.emplace_back("with --random-weights, the results mean nothing");
   if (options.trace.limit && options.trace.path.empty())
     options.notices.emplace_back("--trace-limit has no effect without --trace");
-  if (options.prompt.system && !options.prompt.chat) options.prompt.chat = true;
+  RETURN_IF_ERROR(SettleChat(options));
   SamplingSettings& settings = options.sampling;
   if (settings.top_n_logprobs > 0 || settings.logprobs_mode) settings.return_log_probs = true;
   if (settings.skip_prompt_log_probs && !settings.return_log_probs) {

@@ -16,20 +16,20 @@
 namespace chorus {
 namespace {
 
-// Pairs of flags that set the same thing: giving either overrides both in lower-priority files.
-constexpr auto kRivals = std::to_array<std::pair<const char*, const char*>>({
-    {"--messages-column", "--prompt-column"},
-    {"--engine", "--use-legacy-generation"},
-    {"--termination-id", "--ignore-eos"},
-});
-
+// Rivals are flags that set the same thing: giving one overrides all in lower-priority files.
 void AddRivals(const CLI::App& app, std::set<const CLI::Option*>& overruled) {
-  for (const auto& [one, other] : kRivals) {
-    const std::array both = {app.get_option_no_throw(one), app.get_option_no_throw(other)};
-    if (overruled.contains(both[0]) || overruled.contains(both[1])) {
-      overruled.insert(both.begin(), both.end());
-    }
-  }
+  const auto add = [&](std::initializer_list<const char*> names) {
+    std::vector<const CLI::Option*> rivals;
+    for (const char* name : names) rivals.push_back(app.get_option_no_throw(name));
+    const auto is_overruled = [&](const auto* flag) {
+      return flag != nullptr && overruled.contains(flag);
+    };
+    if (std::ranges::any_of(rivals, is_overruled)) overruled.insert(rivals.begin(), rivals.end());
+  };
+  add({"--messages-column", "--prompt-column"});
+  add({"--engine", "--use-legacy-generation"});
+  add({"--termination-id", "--ignore-eos"});
+  add({"--json-schema", "--json-object", "--regex", "--one-of", "--grammar"});
 }
 
 absl::StatusOr<std::string> FlagName(std::string_view key) {
@@ -62,7 +62,8 @@ absl::StatusOr<std::vector<std::string>> ValueWords(const ConfigEntry& entry,
     return Invalid(entry.key,
                    " takes one value, not a list; put text that starts with [ in quotes");
   }
-  if (entry.kind == ConfigEntry::Kind::kObject && type != "JSON") {
+  if (entry.kind == ConfigEntry::Kind::kObject && type != "JSON" && name != "--json-schema" &&
+      name != "--response-template") {
     return Invalid(entry.key, " takes no keys; put text that starts with { in quotes");
   }
   std::vector<std::string> words;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "batch/flags.h"
+#include "tasks/inline_values.h"
 #include "util/json.h"
 #include "util/utf8.h"
 
@@ -61,6 +62,24 @@ class FlagGroup {
     if (type != "FILE" && type != "DIR" && type != "PATH") return;
     for (const std::string& name : option->get_lnames())
       flags_.path_flags["--" + name] = option->get_name();
+  }
+
+  // `take` gets the content of the file, or the value itself if that is what was given.
+  void FileOrText(const std::string& flag, Effect effect, std::string_view help, Take take) {
+    Value(flag, effect, "FILE", help, [flag, take = std::move(take)](const std::string& given) {
+      const absl::StatusOr<std::string> text = ReadFlagText(flag, given);
+      return text.ok() ? take(*text) : std::string(text.status().message());
+    });
+  }
+
+  void JsonFile(const std::string& flag, Effect effect, std::string_view help,
+                std::function<std::string(Json value)> take) {
+    FileOrText(flag, effect, help, [take = std::move(take)](const std::string& text) {
+      absl::StatusOr<Json> value = ParseJson(text);
+      if (value.ok() && DepthOf(*value) > kMaxFlagDepth)
+        return absl::StrCat("it is nested more than ", kMaxFlagDepth, " deep");
+      return value.ok() ? take(*std::move(value)) : std::string(value.status().message());
+    });
   }
 
   // Sets the values that shell completion offers for a declared flag, without changing its help.
@@ -142,6 +161,16 @@ class FlagGroup {
   }
 
  private:
+  // A job's records hold the value some levels down, and must still parse.
+  static constexpr int kMaxFlagDepth = kMaxJsonDepth - 20;
+
+  static int DepthOf(const Json& value) {
+    if (!value.is_structured()) return 0;
+    int deepest = 0;
+    for (const Json& part : value) deepest = std::max(deepest, DepthOf(part));
+    return deepest + 1;
+  }
+
   static std::string FirstName(const std::string& names) {
     return names.substr(0, names.find(','));
   }

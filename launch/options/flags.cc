@@ -3,6 +3,8 @@
 #include "absl/strings/str_replace.h"
 #include "launch/options/duration.h"
 #include "session/plan/hardware.h"
+#include "tasks/prompts/chat_messages.h"
+#include "tasks/prompts/prompt_template.h"
 #include "util/text_decoder.h"
 
 namespace chorus {
@@ -125,6 +127,24 @@ void DeclarePromptSource(FlagGroup group, PromptOptions& prompt) {
              "Jinja over the columns gives that text; or the template itself");
   group.Name("--messages-until-role", kShapesResults, "ROLE", prompt.until_role,
              "Keep a chat up to its last message of this role");
+  group.FileOrText(
+      "--user-turn", kShapesSettings,
+      "Append a user message: Jinja over the columns, or a file that holds it",
+      [&](const std::string& text) {
+        prompt.user_turn = text;
+        return std::string(
+            PromptTemplate::Compile(text, /*time=*/std::nullopt, "--user-turn").status().message());
+      });
+  group.JsonFile("--tools", kShapesSettings,
+                 "A JSON list of tools, for chats that have none; or the list itself",
+                 [&](Json tools) {
+                   const auto is_object = [](const Json& tool) { return tool.is_object(); };
+                   if (!tools.is_array() || tools.empty() ||
+                       !std::all_of(tools.begin(), tools.end(), is_object))
+                     return "expected a list of one or more tools";
+                   prompt.tools = AsFunctions(std::move(tools));
+                   return "";
+                 });
   group.Bool("--continue-final-message", kShapesResults, prompt.continue_final_message,
              "Go on with a chat's last message");
   group.Bool("--chat,!--no-chat", kShapesResults, prompt.chat,
@@ -200,7 +220,20 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
       return std::string(key.set(stored, options.sampling).message());
     };
     if (key.kind == SettingKind::kSwitch) {
-      group.Switch(flag, kShapesSettings, key.help, set);
+      const bool on_by_default = key.name == "parallel_tool_calls";
+      group.Switch(on_by_default ? absl::StrCat(flag, ",!--no-", flag.substr(2)) : flag,
+                   kShapesSettings, key.help, [set, flag](bool on) {
+                     if (const std::string problem = set(on); !problem.empty())
+                       throw CLI::ValidationError(absl::StrCat(flag, ": ", problem));
+                   });
+      continue;
+    }
+    if (key.kind == SettingKind::kObject) {
+      group.Value(flag, kShapesSettings, "JSON", key.help, set);
+      continue;
+    }
+    if (key.kind == SettingKind::kFile) {
+      group.FileOrText(flag, kShapesSettings, key.help, set);
       continue;
     }
     const bool numeric = key.kind == SettingKind::kNumber || key.kind == SettingKind::kNumbers;
@@ -304,6 +337,22 @@ void DeclareEngine(FlagGroup group, Options& options) {
                "auto or flash: the tiled kernel; unfused: the plain one");
 }
 
+void DeclareReplyColumns(FlagGroup& group, ResponseOptions& response) {
+  group.Bool("--parse-json,!--no-parse-json", kShapesSettings, response.parse_json,
+             "Give a JSON answer's value a column; on with --json-schema or --json-object");
+  group.Bool("--parse-tool-calls,!--no-parse-tool-calls", kShapesSettings,
+             response.parse_tool_calls,
+             "Give tool calls a column; on with --tools or --tool-choice");
+  group.JsonFile("--response-template", kShapesSettings,
+                 "How to parse a reply, in transformers' format; else the model's own",
+                 [&](Json value) {
+                   response.response_template = std::move(value);
+                   return response.response_template.is_object() ? "" : "expected a JSON object";
+                 });
+  group.Bool("--return-messages", kShapesResults, response.messages,
+             "Write the chat with the reply appended");
+}
+
 void DeclareOutput(FlagGroup group, Options& options) {
   OutputOptions& output = options.output;
   group.Name("--output", kThisRunOnly, "FILE", output.path, "Same as OUTPUT");
@@ -324,6 +373,7 @@ void DeclareOutput(FlagGroup group, Options& options) {
     group.Bool("--trim", kShapesResults, output.trim, "Strip the white space around a response");
     group.Bool("--split-reasoning", kShapesResults, options.response.split_reasoning,
                "Give the thinking a column of its own");
+    DeclareReplyColumns(group, options.response);
   }
   group.Name("--push-to-hub", kThisRunOnly, "REPO", output.push_to_hub,
              "Upload the finished dataset folder");

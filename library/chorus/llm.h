@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -71,6 +72,14 @@ class LLM {
     std::optional<std::vector<std::string>> stop_words = {};
     bool ignore_eos = false;
     bool return_log_probs = false;
+    std::map<int32_t, double> logit_bias = {};
+    std::optional<int> thinking_budget = {};
+    // At most one of these constrains the response. Each is the text itself, and not a file.
+    std::optional<std::string> json_schema = {};
+    bool json_object = false;
+    std::optional<std::string> regex = {};
+    std::optional<std::vector<std::string>> one_of = {};
+    std::optional<std::string> grammar = {};
   };
 
   struct Request {
@@ -88,6 +97,7 @@ class LLM {
     // explains.
     std::string finish_reason;
     std::string error;
+    std::string reasoning;  // the thinking before a constrained answer, which `text` then lacks
   };
 
   // Gets the next piece of the response to requests[request], on the one rank that leads it. The

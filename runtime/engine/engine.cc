@@ -58,7 +58,7 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
 void Engine::Schedule(RequestId id, Request request) {
   std::optional<absl::Status> status =
       request.guide != nullptr ? request.guide->Prepare({}) : absl::OkStatus();
-  if (!status) {
+  if (!status || absl::IsUnavailable(*status)) {
     held_tokens_ += std::ssize(request.prompt);
     held_.emplace(id, std::move(request));
     return;
@@ -67,18 +67,21 @@ void Engine::Schedule(RequestId id, Request request) {
   if (!status->ok()) Fail(id, std::string(status->message()));
 }
 
-void Engine::ScheduleHeld() {
+absl::Status Engine::ScheduleHeld() {
   // With nothing else to do it sleeps, though briefly, as its caller may have new requests.
   const bool only_held =
       active_.size() == held_.size() && executor_.idle() && !executor_.needed_by_cohort();
   std::chrono::milliseconds patience(only_held ? 20 : 0);
   for (auto next = held_.begin(); next != held_.end();) {
     const auto entry = next++;
-    if (!entry->second.guide->Prepare(std::exchange(patience, {}))) continue;
+    std::optional<absl::Status> status = entry->second.guide->Prepare(std::exchange(patience, {}));
+    if (!status) continue;
+    if (absl::IsUnavailable(*status)) return *std::move(status);
     auto node = held_.extract(entry);
     held_tokens_ -= std::ssize(node.mapped().prompt);
     Schedule(node.key(), std::move(node.mapped()));
   }
+  return absl::OkStatus();
 }
 
 void Engine::Unschedule(RequestId id) {
@@ -151,7 +154,7 @@ void Engine::MakeNextPlan() {
 }
 
 absl::Status Engine::Step() {
-  ScheduleHeld();
+  RETURN_IF_ERROR(ScheduleHeld());
   bool committed = false;
   while (!executor_.full() && !committed) {
     MakeNextPlan();

@@ -100,7 +100,7 @@ class Engine final : private Scheduler::Listener {
   };
 
   void Schedule(RequestId id, Request request);
-  void ScheduleHeld();
+  absl::Status ScheduleHeld();
   void Unschedule(RequestId id);
   void MakeNextPlan();
   absl::StatusOr<bool> SubmitPlan();

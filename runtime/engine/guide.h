@@ -24,7 +24,8 @@ class Guide {
   virtual ~Guide() = default;
 
   // Waits up to `patience` for what it needs, such as a compiled grammar. None if that is still
-  // missing. The other methods may be called once this has returned OK.
+  // missing. The other methods may be called once this has returned OK. kUnavailable means that the
+  // machine is at fault, which fails the engine's next step. Any other error fails the request.
   virtual std::optional<absl::Status> Prepare(std::chrono::milliseconds patience) = 0;
 
   // Makes a mask in `scratch` for the token after `generated`, and one after each token of `draft`.

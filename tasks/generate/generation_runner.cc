@@ -4,7 +4,8 @@
 #include <ranges>
 #include <utility>
 
-#include "tasks/generate/reasoning.h"
+#include "tasks/generate/reply_result.h"
+#include "tasks/generate/reply_tools.h"
 #include "tasks/generate/saved_tokens.h"
 #include "tasks/results.h"
 #include "util/status.h"
@@ -30,15 +31,19 @@ void AddScores(const PreparedRow& row, const Completion& completion, wire::Gener
 }  // namespace
 
 wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
-                                  const ResponseOptions& options, const Tokenizer* tokenizer) {
+                                  const TaskOptions& options,
+                                  const CompiledConstraint* constraint) {
+  const ResponseOptions& response = options.response;
+  wire::Generation made;
+  if (response.transcript) made.set_whole_text(completion.text);
+  ReadReply(row, constraint, options, completion, made);
   wire::Result result =
       StartResult(row.input, completion.reason, completion.error, completion.usage);
   result.set_prompt_tokens(completion.usage.prompt_tokens);
   result.set_seconds(completion.seconds);
-  wire::Generation& out = *result.mutable_generation();
+  wire::Generation& out = *result.mutable_generation() = std::move(made);
   out.set_chat(row.prompt.chat);
-  if (options.token_ids) SetIds(row.prompt.ids, *result.mutable_prompt_ids());
-  if (options.transcript) out.set_whole_text(completion.text);
+  if (response.token_ids) SetIds(row.prompt.ids, *result.mutable_prompt_ids());
   if (!row.settings) return result;
 
   result.set_cut_by_default_length(completion.reason == FinishReason::kLength &&
@@ -46,12 +51,7 @@ wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
   out.set_continues_text(row.settings->stop.continues_text);
   out.set_stop_word(completion.stop_word);
   AddScores(row, completion, out);
-  if (options.token_ids || out.has_scores()) SetIds(completion.tokens, *out.mutable_tokens());
-  Response response = options.split_reasoning ? SplitReasoning(completion, row.opens_thinking,
-                                                               tokenizer, row.settings->stop)
-                                              : Response{std::move(completion.text)};
-  out.set_answer(std::move(response.answer));
-  out.set_reasoning(std::move(response.reasoning));
+  if (response.token_ids || out.has_scores()) SetIds(completion.tokens, *out.mutable_tokens());
   return result;
 }
 
@@ -73,6 +73,12 @@ absl::Status GenerationRunner::Start(const wire::Task& task, const wire::Row& ro
                                                   .number = task.sample(),
                                                   .saved_tokens = earlier.tokens.size()});
   Sample& sample = entry->second;
+  if (const ReplyPlan& reply = last_row_->reply; reply.guide) {
+    if (reply.constraint)
+      sample.constraint = tools_.replies->constraints().Get(*reply.constraint, reply.format);
+    request.guide = sample.guide = std::make_shared<ResponseGuide>(
+        *tools_.text.tokenizer, tools_.config.decoder.vocab_size, *reply.guide, sample.constraint);
+  }
 
   Session::Sink sink{[this, entry](Completion completion) {
     Finish(std::move(running_.extract(entry).mapped()), std::move(completion));
@@ -127,14 +133,27 @@ void GenerationRunner::Finish(Sample sample, Completion completion) {
     const std::string_view rest = sample.stream->Rest(completion.text);
     if (!rest.empty()) outbox_.stream(sample.place, rest);
   }
-  const ResponseOptions& options = tools_.options.response;
-  wire::Result result = MakeGenerationResult(*sample.row, std::move(completion), options,
-                                             tools_.text.tokenizer.get());
+  if (completion.reason == FinishReason::kEos && sample.guide != nullptr &&
+      sample.guide->GaveUp(std::span(completion.tokens).first(completion.tokens.size() - 1))) {
+    completion.reason = FinishReason::kError;
+    completion.error = "the constraint is too ambiguous: it can read the response in too many ways";
+  }
+  // Only a row that has ended by itself is checked, and such a row had its constraint compiled.
+  const bool ended =
+      completion.reason == FinishReason::kEos || completion.reason == FinishReason::kStop;
+  const CompiledConstraint* constraint =
+      ended && sample.constraint != nullptr ? &*sample.constraint->get() : nullptr;
+  wire::Result result =
+      MakeGenerationResult(*sample.row, std::move(completion), tools_.options, constraint);
   result.set_place(sample.place);
   result.set_sample(sample.number);
-  if (options.transcript)
+  if (tools_.options.response.transcript)
     result.mutable_generation()->set_prompt_text(tools_.prompts.TextOf(sample.row->prompt));
   outbox_.finish(std::move(result));
+}
+
+bool GenerationRunner::has_grammars_enough() const {
+  return tools_.replies->constraints().is_full();
 }
 
 std::optional<int64_t> GenerationRunner::TakeBack() {
@@ -162,7 +181,7 @@ void GenerationRunner::Save(Sample& sample, const Completion& so_far) {
   progress.set_end_token(static_cast<int32_t>(so_far.tokens.size()));
   progress.set_bytes(PackGeneration(so_far, first, row.prompt.ids,
                                     tools_.options.response.token_ids,
-                                    {row.opens_thinking, row.settings->stop.continues_text}));
+                                    {row.reply.opens_thinking, row.settings->stop.continues_text}));
   outbox_.save(std::move(progress));
 }
 

@@ -11,9 +11,10 @@
 
 namespace chorus {
 
-// The tokenizer may be null if the completion has no tokens.
+// `constraint` is as ReadReply takes it.
 wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
-                                  const ResponseOptions& options, const Tokenizer* tokenizer);
+                                  const TaskOptions& options,
+                                  const CompiledConstraint* constraint = nullptr);
 
 // The methods are documented in TaskRunner.
 class GenerationRunner {
@@ -23,6 +24,8 @@ class GenerationRunner {
 
   absl::Status Start(const wire::Task& task, const wire::Row& row);
   size_t waiting() const { return std::min(running_.size(), session_.engine().waiting()); }
+  // Whether the rows that have started need so many grammars that no more should start yet.
+  bool has_grammars_enough() const;
   std::optional<int64_t> TakeBack();
   void SaveLongRows();
   void SaveWhenInterrupted(bool save) { saves_interrupted_ = save; }
@@ -35,6 +38,8 @@ class GenerationRunner {
     RequestId id = 0;
     size_t saved_tokens = 0;  // how many the journal has
     std::unique_ptr<ResponseStream> stream;
+    std::shared_ptr<const FutureConstraint> constraint;
+    std::shared_ptr<ResponseGuide> guide;
   };
 
   Completion EarlierTokens(const wire::Task& task, const Request& request) const;

@@ -1,6 +1,5 @@
 #include "tasks/generate/row_preparer.h"
 
-#include "tasks/generate/reasoning.h"
 #include "tasks/row_failure.h"
 #include "util/status.h"
 
@@ -52,6 +51,7 @@ Request PreparedRow::MakeRequest(int sample) const {
           .max_new_tokens = settings->max_new_tokens,
           .sampling = settings->sampling,
           .bans = BansOf(*settings),
+          .biases = settings->biases,
           .random_stream = RandomStream(settings->seed, row, sample),
           .alternatives = lists.generated ? lists.alternatives : -1,
           .logprobs_mode = settings->logprobs_mode};
@@ -67,6 +67,7 @@ absl::Status RowPreparer::CheckFlags(const RowPreview& preview) const {
   const std::string& column = options_.sampling.column;
   // The default column need not be in the first rows, as only some rows may have it.
   if (!column.empty() && column != "sampling") RETURN_IF_ERROR(RequireColumn(preview, column));
+  RETURN_IF_ERROR(CheckReplyFlags(tools_));
   const RowPacker packer(wire::kGenerate, tools_);
   const auto can_run = [&](const Row& row, PreparedRow& prepared) {
     return Settle(packer.KindOf(row), packer.Pack(row), prepared).ok();
@@ -137,18 +138,19 @@ absl::StatusOr<PreparedRow> RowPreparer::Prepare(TaskKind kind, const wire::Row&
     const absl::Status fits = FitToPrompt(row.prompt, *settings);
     settings = fits.ok() ? FitToContext(row.prompt, *std::move(settings)) : fits;
   }
+  if (settings.ok()) {
+    absl::StatusOr<ReplyPlan> reply = PlanReply(kind, row.prompt, tools_, *settings);
+    if (reply.ok()) {
+      row.reply = *std::move(reply);
+    } else {
+      settings = reply.status();
+    }
+  }
   if (!settings.ok()) {
     ASSIGN_OR_RETURN(row.refusal.reason, ReasonFor(settings.status(), row.input, options_));
     row.refusal.error = settings.status().message();
     row.refusal.usage.prompt_tokens = std::ssize(row.prompt.ids);
     return row;
-  }
-
-  if (options_.response.split_reasoning) {
-    row.opens_thinking =
-        !OpenThinkingEnd(tools_.prompts.TextOf(row.prompt), options_.prompt.continue_final_message)
-             .empty();
-    settings->stop.thinking = row.opens_thinking ? Thinking::kOpen : Thinking::kPossible;
   }
   row.settings = *std::move(settings);
   return row;

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "tasks/generate/reply_plan.h"
 #include "tasks/generate/row_settings.h"
 #include "tasks/row_packer.h"
 
@@ -15,7 +16,7 @@ struct PreparedRow {
   Row input;  // without its columns
   Prompt prompt;
   bool own_seed = false;
-  bool opens_thinking = false;          // the prompt ends inside the thinking
+  ReplyPlan reply;
   std::optional<RowSettings> settings;  // none if the row cannot run
   Completion refusal;                   // in that case, the result of each sample
 };

@@ -71,6 +71,20 @@ void SettleEndTokens(const SamplingSettings& given, bool chat, const ModelConfig
   std::erase_if(ends, [&](TokenId id) { return id >= model.decoder.vocab_size; });
 }
 
+absl::Status SettleShape(const SamplingSettings& given, int vocab_size, RowSettings& row) {
+  row.biases = given.logit_bias.value_or(std::vector<LogitBias>());
+  if (!row.biases.empty())
+    RETURN_IF_ERROR(CheckIds("logit_bias", std::vector{row.biases.back().token}, vocab_size));
+  row.thinking_budget = given.thinking_budget;
+  row.constraint = given.constraint;
+  row.tool_choice = given.tool_choice.value_or(ToolChoice());
+  row.parallel_tool_calls = given.parallel_tool_calls.value_or(true);
+  return absl::OkStatus();
+}
+
+// The float's shortest decimal form, so that 0.7 doesn't show as 0.699999988.
+Json Shortest(float value) { return *ParseJson(FloatText(value)); }
+
 // Lists only the limits that are in effect.
 Json LimitsToJson(const RowSettings& row) {
   Json json = Json::object();
@@ -79,11 +93,13 @@ Json LimitsToJson(const RowSettings& row) {
   if (row.max_length > 0) json["max_length"] = row.max_length;
   if (!row.suppressed.empty()) json["suppress_tokens"] = row.suppressed;
   if (!row.suppressed_first.empty()) json["begin_suppress_tokens"] = row.suppressed_first;
+  for (const auto [token, bias] : row.biases)
+    json["logit_bias"][absl::StrCat(token)] = Shortest(bias);
+  if (row.thinking_budget) json["thinking_budget"] = *row.thinking_budget;
+  if (row.tool_choice.kind != ToolChoice::Kind::kAuto) json["tool_choice"] = row.tool_choice.word;
+  if (!row.parallel_tool_calls) json["parallel_tool_calls"] = false;
   return json;
 }
-
-// The float's shortest decimal form, so that 0.7 doesn't show as 0.699999988.
-Json Shortest(float value) { return *ParseJson(FloatText(value)); }
 
 // Lists only the settings that are in effect.
 Json SamplingToJson(const SamplingParams& params) {
@@ -142,6 +158,7 @@ absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,
   RETURN_IF_ERROR(CheckIds("termination_id", given.termination_id, vocab_size));
   RETURN_IF_ERROR(CheckIds("stop_token_ids", given.stop_token_ids, vocab_size));
   RETURN_IF_ERROR(CheckIds("suppress_tokens", given.suppress_tokens, vocab_size));
+  RETURN_IF_ERROR(SettleShape(given, vocab_size, row));
   SettleEndTokens(given, chat, model, row);
   const size_t bans = row.suppressed.size() + row.suppressed_first.size() +
                       (row.min_new_tokens + row.min_length > 0 ? row.stop.end_tokens.size() : 0);
@@ -166,6 +183,8 @@ std::string DescribeSettings(const RowSettings& settings) {
     parts.push_back(absl::StrCat(absl::StrReplaceAll(name, {{"_", "-"}}), " ", PreviewJson(value),
                                  from_model ? " (from the model)" : ""));
   }
+  if (settings.constraint != nullptr)
+    parts.push_back(absl::StrReplaceAll(settings.constraint->name(), {{"_", "-"}}));
   if (!settings.sampling.greedy()) parts.push_back(absl::StrCat("seed ", settings.seed));
   parts.push_back(absl::StrCat("up to ", Counted(settings.max_new_tokens, "new token")));
   parts.push_back(settings.stop.end_tokens.empty()

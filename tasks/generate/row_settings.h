@@ -40,6 +40,11 @@ struct RowSettings {
   std::vector<TokenId> suppressed_first;
   std::optional<TokenId> turn_end;  // an end token known only from the chat template
   SamplingParams sampling;
+  std::vector<LogitBias> biases;
+  std::optional<int> thinking_budget;
+  std::shared_ptr<const Constraint> constraint;
+  ToolChoice tool_choice;
+  bool parallel_tool_calls = true;
   std::vector<std::string> from_model;  // the settings that generation_config.json gave
   uint64_t seed = 0;
   LogprobLists logprobs;

@@ -142,7 +142,8 @@ absl::Status CutAfterRole(std::string_view role, Json& messages) {
                           : absl::OkStatus();
 }
 
-// LlamaFactory and OpenAI's legacy format list bare functions.
+}  // namespace
+
 Json AsFunctions(Json tools) {
   for (Json& tool : tools) {
     if (FindMember(tool, "name") != nullptr) tool = AsFunction(std::move(tool));
@@ -150,14 +151,11 @@ Json AsFunctions(Json tools) {
   return tools;
 }
 
-// Null unless the column holds a list of objects. Any other value is ignored, and is no error.
 Json ObjectsIn(const Row& row, std::string_view name) {
   const Json* column = row.FindColumn(name);
   const Json list = column != nullptr ? Unpacked(row.Unpadded(*column)) : Json();
   return list.is_array() && !list.empty() && list[0].is_object() ? list : Json();
 }
-
-}  // namespace
 
 absl::StatusOr<std::optional<Json>> ParseChatInString(std::string_view text) {
   std::string_view rest = text;

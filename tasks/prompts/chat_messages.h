@@ -30,6 +30,11 @@ struct ChatColumns {
 ChatColumns ChatColumnsOf(const Row& row);
 ChatColumns ToolsOf(const Row& row);
 
+// Null unless the column holds a list of objects. Any other value is ignored, and is no error.
+Json ObjectsIn(const Row& row, std::string_view name);
+// Wraps the bare functions that LlamaFactory and OpenAI's legacy format list as tools.
+Json AsFunctions(Json tools);
+
 // Refuses content that a template would print wrongly or drop silently, such as an image.
 absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_view until_role);
 

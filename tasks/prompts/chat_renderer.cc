@@ -54,6 +54,17 @@ bool PrintsDocuments(const ChatTemplate& chat_template) {
          chat_template.Render({&messages});
 }
 
+std::optional<std::string> FindThinkingKey(const ChatTemplate& chat_template) {
+  const Json arguments = {{"add_generation_prompt", false}};
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    Json messages = Json::array({Message("user", "Hi"), Message("assistant", "Hello")});
+    messages[1][key] = "chorusthought";
+    const std::string text = chat_template.Render({&messages, nullptr, &arguments}).value_or("");
+    if (absl::StrContains(text, "chorusthought")) return key;
+  }
+  return std::nullopt;
+}
+
 bool IsListOfTextParts(const Json& content) {
   return content.is_array() && std::all_of(content.begin(), content.end(), IsTextPart);
 }
@@ -210,6 +221,11 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
 const ChatRenderer::CallForm& ChatRenderer::call_form() const {
   std::call_once(call_form_found_, [this] { call_form_ = FindCallForm(); });
   return call_form_;
+}
+
+const std::optional<std::string>& ChatRenderer::thinking_key() const {
+  std::call_once(thinking_key_found_, [this] { thinking_key_ = FindThinkingKey(template_); });
+  return thinking_key_;
 }
 
 absl::StatusOr<std::string> ChatRenderer::Render(Chat chat, const Json& arguments,

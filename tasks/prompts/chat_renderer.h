@@ -23,6 +23,8 @@ class ChatRenderer {
                                      bool continue_final_message) const;
 
   bool prints_documents() const { return prints_documents_; }
+  // The key of an assistant's message from which the template takes its thinking, if any.
+  const std::optional<std::string>& thinking_key() const;
 
  private:
   // How a template takes an assistant's calls.
@@ -45,6 +47,8 @@ class ChatRenderer {
   const bool prints_documents_;
   mutable std::once_flag call_form_found_;
   mutable CallForm call_form_;
+  mutable std::once_flag thinking_key_found_;
+  mutable std::optional<std::string> thinking_key_;
 };
 
 }  // namespace chorus

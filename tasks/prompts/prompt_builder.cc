@@ -47,6 +47,21 @@ absl::Status RefusePartOfPrompt(const Row& row) {
   return absl::OkStatus();
 }
 
+// Fails if the template uses a result that failed in an earlier job.
+absl::Status CheckResultsIn(const Row& row, const PromptTemplate& compiled, std::string_view text) {
+  const std::vector<std::string>& names = compiled.names();
+  const auto uses = [&](const std::string& column) {
+    return std::ranges::count(names, LooseName(column), LooseName) > 0 ||
+           (std::ranges::count(names, "row") > 0 && absl::StrContains(text, column));
+  };
+  for (const auto& [column, value] : row.columns.get_ref<const Json::object_t&>()) {
+    // A template that reads the column's metadata is assumed to handle failed rows itself.
+    if (uses(column) && !uses(MetaColumnOf(column)))
+      RETURN_IF_ERROR(CheckEarlierResult(row, column));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
   if (!list.is_array())
     return Invalid("prompt_token_ids is ", PreviewJson(list), "; expected a list");
@@ -65,21 +80,24 @@ absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
 }  // namespace
 
 PromptBuilder::PromptBuilder(const PromptOptions& options, const TextTools& tools, int vocab_size,
-                             std::optional<int> context, Console& console)
+                             std::optional<int> context, Console& console, bool keeps_messages)
     : options_(options),
       tools_(tools),
       vocab_size_(vocab_size),
       context_(context),
-      console_(console) {
+      console_(console),
+      keeps_messages_(keeps_messages) {
   if (tools.chat_template.ok() && has_template()) renderer_.emplace(**tools.chat_template);
   // The caller must have checked that it compiles, as the command line's parser does.
   if (!options_.prompt_template.empty())
     prompt_template_ = *PromptTemplate::Compile(options_.prompt_template_text, tools.template_time);
+  if (options_.user_turn)
+    user_turn_ = *PromptTemplate::Compile(*options_.user_turn, tools.template_time, "--user-turn");
 }
 
 absl::Status PromptBuilder::CheckFlags(const RowPreview& preview) const {
   if (options_.chat.value_or(false) || tools_.template_was_given ||
-      !options_.messages_column.empty()) {
+      !options_.messages_column.empty() || user_turn_) {
     RETURN_IF_ERROR(tools_.chat_template.status());
     if (!has_template()) return Invalid(kNoTemplate);
   }
@@ -87,8 +105,27 @@ absl::Status PromptBuilder::CheckFlags(const RowPreview& preview) const {
 }
 
 std::vector<std::string> PromptBuilder::NamedColumns() const {
-  if (prompt_template_) return prompt_template_->names();
-  return named_column().empty() ? std::vector<std::string>() : std::vector{named_column()};
+  std::vector<std::string> names;
+  if (!named_column().empty()) names.push_back(named_column());
+  for (const auto* compiled : {&prompt_template_, &user_turn_}) {
+    if (*compiled) std::ranges::copy((*compiled)->names(), std::back_inserter(names));
+  }
+  return names;
+}
+
+std::string PromptBuilder::NamedOrEarlierColumn(const Row& row) const {
+  const bool continues = user_turn_ && !prompt_template_ && named_column().empty();
+  return continues ? LatestResultColumn(row, kMessagesSuffix) : named_column();
+}
+
+std::vector<std::string> PromptBuilder::EarlierColumns(const Row& row) const {
+  const std::string column = NamedOrEarlierColumn(row);
+  if (!column.ends_with(kMessagesSuffix)) return {};
+  return {MetaColumnOf(column), LatestResultColumn(row, kToolsSuffix)};
+}
+
+std::optional<std::string> PromptBuilder::ThinkingKey() const {
+  return renderer_ ? renderer_->thinking_key() : std::nullopt;
 }
 
 absl::Status PromptBuilder::CheckColumns(const RowPreview& preview) const {
@@ -100,15 +137,20 @@ absl::Status PromptBuilder::CheckColumns(const RowPreview& preview) const {
       status = prompt_template_->Render(row).status();
       // Stop at once, as every further row would also run into the template's resource limit.
       if (absl::IsResourceExhausted(status)) return Annotate(status, row.origin);
-    } else if (!named_column().empty()) {
-      if (row.FindColumn(named_column()) == nullptr)
-        status = Invalid("it has no column ", named_column(), "; ", row.ListColumns());
+    } else if (const std::string named = NamedOrEarlierColumn(row); !named.empty()) {
+      if (row.FindColumn(named) == nullptr)
+        status = Invalid("it has no column ", named, "; ", row.ListColumns());
     } else if (row.tabular() && std::ranges::none_of(kPromptColumns, [&](std::string_view name) {
                  return row.columns.contains(name);
                })) {
       status = ChooseColumn(row).status();
     } else if (OnlyInputIsLeft(row) && !options_.as_first_release) {
       status = RefusePartOfPrompt(row);
+    }
+    if (status.ok() && user_turn_) {
+      if (!CheckEarlierResults(row).ok()) continue;
+      status = RenderUserTurn(row).status();
+      if (absl::IsResourceExhausted(status)) return Annotate(status, row.origin);
     }
     if (status.ok()) return status;
     first.Update(Annotate(status, row.origin));
@@ -117,10 +159,10 @@ absl::Status PromptBuilder::CheckColumns(const RowPreview& preview) const {
 }
 
 absl::StatusOr<std::string> PromptBuilder::ChooseColumn(const Row& row) const {
-  if (!named_column().empty() && !row.plain()) {
-    const Json* value = row.FindColumn(named_column());
-    if (value != nullptr && !value->is_null()) return named_column();
-    return Invalid("the column ", named_column(), " is missing or ",
+  if (std::string named = NamedOrEarlierColumn(row); !named.empty() && !row.plain()) {
+    const Json* value = row.FindColumn(named);
+    if (value != nullptr && !value->is_null()) return named;
+    return Invalid("the column ", named, " is missing or ",
                    row.kind == RowKind::kCells ? "empty" : "null");
   }
   if (OnlyInputIsLeft(row) && !options_.as_first_release) RETURN_IF_ERROR(RefusePartOfPrompt(row));
@@ -175,18 +217,10 @@ absl::StatusOr<Prompt> PromptBuilder::Ask(const Row& row, const std::string& mes
 }
 
 absl::Status PromptBuilder::CheckEarlierResults(const Row& row) const {
-  if (!prompt_template_) return CheckEarlierResult(row, named_column());
-  const std::vector<std::string>& names = prompt_template_->names();
-  const auto uses = [&](const std::string& column) {
-    return std::ranges::count(names, LooseName(column), LooseName) > 0 ||
-           (std::ranges::count(names, "row") > 0 &&
-            absl::StrContains(options_.prompt_template_text, column));
-  };
-  for (const auto& [column, value] : row.columns.get_ref<const Json::object_t&>()) {
-    // A template that reads the column's metadata is assumed to handle failed rows itself.
-    if (uses(column) && !uses(column + "_meta")) RETURN_IF_ERROR(CheckEarlierResult(row, column));
-  }
-  return absl::OkStatus();
+  RETURN_IF_ERROR(CheckEarlierResult(row, NamedOrEarlierColumn(row)));
+  if (prompt_template_)
+    RETURN_IF_ERROR(CheckResultsIn(row, *prompt_template_, options_.prompt_template_text));
+  return user_turn_ ? CheckResultsIn(row, *user_turn_, *options_.user_turn) : absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<TokenId>> PromptBuilder::Encode(std::string_view text,
@@ -233,9 +267,17 @@ absl::Status PromptBuilder::CheckIds(std::span<const TokenId> ids) const {
 absl::Status PromptBuilder::FromColumn(const Row& row, PromptUse use, Prompt& prompt) const {
   ASSIGN_OR_RETURN(prompt.column, ChooseColumn(row));
   const Json& value = *row.FindColumn(prompt.column);
+  const bool was_returned = prompt.column.ends_with(kMessagesSuffix);
+  const auto from_chat = [&](Json messages) {
+    ChatColumns columns = ChatColumnsOf(row);
+    if (was_returned && columns.tools.empty())
+      columns.tools = ObjectsIn(row, LatestResultColumn(row, kToolsSuffix));
+    return FromChat(row, std::move(messages), std::move(columns), use, prompt);
+  };
   if (value.is_array() && !value.empty() && value[0].is_object())
-    return FromChat(row, row.Unpadded(value), ChatColumnsOf(row), use, prompt);
+    return from_chat(row.Unpadded(value));
   if (prompt.column == "prompt_token_ids") {
+    if (user_turn_) return Invalid("--user-turn needs a chat, and the prompt is token ids");
     ASSIGN_OR_RETURN(prompt.ids, ReadIds(value));
     return absl::OkStatus();
   }
@@ -244,9 +286,9 @@ absl::Status PromptBuilder::FromColumn(const Row& row, PromptUse use, Prompt& pr
   if (value.is_string()) {
     const std::string& text = value.get_ref<const std::string&>();
     // A CSV cell can hold a list only as JSON text.
-    if (wants_chat || row.kind == RowKind::kCells) {
+    if (wants_chat || row.kind == RowKind::kCells || (was_returned && user_turn_)) {
       ASSIGN_OR_RETURN(std::optional<Json> chat, Annotate(ParseChatInString(text), prompt.column));
-      if (chat) return FromChat(row, *std::move(chat), ChatColumnsOf(row), use, prompt);
+      if (chat) return from_chat(*std::move(chat));
     }
     if (!wants_chat || prompt.column == options_.prompt_column)
       return FromText(row, text, use, prompt);
@@ -264,8 +306,9 @@ absl::Status PromptBuilder::FromText(const Row& row, const std::string& text, Pr
   if (options_.chat.value_or(wraps && has_template())) {
     return FromChat(row, UserTurn(text), ToolsOf(row), use, prompt);
   }
-  if (options_.system || options_.continue_final_message || !options_.until_role.empty() ||
-      !options_.template_arguments.empty() || tools_.template_was_given) {
+  if (options_.system || !options_.tools.is_null() || options_.continue_final_message ||
+      !options_.until_role.empty() || !options_.template_arguments.empty() ||
+      tools_.template_was_given) {
     console_.Notice(
         "the flags for chats and their template have no effect on plain prompts, unless --chat "
         "wraps them");
@@ -278,10 +321,21 @@ absl::Status PromptBuilder::FromText(const Row& row, const std::string& text, Pr
   return absl::OkStatus();
 }
 
-absl::StatusOr<Chat> PromptBuilder::ShapeChat(Json given, ChatColumns columns,
+absl::StatusOr<std::string> PromptBuilder::RenderUserTurn(const Row& row) const {
+  ASSIGN_OR_RETURN(std::string text, user_turn_->Render(row));
+  if (text.empty()) return Invalid("--user-turn gives an empty message");
+  return text;
+}
+
+absl::StatusOr<Chat> PromptBuilder::ShapeChat(const Row& row, Json given, ChatColumns columns,
                                               PromptUse use) const {
   ASSIGN_OR_RETURN(Chat chat, ReadChat(std::move(given), std::move(columns), options_.until_role));
+  if (chat.tools.is_null()) chat.tools = options_.tools;
   Json& messages = chat.messages;
+  if (user_turn_) {
+    ASSIGN_OR_RETURN(const std::string text, RenderUserTurn(row));
+    messages.push_back(UserTurn(text)[0]);
+  }
   if (messages.back()["role"] == "assistant" && options_.until_role.empty() &&
       !options_.continue_final_message && use != PromptUse::kRequested) {
     return Invalid(
@@ -302,7 +356,7 @@ absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns 
   }
   if (!has_template()) return Invalid(kNoTemplate);
   Json documents = std::move(columns.documents);
-  ASSIGN_OR_RETURN(Chat chat, ShapeChat(std::move(messages), std::move(columns), use));
+  ASSIGN_OR_RETURN(Chat chat, ShapeChat(row, std::move(messages), std::move(columns), use));
   Json arguments = options_.template_arguments;
   if (!documents.is_null()) {
     // Only a notice, since many datasets have the documents in the messages already.
@@ -317,6 +371,8 @@ absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns 
     arguments.update(row.Unpadded(*own));
   }
   prompt.chat = true;
+  prompt.tools = chat.tools;
+  if (keeps_messages_) prompt.messages = chat.messages;
   prompt.starts_reply =
       !options_.continue_final_message || chat.messages.back().value("content", Json()) == Json("");
   ASSIGN_OR_RETURN(prompt.text,

@@ -19,6 +19,8 @@ struct Prompt {
   bool starts_reply = false;        // a chat whose last message is not continued
   std::optional<std::string> text;  // none if the row gave ids
   std::vector<TokenId> ids;
+  Json tools;     // of a chat, if it has any
+  Json messages;  // of a chat, if the builder keeps them
 };
 
 enum class PromptUse {
@@ -35,13 +37,17 @@ class PromptBuilder {
  public:
   // Ids must be below `vocab_size`. A prompt far beyond `context` is OutOfRange, and not tokenized.
   PromptBuilder(const PromptOptions& options, const TextTools& tools, int vocab_size,
-                std::optional<int> context, Console& console);
+                std::optional<int> context, Console& console, bool keeps_messages = false);
 
   // Refuses flags that suit neither the model nor any of the first rows.
   absl::Status CheckFlags(const RowPreview& preview) const;
 
-  // The columns that a flag or --prompt-template names.
+  // The columns that a flag or a template names.
   std::vector<std::string> NamedColumns() const;
+  // The columns that are read beside a chat that an earlier job returned.
+  std::vector<std::string> EarlierColumns(const Row& row) const;
+  // The key of an assistant's message from which the chat template takes its thinking, if any.
+  std::optional<std::string> ThinkingKey() const;
 
   // Any thread may call these. FindSource returns the column that the prompt starts from, or null.
   const Json* FindSource(const Row& row) const;
@@ -62,6 +68,8 @@ class PromptBuilder {
   const std::string& named_column() const {
     return options_.prompt_column.empty() ? options_.messages_column : options_.prompt_column;
   }
+  // That one, or else for --user-turn the latest chat that an earlier job returned.
+  std::string NamedOrEarlierColumn(const Row& row) const;
 
   absl::Status CheckColumns(const RowPreview& preview) const;
   absl::Status CheckEarlierResults(const Row& row) const;
@@ -74,15 +82,19 @@ class PromptBuilder {
                         Prompt& prompt) const;
   absl::Status FromChat(const Row& row, Json messages, ChatColumns columns, PromptUse use,
                         Prompt& prompt) const;
-  absl::StatusOr<Chat> ShapeChat(Json given, ChatColumns columns, PromptUse use) const;
+  absl::StatusOr<Chat> ShapeChat(const Row& row, Json given, ChatColumns columns,
+                                 PromptUse use) const;
+  absl::StatusOr<std::string> RenderUserTurn(const Row& row) const;
 
   const PromptOptions& options_;
   const TextTools& tools_;
   int vocab_size_;
   std::optional<int> context_;
   Console& console_;
+  bool keeps_messages_;
   std::optional<ChatRenderer> renderer_;  // if the template could be read
   std::optional<PromptTemplate> prompt_template_;
+  std::optional<PromptTemplate> user_turn_;
 };
 
 // The columns of `row`, other than `chosen`, that look as if they held a prompt.

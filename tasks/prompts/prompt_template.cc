@@ -1,14 +1,12 @@
 #include "tasks/prompts/prompt_template.h"
 
-#include "absl/strings/match.h"
-#include "util/file.h"
 #include "util/status.h"
-#include "util/utf8.h"
 
 namespace chorus {
 
 absl::StatusOr<PromptTemplate> PromptTemplate::Compile(std::string_view source,
-                                                       std::optional<int64_t> time) {
+                                                       std::optional<int64_t> time,
+                                                       std::string_view flag) {
   ASSIGN_OR_RETURN(std::tm now, jinja::TemplateTime());
   if (time) {
     const std::time_t seconds = *time;
@@ -16,7 +14,7 @@ absl::StatusOr<PromptTemplate> PromptTemplate::Compile(std::string_view source,
   }
   // Named after the flag and not the file, so that error rows don't depend on a path.
   ASSIGN_OR_RETURN(jinja::Template compiled,
-                   jinja::Template::Compile("--prompt-template", source, now));
+                   jinja::Template::Compile(std::string(flag), source, now));
   return PromptTemplate(std::move(compiled));
 }
 
@@ -29,11 +27,6 @@ absl::StatusOr<std::string> PromptTemplate::Render(const Row& row, const Json& m
   absl::StatusOr<std::string> text = template_.Render(variable, /*strict=*/true);
   if (text.ok() || !text.status().message().ends_with("undefined")) return text;
   return Invalid(text.status().message(), "; ", row.ListColumns());
-}
-
-bool IsTemplateText(const std::string& given) {
-  const bool is_jinja = absl::StrContains(given, "{{") || absl::StrContains(given, "{%");
-  return is_jinja && !PathExists(given) && FindInvalidUtf8(given) == std::string::npos;
 }
 
 }  // namespace chorus

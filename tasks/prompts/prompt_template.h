@@ -1,4 +1,4 @@
-// --prompt-template: Jinja over a row's columns.
+// --prompt-template and --user-turn: Jinja over a row's columns.
 #pragma once
 
 #include "tasks/row.h"
@@ -6,14 +6,12 @@
 
 namespace chorus {
 
-// Whether the flag's value is the template itself, and not its file.
-bool IsTemplateText(const std::string& given);
-
 class PromptTemplate {
  public:
-  // `time` is the date that the template prints; else today's.
+  // `time` is the date that the template prints; else today's. Errors name `flag`.
   static absl::StatusOr<PromptTemplate> Compile(std::string_view source,
-                                                std::optional<int64_t> time);
+                                                std::optional<int64_t> time,
+                                                std::string_view flag = "--prompt-template");
 
   const std::vector<std::string>& names() const { return template_.names(); }
   // A column that is missing, or that is printed and null, is an error. The members of `more`

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "tasks/earlier_job.h"
-#include "tasks/generate/reasoning.h"
+#include "text/tokenizer/thinking.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
@@ -178,9 +178,9 @@ absl::StatusOr<Prompt> Decider::Word(const Row& row, const Question& question,
   ASSIGN_OR_RETURN(Prompt prompt, tools_->prompts.Ask(row, message));
   const std::string text = tools_->prompts.TextOf(prompt);
   // Some templates always open a thinking block. Close it, so that the next token is the label.
-  if (const std::string_view tag = OpenThinkingEnd(text, /*continued=*/false); !tag.empty()) {
+  if (const std::optional<ThinkingTags> tags = FindOpenThinking(text, /*continued=*/false)) {
     ASSIGN_OR_RETURN(const std::vector<TokenId> end,
-                     tools_->text.tokenizer->Encode(absl::StrCat("\n", tag, "\n\n"),
+                     tools_->text.tokenizer->Encode(absl::StrCat("\n", tags->end, "\n\n"),
                                                     /*add_special_tokens=*/false));
     prompt.ids.insert(prompt.ids.end(), end.begin(), end.end());
   }

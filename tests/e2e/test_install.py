@@ -16,7 +16,8 @@ KERNEL_LIBRARIES = {
     "libchorus_kernels.so": "Kernels",
     "libchorus_vendor_kernels.so": "Vendor kernels",
 }
-ROWS = token_rows([4, 9, 6])
+# The last needs the program that compiles grammars.
+ROWS = [*token_rows([4, 9, 6]), {"prompt": "Year:", "sampling": {"regex": "[0-9]{4}"}}]
 FLAGS = ["--temperature", "1", "--return-log-probs"]
 # Covers the first argument's folders with empty ones, and runs the rest.
 HIDE = 'IFS=:; for folder in $0; do mount -t tmpfs none "$folder" || exit; done; exec "$@"'

@@ -60,9 +60,9 @@ def test_responses_are_those_of_ordinary_rows(llama):
 def test_what_cannot_be_honoured_is_an_error_row(llama):
     hello = chat("Hi") | {"max_tokens": 2}
     bad = {
-        "body.logit_bias": request(CHAT, **hello, logit_bias={"5": 1}, n=2),
-        "body.response_format": request(CHAT, **hello, response_format={"type": "json_object"}),
-        "body.tools": request(CHAT, **hello, tools=[{"type": "function"}]),
+        "body.logit_bias": request(CHAT, **hello, logit_bias={"5": 101}, n=2),
+        "body.response_format": request(CHAT, **hello, response_format={"type": "yaml"}),
+        "has no tools": request(CHAT, **hello, tool_choice="required"),
         "body.stream": request(CHAT, **hello, stream=True),
         "body.temperature": request(CHAT, **hello, temperature=-1),
         "body.echo": request(PLAIN, prompt="a", echo=True),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from support.cli import CHORUS, NO_GPU, chorus, run_job, write_rows
+from support.cli import CHORUS, NO_GPU, chat, chorus, read_rows, run_job, write_rows
 from support.fake_hub import FakeHub
 from support.machine import ROOT
 
@@ -92,6 +92,46 @@ def test_a_synthetic_dataset(llama, tmp_path, monkeypatch):
     ended = [row for row in rows if row["solution_meta"]["finish_reason"] == "eos"]
     accepted = [row for row in ended if row["verdict"]["correct"]["noul"] > 0.5]
     assert names["kept"].to_list() == accepted and 0 < len(accepted) < len(ended) < len(rows)
+
+
+def test_a_typed_table(llama, capsys):
+    Path("reviews.csv").write_text('review\nA fine kettle.\n"Late, and broken."\n')
+    schema, extract, use = recipe("Extract a typed table", MODEL=llama, INPUT="reviews.csv")
+    exec(schema, model := {"__name__": "recipe"})
+    bash(extract)
+    exec(use, {})
+    rows = pq.read_table("reviews.parquet").to_pylist()
+    reviews = [model["Review"].model_validate_json(row["response"]) for row in rows]
+    assert [row["response_parsed"] for row in rows] == [review.model_dump() for review in reviews]
+    assert capsys.readouterr().out == f"mean stars: {sum(review.stars for review in reviews) / 2}\n"
+
+
+def test_tool_call_data(llama, tmp_path, monkeypatch):
+    import datasets
+    from support.structured import with_template
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    write_rows([{"request": f"Will it rain in {city}?"} for city in ["Oslo", "Lima"]])
+    model = with_template(llama, "qwen3_instruct_2507")
+    generate, load = recipe("Make tool-call data", MODEL=model, INPUT="in.jsonl")
+    bash(generate)
+    exec(load, names := {})
+    assert names["train"].column_names == ["messages", "tools"] and len(names["train"]) == 2
+    for row in names["train"]:
+        (call,) = row["messages"][-1]["tool_calls"]
+        assert call["function"]["arguments"]["days"] in range(1, 8)
+        assert row["tools"] == json.loads(Path("tools.json").read_text())
+
+
+def test_a_conversation(llama):
+    write_rows([{"question": "Why is the sky blue?", "audience": "a child"}])
+    title = "Hold a conversation of three turns"
+    (turns,) = recipe(title, MODEL=llama, INPUT="in.jsonl", NEW_TOKENS=4)
+    bash(turns)
+    (row,) = read_rows("turn3.jsonl")
+    said = [row["question"], row["first"], "Explain that to a child.", row["second"]]
+    said += ["Sum it up in one sentence.", row["third"]]
+    assert row["third_messages"] == chat(*said)["messages"]
 
 
 def test_an_evaluation(llama, capsys):

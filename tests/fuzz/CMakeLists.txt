@@ -11,6 +11,7 @@ set(parsers
   tasks/prompts/chat_renderer.cc
   data/input/text/byte_source.cc
   data/input/input_row.cc
+  tasks/constraint.cc
   tasks/openai_request.cc
   tasks/results.cc
   tasks/row.cc

@@ -135,7 +135,7 @@ absl::StatusOr<ReplyFormat> ReplyFormat::Load(const Json& given,
 }
 
 std::string ReplyFormat::PrefixOf(std::string_view prompt, bool continued_final_message) const {
-  if (const ThinkingTags* tags = reply::OpenedThinking(prompt, continued_final_message))
+  if (const std::optional<ThinkingTags> tags = FindOpenThinking(prompt, continued_final_message))
     return std::string(tags->start);
   const std::optional<ResponseTemplate>& format = state_->format;
   // The header of a new turn opens no call, and that is all that our own templates know.

@@ -56,16 +56,6 @@ ThinkingSplit SplitAt(std::string_view text, size_t start, const std::optional<T
 
 }  // namespace
 
-const ThinkingTags* OpenedThinking(std::string_view prompt, bool continued) {
-  for (const ThinkingTags& tags : kThinkingTags) {
-    if (!continued && !StripSpace(prompt).ends_with(tags.start)) continue;
-    const size_t at = prompt.rfind(tags.start);
-    if (at != std::string_view::npos && prompt.find(tags.end, at) == std::string_view::npos)
-      return &tags;
-  }
-  return nullptr;
-}
-
 std::optional<ThinkingSplit> SplitThinking(const ReplyInput& input,
                                            std::span<const PlacedToken> tokens,
                                            const Tokenizer* tokenizer) {

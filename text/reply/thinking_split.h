@@ -11,10 +11,6 @@
 
 namespace chorus::reply {
 
-// The tags of the thinking inside which `prompt` ends, or null. Only with `continued` may text
-// follow the opening tag.
-const ThinkingTags* OpenedThinking(std::string_view prompt, bool continued);
-
 struct ThinkingSplit {
   std::string_view reasoning;
   size_t answer = 0;  // where it starts in the text; at its end if the thinking was cut short

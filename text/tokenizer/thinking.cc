@@ -3,8 +3,21 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "util/utf8.h"
 
 namespace chorus {
+
+std::optional<ThinkingTags> FindOpenThinking(std::string_view prompt, bool continued,
+                                             std::optional<ThinkingTags> own) {
+  const auto is_open = [&](const ThinkingTags& tags) {
+    if (!continued && !StripSpace(prompt).ends_with(StripSpace(tags.start))) return false;
+    const size_t at = prompt.rfind(tags.start);
+    return at != std::string_view::npos && prompt.find(tags.end, at) == std::string_view::npos;
+  };
+  if (own && is_open(*own)) return own;
+  const auto* known = std::ranges::find_if(kThinkingTags, is_open);
+  return known != kThinkingTags.end() ? std::optional(*known) : std::nullopt;
+}
 
 AnswerFinder::AnswerFinder(const Tokenizer& tokenizer, Thinking thinking) : tokenizer_(&tokenizer) {
   if (thinking == Thinking::kPossible) phase_ = Phase::kStart;

@@ -24,6 +24,11 @@ inline constexpr auto kThinkingTags =
                                  {"<|START_THINKING|>", "<|END_THINKING|>"},
                                  {"◁think▷", "◁/think▷"}});
 
+// The tags of the thinking inside which `prompt` ends, if it does: a model's `own`, or any of
+// kThinkingTags. Only if the reply is `continued` may text follow the opening tag.
+std::optional<ThinkingTags> FindOpenThinking(std::string_view prompt, bool continued,
+                                             std::optional<ThinkingTags> own = std::nullopt);
+
 // The white space between the thinking and the answer, which belongs to neither.
 inline constexpr std::string_view kSpaceBeforeAnswer = " \r\n";
 

@@ -30,7 +30,7 @@ Json FingerprintOf(const JobOptions& options) {
 std::vector<Words> Uses(const CLI::Option& flag, const std::string& file) {
   const std::string name = flag.get_name();
   if (IsSwitch(flag)) return {{name}, {OppositeOf(name)}};
-  Words values = {"3", "300", "0.5", R"({"a": 1})", file, "latin1"};
+  Words values = {"3", "300", "0.5", R"({"3": 1})", R"([{"name": "f"}])", file, "latin1"};
   if (flag.get_type_name().starts_with(kChoiceMark))
     values = absl::StrSplit(flag.get_type_name().substr(1), kChoiceMark);
   std::vector<Words> uses;

@@ -57,6 +57,19 @@ TEST_P(LibraryTest, ThePiecesMakeTheResponseAndNeverShowAStopWord) {
   }
 }
 
+TEST_P(LibraryTest, ConstrainsEachRequestByItself) {
+  const auto responses = llm.Generate({{"A", {.json_schema = R"({"const": {"a": [1]}})"}},
+                                       {"B", {.regex = "[x-z]{2}"}},
+                                       {"C", {.one_of = {{"yes", "no"}}}},
+                                       {"D", {.regex = "("}},
+                                       {"E", {.max_new_tokens = 2, .logit_bias = {{7, 100}}}}});
+  EXPECT_EQ(responses[0].text, R"({"a": [1]})");
+  EXPECT_THAT(responses[1].text, testing::MatchesRegex("[x-z]{2}"));
+  EXPECT_THAT(responses[2].text, testing::AnyOf("yes", "no"));
+  EXPECT_THAT(responses[3].error, StartsWith("request 3: regex"));
+  EXPECT_EQ(responses[4].token_ids, LLM::TokenIds({7, 7}));
+}
+
 TEST_P(LibraryTest, ACallbackCancelsOneRequestOrThrows) {
   const auto whole = llm.Generate({Story(1), Story(2)});
   const auto cut =

@@ -1,0 +1,13 @@
+// Reads a finished response as its row's ReplyPlan says: thinking, answer, value, calls and chat.
+#pragma once
+
+#include "tasks/generate/row_preparer.h"
+
+namespace chorus {
+
+// Fills those parts of `out`. A response that has ended by itself and breaks its constraint becomes
+// an error in `completion`. `constraint` is null if the row has none, or has not ended by itself.
+void ReadReply(const PreparedRow& row, const CompiledConstraint* constraint,
+               const TaskOptions& options, Completion& completion, wire::Generation& out);
+
+}  // namespace chorus

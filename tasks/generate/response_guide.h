@@ -1,0 +1,89 @@
+// Guides a response through its thinking, which may have a budget, and then through its grammar.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/guide.h"
+#include "tasks/generate/constraint_cache.h"
+#include "text/grammar/matcher.h"
+#include "text/tokenizer/thinking.h"
+
+namespace chorus {
+
+// The same for all samples of a row.
+struct GuideRules {
+  Thinking thinking = Thinking::kNone;
+  ThinkingTags tags;
+  std::optional<int> thinking_budget;
+  std::vector<TokenId> end_tokens;
+};
+
+class ResponseGuide final : public Guide {
+ public:
+  // `tokenizer` and the tags outlive it. `constraint` may be null. `vocab_size` is the model's.
+  ResponseGuide(const Tokenizer& tokenizer, int vocab_size, GuideRules rules,
+                std::shared_ptr<const FutureConstraint> constraint);
+
+  std::optional<absl::Status> Prepare(std::chrono::milliseconds patience) override;
+  void MakeMasks(std::span<const TokenId> generated, std::span<const TokenId> draft,
+                 std::span<MaskWord> scratch, TakeMask take) override;
+  std::vector<TokenId> ForcedTokens(std::span<const TokenId> generated) override;
+
+  // Whether the grammar was too ambiguous to go on after `generated`, so that only an end token
+  // could follow.
+  bool GaveUp(std::span<const TokenId> generated);
+
+ private:
+  enum class Phase {
+    kStart,  // the model may begin to think
+    kOpening,
+    kThinking,
+    kClosing,  // the budget is spent
+    kBeforeAnswer,
+    kAnswer,
+    kLost,  // the grammar has refused a token, so all that is left is to end
+  };
+
+  // With the matcher, all that the tokens so far have changed.
+  struct State {
+    Phase phase;
+    int count = 0;             // of the phase's tokens
+    std::string recent;        // text in which a tag may have begun
+    bool spelled_out = false;  // the opening tag came as text, though it has a token
+    int matcher_steps = 0;
+  };
+
+  void Start();
+  void CatchUp(std::span<const TokenId> generated);
+  void Enter(Phase phase);
+  void Append(TokenId token);
+  void AppendAtStart(TokenId token);
+  void AppendThought(TokenId token);
+  bool AppendToAnswer(TokenId token);
+  // The rest of the tag that is being forced. Empty in the other phases.
+  std::span<const TokenId> RestOfTag() const;
+  // False if every token is allowed.
+  bool Fill(std::span<MaskWord> mask);
+  void SetEndTokens(std::span<MaskWord> mask, bool allowed) const;
+
+  const Tokenizer& tokenizer_;
+  const int vocab_size_;
+  const GuideRules rules_;
+  const std::shared_ptr<const FutureConstraint> constraint_;
+  std::shared_ptr<const Grammar> grammar_;
+
+  // A request may wait long for its first step, so these are only set then.
+  bool started_ = false;
+  std::optional<GrammarMatcher> matcher_;
+  std::vector<TokenId> opening_;
+  std::vector<TokenId> closing_;
+  std::vector<TokenId> line_breaks_;  // that may stand between the thinking and the answer
+  State state_;
+  bool may_have_given_up_ = false;  // perhaps only within a draft
+  size_t followed_ = 0;             // how many of the generated tokens the state has seen
+};
+
+}  // namespace chorus
