@@ -13,16 +13,16 @@ std::string SettingOf(std::string_view flag) {
   return absl::StrReplaceAll(flag.substr(2), {{"-", "_"}});
 }
 
-// Files count by their content. Keys whose text is no path don't have their flag's name, or a
-// dataset card would shorten them as paths.
+// A flag that names a file is recorded with the file's content.
 void AddReplySettings(const TaskOptions& options, Json& settings) {
+  using enum Constraint::Kind;
   if (const Constraint* constraint = options.sampling.constraint.get()) {
-    const bool is_text = constraint->kind == Constraint::Kind::kRegex ||
-                         constraint->kind == Constraint::Kind::kGrammar;
-    settings["constraint"][constraint->name()] =
-        is_text ? Json(constraint->text) : ParseJson(constraint->text).value_or(Json());
+    Json& value = settings[constraint->name()] = constraint->text;
+    if (constraint->kind == kJsonSchema || constraint->kind == kOneOf)
+      value = *ParseJson(constraint->text);
+    if (constraint->kind == kJsonObject) value = true;
   }
-  if (options.prompt.user_turn) settings["user_turn_text"] = *options.prompt.user_turn;
+  if (options.prompt.user_turn) settings["user_turn"] = *options.prompt.user_turn;
   if (!options.prompt.tools.is_null()) settings["tools"] = options.prompt.tools;
   const ResponseOptions& response = options.response;
   if (!response.response_template.is_null())
@@ -93,10 +93,11 @@ Json SettledSettings(const JobFacts& job) {
 }  // namespace
 
 void ApplyReplySettings(const Json& settings, TaskOptions& options) {
-  const Json* constraint = FindMember(settings, "constraint");
-  if (const Json* schema = constraint != nullptr ? FindMember(*constraint, "json_schema") : nullptr)
-    options.sampling.constraint =
-        Constraint::Read(Constraint::Kind::kJsonSchema, *schema).value_or(nullptr);
+  for (const Constraint::Kind kind :
+       {Constraint::Kind::kJsonSchema, Constraint::Kind::kJsonObject}) {
+    if (const Json* value = FindMember(settings, Constraint::kNames[static_cast<size_t>(kind)]))
+      options.sampling.constraint = Constraint::Read(kind, *value).value_or(nullptr);
+  }
   options.prompt.tools = settings.value("tools", Json());
   options.response.parse_json = settings.contains("parse_json");
   options.response.parse_tool_calls = settings.contains("parse_tool_calls");

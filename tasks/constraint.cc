@@ -17,6 +17,7 @@ bool IsUtf8Text(const Json& value) {
 }
 
 absl::StatusOr<std::string> SchemaText(const Json& value) {
+  RETURN_IF_ERROR(CheckSettingDepth(value));
   if (value.is_object() || value.is_boolean()) return DumpJson(value);
   if (!value.is_string()) return Invalid("expected a JSON Schema, which is an object");
   ASSIGN_OR_RETURN(const Json parsed, ParseRowJson(value.get_ref<const std::string&>()));

@@ -192,6 +192,14 @@ const Json* FindMember(const Json& object, std::string_view key) {
   return member == object.end() || member->is_null() ? nullptr : &*member;
 }
 
+absl::Status CheckSettingDepth(const Json& value, int depth) {
+  if (!value.is_structured()) return absl::OkStatus();
+  if (depth == kMaxSettingDepth)
+    return Invalid("it is nested more than ", kMaxSettingDepth, " deep");
+  for (const Json& part : value) RETURN_IF_ERROR(CheckSettingDepth(part, depth + 1));
+  return absl::OkStatus();
+}
+
 void EraseNullMembers(Json& value) {
   if (value.is_object()) {
     Json kept = Json::object();

@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 200;
 
+// For a value that goes some levels down into a record, which must still parse.
+inline constexpr int kMaxSettingDepth = kMaxJsonDepth - 20;
+
 // What becomes of an integer beyond 64 bits: the nearest double, or a binary value that holds its
 // digits. DumpJson and templates print that as it was written.
 enum class LongIntegers { kRounded, kKept };
@@ -35,6 +38,9 @@ std::string_view DigitsOf(const Json& long_integer);
 
 // The member `key`; null if it is missing or null, or if `object` is no object.
 const Json* FindMember(const Json& object, std::string_view key);
+
+// Refuses a value that is nested deeper than kMaxSettingDepth.
+absl::Status CheckSettingDepth(const Json& value, int depth = 0);
 
 // Takes the members that are null out of `value` and all that it holds.
 void EraseNullMembers(Json& value);

@@ -81,8 +81,8 @@ Json PublicRecord(Json record, const PathFlags& path_flags) {
   if (record.contains("kernels")) record["kernels"].erase("rejected");
   // A setting has the name of its flag.
   for (const auto& [key, value] : record["settings"].items()) {
-    if (value.is_string() && paths.TakesPath("--" + absl::StrReplaceAll(key, {{"_", "-"}})))
-      value = paths.Shorten(value);
+    const std::string flag = "--" + absl::StrReplaceAll(key, {{"_", "-"}});
+    if (value.is_string() && paths.TakesPath(flag)) value = paths.Shorten(value, flag);
   }
   return record;
 }

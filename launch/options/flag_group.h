@@ -76,9 +76,8 @@ class FlagGroup {
                 std::function<std::string(Json value)> take) {
     FileOrText(flag, effect, help, [take = std::move(take)](const std::string& text) {
       absl::StatusOr<Json> value = ParseJson(text);
-      if (value.ok() && DepthOf(*value) > kMaxFlagDepth)
-        return absl::StrCat("it is nested more than ", kMaxFlagDepth, " deep");
-      return value.ok() ? take(*std::move(value)) : std::string(value.status().message());
+      const absl::Status status = value.ok() ? CheckSettingDepth(*value) : value.status();
+      return status.ok() ? take(*std::move(value)) : std::string(status.message());
     });
   }
 
@@ -161,16 +160,6 @@ class FlagGroup {
   }
 
  private:
-  // A job's records hold the value some levels down, and must still parse.
-  static constexpr int kMaxFlagDepth = kMaxJsonDepth - 20;
-
-  static int DepthOf(const Json& value) {
-    if (!value.is_structured()) return 0;
-    int deepest = 0;
-    for (const Json& part : value) deepest = std::max(deepest, DepthOf(part));
-    return deepest + 1;
-  }
-
   static std::string FirstName(const std::string& names) {
     return names.substr(0, names.find(','));
   }

@@ -100,7 +100,7 @@ absl::StatusOr<ReplyPlan> PlanReply(TaskKind kind, const Prompt& prompt, const T
 
   ReplyPlan plan{.splits_reasoning = options.split_reasoning ||
                                      (constrained && (is_request || options.splits_constrained))};
-  const bool needs_calls = choice.needs_call() || (must_parse_calls && has_tools);
+  const bool needs_calls = has_tools && (choice.needs_call() || must_parse_calls);
   if (needs_calls) RETURN_IF_ERROR(tools.replies->format().status());
   plan.format = &tools.replies->format_or_thinking();
   if (needs_calls && !plan.format->knows_calls()) return Invalid(kUnknownCalls);

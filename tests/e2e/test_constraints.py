@@ -38,7 +38,11 @@ def assert_valid(row, schema):
         return
     assert row["response_meta"]["finish_reason"] == "eos", row
     assert row["response_parsed"] == json.loads(row["response"])
-    jsonschema.validate(row["response_parsed"], schema, format_checker=jsonschema.FormatChecker())
+    jsonschema.validate(
+        row["response_parsed"],
+        schema,
+        format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER,
+    )
 
 
 def test_a_schema_from_a_file_the_command_line_a_config_or_a_row(llama):
@@ -89,7 +93,7 @@ def test_a_value_that_was_cut_short_is_null_though_it_looks_whole(llama):
 
 
 def test_a_keyword_that_no_mask_enforces_is_checked_afterwards(llama):
-    schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 2, "maxItems": 2}
+    schema = {"type": "array", "items": {"enum": [1, 2, 3, 4, 5]}, "minItems": 2, "maxItems": 2}
     flags = ["--json-schema", json.dumps(schema | {"uniqueItems": True})]
     job = generate(llama, prompts(40), *flags, *SAMPLED, "--temperature", 20, code=3)
     assert "uniqueItems can only be checked afterwards" in job.stderr
@@ -108,7 +112,7 @@ def test_a_bad_constraint_fails_only_its_own_rows(llama):
     bad = {
         "json_schema": {"json_schema": {"type": "text"}},
         "other.json": {"json_schema": {"$ref": "other.json"}},
-        "deep": {"json_schema": nested(180)},
+        "deep": {"json_schema": nested(190)},
         "limit": {"json_schema": {"description": "x" * 5_000_000}},
         "regex": {"regex": "(a"},
         "grammar": {"grammar": "root ::= missing"},
@@ -126,22 +130,20 @@ def test_a_bad_constraint_fails_only_its_own_rows(llama):
 
 
 @pytest.mark.parametrize(
-    ("flags", "code", "message"),
+    ("flags", "message"),
     [
-        (["--json-schema", "missing.json"], 2, "missing.json"),
-        (["--json-schema", '{"type": '], 2, "--json-schema"),
-        (["--json-schema", '{"$ref": "other.json"}'], 1, "$ref"),
-        (["--regex", "a", "--json-object"], 2, "one constraint"),
-        (["--regex", "(a"], 1, "regex"),
-        (["--regex", "a", "--ignore-eos"], 1, "end token"),
-        (["--logit-bias", '{"the": 1}'], 2, "token ids"),
-        (["--logit-bias", '{"521": 1}'], 1, "outside the vocabulary"),
+        (["--json-schema", "missing.json"], "missing.json"),
+        (["--json-schema", '{"type": '], "--json-schema"),
+        (["--json-schema", '{"$ref": "other.json"}'], "$ref"),
+        (["--regex", "a", "--json-object"], "one constraint"),
+        (["--regex", "(a"], "regex"),
+        (["--regex", "a", "--ignore-eos"], "end token"),
+        (["--logit-bias", '{"the": 1}'], "token ids"),
+        (["--logit-bias", '{"521": 1}'], "outside the vocabulary"),
     ],
 )
-def test_a_job_with_a_bad_constraint_does_not_start(llama, flags, code, message):
-    done = chorus(
-        "generate", write_rows(prompts(1)), "out.jsonl", "--model", llama, *flags, code=code
-    )
+def test_a_job_with_a_bad_constraint_does_not_start(llama, flags, message):
+    done = chorus("generate", write_rows(prompts(1)), "out.jsonl", "--model", llama, *flags, code=2)
     assert message in done.stderr and not list(Path().glob("out.jsonl*"))
 
 
@@ -266,9 +268,10 @@ def test_the_same_bytes_on_a_gpu(tiny, name, layout, ranks):
 
 
 def test_a_row_resumes_in_the_middle_of_its_constraint(llama):
-    rows = mixed_rows(60)
-    expected = generate(llama, rows, *DETAILS).data
-    arguments = ["generate", "in.jsonl", "out.jsonl", "--model", llama, *DETAILS]
+    # The job's own schema is compiled before the first step, so every row has all the steps.
+    flags = [*DETAILS, *SAMPLED, "--json-schema", json.dumps(PERSON)]
+    expected = generate(llama, prompts(5), *flags).data
+    arguments = ["generate", "in.jsonl", "out.jsonl", "--model", llama, *flags]
     stop_after_steps(9, [*arguments, "--overwrite", "--no-speculate"])
     partial = [row for row in export() if row["response_meta"]["finish_reason"] == "interrupted"]
     assert partial[0]["response"].startswith('{"na') and partial[0]["response_parsed"] is None
@@ -285,7 +288,7 @@ def test_a_job_does_not_resume_with_another_schema(llama):
     Path("schema.json").write_text(json.dumps(PERSON))
     stop_after_steps(3, [*arguments, "--json-schema", "schema.json"])
     Path("schema.json").write_text(json.dumps(PERSON | {"required": []}))
-    assert "constraint" in chorus(*arguments, "--json-schema", "schema.json", code=1).stderr
+    assert "--json-schema was" in chorus(*arguments, "--json-schema", "schema.json", code=2).stderr
     chorus(*arguments, "--json-schema", json.dumps(PERSON))
 
 

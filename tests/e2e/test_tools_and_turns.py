@@ -59,8 +59,8 @@ def test_a_choice_that_cannot_be_met(llama):
     errors = generate(model, rows, "--tool-choice", "sum", *SAMPLED, code=3).meta("error")
     assert "has no tools" in errors[0] and "no tool has that name" in errors[1] and not errors[2]
     arguments = ["generate", "in.jsonl", "new.jsonl", "--tools", json.dumps(TOOLS), "--model"]
-    assert "Did you mean sum" in chorus(*arguments, model, "--tool-choice", "sun", code=1).stderr
-    assert "--response-template" in chorus(*arguments, llama, code=1).stderr
+    assert "did you mean sum" in chorus(*arguments, model, "--tool-choice", "sun", code=2).stderr
+    assert "--response-template" in chorus(*arguments, llama, code=2).stderr
 
 
 def test_a_call_that_does_not_parse_stays_as_text_and_is_marked(llama):
@@ -256,7 +256,7 @@ def test_a_user_turn_that_cannot_be_made(llama):
     arguments = ["generate", write_rows([chat("Hi", "Hello")]), "out.jsonl", "--model", llama]
     assert "missing.jinja" in chorus(*arguments, "--user-turn", "missing.jinja", code=2).stderr
     assert re.search(
-        "topic.*undefined", chorus(*arguments, "--user-turn", "{{ topic }}", code=1).stderr
+        "topic.*undefined", chorus(*arguments, "--user-turn", "{{ topic }}", code=2).stderr
     )
 
 

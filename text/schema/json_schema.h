@@ -27,7 +27,7 @@ class JsonSchema {
   // The error names the place in the value, as a JSON pointer, and the keyword that it breaks.
   absl::Status Check(const Json& value) const;
 
-  // Parses strict JSON (no NaN, no repeated key; long integers kept), and checks it.
+  // Parses strict JSON (no NaN; long integers kept), and checks it.
   absl::StatusOr<Json> Read(std::string_view text) const;
 
   // A self-contained schema that XGrammar compiles in strict mode, and whose instances come as

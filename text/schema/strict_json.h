@@ -1,4 +1,4 @@
-// Parses JSON that every other parser would read in the same way.
+// Parses JSON as RFC 8259 defines it.
 #pragma once
 
 #include <string_view>
@@ -7,8 +7,8 @@
 
 namespace chorus::schema {
 
-// Unlike ParseJson, refuses NaN, Infinity, a repeated key and a byte order mark. Keeps long
-// integers.
+// Unlike ParseJson, refuses NaN, Infinity and a byte order mark. Keeps long integers. No mask can
+// keep a model from repeating a key, which then has its last value, as in Python.
 absl::StatusOr<Json> ParseStrictJson(std::string_view text);
 
 }  // namespace chorus::schema

@@ -34,6 +34,13 @@ TEST(GrammarSources, JsonIsOnOneLineInTheSchemasOrder) {
                   R"({"z": [1, 2, 3]})", R"({"a": 1, "z": []})", R"({"z": [], "other": 1})"});
 }
 
+TEST(GrammarSources, AnExponentStaysWithinADouble) {
+  for (const std::string schema : {R"({"type": "number"})", "{}"}) {
+    ExpectLanguage(Kind::kJsonSchema, schema, {"1e5", "-2.5E+12", "1e-299", "1e007", "12345"},
+                   {"1e", "1e300", "1e1000"});
+  }
+}
+
 TEST(GrammarSources, StringsAreAsRfc8259HasThem) {
   const Texts good = {R"("a\n\"\\\/")", R"("\u00e9\ud7ff\uE000")", R"("\ud83d\uDE00")",
                       "\"é€😀\x7F\""};

@@ -54,7 +54,7 @@ TEST(JsonSchema, ReadsOnlyStrictJson) {
   for (const char* text : {"NaN", "[-Infinity]", "1e999", "\"\\ud800\"", "\"\t\"", "1 2", "",
                            "\xEF\xBB\xBF[]", "\"\xFF\""})
     EXPECT_THAT(ErrorOf("true", text), HasSubstr("not valid JSON")) << text;
-  EXPECT_EQ(ErrorOf("true", R"([{"a": 1, "\u0061": 2}])"), R"(the key "a" is repeated)");
+  EXPECT_EQ(ErrorOf(R"({"const": [{"a": 2}]})", R"([{"a": 1, "\u0061": 2}])"), "");
   EXPECT_EQ(ErrorOf("true", R"({"a": {"a": "NaN"}, "b": {"a": 1}})"), "");
   const std::string_view digits = "123456789012345678901234567890";
   EXPECT_EQ(DumpJson(JsonSchema::Compile(true).value()->Read(digits).value()), digits);
