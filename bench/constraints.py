@@ -99,8 +99,12 @@ def run_in_turns(
     return records
 
 
-def rate(records: Sequence[Record]) -> float:
-    return statistics.median(float(r["generated_tokens"] / r["run_seconds"]) for r in records)
+def speed_ratio(records: Sequence[Record], baselines: Sequence[Record]) -> float:
+    """Of tokens a second. Each run is compared with its neighbour, as machines drift."""
+    rates = (
+        [r["generated_tokens"] / r["run_seconds"] for r in runs] for runs in (records, baselines)
+    )
+    return float(statistics.median(rate / baseline for rate, baseline in zip(*rates, strict=True)))
 
 
 def verdict(met: bool, target: str) -> str:
@@ -111,11 +115,10 @@ def batch(args: argparse.Namespace, model: Path) -> list[str]:
     prompts = write_prompts(args.folder / "constraints-batch.jsonl", 64, list(ITEM))
     flags = ["--max-new-tokens", "128"]
     schema = ["--json-schema", json.dumps(CATALOGUE)]
-    free, masked = map(
-        rate, run_in_turns(args, model, prompts, [*flags, "--ignore-eos"], [*flags, *schema])
-    )
-    figure = f"{masked:.0f} tokens/s against {free:.0f} without: {masked / free:.1%}"
-    return ["A schema on each of 64 rows", figure, verdict(masked >= 0.95 * free, "95%")]
+    free, masked = run_in_turns(args, model, prompts, [*flags, "--ignore-eos"], [*flags, *schema])
+    ratio = speed_ratio(masked, free)
+    figure = f"{ratio:.1%} of the tokens a second without it"
+    return ["A schema on each of 64 rows", figure, verdict(ratio >= 0.95, "95%")]
 
 
 def waiting(args: argparse.Namespace, model: Path) -> list[str]:
@@ -135,7 +138,7 @@ def forced(args: argparse.Namespace, model: Path) -> list[str]:
     plain, drafted = run_in_turns(args, model, prompts, [*flags, "--no-speculate"], flags)
     if plain[0]["output_digest"] != drafted[0]["output_digest"]:
         raise measure.NoFigure("forced tokens have changed the output")
-    gain, record = rate(drafted) / rate(plain), drafted[0]
+    gain, record = speed_ratio(drafted, plain), drafted[0]
     figure = f"{gain:.2f}× with forced tokens, of which {record['accepted_tokens']}"
     figure += f" of {record['drafted_tokens']} were accepted"
     return ["Long keys, one row at a time", figure, verdict(gain >= 1.5, "1.5×")]
@@ -146,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench constraints", description=__doc__)
     add = parser.add_argument
     add("--tasks", nargs="+", choices=tasks, default=list(tasks), help="default: all")
-    add("--repeats", type=int, default=3, help="runs of which the median counts (3)")
+    add("--repeats", type=int, default=9, help="runs of which the median counts (9)")
     add("--model", default=measure.REAL_MODEL, help="a folder or Hub id")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     add("--chorus", type=Path, default=BUILD / "release/chorus", help="the program to time")
