@@ -51,9 +51,20 @@ void NoteIdleOutputFlags(const JobFacts& job, Console& console) {
   if (job.kind == wire::kOpenAi) {
     console.Notice(absl::StrCat("the input is an OpenAI batch; ", job.setup.folder.name,
                                 " answers every request, whatever its body.model"));
-    if (adds_keys)
+    if (adds_keys || options.flags.declared.at("--parse-json").given.is_boolean() ||
+        options.flags.declared.at("--parse-tool-calls").given.is_boolean())
       console.Notice(
           "the flags for ids, log-probabilities, timings and columns have no effect on a batch");
+  }
+}
+
+// `tools` is a column, so these are easily put beside it.
+void NoteMisplacedSettings(const RowPreview& preview, Console& console) {
+  for (const char* name : {"response_format", "structured_outputs", "json_schema", "tool_choice"}) {
+    const auto has_it = [&](const Row& row) { return FindMember(row.columns, name) != nullptr; };
+    if (std::ranges::any_of(preview, has_it))
+      console.Notice(absl::StrCat("the column ", name,
+                                  " has no effect; as a setting, it belongs in a row's sampling"));
   }
 }
 
@@ -82,6 +93,7 @@ absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const TaskTools& t
     if (kinds_shown.insert(row->prompt.chat).second) PrintSampling(job, input, *row, tools.console);
   }
   NoteIdleOutputFlags(job, tools.console);
+  NoteMisplacedSettings(preview, tools.console);
   return first;
 }
 

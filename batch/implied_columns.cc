@@ -44,8 +44,8 @@ ImpliedColumns ImplyColumns(const JobFacts& job, const RowPreview& preview,
     columns.reasoning = format.ok() && format->thinking_tags();
   }
   if (const Json earlier = ParseJson(earlier_settings).value_or(Json()); earlier.is_object()) {
-    columns.parsed &= earlier.contains("parse_json");
-    columns.tool_calls &= earlier.contains("parse_tool_calls");
+    columns.parsed = earlier.contains("parse_json");
+    columns.tool_calls = earlier.contains("parse_tool_calls");
     columns.reasoning &= earlier.contains("split_reasoning");
   }
   return columns;

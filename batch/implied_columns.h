@@ -17,8 +17,8 @@ struct ImpliedColumns {
   bool reasoning = false;  // so that the response holds only the constrained answer
 };
 
-// From the flags and the first rows. A job that resumes gains no column, whatever rows it now sees
-// first: `earlier_settings` is the JSON of its settings, or empty for a new job.
+// From the flags and the first rows. A job that resumes keeps its columns, whatever rows it now
+// sees first: `earlier_settings` is the JSON of its settings, or empty for a new job.
 ImpliedColumns ImplyColumns(const JobFacts& job, const RowPreview& preview,
                             std::string_view earlier_settings);
 

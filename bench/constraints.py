@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import measure
-from measure import BUILD
 from real_models import real_model
 from tables import print_table
 
@@ -149,17 +148,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench constraints", description=__doc__)
     add = parser.add_argument
     add("--tasks", nargs="+", choices=tasks, default=list(tasks), help="default: all")
-    add("--repeats", type=int, default=9, help="runs of which the median counts (9)")
-    add("--model", default=measure.REAL_MODEL, help="a folder or Hub id")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
-    add("--chorus", type=Path, default=BUILD / "release/chorus", help="the program to time")
-    add("--folder", type=Path, default=BUILD / "bench", help="keeps the prompts and answers")
-    args = parser.parse_args()
-    if args.repeats <= 0:
-        parser.error("--repeats must be positive")
-    args.chorus = args.chorus.resolve()
-    args.folder.mkdir(parents=True, exist_ok=True)
-    measure.unwind_on_signals()
+    args = measure.parse_job_arguments(parser, repeats=9)
     model = real_model(args.model)
     try:
         rows = [tasks[name](args, model) for name in args.tasks]

@@ -1,5 +1,6 @@
 """Starts chorus and the roofline program, takes turns, and reads their figures."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -84,6 +85,22 @@ class ChorusRun:
     seconds: float  # as for the peers, loading the model is not counted
     computed_prompt_tokens: int
     bf16_products: bool
+
+
+def parse_job_arguments(parser: argparse.ArgumentParser, repeats: int) -> argparse.Namespace:
+    """Adds the flags of a benchmark that repeats jobs on a real model, and gets ready to run."""
+    add = parser.add_argument
+    add("--repeats", type=int, default=repeats, help=f"runs of which the median counts ({repeats})")
+    add("--model", default=REAL_MODEL, help="a folder or Hub id")
+    add("--chorus", type=Path, default=BUILD / "release/chorus", help="the program to time")
+    add("--folder", type=Path, default=BUILD / "bench", help="keeps the prompts and answers")
+    args = parser.parse_args()
+    if args.repeats <= 0:
+        parser.error("--repeats must be positive")
+    args.chorus = args.chorus.resolve()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    unwind_on_signals()
+    return args
 
 
 def run_job(

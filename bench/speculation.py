@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import measure
-from measure import BUILD
 from real_models import real_model
 from speculation_tasks import Row, fixing_typos, open_writing
 from tables import format_seconds, print_table
@@ -82,16 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench speculation", description=__doc__)
     add = parser.add_argument
     add("--tasks", nargs="+", choices=known, default=list(known), help="default: all")
-    add("--repeats", type=int, default=3, help="runs of which the median counts (3)")
-    add("--model", default=measure.REAL_MODEL, help="a folder or Hub id")
-    add("--chorus", type=Path, default=BUILD / "release/chorus", help="the program to time")
-    add("--folder", type=Path, default=BUILD / "bench", help="keeps the prompts and answers")
-    args = parser.parse_args()
-    if args.repeats <= 0:
-        parser.error("--repeats must be positive")
-    args.chorus = args.chorus.resolve()
-    args.folder.mkdir(parents=True, exist_ok=True)
-    measure.unwind_on_signals()
+    args = measure.parse_job_arguments(parser, repeats=3)
     model = real_model(args.model)
     header = ["Task", "Tokens", "Drafts accepted", "`--no-speculate`", "`--speculate`", "Result"]
     try:

@@ -38,9 +38,10 @@ class Model {
 
   // Logits exist for this many positions at a time, however many a step asks for.
   virtual int64_t logits_rows() const = 0;
-  // Whole rows of fp32 logits, [rows, vocabulary], for up to logits_rows() of the `requests` of the
-  // last Forward. Valid until the next call. Only on the last stage.
-  virtual absl::StatusOr<Tensor> Logits(std::span<const LogitsRequest> requests, Range rows) = 0;
+  // Whole rows of fp32 logits, [rows, vocabulary], for up to logits_rows() of the batch's requests.
+  // Valid until the next call. Only on the last stage. The batch's forward pass may have been
+  // replayed from a graph, so this cannot rely on anything that Forward leaves on the host.
+  virtual absl::StatusOr<Tensor> Logits(const Batch& batch, Range rows) = 0;
 };
 
 }  // namespace chorus

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tasks/row.h"
+#include "text/schema/keywords.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
@@ -16,7 +17,29 @@ bool IsUtf8Text(const Json& value) {
          FindInvalidUtf8(value.get_ref<const std::string&>()) == std::string::npos;
 }
 
+// Whether it has keys, and none that constrains anything, as an example of a value has.
+bool LacksKeywords(const Json& object) {
+  constexpr auto kAnnotations = std::to_array<std::string_view>(
+      {"$schema", "$comment", "title", "description", "default", "examples"});
+  bool has_unknown = false;
+  for (const auto& [key, member] : object.get_ref<const Json::object_t&>()) {
+    const schema::Keyword* keyword = schema::FindKeyword(key);
+    if (keyword != nullptr && keyword->holds != schema::Keyword::kNothingToCheck) return false;
+    has_unknown |= keyword == nullptr && std::ranges::count(kAnnotations, key) == 0;
+  }
+  return has_unknown;
+}
+
 absl::StatusOr<std::string> SchemaText(const Json& value) {
+  // OpenAI's response_format, or the json_schema in it.
+  if (const Json* inner = FindMember(value, "json_schema");
+      inner != nullptr && value.value("type", Json()) == "json_schema")
+    return SchemaText(*inner);
+  if (value.is_object() && LacksKeywords(value)) {
+    if (const Json* inner = FindMember(value, "schema")) return SchemaText(*inner);
+    return Invalid(
+        R"(it has no keyword of JSON Schema; an object's is {"type": "object", "properties": {...}})");
+  }
   RETURN_IF_ERROR(CheckSettingDepth(value));
   if (value.is_object() || value.is_boolean()) return DumpJson(value);
   if (!value.is_string()) return Invalid("expected a JSON Schema, which is an object");

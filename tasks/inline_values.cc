@@ -16,6 +16,7 @@ bool LooksLikePath(const std::string& given) {
   const std::string extension = std::filesystem::path(given).extension();
   if (extension == ".jinja" || extension == ".j2") return true;
   return std::ranges::none_of(given, absl::ascii_isspace) &&
+         given.find_first_of("?!") == std::string::npos &&
          (absl::StrContains(given, '/') ||
           (extension.size() > 1 && absl::ascii_isalpha(extension[1])));
 }

@@ -280,8 +280,16 @@ absl::Status ApplyRowSampling(const Json& sampling, SamplingSettings& settings) 
   if (FindMember(sampling, "termination_id") != nullptr) settings.ignore_eos.reset();
   std::shared_ptr<const Constraint> of_job = std::exchange(settings.constraint, nullptr);
   absl::Status status;
-  for (const auto& [key, value] : sampling.items()) status.Update(ApplyKey(key, value, settings));
-  if (settings.constraint == nullptr) settings.constraint = std::move(of_job);
+  for (const auto& [key, value] : sampling.items()) {
+    const std::shared_ptr<const Constraint> earlier = settings.constraint;
+    status.Update(ApplyKey(key, value, settings));
+    if (earlier != nullptr && settings.constraint != earlier)
+      status.Update(
+          Invalid("sampling has ", earlier->name(), " twice; a response takes one constraint"));
+  }
+  // A response_format that sets no constraint asks for plain text.
+  if (settings.constraint == nullptr && FindMember(sampling, "response_format") == nullptr)
+    settings.constraint = std::move(of_job);
   return status;
 }
 

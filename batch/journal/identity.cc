@@ -58,11 +58,14 @@ void AddChangedSettings(const Json& earlier, const Json& now, std::vector<std::s
       AddChangedSettings(before, after, phrases);
       continue;
     }
-    const std::string start = absl::StrCat("--", absl::StrReplaceAll(key, {{"_", "-"}}), " was ");
+    const std::string start = absl::StrCat("--", absl::StrReplaceAll(key, {{"_", "-"}}), " ");
     if (std::ranges::none_of(phrases,
                              [&](const std::string& said) { return said.starts_with(start); })) {
-      phrases.push_back(
-          absl::StrCat(start, Shown(before, after), " and is now ", Shown(after, before)));
+      const std::string was = Shown(before, after);
+      const std::string is = Shown(after, before);
+      // Long values are shortened, which may hide where they differ.
+      phrases.push_back(was == is ? start + "has changed"
+                                  : absl::StrCat(start, "was ", was, " and is now ", is));
     }
   }
 }

@@ -142,6 +142,7 @@ void DeclarePromptSource(FlagGroup group, PromptOptions& prompt) {
                    if (!tools.is_array() || tools.empty() ||
                        !std::all_of(tools.begin(), tools.end(), is_object))
                      return "expected a list of one or more tools";
+                   for (Json& tool : tools) NameParameters(tool);
                    prompt.tools = AsFunctions(std::move(tools));
                    return "";
                  });

@@ -133,12 +133,11 @@ class Decoder final : public Model {
       add.delta = step.output.Rows(parallel_.MyTokens(step.tokens()));
       return parallel_.GatherTokens(step.input);
     };
-    has_only_requested_ = is_last() && std::ssize(batch.requests) < tokens;
     auto cache = model_step.caches.begin();
     Range state;
     for (const HalfLayer& half : my_halves()) {
       // The last MLP feeds no cache, only logits.
-      if (has_only_requested_ && &half == &halves_.back()) {
+      if (KeepsOnlyRequested(batch) && &half == &halves_.back()) {
         RETURN_IF_ERROR(KeepRequested(add, step));
         if (step.tokens() == 0) {
           return half.block->serves_other_ranks() ? half.block->Forward(step) : absl::OkStatus();
@@ -166,12 +165,12 @@ class Decoder final : public Model {
     return std::min(options_.logits_rows, options_.max_batch_tokens);
   }
 
-  absl::StatusOr<Tensor> Logits(std::span<const LogitsRequest> requests, Range rows) override {
+  absl::StatusOr<Tensor> Logits(const Batch& batch, Range rows) override {
     const Tensor selected =
-        has_only_requested_ ? normed_.Rows(rows) : delta_.FirstRows(rows.size());
+        KeepsOnlyRequested(batch) ? normed_.Rows(rows) : delta_.FirstRows(rows.size());
     const Tensor logits = logits_.FirstRows(rows.size()).Columns({0, config_.vocab_size});
-    if (!has_only_requested_)
-      backend_.GatherRows(normed_, requests.subspan(rows.begin, rows.size()), selected);
+    if (!KeepsOnlyRequested(batch))
+      backend_.GatherRows(normed_, batch.requests.subspan(rows.begin, rows.size()), selected);
     backend_.Linear({.input = selected,
                      .weight = head_is_embedding_ ? &embedding_ : &head_,
                      .scale = config_.logits_scale,
@@ -185,6 +184,11 @@ class Decoder final : public Model {
     Norm norm;
     std::unique_ptr<Block> block;
   };
+
+  // Whether `normed_` ends up with a row for each request, and not for each token.
+  bool KeepsOnlyRequested(const Batch& batch) const {
+    return is_last() && batch.requests.size() < batch.tokens.size();
+  }
 
   std::unique_ptr<Block> MakeMixer(const LayerConfig& layer) const {
     if (layer.recurrent && config_.recurrent) {
@@ -327,7 +331,6 @@ class Decoder final : public Model {
   OwnedTensor delta_;
   OwnedTensor rope_table_;
   OwnedTensor logits_;
-  bool has_only_requested_ = false;  // `normed_` has a row for each request, not for each token
 };
 
 }  // namespace

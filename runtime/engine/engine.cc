@@ -192,11 +192,11 @@ absl::Status Engine::SubmitMaskedPlan() {
   const absl::Status submitted =
       awaits_results ? absl::OkStatus() : Catching([this] { return SubmitPlan().status(); });
   const Stopwatch wait;
-  const std::span<MaskWord> masks = mask_maker_.Finish();
+  const absl::StatusOr<std::span<MaskWord>> masks = mask_maker_.Finish();
   mask_wait_seconds_ += wait.seconds();
   ++masked_steps_;
   RETURN_IF_ERROR(submitted);
-  return executor_.SendMasks(masks);
+  return masks.ok() ? executor_.SendMasks(*masks) : masks.status();
 }
 
 absl::Status Engine::CommitOldestPlan() {

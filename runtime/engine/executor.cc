@@ -312,7 +312,7 @@ absl::Status Executor::QueueSampling() {
   for (int64_t slice = 0; slice < slices; ++slice) {
     const Range rows = Share(std::ssize(batch.requests), slice, slices);
     const auto requests = batch.requests.subspan(rows.begin, rows.size());
-    ASSIGN_OR_RETURN(const Tensor logits, model_.Logits(batch.requests, rows));
+    ASSIGN_OR_RETURN(const Tensor logits, model_.Logits(batch, rows));
     backend_.Sample(batch, {logits, requests, results_.Rows(rows.begin, rows.size())});
   }
   return absl::OkStatus();

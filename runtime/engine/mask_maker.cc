@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "util/catching.h"
+#include "util/status.h"
+
 namespace chorus {
 namespace {
 
@@ -29,12 +32,14 @@ void MaskMaker::Start(std::span<const MaskJob> jobs, int32_t masks) {
   if (helpers > 0) work_arrived_.notify_all();
 }
 
-std::span<MaskWord> MaskMaker::Finish() {
-  RunJobs(scratch_);
+absl::StatusOr<std::span<MaskWord>> MaskMaker::Finish() {
+  const absl::Status status = Catching([this] { return RunJobs(scratch_); });
   std::unique_lock lock(mutex_);
   helpers_wanted_ = 0;
   helpers_left_.wait(lock, [this] { return helpers_busy_ == 0; });
-  return table_;
+  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(failure_);
+  return std::span(table_);
 }
 
 void MaskMaker::Serve(const std::stop_token& stop) {
@@ -44,13 +49,14 @@ void MaskMaker::Serve(const std::stop_token& stop) {
     --helpers_wanted_;
     ++helpers_busy_;
     lock.unlock();
-    RunJobs(scratch);
+    const absl::Status status = Catching([&] { return RunJobs(scratch); });
     lock.lock();
+    failure_.Update(status);
     if (--helpers_busy_ == 0) helpers_left_.notify_one();
   }
 }
 
-void MaskMaker::RunJobs(std::vector<MaskWord>& scratch) {
+absl::Status MaskMaker::RunJobs(std::vector<MaskWord>& scratch) {
   scratch.resize(mask_words_);
   for (size_t index = next_job_++; index < jobs_.size(); index = next_job_++) {
     const MaskJob& job = jobs_[index];
@@ -59,6 +65,7 @@ void MaskMaker::RunJobs(std::vector<MaskWord>& scratch) {
                            Store(job.first_mask + static_cast<int32_t>(drafted), mask);
                          });
   }
+  return absl::OkStatus();
 }
 
 void MaskMaker::Store(int32_t number, std::span<const MaskWord> mask) {

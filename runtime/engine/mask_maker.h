@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
 #include "runtime/engine/guide.h"
 
 namespace chorus {
@@ -24,11 +25,11 @@ class MaskMaker {
   void Start(std::span<const MaskJob> jobs, int32_t masks);
   // Helps with what is left, and gives the masks as SeatState lays them out, until the next Start.
   // Equal masks, as of all the rows that are inside a string, are stored once.
-  std::span<MaskWord> Finish();
+  absl::StatusOr<std::span<MaskWord>> Finish();
 
  private:
   void Serve(const std::stop_token& stop);
-  void RunJobs(std::vector<MaskWord>& scratch);
+  absl::Status RunJobs(std::vector<MaskWord>& scratch);
   void Store(int32_t number, std::span<const MaskWord> mask);
 
   const int mask_words_;
@@ -41,6 +42,7 @@ class MaskMaker {
   std::condition_variable helpers_left_;
   int helpers_wanted_ = 0;
   int helpers_busy_ = 0;
+  absl::Status failure_;  // of a helper
   std::vector<MaskWord> table_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, MaskWord> starts_;  // by a mask's 128-bit hash
   std::vector<std::jthread> helpers_;  // started as they are needed

@@ -162,8 +162,7 @@ absl::StatusOr<Recording> RecordStep(const RankOfModel& model, const StepShape& 
   if (setup->pipeline.devices->rank() + 1 < model.options.stages) return recording;
   const int64_t slices = CeilDiv(step.rows, decoder.logits_rows());
   for (int64_t slice = 0; slice < slices; ++slice) {
-    ASSIGN_OR_RETURN(const Tensor logits,
-                     decoder.Logits(batch.requests, Share(step.rows, slice, slices)));
+    ASSIGN_OR_RETURN(const Tensor logits, decoder.Logits(batch, Share(step.rows, slice, slices)));
     recorder.Sample(batch, {.logits = logits});
   }
   return recording;

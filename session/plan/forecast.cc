@@ -101,7 +101,7 @@ class PlannedRank {
       const int64_t count = std::ssize(batch.requests);
       for (int64_t first = 0; first < count; first += model.logits_rows()) {
         const Range rows{first, std::min(first + model.logits_rows(), count)};
-        ASSIGN_OR_RETURN(const Tensor logits, model.Logits(batch.requests, rows));
+        ASSIGN_OR_RETURN(const Tensor logits, model.Logits(batch, rows));
         backend_.Sample(batch, {logits, batch.requests.subspan(first, rows.size())});
       }
     }

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tasks/row.h"
+#include "text/grammar/matcher.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -42,10 +43,15 @@ absl::StatusOr<CompiledConstraint> CompiledConstraint::Compile(const ConstraintS
     return compiled;
   }
   ASSIGN_OR_RETURN(GrammarSource source, compiled.SourceOf(spec, format));
-  source.may_start_with_space = spec.may_start_with_space;
-  ASSIGN_OR_RETURN(
-      compiled.grammar_,
-      Annotate(compiler.Compile(source), spec.answer != nullptr ? spec.answer->name() : "tools"));
+  const std::string_view name = spec.answer != nullptr ? spec.answer->name() : "tools";
+  source.may_start_with_space = spec.may_start_with_space && compiled.schema_ != nullptr;
+  ASSIGN_OR_RETURN(compiled.grammar_, Annotate(compiler.Compile(source), name));
+  // If an answer may itself start with a space, a further one could not be told from it.
+  if (spec.may_start_with_space && !GrammarMatcher(compiled.grammar_).AcceptText(" ")) {
+    source.may_start_with_space = true;
+    ASSIGN_OR_RETURN(compiled.grammar_, Annotate(compiler.Compile(source), name));
+  }
+  compiled.has_optional_space_ = source.may_start_with_space;
   compiled.bytes_ += compiled.grammar_->bytes();
   return compiled;
 }
@@ -115,7 +121,7 @@ absl::Status CompiledConstraint::CheckCalls(const Reply& reply) const {
       RETURN_IF_ERROR(Annotate(
           tool->second->Read(call.arguments).status(),
           absl::StrCat("the call of ", PreviewJson(call.name), " breaks the tool's schema")));
-    } else if (calls_ != ConstraintSpec::Calls::kFree) {
+    } else if (may_call()) {
       return Invalid("the response calls ", PreviewJson(call.name), ", which is not on offer");
     }
   }
@@ -124,18 +130,16 @@ absl::Status CompiledConstraint::CheckCalls(const Reply& reply) const {
 
 absl::StatusOr<std::string> CompiledConstraint::Check(const Reply& reply) const {
   RETURN_IF_ERROR(CheckCalls(reply));
-  const bool may_call = calls_ != ConstraintSpec::Calls::kFree;
-  if (may_call && !reply.call_error.empty())
+  if (may_call() && !reply.call_error.empty())
     return Invalid("the response has a call that doesn't parse: ", reply.call_error);
-  if (may_call && !reply.tool_calls.empty()) return "";
+  if (may_call() && !reply.tool_calls.empty()) return "";
   if (calls_ == ConstraintSpec::Calls::kRequired) return Invalid("the response calls no tool");
   if (schema_ != nullptr) {
     ASSIGN_OR_RETURN(const Json value,
                      Annotate(schema_->Read(reply.answer), "the response breaks the schema"));
     return DumpJson(value);
   }
-  if (answer_ == nullptr || grammar_->Matches(reply.answer)) return "";
-  return Invalid("the response does not follow its ", answer_->name());
+  return "";
 }
 
 }  // namespace chorus

@@ -43,11 +43,15 @@ class CompiledConstraint {
                                                     GrammarCompiler& compiler);
 
   const std::shared_ptr<const Grammar>& grammar() const { return grammar_; }  // if the spec guides
+  bool may_call() const { return calls_ != ConstraintSpec::Calls::kFree; }
+  // Whether the grammar takes a first space that is no part of the answer.
+  bool has_optional_space() const { return has_optional_space_; }
   size_t bytes() const { return bytes_; }
   // What a user should know about its schemas, such as keywords that no mask enforces.
   std::vector<std::string> Notices() const;
 
-  // Gives the value of a JSON answer as text, and nothing for any other reply that is valid.
+  // Checks what the grammar may not have enforced. Gives the value of a JSON answer as text, and
+  // nothing for any other reply that is valid.
   absl::StatusOr<std::string> Check(const Reply& reply) const;
 
  private:
@@ -60,6 +64,7 @@ class CompiledConstraint {
   std::shared_ptr<const JsonSchema> schema_;  // of that answer, if it is JSON
   ConstraintSpec::Calls calls_ = ConstraintSpec::Calls::kFree;
   std::map<std::string, std::shared_ptr<const JsonSchema>> parameters_;  // by the tool's name
+  bool has_optional_space_ = false;
   size_t bytes_ = 0;
 };
 

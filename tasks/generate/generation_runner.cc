@@ -31,12 +31,11 @@ void AddScores(const PreparedRow& row, const Completion& completion, wire::Gener
 }  // namespace
 
 wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
-                                  const TaskOptions& options,
-                                  const CompiledConstraint* constraint) {
+                                  const TaskOptions& options, ResponseGuide* guide) {
   const ResponseOptions& response = options.response;
   wire::Generation made;
   if (response.transcript) made.set_whole_text(completion.text);
-  ReadReply(row, constraint, options, completion, made);
+  ReadReply(row, guide, options, completion, made);
   wire::Result result =
       StartResult(row.input, completion.reason, completion.error, completion.usage);
   result.set_prompt_tokens(completion.usage.prompt_tokens);
@@ -74,10 +73,10 @@ absl::Status GenerationRunner::Start(const wire::Task& task, const wire::Row& ro
                                                   .saved_tokens = earlier.tokens.size()});
   Sample& sample = entry->second;
   if (const ReplyPlan& reply = last_row_->reply; reply.guide) {
-    if (reply.constraint)
-      sample.constraint = tools_.replies->constraints().Get(*reply.constraint, reply.format);
     request.guide = sample.guide = std::make_shared<ResponseGuide>(
-        *tools_.text.tokenizer, tools_.config.decoder.vocab_size, *reply.guide, sample.constraint);
+        *tools_.text.tokenizer, tools_.config.decoder.vocab_size, *reply.guide,
+        reply.constraint ? tools_.replies->constraints().Get(*reply.constraint, reply.format)
+                         : nullptr);
   }
 
   Session::Sink sink{[this, entry](Completion completion) {
@@ -133,18 +132,8 @@ void GenerationRunner::Finish(Sample sample, Completion completion) {
     const std::string_view rest = sample.stream->Rest(completion.text);
     if (!rest.empty()) outbox_.stream(sample.place, rest);
   }
-  if (completion.reason == FinishReason::kEos && sample.guide != nullptr &&
-      sample.guide->GaveUp(std::span(completion.tokens).first(completion.tokens.size() - 1))) {
-    completion.reason = FinishReason::kError;
-    completion.error = "the constraint is too ambiguous: it can read the response in too many ways";
-  }
-  // Only a row that has ended by itself is checked, and such a row had its constraint compiled.
-  const bool ended =
-      completion.reason == FinishReason::kEos || completion.reason == FinishReason::kStop;
-  const CompiledConstraint* constraint =
-      ended && sample.constraint != nullptr ? &*sample.constraint->get() : nullptr;
   wire::Result result =
-      MakeGenerationResult(*sample.row, std::move(completion), tools_.options, constraint);
+      MakeGenerationResult(*sample.row, std::move(completion), tools_.options, sample.guide.get());
   result.set_place(sample.place);
   result.set_sample(sample.number);
   if (tools_.options.response.transcript)

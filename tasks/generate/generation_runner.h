@@ -11,10 +11,9 @@
 
 namespace chorus {
 
-// `constraint` is as ReadReply takes it.
+// `guide` is as ReadReply takes it.
 wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
-                                  const TaskOptions& options,
-                                  const CompiledConstraint* constraint = nullptr);
+                                  const TaskOptions& options, ResponseGuide* guide = nullptr);
 
 // The methods are documented in TaskRunner.
 class GenerationRunner {
@@ -38,7 +37,6 @@ class GenerationRunner {
     RequestId id = 0;
     size_t saved_tokens = 0;  // how many the journal has
     std::unique_ptr<ResponseStream> stream;
-    std::shared_ptr<const FutureConstraint> constraint;
     std::shared_ptr<ResponseGuide> guide;
   };
 

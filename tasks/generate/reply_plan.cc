@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "tasks/generate/reply_tools.h"
+#include "tasks/prompts/chat_messages.h"
 #include "util/status.h"
 #include "util/suggestion.h"
 #include "util/utf8.h"
@@ -12,7 +13,8 @@ namespace {
 using Calls = ConstraintSpec::Calls;
 
 constexpr std::string_view kUnknownCalls =
-    "chorus doesn't know how this model writes tool calls; give --response-template";
+    "this model's chat template shows no tool calls in a format that chorus knows; take a model "
+    "that calls tools, or describe its format with --response-template";
 
 // The `tools` of a ConstraintSpec: those that `choice` allows, or only the strict ones of them.
 absl::StatusOr<std::string> ParametersByName(const Json& tools, const ToolChoice& choice,
@@ -33,7 +35,9 @@ absl::StatusOr<std::string> ParametersByName(const Json& tools, const ToolChoice
       return Invalid("two tools have the name ", PreviewJson(*name));
     names.push_back(*name);
     if (choice.kind == ToolChoice::Kind::kNamed && names.back() != choice.word) continue;
-    const Json* parameters = FindMember(function, "parameters");
+    const Json* parameters = nullptr;
+    for (const char* key : kParameterKeys)
+      parameters = parameters != nullptr ? parameters : FindMember(function, key);
     chosen[names.back()] = parameters != nullptr ? Unpacked(*parameters) : Json();
   }
   if (!chosen.empty()) return DumpJson(chosen);
@@ -70,8 +74,9 @@ GuideRules RulesFor(const ReplyPlan& plan, const Prompt& prompt, std::string_vie
   const std::optional<ThinkingTags> own = plan.format->thinking_tags();
   const std::optional<ThinkingTags> open = FindOpenThinking(text, continued, own);
   rules.tags = open.value_or(own.value_or(kThinkingTags[0]));
-  // A grammar lets only a reasoning model think, and not if its template has closed the thinking.
-  const bool may_think = own && prompt.chat && prompt.starts_reply &&
+  // A grammar lets only a reasoning model think, and only if the thinking has a place to go and the
+  // template has not closed it.
+  const bool may_think = plan.splits_reasoning && own && prompt.chat && prompt.starts_reply &&
                          !absl::StrContains(plan.prefix, own->end) &&
                          !StripSpace(text).ends_with(own->end);
   const bool has_grammar = plan.constraint && plan.constraint->guides();
@@ -111,6 +116,13 @@ absl::StatusOr<ReplyPlan> PlanReply(TaskKind kind, const Prompt& prompt, const T
       choice.needs_call() ||
       (may_call && plan.format->knows_calls() && choice.kind != ToolChoice::Kind::kNone &&
        (must_parse_calls || (returns_messages && has_tools)));
+  plan.has_place_for_calls = must_parse_calls;
+  if (!is_request && !options.transcript && options.parse_json == false &&
+      settings.constraint != nullptr && settings.constraint->is_json()) {
+    tools.console.Notice(
+        "some rows ask for JSON, and this job has no column for its value; a new job gets one with "
+        "--parse-json");
+  }
   if (returns_messages) {
     plan.thinking_key = tools.prompts.ThinkingKey();
     if (!plan.thinking_key && plan.splits_reasoning) plan.thinking_key = "reasoning_content";
@@ -131,7 +143,10 @@ absl::StatusOr<ReplyPlan> PlanReply(TaskKind kind, const Prompt& prompt, const T
   }
   if (plan.constraint || settings.thinking_budget)
     plan.guide = RulesFor(plan, prompt, text, settings, continued);
-  if (plan.splits_reasoning)
+  if (constrained && plan.guide->thinking == Thinking::kOpen && !plan.splits_reasoning)
+    return Invalid(
+        "the prompt opens the model's thinking, so a constraint needs --split-reasoning");
+  if (plan.splits_reasoning && !(constrained && plan.guide->thinking == Thinking::kNone))
     settings.stop.thinking = plan.opens_thinking ? Thinking::kOpen : Thinking::kPossible;
   return plan;
 }
@@ -149,6 +164,11 @@ absl::Status CheckReplyFlags(const TaskTools& tools) {
     tools.console.Notice(
         "this model's template shows no thinking, so --thinking-budget applies only where a "
         "prompt or a response opens it with <think>");
+  }
+  if (settings.constraint != nullptr && settings.constraint->kind == Constraint::Kind::kOneOf &&
+      ParseJson(settings.constraint->text)->size() == 1) {
+    tools.console.Notice(
+        "--one-of has only one choice; give each as a word of its own, as in --one-of yes no");
   }
   // Without tools of the job's, it is each row that is checked against the choice.
   if (options.prompt.tools.is_null() && settings.tool_choice.needs_call())

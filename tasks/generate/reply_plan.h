@@ -17,6 +17,7 @@ struct ReplyPlan {
   std::string opening;                  // the end of the prompt, if that is an opening tag
   bool splits_reasoning = false;
   bool parses_calls = false;
+  bool has_place_for_calls = false;  // else they are only checked, or put in the returned chat
   // Where the returned message keeps the thinking. If none, it stays in the content.
   std::optional<std::string> thinking_key;
   std::optional<ConstraintSpec> constraint;

@@ -1,11 +1,13 @@
 #include "tasks/generate/reply_result.h"
 
 #include "util/digest.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {
 
-Reply ParseReply(const PreparedRow& row, const Completion& completion, bool splits_reasoning) {
+Reply ParseReply(const PreparedRow& row, const Completion& completion, bool splits_reasoning,
+                 bool parses_calls) {
   std::span<const TokenId> tokens = completion.tokens;
   std::optional<TokenId> end_token;
   if (completion.reason == FinishReason::kEos) {
@@ -21,7 +23,7 @@ Reply ParseReply(const PreparedRow& row, const Completion& completion, bool spli
                                .prefix = row.reply.prefix,
                                .tools = row.prompt.tools.is_null() ? nullptr : &row.prompt.tools,
                                .splits_reasoning = splits_reasoning,
-                               .parses_calls = row.reply.parses_calls});
+                               .parses_calls = parses_calls});
   if (!row.settings->parallel_tool_calls && reply.tool_calls.size() > 1) reply.tool_calls.resize(1);
   return reply;
 }
@@ -68,7 +70,9 @@ Json ChatWithReply(const PreparedRow& row, const Completion& completion, const R
     if (!split.reasoning.empty()) message[*row.reply.thinking_key] = split.reasoning;
   } else {
     if (!continued) message["content"] = row.reply.opening;
-    AppendToContent(ParseReply(row, completion, /*splits_reasoning=*/false).answer, message);
+    AppendToContent(
+        ParseReply(row, completion, /*splits_reasoning=*/false, row.reply.parses_calls).answer,
+        message);
   }
   for (const wire::Generation::ToolCall& call : out.tool_calls()) {
     // Chat templates take the arguments as an object.
@@ -79,38 +83,59 @@ Json ChatWithReply(const PreparedRow& row, const Completion& completion, const R
   return messages;
 }
 
+// The parser goes by tags, and would take a part of an answer that has some for thinking, or strip
+// the space that one starts with. The guide knows exactly which text its grammar took.
+absl::Status TakeGuidedAnswer(const Completion& completion, ResponseGuide& guide, Reply& reply) {
+  const std::span<const TokenId> tokens = completion.tokens;
+  ASSIGN_OR_RETURN(std::string answer, guide.FinishedAnswer(tokens.first(tokens.size() - 1)));
+  if (guide.constraint()->may_call()) return absl::OkStatus();
+  if (answer.size() >= completion.text.size()) reply.reasoning.clear();
+  if (guide.constraint()->has_optional_space() && answer.starts_with(' ')) answer.erase(0, 1);
+  reply.answer = std::move(answer);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-void ReadReply(const PreparedRow& row, const CompiledConstraint* constraint,
-               const TaskOptions& options, Completion& completion, wire::Generation& out) {
-  if (row.reply.format == nullptr || completion.tokens.empty()) {
+void ReadReply(const PreparedRow& row, ResponseGuide* guide, const TaskOptions& options,
+               Completion& completion, wire::Generation& out) {
+  const ReplyPlan& plan = row.reply;
+  if (plan.format == nullptr || completion.tokens.empty()) {
     out.set_answer(std::move(completion.text));
     return;
   }
-  const Reply split = ParseReply(row, completion, /*splits_reasoning=*/true);
-  if (row.reply.splits_reasoning) {
-    out.set_answer(split.answer);
-    out.set_reasoning(split.reasoning);
-  } else {
-    out.set_answer(ParseReply(row, completion, /*splits_reasoning=*/false).answer);
+  const FinishReason reason = completion.reason;
+  const CompiledConstraint* constraint = guide != nullptr ? guide->constraint() : nullptr;
+  const bool guided = constraint != nullptr && constraint->grammar() != nullptr;
+  Reply split = ParseReply(row, completion, /*splits_reasoning=*/true, plan.parses_calls);
+  absl::StatusOr<std::string> value = "";
+  if (guided && reason == FinishReason::kEos) {
+    if (absl::Status status = TakeGuidedAnswer(completion, *guide, split); !status.ok())
+      value = std::move(status);
   }
+  // A value that was cut short may still look whole, as a number does.
+  const bool ended = reason == FinishReason::kEos || reason == FinishReason::kStop;
+  if (ended && constraint != nullptr && value.ok()) value = constraint->Check(split);
+
+  // What has no column of its own stays in the response.
+  const bool moves_calls = plan.parses_calls && plan.has_place_for_calls;
+  const bool moves_thinking = plan.splits_reasoning || (guided && reason == FinishReason::kEos);
+  out.set_answer(moves_thinking && moves_calls == plan.parses_calls
+                     ? split.answer
+                     : ParseReply(row, completion, plan.splits_reasoning, moves_calls).answer);
+  if (plan.splits_reasoning) out.set_reasoning(split.reasoning);
   AddCalls(row, completion, split.tool_calls, out);
   out.set_tool_call_error(split.call_error);
 
-  const FinishReason reason = completion.reason;
-  if (reason == FinishReason::kError || reason == FinishReason::kInterrupted) return;
-  // A value that was cut short may still look whole, as a number does.
-  if (reason == FinishReason::kEos || reason == FinishReason::kStop) {
-    absl::StatusOr<std::string> value = constraint != nullptr ? constraint->Check(split) : "";
-    if (!value.ok() && reason == FinishReason::kEos) {
-      completion.reason = FinishReason::kError;
-      completion.error = value.status().message();
-      return;
-    }
-    if (value.ok() && options.response.parse_json == true)
-      out.set_parsed(row.settings->constraint != nullptr && row.settings->constraint->is_json()
-                         ? *std::move(value)
-                         : AnyJsonIn(split.answer));
+  if (!value.ok() && reason == FinishReason::kEos) {
+    completion.reason = FinishReason::kError;
+    completion.error = value.status().message();
+  }
+  if (completion.reason == FinishReason::kError || reason == FinishReason::kInterrupted) return;
+  if (ended && value.ok() && options.response.parse_json == true) {
+    const bool has_schema =
+        row.settings->constraint != nullptr && row.settings->constraint->is_json();
+    out.set_parsed(has_schema ? *std::move(value) : AnyJsonIn(split.answer));
   }
   if (options.response.messages && row.prompt.text) {
     out.set_messages(DumpJson(

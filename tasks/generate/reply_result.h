@@ -6,8 +6,8 @@
 namespace chorus {
 
 // Fills those parts of `out`. A response that has ended by itself and breaks its constraint becomes
-// an error in `completion`. `constraint` is null if the row has none, or has not ended by itself.
-void ReadReply(const PreparedRow& row, const CompiledConstraint* constraint,
-               const TaskOptions& options, Completion& completion, wire::Generation& out);
+// an error in `completion`. `guide` is the response's, if it has one.
+void ReadReply(const PreparedRow& row, ResponseGuide* guide, const TaskOptions& options,
+               Completion& completion, wire::Generation& out);
 
 }  // namespace chorus

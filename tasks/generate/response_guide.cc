@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "util/status.h"
 #include "util/utf8.h"
 
 namespace chorus {
@@ -56,13 +57,14 @@ std::optional<absl::Status> ResponseGuide::Prepare(std::chrono::milliseconds pat
   if (constraint_ == nullptr) return absl::OkStatus();
   if (constraint_->wait_for(patience) != std::future_status::ready) return std::nullopt;
   const absl::StatusOr<CompiledConstraint>& compiled = constraint_->get();
-  if (compiled.ok()) grammar_ = compiled->grammar();
+  if (compiled.ok()) compiled_ = &*compiled;
   return compiled.status();
 }
 
 void ResponseGuide::Start() {
   started_ = true;
-  if (grammar_ != nullptr) matcher_.emplace(grammar_);
+  if (compiled_ != nullptr && compiled_->grammar() != nullptr)
+    matcher_.emplace(compiled_->grammar());
   if (rules_.thinking == Thinking::kNone) return;
   const auto tokens_of = [&](std::string_view text) {
     const std::optional<TokenId> whole = tokenizer_.FindToken(text);
@@ -147,8 +149,9 @@ void ResponseGuide::AppendThought(TokenId token) {
       // The tag's last token may go on into the answer.
       const size_t answer = recent.find_first_not_of(kSpaceBeforeAnswer, at + tag.size());
       if (answer == std::string::npos || !matcher_) return Enter(Phase::kBeforeAnswer);
-      const bool accepted = matcher_->AcceptText(std::string_view(recent).substr(answer));
-      if (accepted) ++state_.matcher_steps;
+      const std::string_view text = std::string_view(recent).substr(answer);
+      const bool accepted = matcher_->AcceptText(text);
+      if (accepted) NoteAccepted(text);
       return Enter(accepted ? Phase::kAnswer : Phase::kLost);
     }
     recent.erase(0, recent.size() - std::min(recent.size(), tag.size() - 1));
@@ -159,8 +162,14 @@ void ResponseGuide::AppendThought(TokenId token) {
 bool ResponseGuide::AppendToAnswer(TokenId token) {
   if (!matcher_) return true;
   if (!matcher_->Accept(token)) return false;
-  ++state_.matcher_steps;
+  NoteAccepted(tokenizer_.TokenBytes(token));
   return true;
+}
+
+void ResponseGuide::NoteAccepted(std::string_view text) {
+  ++state_.matcher_steps;
+  answer_.replace(state_.answer_bytes, std::string::npos, text);
+  state_.answer_bytes = answer_.size();
 }
 
 std::span<const TokenId> ResponseGuide::RestOfTag() const {
@@ -215,11 +224,14 @@ void ResponseGuide::MakeMasks(std::span<const TokenId> generated, std::span<cons
   state_ = before;
 }
 
-bool ResponseGuide::GaveUp(std::span<const TokenId> generated) {
-  if (!may_have_given_up_) return false;
+absl::StatusOr<std::string> ResponseGuide::FinishedAnswer(std::span<const TokenId> generated) {
   CatchUp(generated);
-  std::vector<MaskWord> mask(MaskWordsFor(vocab_size_));
-  return !matcher_->FillMask(mask);
+  std::vector<MaskWord> mask(may_have_given_up_ ? MaskWordsFor(vocab_size_) : 0);
+  if (may_have_given_up_ && !matcher_->FillMask(mask))
+    return Invalid("the constraint is too ambiguous: it can read the response in too many ways");
+  if (state_.phase == Phase::kLost || !matcher_->IsComplete())
+    return Invalid("the model has no token with which to go on as its constraint demands");
+  return answer_.substr(0, state_.answer_bytes);
 }
 
 std::vector<TokenId> ResponseGuide::ForcedTokens(std::span<const TokenId> generated) {

@@ -32,9 +32,11 @@ class ResponseGuide final : public Guide {
                  std::span<MaskWord> scratch, TakeMask take) override;
   std::vector<TokenId> ForcedTokens(std::span<const TokenId> generated) override;
 
-  // Whether the grammar was too ambiguous to go on after `generated`, so that only an end token
-  // could follow.
-  bool GaveUp(std::span<const TokenId> generated);
+  // Null if it has none, or if Prepare has not yet succeeded.
+  const CompiledConstraint* constraint() const { return compiled_; }
+  // For a response under a grammar, whose end token came after `generated`: the text that the
+  // grammar took. Fails if it ended only because the grammar could not go on.
+  absl::StatusOr<std::string> FinishedAnswer(std::span<const TokenId> generated);
 
  private:
   enum class Phase {
@@ -54,6 +56,7 @@ class ResponseGuide final : public Guide {
     std::string recent;        // text in which a tag may have begun
     bool spelled_out = false;  // the opening tag came as text, though it has a token
     int matcher_steps = 0;
+    size_t answer_bytes = 0;
   };
 
   void Start();
@@ -63,6 +66,7 @@ class ResponseGuide final : public Guide {
   void AppendAtStart(TokenId token);
   void AppendThought(TokenId token);
   bool AppendToAnswer(TokenId token);
+  void NoteAccepted(std::string_view text);
   // The rest of the tag that is being forced. Empty in the other phases.
   std::span<const TokenId> RestOfTag() const;
   // False if every token is allowed.
@@ -73,7 +77,7 @@ class ResponseGuide final : public Guide {
   const int vocab_size_;
   const GuideRules rules_;
   const std::shared_ptr<const FutureConstraint> constraint_;
-  std::shared_ptr<const Grammar> grammar_;
+  const CompiledConstraint* compiled_ = nullptr;
 
   // A request may wait long for its first step, so these are only set then.
   bool started_ = false;
@@ -82,6 +86,7 @@ class ResponseGuide final : public Guide {
   std::vector<TokenId> closing_;
   std::vector<TokenId> line_breaks_;  // that may stand between the thinking and the answer
   State state_;
+  std::string answer_;              // its first answer_bytes are what the matcher has taken
   bool may_have_given_up_ = false;  // perhaps only within a draft
   size_t followed_ = 0;             // how many of the generated tokens the state has seen
 };

@@ -151,6 +151,10 @@ Json AsFunctions(Json tools) {
   return tools;
 }
 
+void NameParameters(Json& function) {
+  for (const char* key : kParameterKeys) Rename(function, key, "parameters");
+}
+
 Json ObjectsIn(const Row& row, std::string_view name) {
   const Json* column = row.FindColumn(name);
   const Json list = column != nullptr ? Unpacked(row.Unpadded(*column)) : Json();

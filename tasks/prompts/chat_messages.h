@@ -1,6 +1,7 @@
 // Normalizes the chat formats of datasets to OpenAI's messages, with tools as functions.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,9 @@ struct Chat {
   Json tools;  // a list that isn't empty, or null
 };
 
+// Where a function has its schema, in OpenAI's format, Anthropic's and MCP's.
+inline constexpr std::array kParameterKeys = {"parameters", "input_schema", "inputSchema"};
+
 // The columns that go with a list of messages.
 struct ChatColumns {
   Json tools;
@@ -34,6 +38,9 @@ ChatColumns ToolsOf(const Row& row);
 Json ObjectsIn(const Row& row, std::string_view name);
 // Wraps the bare functions that LlamaFactory and OpenAI's legacy format list as tools.
 Json AsFunctions(Json tools);
+
+// Gives a function's schema OpenAI's key.
+void NameParameters(Json& function);
 
 // Refuses content that a template would print wrongly or drop silently, such as an image.
 absl::StatusOr<Chat> ReadChat(Json messages, ChatColumns columns, std::string_view until_role);

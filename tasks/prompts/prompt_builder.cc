@@ -20,6 +20,10 @@ constexpr auto kLikelyColumns = std::to_array<std::string_view>(
 constexpr std::string_view kNoTemplate =
     "the model has no chat template; give one with --chat-template";
 
+constexpr std::string_view kNoReplyYet =
+    "--user-turn would follow a user's message, and not a reply; run the earlier turn with "
+    "--return-messages, and this one without --prompt-column or --prompt-template";
+
 bool IsAnswered(PromptUse use) {
   return use == PromptUse::kAnswered || use == PromptUse::kRequested;
 }
@@ -149,8 +153,10 @@ absl::Status PromptBuilder::CheckColumns(const RowPreview& preview) const {
     }
     if (status.ok() && user_turn_) {
       if (!CheckEarlierResults(row).ok()) continue;
-      status = RenderUserTurn(row).status();
+      status = Build(row).status();
       if (absl::IsResourceExhausted(status)) return Annotate(status, row.origin);
+      if (absl::IsOutOfRange(status)) continue;
+      if (status.ok()) NoteSkippedReply(row);
     }
     if (status.ok()) return status;
     first.Update(Annotate(status, row.origin));
@@ -321,6 +327,18 @@ absl::Status PromptBuilder::FromText(const Row& row, const std::string& text, Pr
   return absl::OkStatus();
 }
 
+// A later job's result is expected beside the chat if the new turn is made from it.
+void PromptBuilder::NoteSkippedReply(const Row& row) const {
+  const std::string chat = NamedOrEarlierColumn(row);
+  const std::string latest = LatestResultColumn(row, "");
+  if (named_column().empty() && !chat.empty() && MetaColumnOf(latest) != MetaColumnOf(chat) &&
+      row.FindColumn(latest) != nullptr && row.FindColumn(latest)->is_string() &&
+      std::ranges::count(user_turn_->names(), latest) == 0) {
+    console_.Notice(absl::StrCat("--user-turn continues ", chat, ", which lacks the later ", latest,
+                                 "; its job had no --return-messages"));
+  }
+}
+
 absl::StatusOr<std::string> PromptBuilder::RenderUserTurn(const Row& row) const {
   ASSIGN_OR_RETURN(std::string text, user_turn_->Render(row));
   if (text.empty()) return Invalid("--user-turn gives an empty message");
@@ -333,6 +351,7 @@ absl::StatusOr<Chat> PromptBuilder::ShapeChat(const Row& row, Json given, ChatCo
   if (chat.tools.is_null()) chat.tools = options_.tools;
   Json& messages = chat.messages;
   if (user_turn_) {
+    if (messages.back()["role"] == "user") return Invalid(kNoReplyYet);
     ASSIGN_OR_RETURN(const std::string text, RenderUserTurn(row));
     messages.push_back(UserTurn(text)[0]);
   }

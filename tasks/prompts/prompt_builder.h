@@ -84,6 +84,7 @@ class PromptBuilder {
                         Prompt& prompt) const;
   absl::StatusOr<Chat> ShapeChat(const Row& row, Json given, ChatColumns columns,
                                  PromptUse use) const;
+  void NoteSkippedReply(const Row& row) const;
   absl::StatusOr<std::string> RenderUserTurn(const Row& row) const;
 
   const PromptOptions& options_;

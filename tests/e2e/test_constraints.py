@@ -19,7 +19,7 @@ from support.emulator import CUDA, emulated
 from support.jobs import export, has_partial_rows, held, run_record, stop_after_steps, wait_until
 from support.machine import hub_model
 from support.matrix import with_quick
-from support.models import SMOLLM, load_reference
+from support.models import SMOLLM, copy_model, edit_json, load_reference
 from support.structured import PERSON, VARIED_SCHEMAS
 
 SAMPLED = ["--temperature", 1, "--max-new-tokens", 120]
@@ -60,6 +60,8 @@ def test_a_schema_from_a_file_the_command_line_a_config_or_a_row(llama):
     wrapped = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON}}
     for rows, flags in [
         (prompts(20), ["--json-schema", json.dumps(PERSON)]),
+        (prompts(20), ["--json-schema", json.dumps(wrapped)]),
+        (prompts(20), ["--json-schema", json.dumps(wrapped["json_schema"])]),
         (prompts(20), ["--config", "job.yaml"]),
         (prompts(20, json_schema=PERSON), []),
         (prompts(20, json_schema=json.dumps(PERSON)), ["--regex", "x"]),
@@ -84,6 +86,47 @@ def test_the_other_kinds(llama):
     assert "eos" in job.meta("finish_reason")
     for row in job.rows:
         assert_valid(row, {"type": "object"})
+
+
+def test_an_answer_keeps_its_tags_and_its_first_space(llama):
+    pattern = " ?<think>[a-c]{3}</think> [0-9]"
+    job = generate(llama, [chat("Hi")], "--regex", pattern, "--n", 8, *SAMPLED, "--split-reasoning")
+    assert all(re.fullmatch(pattern, text) for text in job.responses)
+    assert not any(row["response_reasoning"] for row in job.rows)
+
+
+@pytest.mark.parametrize("choices", [["the", "no"], [" the", "no"]])
+def test_a_decoder_that_drops_the_first_space(llama, choices):
+    """The model may then start a reply as it is used to, unless that space would matter."""
+    model = copy_model(llama)
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    decoder = json.loads((model / "tokenizer.json").read_text())["decoder"]
+    edit_json(model / "tokenizer.json", decoder={"type": "Sequence", "decoders": [decoder, strip]})
+    flags = ["--one-of", *choices, "--n", 60, "--temperature", 50, "--return-token-ids"]
+    job = generate(model, [chat("Hi")], *flags)
+    assert set(job.responses) == set(choices)
+    tokenizer = check_output.load_tokenizer(llama)
+    written = {tokenizer.decode(ids[:-1]) for ids in job.meta("generated_token_ids")}
+    assert written == {*choices, *([" the", " no"] if choices[0] == "the" else [])}
+
+
+def test_a_row_may_ask_for_plain_text(llama):
+    rows = prompts(1, response_format={"type": "text"})
+    assert generate(llama, rows, "--regex", "a").responses == generate(llama, prompts(1)).responses
+
+
+def test_an_integer_without_bounds_fits_a_table(llama):
+    flags = ["--json-schema", '{"type": "integer"}', "--logit-bias", '{"2": -100}', *SAMPLED]
+    values = [row["response_parsed"] for row in generate(llama, prompts(20), *flags).rows]
+    assert 10**18 < max(map(abs, values)) < 2**63
+
+
+def test_a_job_keeps_its_columns_when_its_first_rows_change(llama):
+    arguments = ["generate", "in.jsonl", "out.jsonl", "--model", llama, "--max-new-tokens", 2]
+    for rows in [prompts(1) + prompts(1, json_object=True), prompts(2)]:
+        write_rows(rows)
+        chorus(*arguments)
+    assert all("response_parsed" in row for row in read_rows("out.jsonl"))
 
 
 def test_a_value_that_was_cut_short_is_null_though_it_looks_whole(llama):
@@ -118,6 +161,7 @@ def test_a_bad_constraint_fails_only_its_own_rows(llama):
         "grammar": {"grammar": "root ::= missing"},
         "not empty": {"one_of": []},
         "one constraint": {"regex": "a", "one_of": ["b"]},
+        "twice": {"regex": "a", "structured_outputs": {"regex": "b"}},
         "ignore_eos": {"regex": "a", "ignore_eos": True},
         "whitespace_pattern": {"structured_outputs": {"regex": "a", "whitespace_pattern": " "}},
     }
@@ -136,6 +180,7 @@ def test_a_bad_constraint_fails_only_its_own_rows(llama):
         (["--json-schema", '{"type": '], "--json-schema"),
         (["--json-schema", '{"$ref": "other.json"}'], "$ref"),
         (["--regex", "a", "--json-object"], "one constraint"),
+        (["--json-schema", '{"name": "str", "age": "int"}'], "no keyword"),
         (["--regex", "(a"], "regex"),
         (["--regex", "a", "--ignore-eos"], "end token"),
         (["--logit-bias", '{"the": 1}'], "token ids"),
@@ -267,6 +312,14 @@ def test_the_same_bytes_on_a_gpu(tiny, name, layout, ranks):
         assert job.data == plain.data, more
 
 
+def test_logits_follow_a_forward_pass_that_was_replayed(llama):
+    """Steps that start a prompt and steps that only decode take turns, and all become graphs."""
+    flags = ["--regex", "[a-z]{3,8}", "--temperature", 1, "--max-batch-size", 2, "--no-speculate"]
+    flags += [*DETAILS, "--skip-prompt-log-probs", *CUDA, "--deterministic"]
+    expected = generate(llama, prompts(8), *flags, "--no-cuda-graphs", **emulated())
+    assert generate(llama, prompts(8), *flags, **emulated()).data == expected.data
+
+
 def test_a_row_resumes_in_the_middle_of_its_constraint(llama):
     # The job's own schema is compiled before the first step, so every row has all the steps.
     flags = [*DETAILS, *SAMPLED, "--json-schema", json.dumps(PERSON)]
@@ -288,7 +341,7 @@ def test_a_job_does_not_resume_with_another_schema(llama):
     Path("schema.json").write_text(json.dumps(PERSON))
     stop_after_steps(3, [*arguments, "--json-schema", "schema.json"])
     Path("schema.json").write_text(json.dumps(PERSON | {"required": []}))
-    assert "--json-schema was" in chorus(*arguments, "--json-schema", "schema.json", code=2).stderr
+    assert "--json-schema " in chorus(*arguments, "--json-schema", "schema.json", code=2).stderr
     chorus(*arguments, "--json-schema", json.dumps(PERSON))
 
 

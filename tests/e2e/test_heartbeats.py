@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
 import socket
 import time
 
@@ -106,8 +107,16 @@ def test_a_rank_that_freezes_before_mpi_has_started(llama, victim, limit):
         if limit == "SIGUSR1":
             wait_until(job, lambda: any(rank.num_threads() > 1 for rank in ranks_of(job)))
             ranks_of(job)[0].send_signal(signal.SIGUSR1)
-        stderr = job.communicate(timeout=100)[1]
-    assert job.returncode == 75 and limit in errors_in(stderr)[0], stderr
+        try:
+            stderr = job.communicate(timeout=100)[1]
+            assert job.returncode == 75, stderr
+        except subprocess.TimeoutExpired as timeout:
+            # On a busy machine, Open MPI's launcher now and then hangs after its ranks have ended.
+            ranks = psutil.Process(job.pid).children(recursive=True)
+            assert all(rank.status() == psutil.STATUS_ZOMBIE for rank in ranks)
+            stderr = timeout.stderr.decode()
+            job.kill()
+    assert limit in errors_in(stderr)[0], stderr
 
 
 def test_no_alarm_after_a_slow_start_a_suspension_or_strangers(llama):

@@ -104,7 +104,9 @@ def test_the_mask_is_as_strict_as_it_says_and_no_stricter_than_it_must_be(draft,
         is_allowed = Mask(answer.get("for_grammar", False)).is_valid
         for value in values:
             if not is_allowed(value):
-                assert not (explicit and is_valid(value)), (schema, value, answer)
+                # On purpose, the mask keeps an integer without bounds within 64 bits.
+                is_wide = re.search(r"\d{19}|e\+(19|[2-9]\d|\d{3})", json.dumps(value))
+                assert is_wide or not (explicit and is_valid(value)), (schema, value, answer)
             elif not answer["checked_afterwards"]:
                 assert is_valid(value), (schema, value, answer)
                 fully_masked += 1

@@ -11,7 +11,7 @@ import openai.types.chat
 import pytest
 from support.cli import chat, chorus, generate, read_rows, write_rows
 from support.jobs import run_record, stop_after_steps
-from support.machine import hub_model
+from support.machine import ROOT, hub_model
 from support.structured import PERSON, TOOLS, tool, with_template
 
 GRANITE = "ibm-granite/granite-4.0-350m"
@@ -53,6 +53,61 @@ def test_a_required_call_follows_its_tools_schema(llama, template, tokens, speci
     )
 
 
+@pytest.mark.parametrize(
+    "template", ["qwen3_coder", "qwen3_5_nothink", "deepseekv4_1_flash", "qwen2_5"]
+)
+def test_arguments_of_every_kind_are_read_back_as_they_were_masked(llama, template):
+    properties = {
+        "short": {"type": "string", "minLength": 3, "maxLength": 5},
+        "letter": {"type": "string", "maxLength": 1},
+        "padded": {"enum": [" a ", "b", 3]},
+        "code": {"type": "string", "pattern": "^[A-Z]{2}$"},
+        "maybe": {"anyOf": [{"type": "integer", "minimum": 0, "maximum": 9}, {"type": "null"}]},
+        "list": {"type": "array", "items": {"$ref": "#/$defs/side"}, "maxItems": 2},
+        "side": {"$ref": "#/$defs/side"},
+    }
+    schema = {"type": "object", "properties": properties, "required": list(properties)[:-1]}
+    schema["$defs"] = {"side": {"enum": ["left", "right"]}}
+    model = with_template(llama, template)
+    flags = ["--tools", json.dumps([{"name": "f", "input_schema": schema}]), "--tool-choice", "f"]
+    flags += ["--n", 30, "--temperature", 3, "--max-new-tokens", 1000, "--thinking-budget", 0]
+    job = generate(model, [chat("Hi")], *flags)
+    values = [json.loads(row["response_tool_calls"][0]["arguments"]) for row in job.rows]
+    for value in values:
+        jsonschema.validate(value, schema | {"additionalProperties": False})
+    assert {value["padded"] for value in values} == {" a ", "b", 3}
+    assert {"side" in value for value in values} == {True, False}
+
+
+def test_a_string_between_tags_cannot_hold_its_closing_tag(llama):
+    model = with_template(llama, "qwen3_coder", ["</parameter>"])
+    flags = ["--tools", json.dumps([tool("f", text={"type": "string"})]), "--tool-choice", "f"]
+    flags += [
+        "--logit-bias",
+        json.dumps({ids_of(model, "</parameter>")[0]: 3, ids_of(model, "\n")[0]: 5}),
+    ]
+    job = generate(model, QUESTIONS, *flags, *SAMPLED)
+    ended = [row for row in job.rows if row["response_meta"]["finish_reason"] == "eos"]
+    assert ended
+    for row in ended:
+        assert list(json.loads(row["response_tool_calls"][0]["arguments"])) == ["text"]
+
+
+def test_what_has_no_column_stays_in_the_response_or_is_not_written(llama):
+    model = with_template(llama, "qwen3", THINK + CALL)
+    flags = ["--tools", json.dumps(TOOLS), "--tool-choice", "tide", "--thinking-budget", 0]
+    (row,) = generate(model, [chat("Hi")], *flags, "--no-parse-tool-calls").rows
+    assert '"name": "tide"' in row["response"] and "response_tool_calls" not in row
+
+    # A pilot without constraints settles the columns, and has none for thinking.
+    write_rows([chat("Hi"), chat("Hi") | {"sampling": {"one_of": ["yes", "no"]}}])
+    job = ["generate", "in.jsonl", "late.jsonl", "--model", model, "--max-new-tokens", 9]
+    job += ["--logit-bias", json.dumps({ids_of(model, THINK[0])[0]: 100})]
+    chorus(*job, "--max-samples", 1)
+    chorus(*job)
+    assert read_rows("late.jsonl")[1]["response"] in ("yes", "no")
+
+
 def test_a_choice_that_cannot_be_met(llama):
     model = with_template(llama, "qwen2_5")
     rows = [chat("Hi"), chat("Hi") | {"tools": TOOLS[:1]}, chat("Hi") | {"tools": TOOLS}]
@@ -61,6 +116,16 @@ def test_a_choice_that_cannot_be_met(llama):
     arguments = ["generate", "in.jsonl", "new.jsonl", "--tools", json.dumps(TOOLS), "--model"]
     assert "did you mean sum" in chorus(*arguments, model, "--tool-choice", "sun", code=2).stderr
     assert "--response-template" in chorus(*arguments, llama, code=2).stderr
+
+
+def test_the_manuals_response_template(llama):
+    template = re.search(r"```json\n(.*?)```", (ROOT / "docs/tools.md").read_text(), re.S)[1]
+    call = '{"name": "tide", "arguments": {"port": "Brest"}}'
+    model = with_template(llama, "qwen2_5", [f"Well. <call>{call}</call>"])
+    flags = ["--logit-bias", '{"520": 100}', "--max-new-tokens", 1, "--response-template", template]
+    (row,) = generate(model, [chat("Hi")], *flags).rows
+    assert row["response"] == "Well."
+    assert row["response_tool_calls"] == [{"name": "tide", "arguments": '{"port": "Brest"}'}]
 
 
 def test_a_call_that_does_not_parse_stays_as_text_and_is_marked(llama):
@@ -254,6 +319,8 @@ def test_a_continued_message_grows(llama):
 
 def test_a_user_turn_that_cannot_be_made(llama):
     arguments = ["generate", write_rows([chat("Hi", "Hello")]), "out.jsonl", "--model", llama]
+    unanswered = ["generate", write_rows([chat("Hi")], "one.jsonl"), *arguments[2:]]
+    assert "--return-messages" in chorus(*unanswered, "--user-turn", "Yes/no?", code=2).stderr
     assert "missing.jinja" in chorus(*arguments, "--user-turn", "missing.jinja", code=2).stderr
     assert re.search(
         "topic.*undefined", chorus(*arguments, "--user-turn", "{{ topic }}", code=2).stderr

@@ -1,7 +1,6 @@
 #include "text/grammar/grammar.h"
 
 #include "text/grammar/compiled.h"
-#include "text/grammar/state_table.h"
 
 namespace chorus {
 
@@ -14,13 +13,6 @@ size_t Grammar::bytes() const {
   const grammars::Automaton& automaton = compiled_->automaton();
   return sizeof(*compiled_) + std::span(automaton.first_edge).size_bytes() +
          std::span(automaton.edges).size_bytes();
-}
-
-bool Grammar::Matches(std::string_view text) const {
-  grammars::StateTable states(compiled_->automaton());
-  grammars::StateId state = states.start();
-  for (const uint8_t byte : text) state = states.Next(state, byte);
-  return states.IsComplete(state);
 }
 
 }  // namespace chorus

@@ -33,8 +33,6 @@ class Grammar {
 
   // About how much memory it takes while it has no matcher.
   size_t bytes() const;
-  // Whether all of `text` is a sentence. No text stands for a structural tag's token.
-  bool Matches(std::string_view text) const;
 
  private:
   friend class GrammarMatcher;

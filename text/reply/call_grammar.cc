@@ -2,7 +2,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "text/reply/python_values.h"
+#include "text/reply/xml_arguments.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
@@ -121,14 +123,25 @@ std::string_view WithoutEndToken(std::string_view closing, const ControlTokens& 
   return closing;
 }
 
-// Closing markers are not excluded from strings, as the reader skips them there. Excluding takes
-// XGrammar half a second for each tool, and makes it drop the limits on a string's length.
-Json ArgumentsFormat(std::string_view style, const Json& parameters) {
+// Closing markers are not excluded from JSON's strings, as the reader skips them there. Excluding
+// takes XGrammar half a second for each tool, and makes it drop the limits on a string's length.
+Json ArgumentsFormat(const CallSyntax& syntax, const ControlTokens& controls,
+                     const Json& parameters) {
+  if (syntax.style != "json") {
+    const std::vector<std::string> around = absl::StrSplit(
+        absl::StrReplaceAll(syntax.arguments, {{kProbeValue, kProbeKey}}), kProbeKey);
+    const auto append_markup = [&](std::string_view markup, Json& formats) {
+      AppendFormats(markup, controls, "", formats);
+    };
+    if (auto format =
+            XmlArgumentsFormat({around[0], around[1], around[2]}, parameters, append_markup))
+      return *std::move(format);
+  }
   Json schema = parameters.is_object() ? parameters : Json::object();
   if (!schema.contains("$ref")) schema.emplace("type", "object");
   return {{"type", "json_schema"},
           {"json_schema", std::move(schema)},
-          {"style", style},
+          {"style", syntax.style},
           {"max_whitespace_cnt", kMaxSpaces}};
 }
 
@@ -155,7 +168,7 @@ absl::StatusOr<Json> MakeCallGrammar(const ResponseTemplate& format, const Probe
       return Invalid("this model's calls can't have the name ", PreviewJson(tool.name));
     Json call = Json::array();
     AppendFormats(syntax->head, controls, tool.name, call);
-    call.push_back(ArgumentsFormat(syntax->style, tool.parameters));
+    call.push_back(ArgumentsFormat(*syntax, controls, tool.parameters));
     choices.push_back(Combined("sequence", std::move(call)));
   }
   const Json any_call = Combined("or", std::move(choices));

@@ -162,15 +162,6 @@ std::string ReplyFormat::PrefixOf(std::string_view prompt, bool continued_final_
   return std::string(body.substr(start));
 }
 
-bool ReplyFormat::OpensThinking(std::string_view prefix) const {
-  if (std::ranges::count(kThinkingTags, prefix, &ThinkingTags::start) > 0) return true;
-  if (!state_->has_own_thinking || prefix.empty()) return false;
-  const std::string text = RepairUtf8(prefix);
-  const reply::Region last =
-      FindRegions(*state_->format, text, reply::MarkersInValues::kClose).list.back();
-  return last.field != nullptr && last.field->holds_thinking() && !last.closed;
-}
-
 Reply ReplyFormat::Parse(const ReplyInput& input) const {
   const State& state = *state_;
   const std::string_view text = input.text;

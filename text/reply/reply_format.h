@@ -34,8 +34,6 @@ class ReplyFormat {
   // The short end of a prompt that belongs to the reply, such as an opening <think>. If the prompt
   // ends inside one of kThinkingTags, it is exactly that opening tag. Journals save it.
   std::string PrefixOf(std::string_view prompt, bool continued_final_message) const;
-  // Whether a reply after that prefix starts inside its thinking.
-  bool OpensThinking(std::string_view prefix) const;
 
   // Takes time linear in the reply.
   Reply Parse(const ReplyInput& input) const;

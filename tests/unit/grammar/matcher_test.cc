@@ -179,8 +179,8 @@ TEST(GrammarMatcher, GivesUpOnAmbiguityAtTheSamePlaceWhateverCameBefore) {
 
 TEST(GrammarMatcher, TakesALongTextOfAnAmbiguousRegularGrammar) {
   const auto grammar = MustCompile(Kind::kEbnf, "root ::= (word \" \"?)+\nword ::= [a-z]+");
-  EXPECT_TRUE(grammar->Matches(std::string(100'000, 'a')));
-  EXPECT_TRUE(MustCompile(Kind::kRegex, R"((\w+ ?){1,90000})")->Matches(std::string(100'000, 'a')));
+  EXPECT_TRUE(Matches(grammar, std::string(100'000, 'a')));
+  EXPECT_TRUE(Matches(MustCompile(Kind::kRegex, R"((\w+ ?){1,90000})"), std::string(100'000, 'a')));
 }
 
 }  // namespace

@@ -11,8 +11,8 @@ void ExpectLanguage(Kind kind, const std::string& source, const Texts& in, const
   SCOPED_TRACE(source);
   const auto grammar = TryCompile(kind, source);
   ASSERT_OK(grammar);
-  for (const std::string& text : in) EXPECT_TRUE((*grammar)->Matches(text)) << text;
-  for (const std::string& text : out) EXPECT_FALSE((*grammar)->Matches(text)) << text;
+  for (const std::string& text : in) EXPECT_TRUE(Matches(*grammar, text)) << text;
+  for (const std::string& text : out) EXPECT_FALSE(Matches(*grammar, text)) << text;
 }
 
 void ExpectRefusal(Kind kind, const std::string& source, const std::string& reason) {
@@ -153,8 +153,8 @@ TEST(GrammarSources, OneSpaceMayComeFirstOnRequest) {
   GrammarCompiler compiler(ToyTokenizer(), ToyWidth());
   const auto grammar = compiler.Compile({Kind::kEbnf, R"(root ::= "a" root | "b")", true});
   ASSERT_OK(grammar);
-  for (const char* text : {"ab", " ab"}) EXPECT_TRUE((*grammar)->Matches(text)) << text;
-  for (const char* text : {"  ab", "a b"}) EXPECT_FALSE((*grammar)->Matches(text)) << text;
+  for (const char* text : {"ab", " ab"}) EXPECT_TRUE(Matches(*grammar, text)) << text;
+  for (const char* text : {"  ab", "a b"}) EXPECT_FALSE(Matches(*grammar, text)) << text;
 }
 
 TEST(GrammarSources, AStructuralTagCanNameTokens) {

@@ -78,6 +78,11 @@ inline std::shared_ptr<const Grammar> MustCompile(Kind kind, std::string text) {
   return TryCompile(kind, std::move(text)).value();
 }
 
+inline bool Matches(std::shared_ptr<const Grammar> grammar, std::string_view text) {
+  GrammarMatcher matcher(std::move(grammar));
+  return matcher.AcceptText(text) && matcher.IsComplete();
+}
+
 inline std::vector<TokenId> AllowedIds(GrammarMatcher& matcher, int width = ToyWidth()) {
   std::vector<uint32_t> mask((width + 31) / 32, 0xAAAAAAAA);
   EXPECT_TRUE(matcher.FillMask(mask));

@@ -109,8 +109,6 @@ TEST(Thinking, ThePromptMayOpenIt) {
 
   const std::string prefix = format.PrefixOf("<start>assistant<channel>analysis<message>So", true);
   EXPECT_EQ(prefix, "<channel>analysis<message>");
-  EXPECT_TRUE(format.OpensThinking(prefix) && format.OpensThinking("<think>"));
-  EXPECT_FALSE(format.OpensThinking("") || format.OpensThinking("<channel>final<message>"));
   EXPECT_EQ(Shown(model.Parse(format, "a<end><channel>final<message>b", {.prefix = prefix})),
             "b|a");
 }

@@ -28,7 +28,7 @@ class EmptyModel final : public Model {
   }
   bool waits_within_steps() const override { return waits; }
   int64_t logits_rows() const override { return 64; }
-  absl::StatusOr<Tensor> Logits(std::span<const LogitsRequest>, Range) override { return Tensor(); }
+  absl::StatusOr<Tensor> Logits(const Batch&, Range) override { return Tensor(); }
 
   bool waits = false;
   std::vector<int64_t> sizes;

@@ -84,7 +84,10 @@ TEST(ForGrammar, ListsFewNumbers) {
                 R"({"enum": [0.1, 0.2, 0.4]})");
   ExpectRewrite(R"({"type": "integer", "multipleOf": 5, "minimum": 0})",
                 R"({"type": "integer", "multipleOf": 5})", {"minimum"});
-  ExpectRewrite(R"({"type": "integer", "maximum": 1e30})", R"({"type": "integer"})", {"maximum"});
+  ExpectRewrite(
+      R"({"type": "integer", "maximum": 1e30})",
+      R"({"type": "integer", "minimum": -8999999999999999999, "maximum": 8999999999999999999})",
+      {"maximum"});
 }
 
 TEST(ForGrammar, RewritesPatterns) {

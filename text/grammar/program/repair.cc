@@ -40,12 +40,9 @@ class Repairer : public xgrammar::GrammarMutator {
   }
 
   int32_t VisitCharacterClass(const GrammarExpr& expr) override {
-    // A structural tag may also hold a user's grammar, which may have the same class.
-    const bool is_json =
-        kind_ == GrammarSource::Kind::kJsonSchema ||
-        (HasSchemas(kind_) && cur_rule_name_.find("_characters") != std::string::npos);
-    return is_json && std::ranges::equal(expr, kCountedClass) ? builder_->AddRuleRef(character_)
-                                                              : VisitElement(expr);
+    return HasSchemas(kind_) && std::ranges::equal(expr, kCountedClass)
+               ? builder_->AddRuleRef(character_)
+               : VisitElement(expr);
   }
 
   int32_t VisitChoices(const GrammarExpr& expr) override {

@@ -14,6 +14,9 @@ constexpr double kMaxMaskedDivisor = 1024;
 // XGrammar writes a bounded number with at most six decimals, and with no exponent.
 constexpr double kNarrowestRange = 1e-5;
 constexpr double kLargestFractionBound = 1e15;
+// Where a schema sets no bound, this one keeps a model from looping on digits, and a table's column
+// an int64. Its nines make a small automaton.
+constexpr int64_t kWidestInteger = 8'999'999'999'999'999'999;
 
 struct NumberRules {
   const Bound* lower = nullptr;
@@ -94,7 +97,14 @@ std::optional<Json> IntegerSchema(const NumberRules& rules, MaskContext& context
       context.LeaveToCheck(bound->keyword());
     }
   }
-  if (schema.value("minimum", INT64_MIN) > schema.value("maximum", INT64_MAX)) return std::nullopt;
+  const int64_t least = schema.value("minimum", INT64_MIN);
+  const int64_t most = schema.value("maximum", INT64_MAX);
+  if (least > most) return std::nullopt;
+  if (!masks_divisor &&
+      std::max(rules.low(), -rules.high()) < static_cast<double>(kWidestInteger)) {
+    schema.emplace("minimum", -kWidestInteger);
+    schema.emplace("maximum", kWidestInteger);
+  }
   return schema;
 }
 
