@@ -93,8 +93,10 @@ float Drafter::DraftForced(std::span<Row> rows, int64_t& room) {
   // Only drafts teach it, so after a run of misses it must come back by itself.
   forced_chance_ += kLearningRate * kLearningRate * (kUsualForcedChance - forced_chance_);
   float gain = 0;
-  float chance = forced_chance_;
-  for (size_t depth = 0; chance > costs_.least_chance; ++depth, chance *= forced_chance_) {
+  float chance = 1;
+  for (size_t depth = 0; room > 0; ++depth) {
+    chance *= forced_chance_;
+    if (chance <= costs_.least_chance) break;
     const int64_t earlier_room = room;
     for (const Row& row : rows) {
       if (room <= 0 || depth >= row.forced.size() || std::ssize(*row.draft) >= row.most) continue;

@@ -4,8 +4,8 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import socket
+import subprocess
 import time
 
 import psutil

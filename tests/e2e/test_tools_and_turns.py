@@ -298,7 +298,8 @@ def test_returned_chats_render_as_the_model_wrote_them(llama, tmp_path):
     for row, stored in zip(rows, table, strict=True):
         (call,) = row["response_tool_calls"]
         written = f'{{"name": "{call["name"]}", "arguments": {call["arguments"]}}}'
-        reply = f"<think>\n{row['response_reasoning']}\n</think>\n\n<tool_call>\n{written}\n</tool_call>"
+        reply = f"<think>\n{row['response_reasoning']}\n</think>\n\n"
+        reply += f"<tool_call>\n{written}\n</tool_call>"
         assert rendered(row).endswith(f"{reply}<|im_end|>\n") and row["response_tools"] == TOOLS
         assert rendered(stored) == rendered(row)
 

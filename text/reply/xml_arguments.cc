@@ -37,17 +37,17 @@ class ValueFormats {
   ValueFormats(const Json& root, std::string_view closing_tag)
       : root_(root), closing_tag_(closing_tag) {}
 
-  const Json& Resolve(const Json& schema) const {
-    const Json* reference = FindMember(schema, "$ref");
+  const Json* Resolve(const Json* schema) const {
+    const Json* reference = FindMember(*schema, "$ref");
     const Json* definitions = FindMember(root_, "$defs");
     if (reference == nullptr || definitions == nullptr) return schema;
     const Json* target = FindMember(
         *definitions, absl::StripPrefix(reference->get_ref<const std::string&>(), "#/$defs/"));
-    return target != nullptr ? *target : schema;
+    return target != nullptr ? target : schema;
   }
 
   void Add(const Json& given, int depth = 0) {
-    const Json& schema = Resolve(given);
+    const Json& schema = *Resolve(&given);
     if (const Json* ways = FindMember(schema, "anyOf"); ways != nullptr && depth < kMaxValueDepth) {
       for (const Json& way : *ways) Add(way, depth + 1);
     } else if (const Json* values = FindMember(schema, "enum")) {
@@ -96,7 +96,7 @@ class ValueFormats {
 std::optional<Json> XmlArgumentsFormat(const XmlArgumentSyntax& syntax, const Json& parameters,
                                        AppendMarkup append_markup) {
   const std::string_view closing_tag = StripSpace(syntax.after_value);
-  const Json& object = ValueFormats(parameters, closing_tag).Resolve(parameters);
+  const Json& object = *ValueFormats(parameters, closing_tag).Resolve(&parameters);
   const Json* properties = FindMember(object, "properties");
   if (properties == nullptr || object.value("additionalProperties", Json(false)) != false ||
       object.contains("patternProperties")) {

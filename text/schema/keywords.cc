@@ -12,7 +12,7 @@ constexpr Keyword kKeywords[] = {
     {"type", Keyword::kAssertion},
     {"enum", Keyword::kAssertion},
     {"const", Keyword::kAssertion, Draft::k6},
-    {"nullable", Keyword::kNothingToCheck, Draft::kUnstated},
+    {"nullable", Keyword::kNothingToCheck},
     {"minimum", Keyword::kAssertion},
     {"maximum", Keyword::kAssertion},
     {"exclusiveMinimum", Keyword::kAssertion},

@@ -162,7 +162,9 @@ class NodeReader {
     if (node.condition == nullptr) node.then = node.otherwise = nullptr;
     if (draft == Draft::k7 && !only_ref) ReadContent(node);
     const Json* nullable = FindMember(schema, "nullable");
-    if (draft == Draft::kUnstated && nullable != nullptr && *nullable == true) AllowNull(node);
+    if (nullable != nullptr && *nullable == true)
+      Notice(node, "nullable",
+             R"( is OpenAPI's, and has no effect in JSON Schema; add "null" to the type)");
     return absl::OkStatus();
   }
 
@@ -177,18 +179,6 @@ class NodeReader {
     content.source = node.source;
     content.format = &ContentFormat(is_base64, is_json);
     node.all_of.push_back(&content);
-  }
-
-  // transformers writes `nullable` beside anyOf and enum too, so it has to outrank every keyword.
-  void AllowNull(Node& node) {
-    Node& rest = graph_.nodes.emplace_back(std::move(node));
-    Node& null = graph_.nodes.emplace_back();
-    node = Node();
-    node.source = null.source = rest.source;
-    node.is_referenced = rest.is_referenced;
-    null.types = kNull;
-    null.names_types = true;
-    node.any_of = {&rest, &null};
   }
 
   absl::Status ReadKeyword(std::string_view key, const Json& value, Node& node) {

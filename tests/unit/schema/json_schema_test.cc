@@ -102,7 +102,8 @@ TEST(JsonSchema, TakesOlderSpellingsIfNoDraftIsNamed) {
       R"({"definitions": {"n": {"minimum": 1, "exclusiveMinimum": true}},
       "items": [{"$ref": "#/definitions/n"}, {"type": "string", "enum": ["a"], "nullable": true},
                 {"dependencies": {"a": ["b"]}}], "additionalItems": false})";
-  EXPECT_EQ(ErrorOf(schema, R"([2, null, {"a": 1, "b": 1}])"), "");
+  EXPECT_EQ(ErrorOf(schema, R"([2, "a", {"a": 1, "b": 1}])"), "");
+  EXPECT_THAT(ErrorOf(schema, "[2, null]"), HasSubstr("type"));
   EXPECT_THAT(ErrorOf(schema, "[1]"), HasSubstr("exclusiveMinimum"));
   EXPECT_THAT(ErrorOf(schema, R"([2, "b"])"), HasSubstr("enum"));
   EXPECT_THAT(ErrorOf(schema, R"([2, "a", {"a": 1}])"), HasSubstr("dependencies"));
