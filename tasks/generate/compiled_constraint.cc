@@ -34,7 +34,6 @@ absl::StatusOr<CompiledConstraint> CompiledConstraint::Compile(const ConstraintS
                                                                const ReplyFormat* format,
                                                                GrammarCompiler& compiler) {
   CompiledConstraint compiled;
-  compiled.answer_ = spec.answer;
   compiled.calls_ = spec.calls;
   compiled.bytes_ =
       kSchemaGrowth * (spec.tools.size() + (spec.answer != nullptr ? spec.answer->text.size() : 0));
@@ -44,6 +43,7 @@ absl::StatusOr<CompiledConstraint> CompiledConstraint::Compile(const ConstraintS
   }
   ASSIGN_OR_RETURN(GrammarSource source, compiled.SourceOf(spec, format));
   const std::string_view name = spec.answer != nullptr ? spec.answer->name() : "tools";
+  // JSON never starts with a space, so it is compiled with the optional one at once.
   source.may_start_with_space = spec.may_start_with_space && compiled.schema_ != nullptr;
   ASSIGN_OR_RETURN(compiled.grammar_, Annotate(compiler.Compile(source), name));
   // If an answer may itself start with a space, a further one could not be told from it.
@@ -74,17 +74,18 @@ absl::StatusOr<GrammarSource> CompiledConstraint::SourceOf(const ConstraintSpec&
                                                            const ReplyFormat* format) {
   using enum GrammarSource::Kind;
   ASSIGN_OR_RETURN(const std::vector<CallableTool> tools, CompileTools(spec.tools));
-  if (answer_ != nullptr && answer_->is_json()) {
-    ASSIGN_OR_RETURN(const Json schema, Annotate(ParseRowJson(answer_->text), answer_->name()));
-    ASSIGN_OR_RETURN(schema_, Annotate(JsonSchema::Compile(schema), answer_->name()));
+  if (spec.answer != nullptr && spec.answer->is_json()) {
+    ASSIGN_OR_RETURN(const Json schema,
+                     Annotate(ParseRowJson(spec.answer->text), spec.answer->name()));
+    ASSIGN_OR_RETURN(schema_, Annotate(JsonSchema::Compile(schema), spec.answer->name()));
   }
   if (calls_ == ConstraintSpec::Calls::kFree) {
     if (schema_ != nullptr) return GrammarSource{kJsonSchema, DumpJson(schema_->for_grammar())};
-    const Constraint::Kind kind = answer_->kind;
+    const Constraint::Kind kind = spec.answer->kind;
     return GrammarSource{kind == Constraint::Kind::kRegex   ? kRegex
                          : kind == Constraint::Kind::kOneOf ? kOneOf
                                                             : kEbnf,
-                         answer_->text};
+                         spec.answer->text};
   }
   ASSIGN_OR_RETURN(Json reply, format->CallGrammar(tools, spec.several_calls));
   if (calls_ == ConstraintSpec::Calls::kOrAnswer) {

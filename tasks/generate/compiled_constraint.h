@@ -60,8 +60,7 @@ class CompiledConstraint {
   absl::Status CheckCalls(const Reply& reply) const;
 
   std::shared_ptr<const Grammar> grammar_;
-  std::shared_ptr<const Constraint> answer_;
-  std::shared_ptr<const JsonSchema> schema_;  // of that answer, if it is JSON
+  std::shared_ptr<const JsonSchema> schema_;  // of the answer, if it is JSON
   ConstraintSpec::Calls calls_ = ConstraintSpec::Calls::kFree;
   std::map<std::string, std::shared_ptr<const JsonSchema>> parameters_;  // by the tool's name
   bool has_optional_space_ = false;

@@ -1,5 +1,6 @@
 #include "tasks/generate/reply_result.h"
 
+#include "text/schema/strict_json.h"
 #include "util/digest.h"
 #include "util/status.h"
 
@@ -46,8 +47,7 @@ void AddCalls(const PreparedRow& row, const Completion& completion, std::span<co
 
 // For --parse-json, where no schema says what the value must be.
 std::string AnyJsonIn(std::string_view answer) {
-  static const std::shared_ptr<const JsonSchema> kAnyValue = *JsonSchema::Compile(true);
-  const absl::StatusOr<Json> value = kAnyValue->Read(answer);
+  const absl::StatusOr<Json> value = schema::ParseStrictJson(answer);
   return value.ok() ? DumpJson(*value) : "";
 }
 
