@@ -20,6 +20,8 @@ dependencies:
   - cppzmq=4.11.0
   - libprotobuf=6.33.5
   - yaml-cpp=0.8.0
+  # Asio and Beast, for the HTTP server.
+  - libboost-headers=1.91.0
   - xxhash=0.8.3
   - libarrow=24.0.0
   - libparquet=24.0.0

@@ -14,6 +14,7 @@ from typing import NamedTuple
 LAYERS = [
     "launch",
     "library",
+    "server",
     "batch",
     "data",
     "tasks",

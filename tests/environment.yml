@@ -18,13 +18,19 @@ dependencies:
   - pip
   - pip:
       - accelerate==1.16.0
+      - aiofiles==25.1.0
+      - aiosqlite==0.22.1
       - datasets==5.2.0
+      - datatrove==0.10.1
       - gguf==0.19.0
+      - httpx==0.29.0
       - huggingface_hub==2.8.0
       - jsonschema==4.26.0
       - lm-eval==0.4.13
       - mypy==2.5.0
       - openai==3.76.1
+      - orjson==3.13.0
+      - prometheus-client==0.27.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pytest==9.2.0
@@ -33,6 +39,7 @@ dependencies:
       - safetensors==0.8.0
       - scipy==1.18.1
       - sentencepiece==0.2.1
+      - tenacity==9.2.1
       - tokenizers==0.23.3
       - transformers==5.27.1
       - trl==1.20.0
