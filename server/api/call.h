@@ -21,8 +21,8 @@ struct Stamp {
 };
 
 // Each prompt runs `samples` times. Choice number `prompt * samples + sample` is one task.
-// The results that a call gets have neither failed nor been skipped, but may be interrupted. If that
-// was before the task started, the result has nothing but its reason and its sample.
+// The results that a call gets have neither failed nor been skipped, but may be interrupted. If
+// that was before the task started, the result has nothing but its reason and its sample.
 class Call {
  public:
   struct Prompt {
