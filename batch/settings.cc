@@ -74,7 +74,7 @@ Json SettledSettings(const JobFacts& job) {
                    {"return_token_ids", options.response.token_ids},
                    {"return_timings", options.output.timings},
                    {"keep_special_tokens", options.response.keep_special_tokens},
-                   {"trim", options.output.trim},
+                   {"trim", options.response.trim},
                    {"split_reasoning", options.response.split_reasoning},
                    {"max_errors", options.output.max_errors}};
   if (options.model.random_weights) settings["random_weights"] = true;

@@ -33,7 +33,6 @@ struct OutputOptions {
   std::string column = "response";
   bool overwrite = false;
   bool timings = false;
-  bool trim = false;
   int64_t max_errors = 0;
   bool retry_errors = false;
   std::string push_to_hub;

@@ -61,6 +61,7 @@ struct ResponseOptions {
   bool token_ids = false;
   bool keep_special_tokens = false;
   bool split_reasoning = false;
+  bool trim = false;  // the answer is stripped where it is written out
   // The thinking before a constrained answer is split off in any case. For results that always
   // have a place for it.
   bool splits_constrained = false;

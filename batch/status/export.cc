@@ -36,11 +36,11 @@ absl::StatusOr<JobOptions> OptionsOf(const journal::Reader& journal) {
                    .may_be_openai_batch = options.kind == wire::kOpenAi};
   try {
     options.output = {.column = settings.at("output_column"),
-                      .timings = settings.at("return_timings"),
-                      .trim = settings.value("trim", false)};
+                      .timings = settings.at("return_timings")};
     options.response = {.token_ids = settings.at("return_token_ids"),
                         .keep_special_tokens = settings.at("keep_special_tokens"),
-                        .split_reasoning = FindMember(settings, "split_reasoning") != nullptr};
+                        .split_reasoning = FindMember(settings, "split_reasoning") != nullptr,
+                        .trim = settings.value("trim", false)};
     if (IsScoring(options.kind)) {
       ApplyScoringSettings(settings, options);
     } else {

@@ -35,7 +35,7 @@ RowEcho ResultFormatter::Echo(const InputRow& row, TaskKind kind, int samples) c
 }
 
 std::string_view ResultFormatter::Trimmed(std::string_view text) const {
-  return job_.output.trim ? StripSpace(text) : text;
+  return job_.tasks.response.trim ? StripSpace(text) : text;
 }
 
 std::string ResultFormatter::Format(RowEcho row, const wire::Result& result) const {

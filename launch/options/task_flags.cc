@@ -219,7 +219,8 @@ void DeclareOutput(FlagGroup group, Options& options) {
     group.Bool("--keep-special-tokens", kShapesResults, options.response.keep_special_tokens,
                "Leave them in the response");
   if (!IsScoring(options.command)) {
-    group.Bool("--trim", kShapesResults, output.trim, "Strip the white space around a response");
+    group.Bool("--trim", kShapesResults, options.response.trim,
+               "Strip the white space around a response");
     group.Bool("--split-reasoning", kShapesResults, options.response.split_reasoning,
                "Give the thinking a column of its own");
     DeclareReplyColumns(group, options.response);

@@ -23,6 +23,7 @@ struct Stamp {
 // Each prompt runs `samples` times. Choice number `prompt * samples + sample` is one task.
 // The results that a call gets have neither failed nor been skipped, but may be interrupted. If
 // that was before the task started, the result has nothing but its reason and its sample.
+// Bodies and events are JSON text on one line, as a tree of many numbers is slow to build.
 class Call {
  public:
   struct Prompt {
@@ -33,18 +34,18 @@ class Call {
   virtual ~Call() = default;
 
   // For a call that doesn't stream. `results` are in order of choice.
-  virtual Json Body(const Stamp& stamp, std::span<const wire::Result> results) const = 0;
+  virtual std::string Body(const Stamp& stamp, std::span<const wire::Result> results) const = 0;
 
   // For one that does: the events for a choice's progress, for its end, and after all have ended.
-  virtual std::vector<Json> OnPiece(const Stamp& /*stamp*/, int /*choice*/,
-                                    const wire::Piece& /*piece*/) {
+  virtual std::vector<std::string> OnPiece(const Stamp& /*stamp*/, int /*choice*/,
+                                           const wire::Piece& /*piece*/) {
     return {};
   }
-  virtual std::vector<Json> OnResult(const Stamp& /*stamp*/, int /*choice*/,
-                                     const wire::Result& /*result*/) {
+  virtual std::vector<std::string> OnResult(const Stamp& /*stamp*/, int /*choice*/,
+                                            const wire::Result& /*result*/) {
     return {};
   }
-  virtual std::vector<Json> OnEnd(const Stamp& /*stamp*/) { return {}; }
+  virtual std::vector<std::string> OnEnd(const Stamp& /*stamp*/) { return {}; }
 
   TaskKind kind = wire::kOpenAi;
   std::vector<Prompt> prompts;

@@ -21,8 +21,9 @@ wire::Result Generated(int tokens, size_t text_bytes) {
 
 TEST(ResultFormatter, AReplicaRendersOnlyLongListsAndTheLineIsTheSame) {
   const auto tokenizer = *LoadJson(ToyJson({"a"}, ""));
-  const TaskOptions tasks{.sampling = {.return_log_probs = true}, .response = {.token_ids = true}};
-  const OutputOptions output{.trim = true};
+  const TaskOptions tasks{.sampling = {.return_log_probs = true},
+                          .response = {.token_ids = true, .trim = true}};
+  const OutputOptions output{};
   const ResultFormatter formatter({tasks, output, tokenizer.get(), "model"});
   for (const char* text : {"{}", R"({"custom_id": "x\"", "other" : 1.50})"}) {
     InputRow row{{.index = 7}, text};

@@ -50,7 +50,7 @@ config-overrides: '{"a": 1}'
   EXPECT_EQ(options->sampling.seed, UINT64_MAX);
   EXPECT_EQ(options->prompt.system, "no");
   EXPECT_EQ(options->prompt.chat, true);
-  EXPECT_TRUE(options->output.trim);
+  EXPECT_TRUE(options->response.trim);
   EXPECT_FALSE(options->engine.scheduling.prefix_cache);
   EXPECT_FALSE(options->skip_long_prompts);
   EXPECT_EQ(options->sampling.stop_words, (std::vector<std::string>{"\n", "1.50", "--tp", "[a]"}));
@@ -70,7 +70,7 @@ TEST_F(Config, CommandLineWins) {
                    "--prompt-column", "p", "--use-legacy-generation", "--termination-id", "2"});
   ASSERT_OK(options);
   EXPECT_EQ(options->model.name, "b");
-  EXPECT_FALSE(options->output.trim);
+  EXPECT_FALSE(options->response.trim);
   EXPECT_EQ(options->prompt.chat, false);
   EXPECT_EQ(options->sampling.stop_words, std::vector<std::string>{"z"});
   EXPECT_EQ(options->input.path, "in");
@@ -80,8 +80,8 @@ TEST_F(Config, CommandLineWins) {
   EXPECT_TRUE(options->engine.scheduling.static_batches);
   EXPECT_EQ(options->sampling.ignore_eos, std::nullopt);
   EXPECT_EQ(Parse(yaml, {"in", "out"})->output.path, "out");
-  EXPECT_FALSE(Parse("", {"--trim", "--no-trim"})->output.trim);
-  EXPECT_TRUE(Parse("", {"--no-trim", "--trim"})->output.trim);
+  EXPECT_FALSE(Parse("", {"--trim", "--no-trim"})->response.trim);
+  EXPECT_TRUE(Parse("", {"--no-trim", "--trim"})->response.trim);
 }
 
 TEST_F(Config, LaterFileWins) {
@@ -89,7 +89,7 @@ TEST_F(Config, LaterFileWins) {
   const auto options = Parse("top-k: 1\ntrim: true\nstop-words: x\nseed: 4", {"--config", later});
   ASSERT_OK(options);
   EXPECT_EQ(options->sampling.top_k, 2);
-  EXPECT_FALSE(options->output.trim);
+  EXPECT_FALSE(options->response.trim);
   EXPECT_EQ(options->sampling.stop_words, std::nullopt);
   EXPECT_EQ(options->sampling.seed, 4);
 }
