@@ -44,9 +44,11 @@ void Connection::Refuse(const Refusal& refusal) {
 }
 
 void Connection::CheckDeadlines() {
-  if (state_ == State::kClosed) return;
   const double now = site_.clock.seconds();
-  if (outbox_.size() > 0 && now > write_deadline_) return Drop();
+  // It is not the client's fault if the loop was too busy to read what it sent.
+  if ((state_ == State::kIdle || state_ == State::kReading) && now > read_deadline_) Receive();
+  if (state_ == State::kClosed) return;
+  if (write_deadline_ && now > *write_deadline_) return Drop();
   if (state_ == State::kWorking) {
     // With too much read ahead we have stopped reading, and so would miss the end of the input.
     if (!watching_input_ && HasHungUp(socket_->descriptor())) Close();
@@ -245,7 +247,6 @@ void Connection::Send(std::string bytes) {
   if (!flush_is_due_) {
     site_.loop->Post(Callback(&Connection::Flush));
     flush_is_due_ = true;
-    write_deadline_ = site_.clock.seconds() + site_.options.client_timeout_seconds;
   }
   outbox_.Add(std::move(bytes));
 }
@@ -253,8 +254,13 @@ void Connection::Send(std::string bytes) {
 void Connection::Flush() {
   const std::optional<size_t> written = outbox_.WriteTo(socket_->descriptor());
   if (!written) return Close();
-  if (*written > 0) write_deadline_ = site_.clock.seconds() + site_.options.client_timeout_seconds;
-  if (outbox_.size() > 0) return socket_->WhenWritable(Callback(&Connection::Flush));
+  if (outbox_.size() > 0) {
+    if (*written > 0 || !write_deadline_) {
+      write_deadline_ = site_.clock.seconds() + site_.options.client_timeout_seconds;
+    }
+    return socket_->WhenWritable(Callback(&Connection::Flush));
+  }
+  write_deadline_.reset();
   flush_is_due_ = false;
   if (state_ == State::kSending) AfterResponse();
 }

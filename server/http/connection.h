@@ -102,9 +102,9 @@ class Connection final : public std::enable_shared_from_this<Connection>, privat
   bool flush_is_due_ = false;
 
   // On the site's clock.
-  double read_deadline_ = 0;   // for kIdle, kReading and kLingering
-  double write_deadline_ = 0;  // while the outbox has bytes
-  double linger_limit_ = 0;    // the latest that `read_deadline_` can become in kLingering
+  double read_deadline_ = 0;              // for kIdle, kReading and kLingering
+  std::optional<double> write_deadline_;  // while the socket takes no more
+  double linger_limit_ = 0;               // when kLingering ends at the latest
 };
 
 }  // namespace chorus::http
