@@ -13,7 +13,7 @@ namespace chorus::http {
 
 struct Request {
   std::string method;
-  std::string path;  // without the query
+  std::string path;  // without the query, and with %XX decoded; it need not be UTF-8
   std::string body;
 };
 

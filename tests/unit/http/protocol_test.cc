@@ -21,12 +21,13 @@ TEST_F(HttpTest, AConnectionServesManyRequests) {
   EXPECT_EQ(reply.body, "GET /a/b ");
   EXPECT_EQ(reply.fields["content-type"], "text/plain");
   EXPECT_EQ(reply.fields["x-content-type-options"], "nosniff");
+  EXPECT_EQ(client.Ask(Get("/a%2Fb%2f%zz%4")).body, "GET /a/b/%zz%4 ");
   const std::string large(5 << 20, 'x');
   EXPECT_TRUE(client.Ask(PostOf(large)).body == "POST /echo " + large);
   EXPECT_EQ(client.Ask(Get("/events")).body, kEvents);
   EXPECT_EQ(client.Ask("nonsense\r\n").status, 400);
   EXPECT_EQ(client.ReadToEnd(), "");
-  for (const int status : {200, 200, 200, 400}) EXPECT_EQ(statuses.Take(), status);
+  for (const int status : {200, 200, 200, 200, 400}) EXPECT_EQ(statuses.Take(), status);
   running.reset();
 }
 
