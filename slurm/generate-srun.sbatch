@@ -16,13 +16,5 @@ script=$(scontrol show job "${SLURM_JOB_ID:?submit this script with sbatch}" | s
 source "${CHORUS_SLURM_DIR:-$(dirname "${script%%.sbatch*}")}/job.sh" ||
   { echo "keep job.sh beside this script, or set CHORUS_SLURM_DIR to its folder" >&2 && exit 2; }
 
-# Without PMIx, srun starts independent copies that cannot reach each other.
-[[ $(srun --mpi=list 2>&1) == *pmix* ]] ||
-  refuse "this Slurm has no PMIx plugin, which srun needs; submit generate-mpirun.sbatch"
-
-# Since Slurm 22.05, srun does not inherit this.
-cores=()
-[[ -z ${SLURM_CPUS_PER_TASK:-} ]] || cores=("--cpus-per-task=$SLURM_CPUS_PER_TASK")
-
-# When one rank ends, the others get time to save their rows, and a frozen one is then killed.
-generate srun --mpi=pmix "${cores[@]}" --kill-on-bad-exit=0 --wait=10 -- "$@"
+find_srun "submit generate-mpirun.sbatch"
+generate "${SRUN[@]}" -- "$@"

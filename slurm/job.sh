@@ -37,6 +37,16 @@ find_chorus() {
     refuse "there is no program $CHORUS; build it with scripts/run --version, or set CHORUS to its path"
 }
 
+# find_srun ADVICE: sets SRUN to the words that start a rank for each task.
+find_srun() {
+  # Without PMIx, srun starts independent copies that cannot reach each other.
+  [[ $(srun --mpi=list 2>&1) == *pmix* ]] || refuse "this Slurm has no PMIx plugin, which srun needs; $1"
+  # When one rank ends, the others get time to save their rows, and a frozen one is then killed.
+  SRUN=(srun --mpi=pmix --kill-on-bad-exit=0 --wait=10)
+  # Since Slurm 22.05, srun does not inherit this.
+  [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || SRUN+=("--cpus-per-task=$SLURM_CPUS_PER_TASK")
+}
+
 # Slurm also requeues by itself, after a preemption or a failed node.
 check_requeues() {
   [[ $MAX_REQUEUES =~ ^(0|[1-9][0-9]{0,8})$ ]] || refuse "CHORUS_MAX_REQUEUES must be a whole number"

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -20,6 +22,15 @@ FLAGS = ["--max-new-tokens", 8, "--temperature", 1, "--return-token-ids", "--thr
 # One replica on two nodes. In the steps before its hold it finishes a few rows, and never all.
 STAGES = ["--pp", 2, "--max-batch-size", 2]
 STEPS = 24
+SERVE = ROOT / "slurm/serve.sbatch"
+CLIENT = """
+import json, os, sys, urllib.request
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+url = os.environ["OPENAI_BASE_URL"] + "/completions"
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+response = opener.open(urllib.request.Request(url, sys.argv[1].encode(), headers))
+print(json.load(response)["usage"]["completion_tokens"], "tokens")
+"""
 
 pytestmark = [pytest.mark.slow("slurm"), pytest.mark.xdist_group("slurm")]
 
@@ -224,11 +235,49 @@ def test_a_launcher_is_not_believed_that_a_job_is_finished(cluster, submit, hold
     assert job.wait() == ("COMPLETED", 0, 0), job.log
 
 
+def ask_from_the_second_node(cluster, server_file, tokens):
+    body = json.dumps({"prompt": [5, 6, 7], "max_tokens": tokens, "ignore_eos": True})
+    command = f"source {server_file} && {shlex.join([sys.executable, '-c', CLIENT, body])}"
+    Path("client.sbatch").write_text(f"#!/bin/bash\n{command}\n")
+    return cluster.submit("--nodelist", "second", "client.sbatch")
+
+
+def test_a_server_keeps_its_key_private_and_finishes_what_runs(cluster, llama, hold):
+    job = cluster.submit(*TWO_RANKS, SERVE, "--model", llama, "--threads", 1, *STAGES, env=hold.env)
+    server_file = Path(f"chorus-{job.id}.env")
+    job.wait_until(server_file.exists)
+    assert server_file.stat().st_mode & 0o777 == 0o600
+    key = re.search(r"CHORUS_API_KEY=(\w{32,})", server_file.read_text())[1]
+    command_lines = cluster.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout
+    assert "--mpi=pmix" in command_lines and key not in command_lines
+
+    client = ask_from_the_second_node(cluster, server_file, 2 * STEPS)
+    client.wait_until(hold.held)
+    cluster.run("scancel", "--batch", "--signal=TERM", job.id)
+    job.wait_until(lambda: "stopping" in job.log)
+    hold.release()
+    assert client.wait() == ("COMPLETED", 0, 0) and f"{2 * STEPS} tokens" in client.log, client.log
+    assert job.wait() == ("COMPLETED", 0, 0), job.log
+    assert key not in job.log and not list(Path().glob("chorus-*"))
+
+
+def test_a_server_with_the_users_key_loses_a_rank(cluster, llama):
+    env = {"CHORUS_API_KEY": "it's$mine", "CHORUS_SERVER_FILE": "server.env"}
+    job = cluster.submit(*TWO_RANKS, SERVE, "--model", llama, "--threads", 1, env=env)
+    job.wait_until(Path("server.env").exists)
+    assert bash('source server.env && echo "$OPENAI_API_KEY"').strip() == "it's$mine"
+    job.ranks()[1].kill()
+    assert job.wait() == ("FAILED", 75, 0) and "rank 1" in job.log, job.log
+    assert not Path("server.env").exists()
+
+
 def test_scripts_say_what_they_lack(cluster, submit):
     script = ROOT / "slurm/generate-srun.sbatch"
     jobs = {
         "the arguments are INPUT OUTPUT": cluster.submit(script, "--model", "m"),
         "there is no program /absent": submit("srun", env={"CHORUS": "/absent"}),
+        "set CHORUS_API_KEY": cluster.submit(SERVE, "--api-key=k"),
+        "set CHORUS_SERVER_FILE": cluster.submit(SERVE, env={"CHORUS_SERVER_FILE": "absent/env"}),
         "keep job.sh beside": cluster.submit(Path(shutil.copy(script, ".")).resolve(), "a", "b"),
     }
     for message, job in jobs.items():
