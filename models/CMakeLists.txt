@@ -9,6 +9,7 @@ add_library(chorus_models STATIC
   checkpoint/torch_weights.cc
   checkpoint/weight_loader.cc
   checkpoint/weight_spec.cc
+  checkpoint/weight_store.cc
   config/config_reader.cc
   config/generation.cc
   config/quantization.cc
@@ -22,6 +23,7 @@ add_library(chorus_models STATIC
   decoder/canonical_names.cc
   decoder/decoder.cc
   decoder/layout.cc
+  decoder/same_maths.cc
   decoder/unused_tensors.cc
   decoder/workspace.cc
   families/blocks.cc
@@ -52,6 +54,7 @@ add_library(chorus_locate STATIC
   conversion.cc
   locate/megatron_model.cc
   locate/model_files.cc
+  locate/new_weights.cc
   locate/text_tools.cc)
 target_link_libraries(chorus_locate PUBLIC chorus_megatron PRIVATE chorus_convert)
 chorus_unity(chorus_locate)

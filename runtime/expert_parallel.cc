@@ -63,6 +63,15 @@ absl::Status ExpertParallel::ReserveParcels(int64_t my_tokens) {
   return absl::OkStatus();
 }
 
+void ExpertParallel::FreeMemory() {
+  round_tokens_ = 0;
+  within_.FreeMemory();
+  for (Buffer* buffer : {&all_routes_, &my_rows_, &all_rows_, &results_, &host_routes_,
+                         &parcel_tokens_, &parcel_routes_, &parcel_lists_}) {
+    *buffer = {};
+  }
+}
+
 absl::StatusOr<int64_t> ExpertParallel::BeginLayer(std::span<const Route> routes, int64_t my_tokens,
                                                    bool replayed) {
   routes_ = routes;

@@ -45,6 +45,8 @@ class ExpertParallel {
   // For steps of up to `step_tokens`, of which a rank brings up to `my_tokens`. Once is enough.
   absl::Status Reserve(int64_t step_tokens, int64_t my_tokens, int experts, int top_k,
                        int64_t hidden);
+  // Undoes that, and within().Reserve.
+  void FreeMemory();
   bool plans_on_host() const { return plan_.has_value(); }
   int64_t most_visits() const { return all_.size() * round_tokens_ * top_k_; }
 

@@ -32,6 +32,12 @@ absl::Status TensorParallel::Reserve(int64_t rows, SplitAxis axis, DType dtype) 
   return absl::OkStatus();
 }
 
+void TensorParallel::FreeMemory() {
+  outgoing_ = {};
+  incoming_ = {};
+  window_used_ = 0;
+}
+
 Tensor TensorParallel::Part(const Tensor& whole, SplitAxis axis) const {
   if (group_.size() == 1) return whole;
   return {outgoing_.data(), whole.dtype, whole.rows, Mine(axis).size(), WidestShare(axis)};

@@ -51,6 +51,8 @@ class TensorParallel {
   // Activations that Sum and Project will fill, in the window if there is one. All ranks ask for
   // the same ones in the same order.
   absl::StatusOr<OwnedTensor> AllocateSums(int64_t rows, int64_t columns);
+  // Undoes both. The window stays registered, and is handed out again from its start.
+  void FreeMemory();
   bool has_window() const { return !links_.window.empty(); }
 
   // Only a step that is not replayed overlaps its collectives.

@@ -6,6 +6,7 @@ add_library(chorus_session STATIC
   notices.cc
   session.cc
   sizes.cc
+  upkeep.cc
   doctor/candidates.cc
   doctor/devices.cc
   doctor/doctor.cc

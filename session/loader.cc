@@ -89,6 +89,7 @@ absl::Status SessionLoader::ReadFolder(ModelOptions wanted) {
   if (setup.rank > 0) RETURN_IF_ERROR(FindFolder(Pinned(wanted, pin)));
 
   ASSIGN_OR_RETURN(setup.config, ReadConfig(setup.folder, wanted));
+  setup.config_overrides = wanted.config_overrides;
   if (!wanted.generation_config) setup.config.sampling = {};
   if (!setup.leads()) return absl::OkStatus();
   ASSIGN_OR_RETURN(setup.text, LoadTextTools(wanted, setup.folder.path, console_));

@@ -81,9 +81,22 @@ absl::Status Session::CheckLeads() const {
                  : absl::FailedPreconditionError("this rank is not its replica's lead");
 }
 
+absl::Status Session::CheckCanRun() const {
+  if (can_run()) return absl::OkStatus();
+  if (!has_weights_) {
+    return absl::FailedPreconditionError(
+        "the model has no weights, as their last update failed half-way; update them again");
+  }
+  const char* part = weights_released_ ? "the weights" : "the KV cache";
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the memory of ", part, weights_released_ && cache_released_ ? " and the KV cache" : "",
+      " is released; resume it first"));
+}
+
 absl::Status Session::Check(const Request& request) const {
   RETURN_IF_ERROR(failure_);
   RETURN_IF_ERROR(CheckLeads());
+  RETURN_IF_ERROR(CheckCanRun());
   const ExecutorOptions& limits = setup_->sizes.executor;
   const int64_t length = std::ssize(request.prompt);
   if (length == 0) return Invalid("the prompt is empty");
@@ -177,13 +190,16 @@ absl::Status Session::Guarded(absl::FunctionRef<absl::Status()> work) {
 absl::Status Session::Step() {
   RETURN_IF_ERROR(CheckLeads());
   CallSinks();  // for requests that ended during Submit
-  absl::Status status = Guarded([this] { return engine_->Step(); });
+  absl::Status status =
+      Guarded([this] { return can_run() ? engine_->Step() : executor_->RunEmptyStep(); });
+  status.Update(CheckCanRun());
   CallSinks();
   return status;
 }
 
 absl::Status Session::WarmUp() {
   RETURN_IF_ERROR(CheckLeads());
+  RETURN_IF_ERROR(CheckCanRun());
   return Guarded([this] {
     return chorus::WarmUp(*executor_, setup_->sizes.executor, *setup_->device.backend);
   });

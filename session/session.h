@@ -74,11 +74,23 @@ class Session {
   absl::Status Follow();
   absl::Status Dismiss();
 
+  // Does nothing on a rank that is not a lead.
+  void ClearPrefixCache() {
+    if (engine_) engine_->ClearPrefixCache();
+  }
+  // False while memory is released or the weights are lost; see upkeep.h. Submit and Step then
+  // return a kFailedPrecondition that does not last, and Step still shows that the lead is alive.
+  bool can_run() const { return has_weights_ && !weights_released_ && !cache_released_; }
+  // False after a reload that failed half-way, until another succeeds.
+  bool has_weights() const { return has_weights_; }
+
   const SessionSetup& setup() const { return *setup_; }
   const Engine& engine() const { return *engine_; }  // only on a lead
   Model& model() { return *model_; }
 
  private:
+  friend class Upkeep;
+
   // A token or a completion that its sink has not seen yet.
   struct Event {
     RequestId id;
@@ -89,16 +101,20 @@ class Session {
   explicit Session(std::shared_ptr<SessionSetup> setup) : setup_(std::move(setup)) {}
 
   absl::Status CheckLeads() const;
+  absl::Status CheckCanRun() const;
   absl::Status Check(const Request& request) const;
   void CallSinks();
   // Runs `work` unless the session has failed, and keeps its error.
   absl::Status Guarded(absl::FunctionRef<absl::Status()> work);
 
   std::shared_ptr<SessionSetup> setup_;
-  std::unique_ptr<Model> model_;
+  std::unique_ptr<LoadedModel> model_;
   std::unique_ptr<Executor> executor_;
   std::optional<Engine> engine_;
   absl::Status failure_;
+  bool has_weights_ = true;
+  bool weights_released_ = false;
+  bool cache_released_ = false;
 
   RequestId next_id_ = 0;
   absl::node_hash_map<RequestId, Sink> sinks_;

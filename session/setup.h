@@ -51,7 +51,8 @@ struct SessionSetup {
 
   ModelFolder folder;
   ModelConfig config;
-  TextTools text;  // only on a lead
+  Json config_overrides = Json::object();  // they hold for reloaded weights too
+  TextTools text;                          // only on a lead
   SessionSizes sizes;
 
   // For run.json.

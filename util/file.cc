@@ -9,11 +9,20 @@
 
 #include "util/draft_file.h"
 #include "util/file_access.h"
+#include "util/file_fence.h"
 #include "util/status.h"
 #include "util/text_decoder.h"
 #include "util/utf8.h"
 
 namespace chorus {
+namespace {
+
+bool LeadsOutOfFence(const std::filesystem::path& path) {
+  const FileFence* fence = FileFence::Current();
+  return fence != nullptr && !fence->Resolve(path).ok();
+}
+
+}  // namespace
 
 absl::Status ErrnoError(std::string_view action, std::string_view name) {
   const int error = errno;
@@ -35,7 +44,9 @@ absl::StatusOr<File> File::CreateLike(const std::filesystem::path& path,
 
 absl::StatusOr<File> File::OpenToRead(const std::filesystem::path& path) {
   if (IsDirectory(path)) return Invalid(path.string(), " is a folder, not a file");
-  return Open(path, O_RDONLY);
+  if (FileFence::Current() == nullptr) return Open(path, O_RDONLY);
+  ASSIGN_OR_RETURN(const int descriptor, FileFence::Current()->OpenToRead(path));
+  return File(descriptor, path.string());
 }
 
 absl::StatusOr<File> File::Duplicate(int descriptor, std::string name) {
@@ -94,12 +105,12 @@ absl::Status File::Sync() {
 
 bool PathExists(const std::filesystem::path& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return LeadsOutOfFence(path) || std::filesystem::exists(path, ignored);
 }
 
 bool IsDirectory(const std::filesystem::path& path) {
   std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
+  return !LeadsOutOfFence(path) && std::filesystem::is_directory(path, ignored);
 }
 
 std::filesystem::path RealPath(const std::filesystem::path& path) {

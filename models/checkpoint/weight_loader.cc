@@ -1,6 +1,7 @@
 #include "models/checkpoint/weight_loader.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
@@ -22,6 +23,35 @@ void Transpose(const std::byte* from, int64_t rows, int64_t columns, std::byte* 
           reinterpret_cast<const T*>(from)[row * columns + column];
     }
   }
+}
+
+// Without its sign, a larger value has larger bits, and a NaN has the largest. So the search
+// compares integers, in groups of a fixed size so that the compiler vectorises it.
+template <typename Bits>
+float LargestMagnitude(std::span<const std::byte> values, DType dtype) {
+  constexpr size_t kGroup = 256;
+  const auto* bits = reinterpret_cast<const Bits*>(values.data());
+  const size_t count = values.size() / sizeof(Bits);
+  Bits largest = 0;
+  const auto take = [&](size_t index) {
+    const auto magnitude = static_cast<Bits>(bits[index] & std::numeric_limits<Bits>::max());
+    largest = magnitude > largest ? magnitude : largest;
+  };
+  size_t done = 0;
+  for (; done + kGroup <= count; done += kGroup) {
+    for (size_t i = 0; i < kGroup; ++i) take(done + i);
+  }
+  while (done < count) take(done++);
+  const Bits found = largest;
+  float widened = 0;
+  ConvertValues(&found, dtype, &widened, DType::kF32, 1);
+  return widened;
+}
+
+// The least magnitude that rounds to infinity.
+float OverflowOf(DType dtype) {
+  if (dtype == DType::kF32) return std::numeric_limits<float>::infinity();
+  return dtype == DType::kF16 ? 65520.0F : 0x1.FFp127F;
 }
 
 }  // namespace
@@ -121,11 +151,12 @@ absl::StatusOr<bool> WeightLoader::AreEqual(const WeightSpec& first, const Weigh
 
 absl::Status WeightLoader::LoadMatrix(std::span<const WeightSpec> parts, Matrix& matrix) {
   const WeightSpec& shape = parts.front();
-  ASSIGN_OR_RETURN(matrix, backend_.AllocateMatrix({shape.local_rows(), shape.column_share.size(),
-                                                    dtype_, shape.gated, std::ssize(parts)}));
+  RETURN_IF_ERROR(store_.BeginMatrix(
+      {shape.local_rows(), shape.column_share.size(), dtype_, shape.gated, std::ssize(parts)},
+      matrix));
   for (int64_t part = 0; part < matrix.parts; ++part) {
     RETURN_IF_ERROR(VisitRows(parts[part], [&](const Tensor& rows, int64_t first_row) {
-      backend_.WriteMatrixRows(rows, part * matrix.rows + first_row, matrix);
+      store_.WriteRows(rows, part * matrix.rows + first_row, matrix);
       return absl::OkStatus();
     }));
     VisitRandomRows(parts[part], [&](const RandomField& field, Range rows) {
@@ -157,11 +188,8 @@ absl::Status WeightLoader::LoadTable(const WeightSpec& spec, OwnedTensor& table)
   });
   Transpose<float>(std::as_bytes(std::span(stored)).data(), length, width,
                    std::as_writable_bytes(std::span(turned)).data());
-  ASSIGN_OR_RETURN(
-      table, backend_.UploadVector(turned, spec.fp32 ? DType::kF32 : backend_.activation_dtype()));
-  table.rows = width;
-  table.columns = table.stride = length;
-  return absl::OkStatus();
+  return store_.WriteTable(turned, width, spec.fp32 ? DType::kF32 : backend_.activation_dtype(),
+                           table);
 }
 
 absl::Status WeightLoader::CheckRequests() const {
@@ -178,6 +206,7 @@ absl::Status WeightLoader::CheckRequests() const {
     bytes += weight.loaded.size() * shape.local_values() * SizeOf(DTypeOf(shape));
     holds_experts |= shape.gated && weight.loaded.size() > 1;
   }
+  if (!store_.empty()) return absl::OkStatus();  // the weights have their memory
   const int64_t free = backend_.FreeBytes();
   if (bytes <= free) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
@@ -185,6 +214,38 @@ absl::Status WeightLoader::CheckRequests() const {
       "more GPUs or machines with %s",
       bytes / 1e9, NameOf(dtype_), free / 1e9, dtype_ == DType::kF32 ? "use --dtype bf16, or " : "",
       holds_experts ? "--ep or --pp (--tp leaves the experts whole)" : "--tp or --pp"));
+}
+
+absl::Status WeightLoader::CheckSegment(const WeightSpec& spec, size_t segment) {
+  constexpr int64_t kValuesInCache = 1 << 17;
+  ASSIGN_OR_RETURN(const Source source, Locate(spec, segment));
+  Range rows = source.rows;
+  Range columns = spec.columns == 0 ? Range{0, 1} : spec.column_share;
+  if (spec.transposed) std::swap(rows, columns);
+  const int64_t step = CeilDiv(kValuesInCache, std::max<int64_t>(columns.size(), 1));
+  const auto largest =
+      SizeOf(source.dtype) == 2 ? LargestMagnitude<int16_t> : LargestMagnitude<int32_t>;
+  for (int64_t first = rows.begin; first < rows.end; first += step) {
+    const Range piece{first, std::min(first + step, rows.end)};
+    values_.resize(piece.size() * columns.size() * SizeOf(source.dtype));
+    RETURN_IF_ERROR(checkpoint_.Read(source.name, piece, columns, values_));
+    if (largest(values_, source.dtype) < OverflowOf(DTypeOf(spec))) continue;  // not so for a NaN
+    ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Describe(source.name));
+    return Invalid(stored.file, ": tensor ", source.name,
+                   " has a value that is NaN or infinite in ", NameOf(DTypeOf(spec)),
+                   "; training may have diverged");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WeightLoader::CheckValues() {
+  for (const PendingWeight& weight : requests_) {
+    for (int64_t part = weight.loaded.begin; part < weight.loaded.end; ++part) {
+      for (size_t segment = 0; segment < weight.parts[part].segments.size(); ++segment)
+        RETURN_IF_ERROR(CheckSegment(weight.parts[part], segment));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status WeightLoader::LoadAll() {

@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "models/checkpoint/checkpoint.h"
 #include "models/checkpoint/weight_spec.h"
-#include "runtime/backend.h"
+#include "models/checkpoint/weight_store.h"
 
 namespace chorus {
 
@@ -16,10 +16,12 @@ namespace chorus {
 class WeightLoader {
  public:
   // A checkpoint of the bare model, without its head, lacks `base_prefix` in its names.
-  WeightLoader(const Checkpoint& checkpoint, std::string base_prefix, Backend& backend, DType dtype)
+  WeightLoader(const Checkpoint& checkpoint, std::string base_prefix, WeightStore& store,
+               DType dtype)
       : checkpoint_(checkpoint),
         base_prefix_(std::move(base_prefix)),
-        backend_(backend),
+        store_(store),
+        backend_(store.backend()),
         dtype_(dtype) {}
 
   bool Has(const std::string& tensor) const { return checkpoint_.Has(StoredName(tensor)); }
@@ -41,6 +43,8 @@ class WeightLoader {
   void SetLoading(bool loading) { loading_ = loading; }
   // Finds a missing tensor, a wrong shape or a lack of memory. It goes before LoadAll.
   absl::Status CheckRequests() const;
+  // Reads all that LoadAll would, and finds a value that is not finite or a file that is damaged.
+  absl::Status CheckValues();
   absl::Status LoadAll();
 
   // The stored tensors that no request names.
@@ -68,6 +72,7 @@ class WeightLoader {
   DType DTypeOf(const WeightSpec& spec) const { return spec.fp32 ? DType::kF32 : dtype_; }
   // The result is in DTypeOf(spec), and lasts until the next call.
   absl::StatusOr<Tensor> ReadRows(const WeightSpec& spec, const Source& source, Range rows);
+  absl::Status CheckSegment(const WeightSpec& spec, size_t segment);
   absl::Status VisitRows(const WeightSpec& spec, RowsVisitor visit);
   // Visits no rows unless the checkpoint is random. `rows` count through the segments' shares.
   void VisitRandomRows(const WeightSpec& spec,
@@ -77,6 +82,7 @@ class WeightLoader {
 
   const Checkpoint& checkpoint_;
   std::string base_prefix_;
+  WeightStore& store_;
   Backend& backend_;
   DType dtype_;
   bool loading_ = true;

@@ -13,7 +13,7 @@
 namespace chorus {
 namespace {
 
-class Decoder final : public Model {
+class Decoder final : public LoadedModel {
  public:
   Decoder(DecoderConfig config, const DecoderOptions& options, Backend& backend,
           Communicator& tensor_group)
@@ -38,10 +38,11 @@ class Decoder final : public Model {
     }
   }
 
-  absl::Status LoadWeights(const Checkpoint& checkpoint) {
+  absl::StatusOr<std::unique_ptr<WeightLoader>> RequestWeights(
+      const Checkpoint& checkpoint) override {
     const TensorNames& names = config_.names;
     const int hidden = config_.hidden_size;
-    WeightLoader loader(checkpoint, names.base, backend_, options_.dtype);
+    WeightLoader loader(checkpoint, names.base, weights_, options_.dtype);
     RETURN_IF_ERROR(RequestVocabulary(loader));
     loader.SetLoading(is_first());
     if (!names.positions.empty()) {
@@ -61,10 +62,21 @@ class Decoder final : public Model {
     final_norm_.Request(config_, names.base + names.final_norm, hidden, loader);
     RETURN_IF_ERROR(loader.CheckRequests());
     RETURN_IF_ERROR(RefuseUnusedTensors(checkpoint, config_, loader.Unrequested()));
-    return loader.LoadAll();
+    return std::make_unique<WeightLoader>(std::move(loader));
   }
 
-  absl::Status AllocateWorkspace() {
+  WeightStore& weights() override { return weights_; }
+
+  void FreeWorkspace() override {
+    workspace_.Free();
+    parallel_.FreeMemory();
+    experts_.FreeMemory();
+    for (OwnedTensor* tensor :
+         {&frequencies_, &residual_, &normed_, &delta_, &rope_table_, &logits_})
+      *tensor = {};
+  }
+
+  absl::Status AllocateWorkspace() override {
     const int64_t tokens = parallel_.PaddedTokens(options_.max_batch_tokens);
     const int64_t hidden = config_.hidden_size;
     const int64_t logit_count = is_last() ? logits_rows() : 0;
@@ -276,18 +288,25 @@ class Decoder final : public Model {
     const Range share = parallel_.Mine(vocabulary());
     WeightSpec embedding = TableSpec(names.base + names.embedding, config_.vocab_size, share);
     const WeightSpec head = TableSpec(names.head, config_.vocab_size, share);
-    head_is_embedding_ = config_.tied_embeddings;
+    bool tied = config_.tied_embeddings;
     if (config_.tied_embeddings && loader.Has(head.segments[0].tensor)) {
       if (!loader.Has(embedding.segments[0].tensor)) {
         embedding = head;
       } else if (is_last()) {
-        ASSIGN_OR_RETURN(head_is_embedding_, loader.AreEqual(embedding, head));
+        ASSIGN_OR_RETURN(tied, loader.AreEqual(embedding, head));
       }
+    }
+    // The first weights decide whether the head gets memory of its own.
+    if (weights_.empty()) head_is_embedding_ = tied;
+    if (head_is_embedding_ && !tied) {
+      return Invalid("tensor ", head.segments[0].tensor, " differs from ",
+                     embedding.segments[0].tensor,
+                     ", and the running model has them tied (tie_word_embeddings)");
     }
     loader.SetLoading(is_first() || (is_last() && head_is_embedding_));
     loader.Request(embedding, embedding_);
     loader.SetLoading(is_last());
-    if (!head_is_embedding_) loader.Request(head, head_);
+    if (!head_is_embedding_) loader.Request(tied ? embedding : head, head_);
     return absl::OkStatus();
   }
 
@@ -318,6 +337,7 @@ class Decoder final : public Model {
   Workspace workspace_;
   const Range my_layers_;
 
+  WeightStore weights_{backend_};
   Matrix embedding_;
   Matrix positions_;
   std::vector<HalfLayer> halves_;  // those of other stages have no weights
@@ -335,12 +355,14 @@ class Decoder final : public Model {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Model>> LoadDecoder(const DecoderConfig& config,
-                                                   const DecoderOptions& options,
-                                                   const Checkpoint& checkpoint, Backend& backend,
-                                                   Communicator& tensor_group) {
+absl::StatusOr<std::unique_ptr<LoadedModel>> LoadDecoder(const DecoderConfig& config,
+                                                         const DecoderOptions& options,
+                                                         const Checkpoint& checkpoint,
+                                                         Backend& backend,
+                                                         Communicator& tensor_group) {
   auto decoder = std::make_unique<Decoder>(config, options, backend, tensor_group);
-  RETURN_IF_ERROR(decoder->LoadWeights(checkpoint));
+  ASSIGN_OR_RETURN(const auto loader, decoder->RequestWeights(checkpoint));
+  RETURN_IF_ERROR(loader->LoadAll());
   absl::Status workspace = decoder->AllocateWorkspace();
   if (absl::IsResourceExhausted(workspace)) {
     workspace = absl::ResourceExhaustedError(absl::StrCat(

@@ -24,10 +24,29 @@ struct DecoderOptions {
   TensorLinks tensor_links;  // its window outlives the model
 };
 
+class WeightLoader;
+class WeightStore;
+
+// A model whose weights can be replaced, and whose memory can be given up for a while.
+class LoadedModel : public Model {
+ public:
+  // Checks the names and shapes of the tensors, and changes nothing. The loader's LoadAll then
+  // overwrites the weights. `checkpoint` outlives the loader.
+  virtual absl::StatusOr<std::unique_ptr<WeightLoader>> RequestWeights(
+      const Checkpoint& checkpoint) = 0;
+  virtual WeightStore& weights() = 0;
+
+  // All the memory that a step works in, the back end's too. Freeing it forgets what was recorded
+  // for replay, and also cleans up after an allocation that failed.
+  virtual absl::Status AllocateWorkspace() = 0;
+  virtual void FreeWorkspace() = 0;
+};
+
 // Loads this rank's share. Calls no collective. `backend` and `tensor_group` outlive the model.
-absl::StatusOr<std::unique_ptr<Model>> LoadDecoder(const DecoderConfig& config,
-                                                   const DecoderOptions& options,
-                                                   const Checkpoint& checkpoint, Backend& backend,
-                                                   Communicator& tensor_group);
+absl::StatusOr<std::unique_ptr<LoadedModel>> LoadDecoder(const DecoderConfig& config,
+                                                         const DecoderOptions& options,
+                                                         const Checkpoint& checkpoint,
+                                                         Backend& backend,
+                                                         Communicator& tensor_group);
 
 }  // namespace chorus

@@ -65,4 +65,11 @@ absl::Status Workspace::Allocate() {
   return absl::OkStatus();
 }
 
+void Workspace::Free() {
+  // The back end trades its scratch memory for the least there can be. If even that is lacking, the
+  // next Allocate starts afresh, and an error of the device itself shows in the next wait.
+  backend_.Reserve({.tokens = 1}).IgnoreError();
+  memory_ = {};
+}
+
 }  // namespace chorus

@@ -36,6 +36,7 @@ class Workspace {
   void ExpectExperts(int64_t routes, std::initializer_list<const Matrix*> weights);
 
   absl::Status Allocate();
+  void Free();
 
  private:
   std::byte* TakeBytes(size_t bytes);

@@ -73,6 +73,11 @@ absl::StatusOr<fs::path> FindLatest(const fs::path& root) {
 
 }  // namespace
 
+bool LooksLikeMegatron(const fs::path& path) {
+  return HoldsWeights(path) || PathExists(path / kTracker) || PathExists(path / kRelease) ||
+         !ListIterations(path).empty();
+}
+
 absl::StatusOr<MegatronSave> FindMegatronSave(const fs::path& path,
                                               std::optional<int64_t> iteration) {
   std::error_code error;

@@ -14,6 +14,9 @@ struct MegatronSave {
   std::filesystem::path folder;  // holds the weights
 };
 
+// Whether `path` is a root or an iteration's folder, finished or not.
+bool LooksLikeMegatron(const std::filesystem::path& path);
+
 // `path` is a root or an iteration's folder. In a root, the default is the save that its tracker
 // file names, or else the highest.
 absl::StatusOr<MegatronSave> FindMegatronSave(const std::filesystem::path& path,

@@ -89,4 +89,13 @@ PrefixId BlockPool::Publish(BlockId block, PrefixId prefix, std::span<const Toke
   return last_prefix_;
 }
 
+void BlockPool::Unpublish() {
+  while (oldest_idle_ != kNone) {
+    free_.push_back(oldest_idle_);
+    RemoveFromIdle(oldest_idle_);
+  }
+  for (Block& block : blocks_) block.prefix = kEmptyPrefix;
+  published_.clear();
+}
+
 }  // namespace chorus

@@ -42,6 +42,8 @@ class BlockPool {
   std::optional<Match> Find(PrefixId prefix, std::span<const TokenId> tokens) const;
   // Says that `block` holds `tokens` after `prefix`. Returns the prefix that ends with them.
   PrefixId Publish(BlockId block, PrefixId prefix, std::span<const TokenId> tokens);
+  // No block that has been published can be found any more.
+  void Unpublish();
 
  private:
   static constexpr BlockId kNone = -1;

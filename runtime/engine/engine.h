@@ -66,6 +66,8 @@ class Engine final : private Scheduler::Listener {
   // Commits the plans that are in flight, and then dismisses the executor's other ranks.
   absl::Status Dismiss();
 
+  void ClearPrefixCache() { scheduler_.ForgetPast(); }
+
   // Once this many steps have had tokens, requests wait where they are, and Step only serves the
   // other ranks. None lifts the limit.
   void PauseAfter(std::optional<int64_t> steps) { step_limit_ = steps.value_or(INT64_MAX); }
@@ -78,6 +80,10 @@ class Engine final : private Scheduler::Listener {
   }
   size_t waiting() const { return scheduler_.waiting() + held_.size(); }
   int64_t waiting_tokens() const { return scheduler_.waiting_tokens() + held_tokens_; }
+  size_t running() const { return scheduler_.running(); }
+  // Of the KV cache. A block that only keeps an old prefix is not in use.
+  int64_t blocks() const { return scheduler_.blocks(); }
+  int64_t blocks_in_use() const { return scheduler_.blocks_in_use(); }
   int64_t generated_tokens() const { return generated_tokens_; }
   WorkCounts counts() const;
 

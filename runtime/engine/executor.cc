@@ -40,7 +40,8 @@ absl::Status InSmallPieces(std::span<std::byte> bytes, Transfer transfer) {
 
 Executor::Executor(const ExecutorOptions& options, Backend& backend, Model& model,
                    ExecutorGroups groups)
-    : backend_(backend),
+    : options_(options),
+      backend_(backend),
       model_(model),
       groups_(groups),
       cohort_(groups.cohort_leads),
@@ -64,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const ExecutorOptions
                                                            Backend& backend, Model& model,
                                                            ExecutorGroups groups) {
   std::unique_ptr<Executor> executor(new Executor(options, backend, model, groups));
-  RETURN_IF_ERROR(executor->AllocateMemory(options));
+  RETURN_IF_ERROR(executor->AllocateMemory());
   return executor;
 }
 
@@ -93,7 +94,13 @@ absl::Status Executor::AllocateArray(int64_t count, std::span<T>& array) {
   return absl::OkStatus();
 }
 
-absl::Status Executor::AllocateMemory(const ExecutorOptions& options) {
+void Executor::FreeMemory() {
+  memory_.clear();
+  states_ = {};
+}
+
+absl::Status Executor::AllocateMemory() {
+  const ExecutorOptions& options = options_;
   const int64_t slots = options.blocks * options.block_size + 1;
   const int64_t seats = options.seats + 1;
   padding_ = {
@@ -199,15 +206,17 @@ absl::Status Executor::Launch() {
   StepPlan& plan = step.plan;
   step.result_rows = plan.logits.size();
   step.has_masks = plan.cohort.has_masks && plan.HasMasks();
+  // An empty step touches no memory, which may be released.
+  const bool runs_model = plan.cohort.tokens > 0;
   // NCCL needs a collective to be in a graph on all of its ranks or on none.
   const std::optional<StepSize> bucket =
-      plan.cohort.tokens > 0 ? backend_.ReplaySize(plan.cohort) : std::nullopt;
+      runs_model ? backend_.ReplaySize(plan.cohort) : std::nullopt;
   if (bucket) {
     Pad(plan, *bucket);
   } else {
     plan.cohort.kind = StepKind::kHeavy;
   }
-  batch_ = backend_.BeginStep(plan, seats_);
+  batch_ = runs_model ? backend_.BeginStep(plan, seats_) : Batch{};
   const ModelStep model_step{batch_, caches_, states_, bucket ? bucket->tokens : plan.cohort.tokens,
                              bucket.has_value()};
   // Earlier results must not sit here while the host is held up in this step.
@@ -227,7 +236,7 @@ absl::Status Executor::Launch() {
     RETURN_IF_ERROR(model_.Forward(model_step));
     return plan.cohort.has_masks ? absl::OkStatus() : QueueSampling();
   };
-  if (plan.cohort.tokens > 0) RETURN_IF_ERROR(bucket ? backend_.Replay(queue) : queue());
+  if (runs_model) RETURN_IF_ERROR(bucket ? backend_.Replay(queue) : queue());
   for (const StateCopy copy : plan.saves) backend_.Copy(SeatStateOf(copy), SnapshotOf(copy).data());
   if (!step.has_masks) return FinishLaunch({});
   // The first stage goes on when its lead has made the masks. Later stages get them with the plan.

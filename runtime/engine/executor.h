@@ -54,6 +54,11 @@ class Executor {
   static int64_t StateBytes(const Model& model, const ExecutorOptions& options);
   static int64_t TableBytes(const ExecutorOptions& options);
 
+  // Gives up the cache, the states and the tables, with all that is in them. Until they are
+  // allocated again, only empty steps may run. Both need idle().
+  void FreeMemory();
+  absl::Status AllocateMemory();
+
   bool full() const { return submitted_ - collected_ == steps_.size(); }
   bool idle() const { return submitted_ == collected_; }
   // Whether another replica is waiting for this one's next Submit, or soon will be.
@@ -93,7 +98,6 @@ class Executor {
   // Plans and results travel between the first ranks of the stages.
   bool speaks_for_stage() const { return groups_.tensor_hosts.rank() == 0; }
 
-  absl::Status AllocateMemory(const ExecutorOptions& options);
   template <typename T>
   absl::Status AllocateArray(int64_t count, std::span<T>& array);
   // Gives every rank of the stage the first one's order, and its plan in `message_`.
@@ -115,6 +119,7 @@ class Executor {
   absl::StatusOr<StepResults> WaitForOldest();
   absl::Status FinishStage();
 
+  ExecutorOptions options_;
   Backend& backend_;
   Model& model_;
   ExecutorGroups groups_;

@@ -85,6 +85,9 @@ class Scheduler {
   // Ends a request; results that are still in flight are dropped.
   void Cancel(RequestId id);
   void CancelAll();
+  // Forgets what earlier requests have left behind: cached prefixes, snapshots, and how well drafts
+  // have done, which shapes later steps.
+  void ForgetPast();
 
   // Leaves `plan` empty if nothing can run until a plan is committed or a request added.
   // Prompts that may be spread fill it only up to `share`, or to a full step if that is more.
@@ -102,9 +105,11 @@ class Scheduler {
   void Commit(const StepResults& results);
 
   size_t waiting() const { return waiting_.size() + arrivals_.size(); }
+  size_t running() const { return running_.size(); }
   // Of the prompts that have had no step.
   int64_t waiting_tokens() const { return waiting_tokens_; }
   const WorkCounts& counts() const { return counts_; }
+  int64_t blocks() const { return options_.blocks; }
   int64_t blocks_in_use() const { return options_.blocks - pool_.available(); }
 
  private:

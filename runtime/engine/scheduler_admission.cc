@@ -172,4 +172,10 @@ void Scheduler::AdvanceBranches() {
   saved_.clear();
 }
 
+void Scheduler::ForgetPast() {
+  pool_.Unpublish();
+  snapshots_.DropAll();
+  drafter_ = Drafter(options_.drafts);
+}
+
 }  // namespace chorus

@@ -34,6 +34,8 @@ class SnapshotPool {
   // waiting row could start from, and failing that, none.
   std::optional<int32_t> Claim(Waypoint waypoint, PrefixId prefix);
 
+  void DropAll() { entries_.clear(); }
+
   // Whether every snapshot is taken, and has a waiting row that could start from it.
   bool AllAwaited() const;
 
