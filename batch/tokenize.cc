@@ -13,6 +13,7 @@
 #include "tasks/openai_request.h"
 #include "tasks/prompts/prompt_builder.h"
 #include "tasks/row_failure.h"
+#include "tasks/row_packer.h"
 #include "util/display.h"
 #include "util/status.h"
 
@@ -85,9 +86,9 @@ class TokenizeJob {
 
   absl::StatusOr<Prompt> BuildPrompt(const InputRow& row, const PromptBuilder& prompts) const {
     if (!row.is_request || !row.error.ok()) return prompts.Build(row);
-    Row request;
-    ASSIGN_OR_RETURN(request.columns, TranslateOpenAiRequest(row.columns));
-    return prompts.Build(request, PromptUse::kRequested);
+    ASSIGN_OR_RETURN(const OpenAiRequest request, ReadOpenAiBatchRow(row.columns));
+    return prompts.Build(UnpackRow(PackOpenAiPrompt(request, request.prompts[0])),
+                         PromptUse::kRequested, request.options);
   }
 
   // Runs on any thread.

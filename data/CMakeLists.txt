@@ -28,6 +28,8 @@ add_library(chorus_data STATIC
   output/html_page.cc
   output/json_row.cc
   output/openai_batch.cc
+  output/openai_choice.cc
+  output/openai_logprobs.cc
   output/openai_response.cc
   output/public_record.cc
   output/repo_card.cc

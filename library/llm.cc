@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdio>
 #include <exception>
+#include <map>
 #include <utility>
 
 #include "library/translate.h"
@@ -47,6 +48,55 @@ TaskOptions TaskOptionsOfLibrary() {
 void PrintNotice(std::string_view text) {
   std::fprintf(stderr, "chorus: notice: %s\n", Printable(text).c_str());
 }
+
+// Gives the program's callback the thinking and then the answer of each response, as they come.
+class TextRelay {
+ public:
+  // Both outlive it. What `on_text` throws goes to `thrown`, and it is not called again.
+  TextRelay(const LLM::OnText& on_text, std::exception_ptr& thrown)
+      : on_text_(on_text), thrown_(thrown) {}
+
+  // False if the request is to be cancelled.
+  bool Pass(const wire::Piece& piece) {
+    Given& given = given_[piece.place()];
+    given.reasoning_bytes += piece.reasoning().size();
+    given.answer_bytes += piece.answer().size();
+    given.cancelled = !Give(piece.place(), piece.reasoning() + piece.answer());
+    return !given.cancelled;
+  }
+
+  void Finish(const wire::Result& result) {
+    const Given given = given_[result.place()];
+    given_.erase(result.place());
+    const auto rest = [](std::string_view text, size_t bytes) {
+      return text.substr(std::min(bytes, text.size()));
+    };
+    const wire::Generation& made = result.generation();
+    if (given.cancelled) return;
+    Give(result.place(), absl::StrCat(rest(made.reasoning(), given.reasoning_bytes),
+                                      rest(made.answer(), given.answer_bytes)));
+  }
+
+ private:
+  struct Given {
+    size_t reasoning_bytes = 0;
+    size_t answer_bytes = 0;
+    bool cancelled = false;
+  };
+
+  bool Give(int64_t place, std::string_view text) {
+    try {
+      return !thrown_ && (text.empty() || on_text_(place, text));
+    } catch (...) {
+      thrown_ = std::current_exception();
+      return false;
+    }
+  }
+
+  const LLM::OnText& on_text_;
+  std::exception_ptr& thrown_;
+  std::map<int64_t, Given> given_;  // by place
+};
 
 }  // namespace
 
@@ -121,17 +171,13 @@ class LLM::Impl {
   // Runs this replica's share. Once `on_text` has thrown, the rest of that share is cancelled.
   absl::Status Lead(const std::vector<Request>& requests, const OnText& on_text,
                     std::vector<wire::Result>& mine, std::exception_ptr& thrown) {
-    TaskOutbox outbox{.finish = [&](wire::Result result) { mine.push_back(std::move(result)); }};
-    if (on_text) {
-      outbox.stream = [&](int64_t place, std::string_view piece) {
-        try {
-          return !thrown && on_text(place, piece);
-        } catch (...) {
-          thrown = std::current_exception();
-          return false;
-        }
-      };
-    }
+    TextRelay relay(on_text, thrown);
+    const TaskOutbox outbox{.finish =
+                                [&](wire::Result result) {
+                                  if (on_text) relay.Finish(result);
+                                  mine.push_back(std::move(result));
+                                },
+                            .stream = [&](const wire::Piece& piece) { return relay.Pass(piece); }};
     TaskRunner runner(*tools_, *session_, outbox);
     const RowPacker packer(wire::kGenerate, *tools_);
     const SessionSetup& setup = session_->setup();
@@ -144,7 +190,9 @@ class LLM::Impl {
         row.origin = absl::StrCat("request ", next);
         wire::Task task;
         task.set_place(static_cast<int64_t>(next));
-        RETURN_IF_ERROR(runner.Start(task, packer.Pack(row)));
+        wire::Row packed = packer.Pack(row);
+        packed.mutable_options()->set_streams(on_text != nullptr);
+        RETURN_IF_ERROR(runner.Start(task, packed));
       }
       if (next >= requests.size() && session_->idle()) break;
       RETURN_IF_ERROR(session_->Step());

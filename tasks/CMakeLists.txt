@@ -13,6 +13,7 @@ add_library(chorus_tasks STATIC
   generate/compiled_constraint.cc
   generate/constraint_cache.cc
   generate/generation_runner.cc
+  generate/piece_maker.cc
   generate/reply_plan.cc
   generate/reply_result.cc
   generate/reply_tools.cc

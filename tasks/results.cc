@@ -11,7 +11,8 @@ wire::Result StartResult(const Row& row, FinishReason reason, std::string_view e
   wire::Result result;
   result.set_index(row.index);
   result.set_reason(static_cast<uint32_t>(reason));
-  if (!error.empty()) result.set_error(absl::StrCat(row.origin, ": ", error));
+  if (!error.empty())
+    result.set_error(absl::StrCat(row.origin, row.origin.empty() ? "" : ": ", error));
   PackCounters(usage, *result.mutable_usage());
   return result;
 }

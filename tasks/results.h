@@ -11,7 +11,7 @@
 
 namespace chorus {
 
-// A non-empty `error` is prefixed with the row's origin.
+// A non-empty `error` is prefixed with the row's origin, if it has one.
 wire::Result StartResult(const Row& row, FinishReason reason, std::string_view error,
                          const Usage& usage);
 

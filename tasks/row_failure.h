@@ -16,7 +16,7 @@ auto WithinMemory(Prepare prepare) -> decltype(prepare()) {
   try {
     return prepare();
   } catch (const std::bad_alloc&) {
-    return Invalid("there is not enough memory to tokenize the row");
+    return Invalid("there is not enough memory to tokenize the prompt");
   }
 }
 
@@ -26,7 +26,8 @@ inline absl::StatusOr<FinishReason> ReasonFor(const absl::Status& failure, const
                                               const TaskOptions& options) {
   const bool too_long = absl::IsOutOfRange(failure);
   if (too_long && !options.skip_long_prompts)
-    return Invalid(row.origin, ": ", failure.message(), ", and --no-skip-long-prompts was given");
+    return Invalid(row.origin, row.origin.empty() ? "" : ": ", failure.message(),
+                   ", and --no-skip-long-prompts was given");
   return too_long || absl::IsFailedPrecondition(failure) ? FinishReason::kSkipped
                                                          : FinishReason::kError;
 }

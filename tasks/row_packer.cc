@@ -6,7 +6,6 @@
 #include "coordinator/prefix_keys.h"
 #include "tasks/column_names.h"
 #include "tasks/earlier_job.h"
-#include "tasks/openai_request.h"
 #include "tasks/scoring/decide.h"
 #include "util/status.h"
 
@@ -33,18 +32,18 @@ void SetValue(const Json& value, wire::Column& column) {
   column.set_cbor(ToCbor(value));
 }
 
-void PackRequest(const Row& row, wire::Row& packed) {
-  const absl::StatusOr<Json> columns = TranslateOpenAiRequest(row.columns);
-  if (!columns.ok()) return packed.set_error(columns.status().message());
-  for (const auto& [name, value] : columns->items()) {
-    if (name == "sampling") {
-      packed.set_sampling(ToCbor(value));
-    } else {
-      wire::Column& column = *packed.add_columns();
-      column.set_name(name);
-      SetValue(value, column);
-    }
-  }
+void AddColumn(std::string_view name, const Json& value, wire::Row& packed) {
+  wire::Column& column = *packed.add_columns();
+  column.set_name(name);
+  SetValue(value, column);
+}
+
+wire::Row PackBatchRequest(const Row& row) {
+  const absl::StatusOr<OpenAiRequest> request = ReadOpenAiBatchRow(row.columns);
+  if (request.ok()) return PackOpenAiPrompt(*request, request->prompts[0]);
+  wire::Row packed;
+  packed.set_error(request.status().message());
+  return packed;
 }
 
 // A table's cell may hold a chat as JSON text.
@@ -95,16 +94,16 @@ void RowPacker::NoteReadIfItSucceeded(std::string_view column) {
 
 wire::Row RowPacker::Pack(const Row& row) const {
   wire::Row packed;
-  packed.set_index(row.index);
-  packed.set_origin(row.origin);
-  packed.set_kind(static_cast<uint32_t>(row.is_request ? RowKind::kJson : row.kind));
   if (!row.error.ok()) {
     packed.set_error(row.error.message());
   } else if (row.is_request) {
-    PackRequest(row, packed);
+    packed = PackBatchRequest(row);
   } else {
     PackColumns(row, packed);
   }
+  packed.set_index(row.index);
+  packed.set_origin(row.origin);
+  packed.set_kind(static_cast<uint32_t>(row.is_request ? RowKind::kJson : row.kind));
   return packed;
 }
 
@@ -134,10 +133,26 @@ void RowPacker::PackColumns(const Row& row, wire::Row& packed) const {
 std::vector<uint64_t> RowPacker::PrefixKeys(const Row& row) const {
   const Json* prompt =
       row.is_request ? FindOpenAiPrompt(row.columns) : tools_.prompts.FindSource(row);
-  if (prompt == nullptr) return {};
+  return prompt != nullptr ? PrefixKeysOf(*prompt) : std::vector<uint64_t>();
+}
+
+std::vector<uint64_t> PrefixKeysOf(const Json& prompt) {
   std::string bytes;
-  Flatten(*prompt, bytes);
+  Flatten(prompt, bytes);
   return coordinator::PrefixKeys(bytes);
+}
+
+wire::Row PackOpenAiPrompt(const OpenAiRequest& request, const Json& prompt) {
+  wire::Row packed;
+  packed.set_kind(static_cast<uint32_t>(RowKind::kJson));
+  AddColumn(request.chat        ? "messages"
+            : prompt.is_array() ? "prompt_token_ids"
+                                : "prompt",
+            prompt, packed);
+  for (const auto& [name, value] : request.columns.items()) AddColumn(name, value, packed);
+  packed.set_sampling(ToCbor(request.sampling));
+  *packed.mutable_options() = request.options;
+  return packed;
 }
 
 TaskRow UnpackRow(const wire::Row& packed) {

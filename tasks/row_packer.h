@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tasks/openai_request.h"
 #include "tasks/row.h"
 #include "tasks/task_tools.h"
 
@@ -38,6 +39,11 @@ class RowPacker {
   std::vector<std::string> read_names_;
   bool reads_all_ = false;
 };
+
+// RowPacker::PrefixKeys for a text, a list of ids or a chat.
+std::vector<uint64_t> PrefixKeysOf(const Json& prompt);
+// The row for one of a request's prompts, without an index or an origin.
+wire::Row PackOpenAiPrompt(const OpenAiRequest& request, const Json& prompt);
 
 TaskRow UnpackRow(const wire::Row& packed);
 

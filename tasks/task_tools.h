@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <string_view>
 
 #include "session/setup.h"
 #include "tasks/options.h"
@@ -34,8 +33,8 @@ struct TaskOutbox {
   std::function<void(wire::Result)> finish;
   // Needed only if the runner is asked to save.
   std::function<void(wire::Progress)> save;
-  // Optional. Gets a response's text piece by piece, and returns false to cancel that task.
-  std::function<bool(int64_t place, std::string_view piece)> stream;
+  // Needed only for rows whose options say that they stream. Returns false to cancel that task.
+  std::function<bool(wire::Piece)> stream;
 };
 
 // The limits with which a session must be opened to run tasks of this kind.

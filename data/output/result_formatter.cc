@@ -16,6 +16,20 @@ namespace {
 // Enough for the usual keys, so that a line is allocated once.
 constexpr size_t kMetadataBytes = 256;
 
+// Null for a result that is a choice.
+Json BatchErrorOf(const wire::Result& result) {
+  switch (ReasonOf(result)) {
+    case FinishReason::kInterrupted:
+      return MakeBatchError("interrupted", "the job was stopped");
+    case FinishReason::kSkipped:
+      return MakeBatchError("context_length_exceeded", result.error());
+    case FinishReason::kError:
+      return MakeBatchError("invalid_request", result.error());
+    default:
+      return {};
+  }
+}
+
 }  // namespace
 
 ResultFormatter::ResultFormatter(Job job)
@@ -41,10 +55,14 @@ std::string_view ResultFormatter::Trimmed(std::string_view text) const {
 std::string ResultFormatter::Format(RowEcho row, const wire::Result& result) const {
   if (job_.tasks.response.transcript) return Transcript(result);
   if (row.kind == wire::kOpenAi) {
-    if (result.has_rendered())
-      return FormatBatchPart(BatchRowWithBody(row.request_ids, result.rendered()), row.samples);
-    SetBatchBody(OpenAiBody(result), row.request_ids);
-    return FormatBatchPart(DumpJson(row.request_ids), row.samples);
+    if (Json error = BatchErrorOf(result); !error.is_null()) {
+      SetBatchBody(std::move(error), row.request_ids);
+      return FormatBatchPart(DumpJson(row.request_ids), row.samples);
+    }
+    return FormatBatchPart(
+        BatchRowWithBody(row.request_ids,
+                         result.has_rendered() ? result.rendered() : OpenAiBody(result)),
+        row.samples);
   }
   JsonObjectText object(std::move(row.columns));
   object.Reserve(result.generation().answer().size() + result.rendered().size() + kMetadataBytes);
@@ -66,7 +84,7 @@ void ResultFormatter::RenderIfCostly(TaskKind kind, wire::Result& result) const 
   // A row that failed has few numbers, and its keys may depend on columns that only rank 0 has.
   if (!result.error().empty() || ReasonOf(result) == FinishReason::kInterrupted) return;
   if (kind == wire::kOpenAi) {
-    result.set_rendered(DumpJson(OpenAiBody(result)));
+    result.set_rendered(OpenAiBody(result));
   } else {
     JsonObjectText object;
     AddOwnColumns({.kind = kind}, result, object);
@@ -75,9 +93,11 @@ void ResultFormatter::RenderIfCostly(TaskKind kind, wire::Result& result) const 
   result.clear_prompt_ids();
 }
 
-Json ResultFormatter::OpenAiBody(const wire::Result& result) const {
-  return MakeOpenAiBody(result, Trimmed(result.generation().answer()), job_.model_name,
-                        job_.tokenizer);
+std::string ResultFormatter::OpenAiBody(const wire::Result& result) const {
+  const wire::Generation& made = result.generation();
+  return MakeOpenAiBody({made.chat(), made.options(), job_.tasks.response.trim, *job_.tokenizer},
+                        {.id = result.index(), .model = job_.model_name}, {&result, 1},
+                        /*samples=*/1);
 }
 
 void ResultFormatter::AddOwnColumns(const RowEcho& row, const wire::Result& result,

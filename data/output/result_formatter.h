@@ -54,7 +54,7 @@ class ResultFormatter {
  private:
   std::string_view Trimmed(std::string_view text) const;
   std::string Transcript(const wire::Result& result) const;
-  Json OpenAiBody(const wire::Result& result) const;
+  std::string OpenAiBody(const wire::Result& result) const;
   void AddOwnColumns(const RowEcho& row, const wire::Result& result, JsonObjectText& object) const;
   void AddReplyColumns(const wire::Generation& made, JsonObjectText& object) const;
   std::string Metadata(TaskKind kind, const wire::Result& result) const;

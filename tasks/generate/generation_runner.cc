@@ -42,7 +42,9 @@ wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
   result.set_seconds(completion.seconds);
   wire::Generation& out = *result.mutable_generation() = std::move(made);
   out.set_chat(row.prompt.chat);
-  if (response.token_ids) SetIds(row.prompt.ids, *result.mutable_prompt_ids());
+  if (row.options.ByteSizeLong() > 0) *out.mutable_options() = row.options;
+  if (response.token_ids || row.shows_prompt_ids())
+    SetIds(row.prompt.ids, *result.mutable_prompt_ids());
   if (!row.settings) return result;
 
   result.set_cut_by_default_length(completion.reason == FinishReason::kLength &&
@@ -50,7 +52,8 @@ wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
   out.set_continues_text(row.settings->stop.continues_text);
   out.set_stop_word(completion.stop_word);
   AddScores(row, completion, out);
-  if (response.token_ids || out.has_scores()) SetIds(completion.tokens, *out.mutable_tokens());
+  if (response.token_ids || row.options.token_ids() || out.has_scores())
+    SetIds(completion.tokens, *out.mutable_tokens());
   return result;
 }
 
@@ -82,13 +85,9 @@ absl::Status GenerationRunner::Start(const wire::Task& task, const wire::Row& ro
   Session::Sink sink{[this, entry](Completion completion) {
     Finish(std::move(running_.extract(entry).mapped()), std::move(completion));
   }};
-  if (outbox_.stream) {
-    sample.stream = std::make_unique<ResponseStream>(
-        *tools_.text.tokenizer, stop.stop_words, !stop.keep_special_tokens, stop.continues_text);
-    // The last token may be an end token or finish a stop word, so its text waits for Finish.
-    sink.on_token = [this, &sample](TokenId token, bool is_last) {
-      if (!is_last) OnToken(sample, token);
-    };
+  if (last_row_->options.streams()) {
+    sample.pieces = std::make_unique<PieceMaker>(*sample.row, tools_, sample.guide.get());
+    sink.on_token = [this, &sample](TokenId /*token*/, bool /*is_last*/) { SendPiece(sample); };
   }
   const absl::StatusOr<RequestId> id =
       session_.Submit(std::move(request), stop, std::move(sink), std::move(earlier));
@@ -115,12 +114,13 @@ Completion GenerationRunner::EarlierTokens(const wire::Task& task, const Request
   return {};
 }
 
-void GenerationRunner::OnToken(Sample& sample, TokenId token) {
-  if (sample.stream == nullptr) return;
-  const std::string_view piece = sample.stream->Append(token);
-  if (piece.empty() || outbox_.stream(sample.place, piece)) return;
-  sample.stream.reset();
-  session_.Cancel(sample.id);
+void GenerationRunner::SendPiece(Sample& sample) {
+  // Once it has ended, the token may be an end token or finish a stop word. The result has it.
+  const Completion* so_far = session_.SoFar(sample.id);
+  if (so_far == nullptr) return;
+  wire::Piece piece = sample.pieces->Next(*so_far);
+  piece.set_place(sample.place);
+  if (!outbox_.stream(std::move(piece))) session_.Cancel(sample.id);
 }
 
 void GenerationRunner::Finish(Sample sample, Completion completion) {
@@ -128,15 +128,11 @@ void GenerationRunner::Finish(Sample sample, Completion completion) {
     if (saves_interrupted_) return Save(sample, completion);
     if (completion.tokens.empty()) return;
   }
-  if (sample.stream != nullptr) {
-    const std::string_view rest = sample.stream->Rest(completion.text);
-    if (!rest.empty()) outbox_.stream(sample.place, rest);
-  }
   wire::Result result =
       MakeGenerationResult(*sample.row, std::move(completion), tools_.options, sample.guide.get());
   result.set_place(sample.place);
   result.set_sample(sample.number);
-  if (tools_.options.response.transcript)
+  if (tools_.options.response.transcript || sample.row->options.echo())
     result.mutable_generation()->set_prompt_text(tools_.prompts.TextOf(sample.row->prompt));
   outbox_.finish(std::move(result));
 }

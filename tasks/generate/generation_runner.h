@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "session/session.h"
+#include "tasks/generate/piece_maker.h"
 #include "tasks/generate/row_preparer.h"
-#include "text/tokenizer/response_stream.h"
 
 namespace chorus {
 
@@ -35,13 +35,13 @@ class GenerationRunner {
     int64_t place = 0;
     int32_t number = 0;  // among the samples of its row
     RequestId id = 0;
-    size_t saved_tokens = 0;  // how many the journal has
-    std::unique_ptr<ResponseStream> stream;
+    size_t saved_tokens = 0;             // how many the journal has
+    std::unique_ptr<PieceMaker> pieces;  // if it streams
     std::shared_ptr<ResponseGuide> guide;
   };
 
   Completion EarlierTokens(const wire::Task& task, const Request& request) const;
-  void OnToken(Sample& sample, TokenId token);
+  void SendPiece(Sample& sample);
   void Finish(Sample sample, Completion completion);
   void Save(Sample& sample, const Completion& so_far);
 

@@ -43,7 +43,7 @@ absl::StatusOr<std::string> ParametersByName(const Json& tools, const ToolChoice
   if (!chosen.empty()) return DumpJson(chosen);
   if (!choice.needs_call()) return "";
   if (names.empty())
-    return Invalid("tool_choice is ", PreviewJson(choice.word), ", and the row has no tools");
+    return Invalid("tool_choice is ", PreviewJson(choice.word), ", and the prompt has no tools");
   return Invalid("tool_choice is ", PreviewJson(choice.word), ", and no tool has that name",
                  Suggest(choice.word, names));
 }
@@ -98,12 +98,12 @@ absl::StatusOr<ReplyPlan> PlanReply(TaskKind kind, const Prompt& prompt, const T
   const bool must_parse_calls = choice.kind != ToolChoice::Kind::kNone &&
                                 (is_request ? has_tools : options.parse_tool_calls.value_or(false));
   const bool returns_messages = options.messages && !is_request;
-  if (!options.split_reasoning && !options.parse_json.value_or(false) && !returns_messages &&
+  if (!settings.split_reasoning && !options.parse_json.value_or(false) && !returns_messages &&
       !must_parse_calls && !constrained && !settings.thinking_budget) {
     return ReplyPlan();
   }
 
-  ReplyPlan plan{.splits_reasoning = options.split_reasoning ||
+  ReplyPlan plan{.splits_reasoning = settings.split_reasoning ||
                                      (constrained && (is_request || options.splits_constrained))};
   const bool needs_calls = has_tools && (choice.needs_call() || must_parse_calls);
   if (needs_calls) RETURN_IF_ERROR(tools.replies->format().status());
@@ -129,7 +129,7 @@ absl::StatusOr<ReplyPlan> PlanReply(TaskKind kind, const Prompt& prompt, const T
   }
 
   const std::string text = tools.prompts.TextOf(prompt);
-  const bool continued = tools.options.prompt.continue_final_message;
+  const bool continued = prompt.continues_message;
   plan.prefix = plan.format->PrefixOf(text, continued);
   plan.opens_thinking = FindOpenThinking(text, continued).has_value();
   if (const auto tags = FindOpenThinking(text, /*continued=*/false, plan.format->thinking_tags()))

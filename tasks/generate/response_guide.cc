@@ -142,6 +142,8 @@ void ResponseGuide::AppendAtStart(TokenId token) {
 void ResponseGuide::AppendThought(TokenId token) {
   const std::string_view tag = rules_.tags.end;
   if (closing_.size() == 1 && token == closing_[0]) return Enter(Phase::kBeforeAnswer);
+  state_.has_thought = state_.has_thought || (!tokenizer_.IsSpecial(token) &&
+                                              !StripSpace(tokenizer_.TokenText(token)).empty());
   // A model that has a token for the tag may spell it out only to talk about it.
   if (closing_.size() != 1 || state_.spelled_out) {
     std::string& recent = state_.recent += tokenizer_.TokenBytes(token);

@@ -37,6 +37,12 @@ class ResponseGuide final : public Guide {
   // For a response under a grammar, whose end token came after `generated`: the text that the
   // grammar took. Fails if it ended only because the grammar could not go on.
   absl::StatusOr<std::string> FinishedAnswer(std::span<const TokenId> generated);
+  // These two are about the tokens that it has made masks after, so they may lag by a step.
+  std::string_view answer_so_far() const {
+    return std::string_view(answer_).substr(0, state_.answer_bytes);
+  }
+  // Whether the response has words of thinking, which the grammar has not taken.
+  bool has_thought() const { return state_.has_thought; }
 
  private:
   enum class Phase {
@@ -55,6 +61,7 @@ class ResponseGuide final : public Guide {
     int count = 0;             // of the phase's tokens
     std::string recent;        // text in which a tag may have begun
     bool spelled_out = false;  // the opening tag came as text, though it has a token
+    bool has_thought = false;
     int matcher_steps = 0;
     size_t answer_bytes = 0;
   };

@@ -18,6 +18,12 @@ void AddOpenAiDefaults(bool chat, const ModelConfig& model, SamplingSettings& gi
   if (!chat && !given.max_new_tokens) given.max_new_tokens = kCompletionLength;
 }
 
+void ApplyRequestOptions(const wire::RequestOptions& asked, RowSettings& settings) {
+  if (asked.has_keep_special_tokens())
+    settings.stop.keep_special_tokens = asked.keep_special_tokens();
+  if (asked.has_split_reasoning()) settings.split_reasoning = asked.split_reasoning();
+}
+
 Bans BansOf(const RowSettings& settings) {
   Bans bans{.tokens = settings.suppressed,
             .always = static_cast<int32_t>(settings.suppressed.size()),
@@ -99,15 +105,18 @@ absl::StatusOr<RowSettings> RowPreparer::Settle(TaskKind kind, const wire::Row& 
     own_settings = ApplyRowSampling(input.sampling, given);
     row.own_seed = FindMember(input.sampling, "seed") != nullptr;
   }
-  ASSIGN_OR_RETURN(row.prompt, tools_.prompts.Build(input, is_request ? PromptUse::kRequested
-                                                                      : PromptUse::kAnswered));
+  ASSIGN_OR_RETURN(row.prompt, tools_.prompts.Build(
+                                   input, is_request ? PromptUse::kRequested : PromptUse::kAnswered,
+                                   packed.options()));
   RETURN_IF_ERROR(own_settings);
   const bool chat = row.prompt.chat;
   RETURN_IF_ERROR(CheckModelSettings(row.prompt));
   if (row.prompt.ids.empty()) return Invalid("the prompt is empty");
   if (is_request) {
     AddOpenAiDefaults(chat, model_, given);
-    return SettleRow(given, chat, options_, model_);
+    ASSIGN_OR_RETURN(RowSettings settings, SettleRow(given, chat, options_, model_));
+    ApplyRequestOptions(packed.options(), settings);
+    return settings;
   }
   RETURN_IF_ERROR(LogprobLists(given).CheckWithin(LogprobLists(options_.sampling)));
   ASSIGN_OR_RETURN(RowSettings settings, SettleRow(given, chat, options_, model_));
@@ -115,10 +124,12 @@ absl::StatusOr<RowSettings> RowPreparer::Settle(TaskKind kind, const wire::Row& 
   return settings;
 }
 
-absl::StatusOr<RowSettings> RowPreparer::FitToContext(const Prompt& prompt,
+absl::StatusOr<RowSettings> RowPreparer::FitToContext(const PreparedRow& row,
                                                       RowSettings settings) const {
+  const Prompt& prompt = row.prompt;
   const int64_t room = tools_.max_sequence_length - std::ssize(prompt.ids);
-  if (room > 0 && room >= settings.max_new_tokens) return settings;
+  // An echo that generates nothing may fill the context.
+  if ((room > 0 || row.options.echo()) && room >= settings.max_new_tokens) return settings;
   if (room <= 0 || (!options_.skip_long_prompts && !settings.default_length)) {
     return absl::OutOfRangeError(absl::StrCat(
         "the prompt has ", prompt.ids.size(), " tokens, which leaves ",
@@ -132,11 +143,12 @@ absl::StatusOr<RowSettings> RowPreparer::FitToContext(const Prompt& prompt,
 }
 
 absl::StatusOr<PreparedRow> RowPreparer::Prepare(TaskKind kind, const wire::Row& packed) const {
-  PreparedRow row{.input = {.index = packed.index(), .origin = packed.origin()}};
+  PreparedRow row{.input = {.index = packed.index(), .origin = packed.origin()},
+                  .options = packed.options()};
   absl::StatusOr<RowSettings> settings = WithinMemory([&] { return Settle(kind, packed, row); });
   if (settings.ok()) {
     const absl::Status fits = FitToPrompt(row.prompt, *settings);
-    settings = fits.ok() ? FitToContext(row.prompt, *std::move(settings)) : fits;
+    settings = fits.ok() ? FitToContext(row, *std::move(settings)) : fits;
   }
   if (settings.ok()) {
     absl::StatusOr<ReplyPlan> reply = PlanReply(kind, row.prompt, tools_, *settings);

@@ -12,8 +12,14 @@ namespace chorus {
 struct PreparedRow {
   // The request for one of its samples. Needs `settings`.
   Request MakeRequest(int sample) const;
+  // Whether a request's response needs them, if only to name the tokens that it has scored.
+  bool shows_prompt_ids() const {
+    return options.token_ids() || options.has_prompt_logprobs() ||
+           (options.echo() && options.has_logprobs());
+  }
 
   Row input;  // without its columns
+  wire::RequestOptions options;
   Prompt prompt;
   bool own_seed = false;
   ReplyPlan reply;
@@ -35,7 +41,7 @@ class RowPreparer {
 
  private:
   absl::Status CheckModelSettings(const Prompt& prompt) const;
-  absl::StatusOr<RowSettings> FitToContext(const Prompt& prompt, RowSettings settings) const;
+  absl::StatusOr<RowSettings> FitToContext(const PreparedRow& row, RowSettings settings) const;
   // Builds the prompt, and resolves the row's sampling settings.
   absl::StatusOr<RowSettings> Settle(TaskKind kind, const wire::Row& packed,
                                      PreparedRow& row) const;

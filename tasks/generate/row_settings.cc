@@ -169,6 +169,7 @@ absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,
   if (given.min_holds_stop_words) row.stop.tokens_before_stop_words = row.min_new_tokens;
   row.stop.keep_stop_word = given.keep_stop_words.value_or(false);
   row.stop.keep_special_tokens = options.response.keep_special_tokens;
+  row.split_reasoning = options.response.split_reasoning;
   row.stop.timeout_seconds = given.request_timeout.value_or(0);
   return row;
 }

@@ -50,6 +50,7 @@ struct RowSettings {
   LogprobLists logprobs;
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   StopRules stop;
+  bool split_reasoning = false;
 };
 
 // The most tokens that one row may ban.

@@ -193,23 +193,29 @@ const Json* PromptBuilder::FindSource(const Row& row) const {
   return nullptr;
 }
 
-absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use) const {
+absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use,
+                                            const wire::RequestOptions& asked) const {
   RETURN_IF_ERROR(row.error);
   RETURN_IF_ERROR(CheckEarlierResults(row));
   // Such a line may be a comment or a Markdown fence, and not meant as a prompt.
   if (row.first_among_json)
     console_.Notice(row.origin +
                     " is not a JSON object, so it and any other such line is a plain prompt");
-  Prompt prompt;
+  Prompt prompt{.continues_message = asked.has_continue_final_message()
+                                         ? asked.continue_final_message()
+                                         : options_.continue_final_message};
   if (prompt_template_) {
     ASSIGN_OR_RETURN(const std::string text, prompt_template_->Render(row));
     RETURN_IF_ERROR(FromText(row, text, use, prompt));
   } else {
     RETURN_IF_ERROR(FromColumn(row, use, prompt));
   }
+  const std::optional<bool> add_special_tokens =
+      asked.has_add_special_tokens() ? asked.add_special_tokens() : options_.add_special_tokens;
+  if (prompt.chat && add_special_tokens == true) AddMissingBos(prompt.ids);
   // An empty prompt gets no BOS, so that it stays empty and is refused later.
   if (IsAnswered(use) && !prompt.chat && prompt.text && !prompt.text->empty()) {
-    ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text));
+    ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text, add_special_tokens));
   }
   RETURN_IF_ERROR(CheckIds(prompt.ids));
   prompt.starts_reply |= options_.as_first_release;
@@ -217,8 +223,9 @@ absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use) const
 }
 
 absl::StatusOr<Prompt> PromptBuilder::Ask(const Row& row, const std::string& message) const {
-  Prompt prompt;
+  Prompt prompt{.continues_message = options_.continue_final_message};
   RETURN_IF_ERROR(FromChat(row, UserTurn(message), ToolsOf(row), PromptUse::kAnswered, prompt));
+  if (options_.add_special_tokens == true) AddMissingBos(prompt.ids);
   return prompt;
 }
 
@@ -240,14 +247,22 @@ absl::StatusOr<std::vector<TokenId>> PromptBuilder::Encode(std::string_view text
   return tools_.tokenizer->Encode(text, add_special_tokens);
 }
 
-absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodePlain(std::string_view text) const {
-  if (options_.add_special_tokens.value_or(options_.as_first_release))
+absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodePlain(
+    std::string_view text, std::optional<bool> add_special_tokens) const {
+  if (add_special_tokens.value_or(options_.as_first_release))
     return Encode(text, !StartsWithBos(text));
   // A tokenizer that was saved for training may add EOS too, after which a model starts a new text.
   ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, /*add_special_tokens=*/false));
-  const std::span<const TokenId> start = StartOf(text);
+  const std::span<const TokenId> start =
+      add_special_tokens == false ? std::span<const TokenId>() : StartOf(text);
   ids.insert(ids.begin(), start.begin(), start.end());
   return ids;
+}
+
+void PromptBuilder::AddMissingBos(std::vector<TokenId>& ids) const {
+  const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
+  if (std::ranges::mismatch(bos, ids).in1 != bos.end())
+    ids.insert(ids.begin(), bos.begin(), bos.end());
 }
 
 // True of text that a chat template has already formatted. A second BOS would harm the output.
@@ -346,7 +361,7 @@ absl::StatusOr<std::string> PromptBuilder::RenderUserTurn(const Row& row) const 
 }
 
 absl::StatusOr<Chat> PromptBuilder::ShapeChat(const Row& row, Json given, ChatColumns columns,
-                                              PromptUse use) const {
+                                              PromptUse use, bool continues_message) const {
   ASSIGN_OR_RETURN(Chat chat, ReadChat(std::move(given), std::move(columns), options_.until_role));
   if (chat.tools.is_null()) chat.tools = options_.tools;
   Json& messages = chat.messages;
@@ -355,8 +370,8 @@ absl::StatusOr<Chat> PromptBuilder::ShapeChat(const Row& row, Json given, ChatCo
     ASSIGN_OR_RETURN(const std::string text, RenderUserTurn(row));
     messages.push_back(UserTurn(text)[0]);
   }
-  if (messages.back()["role"] == "assistant" && options_.until_role.empty() &&
-      !options_.continue_final_message && use != PromptUse::kRequested) {
+  if (messages.back()["role"] == "assistant" && options_.until_role.empty() && !continues_message &&
+      use != PromptUse::kRequested) {
     return Invalid(
         "the chat ends with an assistant turn; give --messages-until-role user to answer "
         "anew, or --continue-final-message to go on with it");
@@ -375,7 +390,8 @@ absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns 
   }
   if (!has_template()) return Invalid(kNoTemplate);
   Json documents = std::move(columns.documents);
-  ASSIGN_OR_RETURN(Chat chat, ShapeChat(row, std::move(messages), std::move(columns), use));
+  ASSIGN_OR_RETURN(Chat chat, ShapeChat(row, std::move(messages), std::move(columns), use,
+                                        prompt.continues_message));
   Json arguments = options_.template_arguments;
   if (!documents.is_null()) {
     // Only a notice, since many datasets have the documents in the messages already.
@@ -393,15 +409,10 @@ absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns 
   prompt.tools = chat.tools;
   if (keeps_messages_) prompt.messages = chat.messages;
   prompt.starts_reply =
-      !options_.continue_final_message || chat.messages.back().value("content", Json()) == Json("");
+      !prompt.continues_message || chat.messages.back().value("content", Json()) == Json("");
   ASSIGN_OR_RETURN(prompt.text,
-                   renderer_->Render(std::move(chat), arguments, options_.continue_final_message));
+                   renderer_->Render(std::move(chat), arguments, prompt.continues_message));
   ASSIGN_OR_RETURN(prompt.ids, Encode(*prompt.text, /*add_special_tokens=*/false, use));
-
-  const std::span<const TokenId> bos = tools_.tokenizer->special_prefix();
-  const bool has_bos = std::ranges::mismatch(bos, prompt.ids).in1 == bos.end();
-  if (options_.add_special_tokens == true && !has_bos)
-    prompt.ids.insert(prompt.ids.begin(), bos.begin(), bos.end());
   return absl::OkStatus();
 }
 

@@ -19,8 +19,9 @@ struct Prompt {
   bool starts_reply = false;        // a chat whose last message is not continued
   std::optional<std::string> text;  // none if the row gave ids
   std::vector<TokenId> ids;
-  Json tools;     // of a chat, if it has any
-  Json messages;  // of a chat, if the builder keeps them
+  Json tools;                      // of a chat, if it has any
+  Json messages;                   // of a chat, if the builder keeps them
+  bool continues_message = false;  // --continue-final-message, or a request's own choice
 };
 
 enum class PromptUse {
@@ -53,7 +54,9 @@ class PromptBuilder {
   const Json* FindSource(const Row& row) const;
   absl::StatusOr<std::string> ChooseColumn(const Row& row) const;
   // Returns FailedPrecondition if the prompt uses a result that failed in an earlier job.
-  absl::StatusOr<Prompt> Build(const Row& row, PromptUse use = PromptUse::kAnswered) const;
+  // What `asked` sets goes before the flags.
+  absl::StatusOr<Prompt> Build(const Row& row, PromptUse use = PromptUse::kAnswered,
+                               const wire::RequestOptions& asked = {}) const;
   // A chat of one user message, with the row's tools and template variables.
   absl::StatusOr<Prompt> Ask(const Row& row, const std::string& message) const;
   // The tokens that go before a plain text: BOS, unless the flags or the text itself say otherwise.
@@ -75,15 +78,17 @@ class PromptBuilder {
   absl::Status CheckEarlierResults(const Row& row) const;
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens,
                                               PromptUse use = PromptUse::kAnswered) const;
-  absl::StatusOr<std::vector<TokenId>> EncodePlain(std::string_view text) const;
+  absl::StatusOr<std::vector<TokenId>> EncodePlain(std::string_view text,
+                                                   std::optional<bool> add_special_tokens) const;
+  void AddMissingBos(std::vector<TokenId>& ids) const;
   bool StartsWithBos(std::string_view text) const;
   absl::Status FromColumn(const Row& row, PromptUse use, Prompt& prompt) const;
   absl::Status FromText(const Row& row, const std::string& text, PromptUse use,
                         Prompt& prompt) const;
   absl::Status FromChat(const Row& row, Json messages, ChatColumns columns, PromptUse use,
                         Prompt& prompt) const;
-  absl::StatusOr<Chat> ShapeChat(const Row& row, Json given, ChatColumns columns,
-                                 PromptUse use) const;
+  absl::StatusOr<Chat> ShapeChat(const Row& row, Json given, ChatColumns columns, PromptUse use,
+                                 bool continues_message) const;
   void NoteSkippedReply(const Row& row) const;
   absl::StatusOr<std::string> RenderUserTurn(const Row& row) const;
 

@@ -79,7 +79,7 @@ void UseRow(const InputRow& row) {
   Require(rebuilt == *ParseJson(row.text), "the members make the object");
   Require(DumpJson(*FromCbor(ToCbor(row.columns))) == DumpJson(row.columns),
           "a replica gets it whole");
-  if (IsOpenAiRequest(row.columns)) TranslateOpenAiRequest(row.columns).IgnoreError();
+  if (IsOpenAiRequest(row.columns)) ReadOpenAiBatchRow(row.columns).IgnoreError();
   for (const Json& column : row.columns) {
     if (column.is_string()) ParseChatInString(column.get<std::string>()).IgnoreError();
     if (!column.is_array()) continue;

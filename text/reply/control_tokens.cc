@@ -50,6 +50,7 @@ ControlTokens::ControlTokens(const Tokenizer& tokenizer, const ChatTemplate* cha
     placed_.insert(*id);
     spellings_[*id] = content;
     ids_[content] = *id;
+    in_order_.insert(content);
     sizes_.insert(content.size());
     first_bytes_.set(static_cast<uint8_t>(content[0]));
   }
@@ -62,6 +63,11 @@ std::optional<ControlTokens::Found> ControlTokens::Starting(std::string_view tex
     if (found != ids_.end()) return Found{found->second, *size};
   }
   return std::nullopt;
+}
+
+bool ControlTokens::HasLongerThan(std::string_view text) const {
+  const auto next = in_order_.upper_bound(text);
+  return next != in_order_.end() && next->starts_with(text);
 }
 
 std::string ControlTokens::Spelling(TokenId id) const {

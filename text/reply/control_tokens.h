@@ -43,6 +43,10 @@ class ControlTokens {
   };
   // The longest that `text` starts with.
   std::optional<Found> Starting(std::string_view text) const;
+  // Whether one of them starts with `text`, and goes on.
+  bool HasLongerThan(std::string_view text) const;
+  // Whether Place looks for it.
+  bool Places(TokenId id) const { return placed_.contains(id); }
   bool Has(TokenId id) const { return spellings_.contains(id); }
   std::string Spelling(TokenId id) const;
 
@@ -54,6 +58,7 @@ class ControlTokens {
   absl::flat_hash_set<TokenId> placed_;
   absl::flat_hash_map<TokenId, std::string> spellings_;
   absl::flat_hash_map<std::string, TokenId> ids_;
+  std::set<std::string, std::less<>> in_order_;
   std::set<size_t, std::greater<>> sizes_;
   std::bitset<256> first_bytes_;
 };

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -115,6 +116,7 @@ absl::Status StepBudget::Exhausted() {
 struct Regex::Program {
   Handle<pcre2_code> code{nullptr, pcre2_code_free};
   std::vector<std::pair<std::string, size_t>> groups;  // names and numbers
+  std::string source;                                  // as PCRE2 got it
   std::vector<std::string> lookaheads;
   std::optional<std::string> literal;
   bool depends_on_offset = false;  // it has \G
@@ -124,8 +126,8 @@ absl::StatusOr<Regex> Regex::Compile(std::string_view pattern) {
   auto program = std::make_shared<Program>();
   program->literal = LiteralOf(pattern);
   program->depends_on_offset = absl::StrContains(pattern, "\\G");
-  const std::string source = absl::StrCat("(*LF)(*LIMIT_HEAP=", kMaxBacktrackBytes >> 10, ")",
-                                          ToPcre(pattern, program->lookaheads));
+  const std::string& source = program->source = absl::StrCat(
+      "(*LF)(*LIMIT_HEAP=", kMaxBacktrackBytes >> 10, ")", ToPcre(pattern, program->lookaheads));
   // PCRE2's own match limit starts afresh at each place in the text, so it allows quadratic time.
   // The automatic callouts count the steps of a whole search.
   constexpr uint32_t kOptions = PCRE2_UTF | PCRE2_UCP | PCRE2_DOTALL | PCRE2_DUPNAMES |
@@ -181,10 +183,17 @@ struct Search::State {
     if (!state.budget.Spend(1 + place - std::min(place, state.last_place)))
       return PCRE2_ERROR_CALLOUT;
     state.last_place = place;
+    // PCRE2 would take the place where the search goes on for the place where it began.
+    if (state.is_resumed &&
+        std::string_view(state.program.source).substr(block->pattern_position).starts_with("\\G"))
+      return 1;
     const size_t lookahead = block->callout_number - size_t{1};
     if (lookahead >= state.last_lookahead_places.size()) return 0;
     const size_t last = state.last_lookahead_places[lookahead];
-    return last != std::string_view::npos && last >= place ? 0 : 1;
+    if (last != std::string_view::npos && last >= place) return 0;
+    if (!state.may_grow) return 1;
+    state.undecided = block->start_match;
+    return PCRE2_ERROR_CALLOUT;
   }
 
   const Regex::Program& program;
@@ -194,6 +203,10 @@ struct Search::State {
   size_t last_place = 0;
   size_t searched_from = std::string_view::npos;
   std::optional<Match> found;  // by that search
+  // For SoFar.
+  bool may_grow = false;
+  bool is_resumed = false;
+  std::optional<size_t> undecided;  // where a match may start, if the text goes on
   Handle<pcre2_match_data> data{pcre2_match_data_create_from_pattern(program.code.get(), nullptr),
                                 pcre2_match_data_free};
   Handle<pcre2_match_context> context{pcre2_match_context_create(nullptr),
@@ -226,6 +239,11 @@ absl::StatusOr<std::optional<Match>> Search::Run(size_t offset, uint32_t options
     pcre2_jit_stack_assign(state.context.get(), nullptr, state.stack.get());
     if (state.stack != nullptr) return Run(offset, options);
   }
+  if (result == PCRE2_ERROR_PARTIAL) {
+    state.undecided = pcre2_get_ovector_pointer(state.data.get())[0];
+    if (!state.budget.Spend(text.size() - state.last_place)) return StepBudget::Exhausted();
+  }
+  if (state.undecided) return std::nullopt;
   if (result == PCRE2_ERROR_NOMATCH) {
     // PCRE2 skips without callouts what cannot start a match.
     const size_t skipped = options & PCRE2_ANCHORED ? 0 : text.size() - state.last_place;
@@ -260,6 +278,20 @@ absl::StatusOr<std::optional<Match>> Search::From(size_t offset) {
 
 absl::StatusOr<std::optional<Match>> Search::At(size_t offset) {
   return Run(offset, PCRE2_ANCHORED);
+}
+
+absl::StatusOr<Sighting> Search::SoFar(size_t offset, size_t earliest) {
+  State& state = *state_;
+  // A stream makes a search for each token, and the constructor has read the text for these.
+  if (!state.budget.Spend(state.text.size() * state.last_lookahead_places.size()))
+    return StepBudget::Exhausted();
+  state.may_grow = true;
+  state.is_resumed = earliest > offset;
+  absl::StatusOr<std::optional<Match>> match = Run(earliest, PCRE2_PARTIAL_HARD);
+  state.may_grow = state.is_resumed = false;
+  const size_t undecided = std::exchange(state.undecided, {}).value_or(state.text.size());
+  RETURN_IF_ERROR(match.status());
+  return Sighting{*match, match->has_value() ? (*match)->begin : undecided};
 }
 
 absl::StatusOr<std::vector<Match>> Search::All() {

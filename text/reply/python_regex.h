@@ -42,6 +42,12 @@ struct Match {
   Captures captures;
 };
 
+// What is known about the first match in a text that may still grow.
+struct Sighting {
+  std::optional<Match> match;  // if no further text can change it
+  size_t earliest = 0;         // no match starts before this
+};
+
 // Safe to use from several threads.
 class Regex {
  public:
@@ -75,6 +81,8 @@ class Search {
   absl::StatusOr<std::optional<Match>> From(size_t offset);
   // The match that starts exactly at `offset`.
   absl::StatusOr<std::optional<Match>> At(size_t offset);
+  // As From, if more text may follow. `earliest` is `offset`, or what a shorter text gave.
+  absl::StatusOr<Sighting> SoFar(size_t offset, size_t earliest);
   // Every match, as Python's finditer gives them.
   absl::StatusOr<std::vector<Match>> All();
 

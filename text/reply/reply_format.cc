@@ -165,9 +165,8 @@ std::string ReplyFormat::PrefixOf(std::string_view prompt, bool continued_final_
 Reply ReplyFormat::Parse(const ReplyInput& input) const {
   const State& state = *state_;
   const std::string_view text = input.text;
-  const bool uses_template =
-      (input.parses_calls && knows_calls()) || (input.splits_reasoning && state.has_own_thinking);
-  if (!uses_template && !input.splits_reasoning) return {.answer = std::string(text)};
+  const ResponseTemplate* format = TemplateFor(input);
+  if (format == nullptr && !input.splits_reasoning) return {.answer = std::string(text)};
 
   std::vector<reply::PlacedToken> tokens = state.controls.Place(input);
   if (!state.sees_end_token && !tokens.empty() && tokens.back().ends_reply) tokens.pop_back();
@@ -177,11 +176,11 @@ Reply ReplyFormat::Parse(const ReplyInput& input) const {
 
   Reply result;
   // Decoded text is always valid, but the search must not rely on its callers for that.
-  if (uses_template && FindInvalidUtf8(text) == std::string_view::npos) {
+  if (format != nullptr && FindInvalidUtf8(text) == std::string_view::npos) {
     const std::string prefix = thinking ? "" : RepairUtf8(input.prefix);
     const reply::MarkedText marked(state.controls, input, prefix, split.answer,
                                    split.answer_tokens);
-    result = ReadReply(*state.format, marked, input);
+    result = ReadReply(*format, marked, input);
   } else {
     result.answer = text.substr(split.answer);
   }
@@ -192,6 +191,14 @@ Reply ReplyFormat::Parse(const ReplyInput& input) const {
         absl::StrCat(split.reasoning, result.reasoning.empty() ? "" : "\n\n", result.reasoning);
   }
   return result;
+}
+
+const reply::ControlTokens& ReplyFormat::controls() const { return state_->controls; }
+
+const ResponseTemplate* ReplyFormat::TemplateFor(const ReplyInput& input) const {
+  const bool needed =
+      (input.parses_calls && knows_calls()) || (input.splits_reasoning && state_->has_own_thinking);
+  return needed && state_->format ? &*state_->format : nullptr;
 }
 
 bool ReplyFormat::knows_calls() const {

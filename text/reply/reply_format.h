@@ -17,6 +17,11 @@
 
 namespace chorus {
 
+namespace reply {
+class ControlTokens;
+struct ResponseTemplate;
+}  // namespace reply
+
 // Immutable, cheap to copy, and safe to use from several threads. The tokenizer outlives it.
 class ReplyFormat {
  public:
@@ -35,8 +40,12 @@ class ReplyFormat {
   // ends inside one of kThinkingTags, it is exactly that opening tag. Journals save it.
   std::string PrefixOf(std::string_view prompt, bool continued_final_message) const;
 
-  // Takes time linear in the reply.
+  // Takes time linear in the reply. A change to its rules needs the same in ReplyStream.
   Reply Parse(const ReplyInput& input) const;
+
+  // What Parse works with, for ReplyStream. The template is null if such an input needs none.
+  const reply::ControlTokens& controls() const;
+  const reply::ResponseTemplate* TemplateFor(const ReplyInput& input) const;
 
   bool knows_calls() const;
   // "given", "the tokenizer's", a built-in one's name such as "hermes", or "none".

@@ -56,28 +56,39 @@ ThinkingSplit SplitAt(std::string_view text, size_t start, const std::optional<T
 
 }  // namespace
 
-std::optional<ThinkingSplit> SplitThinking(const ReplyInput& input,
-                                           std::span<const PlacedToken> tokens,
-                                           const Tokenizer* tokenizer) {
-  const std::string_view text = input.text;
+std::optional<ThinkingStart> FindThinkingStart(std::string_view text,
+                                               std::span<const PlacedToken> tokens,
+                                               std::string_view prefix,
+                                               const Tokenizer* tokenizer) {
+  using enum ThinkingStart::Opener;
   const TagFinder find(text, tokens, tokenizer);
   const std::string_view stripped = StripSpace(text);
   const size_t first_word = stripped.empty() ? text.size() : stripped.data() - text.data();
-  for (const auto& [start, end] : kThinkingTags) {
-    if (const auto token = find.AsToken(start); token && token->begin <= first_word)
-      return SplitAt(text, token->end, find.End(end, /*started_as_text=*/false));
-    if (stripped.starts_with(start))
-      return SplitAt(text, first_word + start.size(), find.End(end, /*started_as_text=*/true));
+  for (const ThinkingTags& tags : kThinkingTags) {
+    if (const auto token = find.AsToken(tags.start); token && token->begin <= first_word)
+      return ThinkingStart{tags, token->end, kToken};
+    if (stripped.starts_with(tags.start))
+      return ThinkingStart{tags, first_word + tags.start.size(), kText};
   }
-
-  const auto opened = std::ranges::find(kThinkingTags, input.prefix, &ThinkingTags::start);
+  const auto opened = std::ranges::find(kThinkingTags, prefix, &ThinkingTags::start);
   if (opened == kThinkingTags.end()) return std::nullopt;
-  std::optional<TagPlace> end = find.End(opened->end, /*started_as_text=*/false);
+  return ThinkingStart{*opened, 0, kPrompt};
+}
+
+std::optional<ThinkingSplit> SplitThinking(const ReplyInput& input,
+                                           std::span<const PlacedToken> tokens,
+                                           const Tokenizer* tokenizer) {
+  using enum ThinkingStart::Opener;
+  const std::optional<ThinkingStart> start =
+      FindThinkingStart(input.text, tokens, input.prefix, tokenizer);
+  if (!start) return std::nullopt;
+  const TagFinder find(input.text, tokens, tokenizer);
+  std::optional<TagPlace> end = find.End(start->tags.end, start->opener == kText);
   // Older journals say only that the prompt opened some thinking, so any closing tag will do.
   for (const ThinkingTags& tags : kThinkingTags) {
-    if (!end) end = find.End(tags.end, /*started_as_text=*/false);
+    if (!end && start->opener == kPrompt) end = find.End(tags.end, /*started_as_text=*/false);
   }
-  return SplitAt(text, 0, end);
+  return SplitAt(input.text, start->begin, end);
 }
 
 }  // namespace chorus::reply

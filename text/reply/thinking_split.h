@@ -17,8 +17,19 @@ struct ThinkingSplit {
   std::span<const PlacedToken> answer_tokens;
 };
 
-// Nothing if the reply has no such thinking. The prompt opened one if `input.prefix` is an opening
-// tag. `tokenizer` may be null if there are no tokens.
+struct ThinkingStart {
+  enum class Opener { kToken, kText, kPrompt };
+
+  ThinkingTags tags;
+  size_t begin = 0;  // in the text, after the opening tag
+  Opener opener = Opener::kToken;
+};
+
+// These give nothing if the reply has no such thinking. The prompt opened one if the prefix is an
+// opening tag. `tokenizer` may be null if there are no tokens.
+std::optional<ThinkingStart> FindThinkingStart(std::string_view text,
+                                               std::span<const PlacedToken> tokens,
+                                               std::string_view prefix, const Tokenizer* tokenizer);
 std::optional<ThinkingSplit> SplitThinking(const ReplyInput& input,
                                            std::span<const PlacedToken> tokens,
                                            const Tokenizer* tokenizer);

@@ -51,6 +51,18 @@ std::optional<uint8_t> FallbackByte(std::string_view token) {
   return byte;
 }
 
+std::vector<std::string> CutAtStarts(std::string_view text, std::span<const size_t> starts) {
+  // A stray byte can rewrite the text before it, so an earlier offset may no longer fit.
+  std::vector<std::string> pieces(starts.size());
+  for (size_t i = starts.size(), end = text.size(); i-- > 0;) {
+    size_t start = std::min(starts[i], end);
+    while (start > 0 && start < text.size() && IsContinuation(text[start])) --start;
+    pieces[i] = text.substr(start, end - start);
+    end = start;
+  }
+  return pieces;
+}
+
 DecodeStream::DecodeStream(const Decoder& decoder, bool inside) : decoder_(&decoder) {
   for (const TextEdit& edit : decoder.text_edits) {
     progress_.left_to_strip.push_back(edit.strip_start);

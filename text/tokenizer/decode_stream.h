@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,10 @@ struct Decoder;
 
 // The byte that a token like "<0x0A>" stands for.
 std::optional<uint8_t> FallbackByte(std::string_view token);
+
+// The parts of `text` for consecutive tokens, the last of which ends it. `starts` are the sizes
+// that a DecodeStream's text had before each of them.
+std::vector<std::string> CutAtStarts(std::string_view text, std::span<const size_t> starts);
 
 class DecodeStream {
  public:
@@ -31,6 +36,9 @@ class DecodeStream {
   std::string_view settled_text() const {
     return text().substr(0, run_.length > 0 && !run_.spoiled ? run_.text_size : text_.size());
   }
+
+  // Whether text() is all settled, and no character is unfinished.
+  bool is_settled() const { return pending_.empty() && (run_.length == 0 || run_.spoiled); }
 
   // The whole text, with that character replaced.
   std::string Finish() &&;

@@ -1,6 +1,7 @@
 #include "text/tokenizer/response_stream.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace chorus {
 
@@ -11,10 +12,10 @@ ResponseStream::ResponseStream(const Tokenizer& tokenizer, std::span<const std::
       skip_special_tokens_(skip_special_tokens),
       decoded_(tokenizer.decoder(), inside) {}
 
-std::string_view ResponseStream::Append(TokenId id) {
+void ResponseStream::Append(TokenId id) {
   if (const auto token = tokenizer_->TokenToDecode(id, skip_special_tokens_))
     decoded_.Append(*token);
-  std::string_view piece = decoded_.settled_text().substr(given_bytes_);
+  const std::string_view piece = decoded_.settled_text().substr(certain_bytes_);
   size_t held = 0;
   for (const std::string_view word : stop_words_) {
     for (size_t length = std::min(word.size() - 1, piece.size()); length > held; --length) {
@@ -23,13 +24,14 @@ std::string_view ResponseStream::Append(TokenId id) {
       break;
     }
   }
-  piece.remove_suffix(held);
-  given_bytes_ += piece.size();
-  return piece;
+  certain_bytes_ += piece.size() - held;
 }
 
-std::string_view ResponseStream::Rest(std::string_view whole) const {
-  return whole.substr(std::min(given_bytes_, whole.size()));
+std::vector<std::string> TokenTextStream::Append(TokenId id) {
+  starts_.push_back(stream_.decoded().size());
+  stream_.Append(id);
+  if (!stream_.is_settled()) return {};
+  return tokenization::CutAtStarts(stream_.decoded(), std::exchange(starts_, {}));
 }
 
 }  // namespace chorus

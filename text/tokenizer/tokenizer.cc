@@ -180,16 +180,7 @@ std::vector<std::string> Tokenizer::DecodeEach(std::span<const TokenId> ids, boo
     starts.push_back(stream.text().size());
     if (const auto token = TokenToDecode(id, /*skip_special_tokens=*/false)) stream.Append(*token);
   }
-  const std::string text = std::move(stream).Finish();
-  // A stray byte can rewrite the text before it, so an earlier offset may no longer fit.
-  std::vector<std::string> pieces(ids.size());
-  for (size_t i = ids.size(), end = text.size(); i-- > 0;) {
-    size_t start = std::min(starts[i], end);
-    while (start > 0 && start < text.size() && IsContinuation(text[start])) --start;
-    pieces[i] = text.substr(start, end - start);
-    end = start;
-  }
-  return pieces;
+  return tokenization::CutAtStarts(std::move(stream).Finish(), starts);
 }
 
 std::string Tokenizer::TokenText(TokenId id) const {

@@ -11,6 +11,7 @@ wire::Result Generated(int tokens, size_t text_bytes) {
   wire::Result result = StartResult({.index = 7}, FinishReason::kLength, "", {1, 0, tokens});
   result.set_sample(1);
   wire::Generation& made = *result.mutable_generation();
+  made.mutable_options()->set_logprobs(0);
   made.set_answer(" \"" + std::string(text_bytes, 'a'));
   for (int i = 0; i < tokens; ++i) {
     made.add_tokens(0);
