@@ -12,8 +12,8 @@
 namespace chorus {
 
 // Overwrites the weights, also released ones, with those of a local Hugging Face folder or Megatron
-// checkpoint, and clears the prefix cache. Its config, its tensors and all their values are checked
-// first. Only if reading them a second time fails are the weights lost, until a reload succeeds.
+// checkpoint, and clears the prefix cache. Its config, its tensors and samples of their values are
+// checked first. If reading fails after that, the weights are lost until a reload succeeds.
 // No file is read that lies outside `root`, which is canonical.
 absl::Status ReloadWeights(Session& session, World& world, const std::filesystem::path& folder,
                            const std::filesystem::path& root);

@@ -217,16 +217,19 @@ absl::Status WeightLoader::CheckRequests() const {
 }
 
 absl::Status WeightLoader::CheckSegment(const WeightSpec& spec, size_t segment) {
-  constexpr int64_t kValuesInCache = 1 << 17;
+  constexpr int kSamples = 8;
+  constexpr int64_t kValuesInSample = 1 << 14;
   ASSIGN_OR_RETURN(const Source source, Locate(spec, segment));
   Range rows = source.rows;
   Range columns = spec.columns == 0 ? Range{0, 1} : spec.column_share;
   if (spec.transposed) std::swap(rows, columns);
-  const int64_t step = CeilDiv(kValuesInCache, std::max<int64_t>(columns.size(), 1));
+  const int64_t most_rows = CeilDiv(kValuesInSample, std::max<int64_t>(columns.size(), 1));
   const auto largest =
       SizeOf(source.dtype) == 2 ? LargestMagnitude<int16_t> : LargestMagnitude<int32_t>;
-  for (int64_t first = rows.begin; first < rows.end; first += step) {
-    const Range piece{first, std::min(first + step, rows.end)};
+  for (int sample = 0; sample < kSamples; ++sample) {
+    Range piece = Share(rows.size(), sample, kSamples) + rows.begin;
+    piece.end = std::min(piece.end, piece.begin + most_rows);
+    if (piece.size() == 0) continue;
     values_.resize(piece.size() * columns.size() * SizeOf(source.dtype));
     RETURN_IF_ERROR(checkpoint_.Read(source.name, piece, columns, values_));
     if (largest(values_, source.dtype) < OverflowOf(DTypeOf(spec))) continue;  // not so for a NaN

@@ -43,7 +43,9 @@ class WeightLoader {
   void SetLoading(bool loading) { loading_ = loading; }
   // Finds a missing tensor, a wrong shape or a lack of memory. It goes before LoadAll.
   absl::Status CheckRequests() const;
-  // Reads all that LoadAll would, and finds a value that is not finite or a file that is damaged.
+  // Looks for values that are not finite: in all of a small tensor, and in rows from all over a
+  // large one. Training that diverges spoils whole tensors, and reading all twice would slow a
+  // reload.
   absl::Status CheckValues();
   absl::Status LoadAll();
 

@@ -105,8 +105,9 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenNewWeights(const fs::path& folde
                                                            const ModelConfig& running,
                                                            const Json& overrides) {
   RETURN_IF_ERROR(CheckIsFolder(folder, fence));
-  return HoldsHfWeights(folder) ? OpenNewHfWeights(folder, running, overrides)
-                                : OpenNewMegatronSave(folder, fence, running, overrides);
+  if (!HoldsHfWeights(folder) && LooksLikeMegatron(folder))
+    return OpenNewMegatronSave(folder, fence, running, overrides);
+  return OpenNewHfWeights(folder, running, overrides);
 }
 
 }  // namespace chorus
