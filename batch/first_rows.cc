@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "batch/summary.h"
 #include "data/output/columns.h"
+#include "session/describe.h"
 #include "tasks/earlier_job.h"
 #include "tasks/generate/row_preparer.h"
 #include "tasks/scoring/score.h"
@@ -74,7 +75,7 @@ absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const TaskTools& t
     return Invalid("the input is an OpenAI batch, which takes no --user-turn or --return-messages");
   const RowPreparer preparer(tools);
   RETURN_IF_ERROR(preparer.CheckFlags(preview));
-  PrintOpening(job, tools.console);
+  PrintOpening(job.options, job.setup, tools.console);
 
   // Print the first valid prompt, and the sampling settings once each for chats and plain prompts.
   const RowPacker packer(job.options.kind, tools);
@@ -111,7 +112,7 @@ absl::StatusOr<FirstRows> OpenScoring(const JobFacts& job, const TaskTools& tool
                                       const RowPreview& preview) {
   ScoringPreparer preparer(tools);
   RETURN_IF_ERROR(preparer.CheckFlags(job.kind, preview));
-  PrintOpening(job, tools.console);
+  PrintOpening(job.options, job.setup, tools.console);
   const JobOptions& options = job.options;
   const bool hides_lists = job.kind == wire::kLookahead && AlternativesShown(job.kind, options) > 0;
   if (job.for_terminal && (options.response.token_ids || options.output.timings || hides_lists)) {

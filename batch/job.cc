@@ -7,7 +7,6 @@
 #include <chrono>
 #include <exception>
 #include <mutex>
-#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "batch/first_rows.h"
@@ -20,11 +19,12 @@
 #include "batch/journal/fingerprints.h"
 #include "batch/kept_defaults.h"
 #include "batch/summary.h"
+#include "coordinator/membership.h"
+#include "session/describe.h"
 #include "session/loader.h"
 #include "tasks/worker.h"
 #include "util/status.h"
 #include "util/stop_watcher.h"
-#include "util/test_hooks.h"
 
 namespace chorus {
 namespace {
@@ -48,35 +48,29 @@ class Job {
         loader_(options_, world, console),
         setup_(loader_.setup()),
         trace_(options_, world.all(), setup_, console),
-        network_(world, NetworkOptions()) {
+        ranks_(options.coordinator, 60 * options.engine.timeout_minutes, world, console, Hooks()),
+        network_(ranks_.network()) {
     if (for_terminal_) options_.scoring.per_token = true;
   }
 
   ExitCode Run() {
-    const absl::Cleanup stop_listening = [this] { console_.ListenToProgress(nullptr); };
     try {
       const std::optional<ExitCode> early = RunStages();
       ExitCode mine = early ? *early : RunRows();
-      if (!early) AbortOnError(trace_.Finish());
+      if (!early) ranks_.AbortOnError(trace_.Finish());
       // The other ranks wait below during the upload. If they went on, Slurm would end the job
       // step: by srun --wait once one has exited, or after 300 s in MPI_Finalize's PMIx fence.
       if (is_root()) mine = UploadIfAsked(mine);
-      network_.ExpectClose();
-      const auto codes = AllGatherValue(world_.all(), mine);
-      AbortOnError(codes.status());
-      return codes->front();
+      return ranks_.Leave(mine);
     } catch (const std::exception& error) {  // from the standard library: out of memory or threads
       // If the exception escaped, the other ranks would see only a lost rank.
-      network_.Fail(is_root() ? error.what() : NamingRank(error.what()));
+      ranks_.Fail(error.what());
     }
   }
 
  private:
   bool is_root() const { return world_.all().rank() == 0; }
   JobFacts facts() const { return {options_, setup_, kind_, for_terminal_}; }
-  std::string NamingRank(std::string_view message) const {
-    return absl::StrCat("rank ", world_.all().rank(), ": ", message);
-  }
 
   template <typename T>
   absl::StatusOr<T> FromRoot(T value) {
@@ -84,17 +78,13 @@ class Job {
     return value;
   }
 
-  coordinator::NetworkOptions NetworkOptions() {
-    const CoordinatorOptions& flags = options_.coordinator;
-    return {.always_tcp = flags.forced,
-            .host = flags.host,
-            .port = flags.port.value_or(0),
-            .heartbeat_timeout_seconds = flags.heartbeat_timeout_seconds,
-            .wait_timeout_seconds = 60 * options_.engine.timeout_minutes,
-            .excuses_silence = TestHold::SuspendsDeadlines,
-            .on_notice = [this](std::string_view text) { console_.Notice(text); },
-            .on_stop_request = [this](const std::string& reason) { Stop(reason); },
-            .on_ending = [this](const wire::Ending& ending) { return EndEarly(ending); }};
+  coordinator::Membership::Hooks Hooks() {
+    return {.on_stop_request = [this](const std::string& cause) { Stop(cause); },
+            .on_ending = [this](const wire::Ending& ending) { return EndEarly(ending); },
+            .on_stop_overdue =
+                [this] {
+                  if (!trace_.gathering()) network_.ForceStop();
+                }};
   }
 
   // Returns an exit code if the job ends here: a stage failed, or an earlier run finished it.
@@ -121,8 +111,7 @@ class Job {
         {&Job::StartTrace, kExitFailed},
     });
     for (const Stage& stage : kStages) {
-      const absl::Status mine = AbortIfOutOfStep((this->*stage.run)());
-      const absl::Status agreed = AbortIfOutOfStep(AgreeOnStatus(world_.all(), mine));
+      const absl::Status agreed = ranks_.Agree((this->*stage.run)());
       if (!agreed.ok()) {
         console_.Error(agreed.message());
         const std::lock_guard lock(output_mutex_);
@@ -136,50 +125,7 @@ class Job {
     return std::nullopt;
   }
 
-  void AbortOnError(const absl::Status& status) {
-    if (status.ok()) return;
-    // The replica's lead may be failing for the same reason, so let it report first.
-    if (!is_root() && !leads_rows_) std::this_thread::sleep_for(std::chrono::seconds(5));
-    network_.Fail(NamingRank(status.message()));
-  }
-
-  absl::Status AbortIfOutOfStep(absl::Status status) {
-    if (absl::IsAborted(status) && world_.uses_mpi()) AbortOnError(status);
-    return status;
-  }
-
-  absl::Status JoinNetwork() {
-    const CoordinatorOptions& flags = options_.coordinator;
-    if (world_.all().size() == 1) {
-      if (!flags.forced && (flags.port || !flags.host.empty())) {
-        console_.Notice(
-            "--coordinator-host and --coordinator-port have no effect on one process without "
-            "--use-coordinator");
-      }
-      if (flags.heartbeat_timeout_seconds != CoordinatorOptions().heartbeat_timeout_seconds) {
-        console_.Notice("--heartbeat-timeout has no effect on one process");
-      }
-    }
-    const absl::Status joined = network_.Join();
-    on_connected_();
-    RETURN_IF_ERROR(joined);
-    // Progress in a download or a large input or output renews the other ranks' timeouts. Not while
-    // steps run: a replica that is stuck must time out, however well the others get on.
-    console_.ListenToProgress([this] {
-      if (!steps_run_) network_.ReportAdvance();
-    });
-    stop_watcher_.emplace(
-        is_root() ? options_.time_limit : std::nullopt, world_.uses_mpi(),
-        [this](const std::string& cause) {
-          network_.RequestStop(is_root() ? cause
-                                         : absl::StrCat(cause, " to rank ", world_.all().rank()));
-        },
-        [this] {
-          if (!trace_.gathering()) network_.ForceStop();
-        });
-    return absl::OkStatus();
-  }
-
+  absl::Status JoinNetwork() { return ranks_.Join(options_.time_limit, on_connected_); }
   absl::Status OpenDevice() { return loader_.OpenDevice(); }
 
   absl::Status OpenFiles() {
@@ -294,25 +240,20 @@ class Job {
   // Only rank 0's exit code is used.
   ExitCode RunRows() {
     if (!setup_.leads()) {
-      AbortOnError(session_->Follow());
+      ranks_.AbortOnError(session_->Follow());
       return kExitComplete;
     }
-    leads_rows_ = true;
-    steps_run_ = true;
-    if (options_.warm_up) AbortOnError(session_->WarmUp());
-    if (is_root()) StartCoordinator();
-    const ResultFormatter formatter(
-        {options_, options_.output, setup_.text.tokenizer.get(), ServedModelName(options_.model)});
-    const auto render = [&](wire::Result& result) { formatter.RenderIfCostly(kind_, result); };
-    const absl::Status status =
-        Worker(options_, tools_ ? tools_->replies : nullptr, *session_, network_, render).Run();
-    if (!status.ok()) {
-      if (!is_root() || (absl::IsAborted(status) && world_.uses_mpi())) AbortOnError(status);
-      network_.Fail(std::string(status.message()));
-    }
-    steps_run_ = false;
+    ranks_.Lead([this] {
+      if (options_.warm_up) RETURN_IF_ERROR(session_->WarmUp());
+      if (is_root()) StartCoordinator();
+      const ResultFormatter formatter({options_, options_.output, setup_.text.tokenizer.get(),
+                                       ServedModelName(options_.model)});
+      const auto render = [&](wire::Result& result) { formatter.RenderIfCostly(kind_, result); };
+      return Worker(options_, tools_ ? tools_->replies : nullptr, *session_, network_, render)
+          .Run();
+    });
     const ExitCode code = is_root() ? Conclude(coordinator_->Wait()) : kExitComplete;
-    if (world_.all().size() > 1) AbortOnError(session_->Dismiss());
+    if (world_.all().size() > 1) ranks_.AbortOnError(session_->Dismiss());
     return code;
   }
 
@@ -332,7 +273,7 @@ class Job {
 
   void StartCoordinator() {
     const double load_seconds = stopwatch_.seconds();
-    PrintLoaded(facts(), load_seconds, console_);
+    PrintLoaded(setup_, load_seconds, console_);
     const std::lock_guard lock(output_mutex_);
     PrintResumed(files_->kept().totals, files_->kept().partial.size(), console_);
     rows_.emplace(facts(), *tools_, *files_, first_rows_, load_seconds);
@@ -421,8 +362,6 @@ class Job {
   std::unique_ptr<Session> session_;
   JobTrace trace_;
   bool finished_ = false;  // an earlier run completed the job
-  bool leads_rows_ = false;
-  std::atomic<bool> steps_run_ = false;
   std::atomic<bool> uploading_ = false;
 
   // Only on rank 0.
@@ -436,8 +375,8 @@ class Job {
   std::mutex stop_mutex_;  // guards stop_cause_, and coordinator_'s creation against Stop
   std::string stop_cause_;
 
-  coordinator::Network network_;  // declared late: may call EndEarly until it is destroyed
-  std::optional<StopWatcher> stop_watcher_;
+  coordinator::Membership ranks_;  // declared late: may call EndEarly until it is destroyed
+  coordinator::Network& network_;
 };
 
 }  // namespace

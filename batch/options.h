@@ -6,18 +6,12 @@
 #include <vector>
 
 #include "batch/flags.h"
+#include "coordinator/options.h"
 #include "data/options.h"
 #include "session/options.h"
 #include "tasks/options.h"
 
 namespace chorus {
-
-struct CoordinatorOptions {
-  bool forced = false;  // use TCP even with one replica
-  std::string host;
-  std::optional<int> port;
-  double heartbeat_timeout_seconds = 120;
-};
 
 struct TraceOptions {
   std::string path;

@@ -14,30 +14,6 @@ constexpr size_t kPromptBytesShown = 400;
 
 }  // namespace
 
-void PrintOpening(const JobFacts& job, Console& console) {
-  const JobOptions& options = job.options;
-  const SchedulerOptions& scheduling = job.setup.sizes.scheduling;
-  const ParallelSizes& sizes = options.engine.parallel;
-  console.Line(absl::StrCat("model     ", job.setup.folder.name, " (", job.setup.config.model_type,
-                            ", ", NameOf(options.model.dtype), ", context ",
-                            job.setup.max_sequence_length(), ")"));
-  const Device& device = job.setup.device;
-  console.Line(absl::StrCat("device    ", device.backend->Describe(),
-                            device.why_no_gpu.empty() ? "" : ", as " + device.why_no_gpu));
-  console.Line(absl::StrCat("layout    ", Counted(job.ranks(), "rank"), ", tp ", sizes.tensor,
-                            ", pp ", sizes.pipeline,
-                            job.setup.config.decoder.experts
-                                ? absl::StrCat(", ep ", sizes.expert, ", etp ", sizes.expert_tensor)
-                                : "",
-                            ", ", Counted(job.setup.replicas(), "replica"),
-                            job.sequence_parallel() ? ", sequence parallel" : "",
-                            device.deterministic ? "" : ", not deterministic", "; ",
-                            scheduling.static_batches ? "static" : "dynamic", " engine, up to ",
-                            Counted(scheduling.max_batch_size, "row"), " and ",
-                            Counted(scheduling.max_batch_tokens, "token"), " a step"));
-  for (const std::string& notice : job.setup.config.notices) console.Notice(notice);
-}
-
 void PrintPrompt(const Row& row, const Row& read, const Prompt& prompt, const Tokenizer& tokenizer,
                  Console& console) {
   std::vector<std::string> others =
@@ -53,12 +29,6 @@ void PrintPrompt(const Row& row, const Row& read, const Prompt& prompt, const To
   console.Line(absl::StrFormat("prompt %-3d%s (%s)", row.index,
                                QuoteJson(Abbreviate(text, kPromptBytesShown)),
                                Counted(std::ssize(prompt.ids), "token")));
-}
-
-void PrintLoaded(const JobFacts& job, double seconds, Console& console) {
-  const SchedulerOptions& scheduling = job.setup.sizes.scheduling;
-  console.Line(absl::StrCat("loaded    in ", FormatDuration(seconds), "; the cache can hold ",
-                            scheduling.blocks * scheduling.block_size, " tokens"));
 }
 
 void PrintResumed(const Totals& totals, size_t partial_rows, Console& console) {

@@ -7,12 +7,10 @@
 
 namespace chorus {
 
-// PrintOpening and PrintPrompt run before the weights load, so that mistakes show at once.
-void PrintOpening(const JobFacts& job, Console& console);
+// It runs before the weights load, so that mistakes show at once.
 // `read` has only the columns of `row` that its task uses.
 void PrintPrompt(const Row& row, const Row& read, const Prompt& prompt, const Tokenizer& tokenizer,
                  Console& console);
-void PrintLoaded(const JobFacts& job, double seconds, Console& console);
 void PrintResumed(const Totals& totals, size_t partial_rows, Console& console);
 void PrintSummary(const JobOptions& options, const Totals& totals, Console& console);
 

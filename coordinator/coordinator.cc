@@ -24,11 +24,7 @@ Coordinator::Coordinator(Options options, RowStore& store, Mailbox<RankReport>& 
     : options_(std::move(options)),
       store_(store),
       reports_(reports),
-      send_(std::move(send)),
-      replicas_(options_.leads.size()) {
-  for (int replica = 0; replica < std::ssize(options_.leads); ++replica) {
-    replica_of_rank_[options_.leads[replica]] = replica;
-  }
+      board_(options_.leads, options_.window_rows, std::move(send)) {
   outcome_ = std::async(std::launch::async, [this] { return Run(); });
 }
 
@@ -49,32 +45,23 @@ absl::Status Coordinator::Run() {
   }
   wire::Order finish;
   finish.set_finish(true);
-  SendToAll(finish);
+  board_.SendToAll(finish);
   return status;
 }
 
-void Coordinator::SendToAll(const wire::Order& order) {
-  for (const int rank : options_.leads) send_(rank, order);
-}
-
 absl::Status Coordinator::Coordinate() {
-  // Wait for every lead, or the first to report would take all the rows of a small job.
-  while (!stop_ && std::ranges::count(replicas_, 0, &Replica::seats) > 0) ReadReports(kReportWait);
-  std::vector<int32_t> seats;
-  seats.reserve(replicas_.size());
-  for (const Replica& replica : replicas_) seats.push_back(replica.seats);
-  dispatcher_.emplace(seats, options_.window_rows);
+  while (!stop_ && !board_.ready()) ReadReports(kReportWait);
 
   Stopwatch since_save;
   while (!stop_) {
     if (interrupt_) return WindDown();
     while (!unwritten_.empty() && unwritten_.begin()->first == written_) WriteFirst();
     const bool supplied = ReadAhead();
-    Dispatch();
+    board_.Dispatch();
     RETURN_IF_ERROR(store_.Flush());
 
-    Replica sum;
-    for (const Replica& replica : replicas_) {
+    TaskBoard::Replica sum;
+    for (const TaskBoard::Replica& replica : board_.replicas()) {
       sum.generated_tokens += replica.generated_tokens;
       sum.counts += replica.counts;
     }
@@ -84,7 +71,7 @@ absl::Status Coordinator::Coordinate() {
       since_save = {};
       wire::Order save;
       save.set_save(true);
-      SendToAll(save);
+      board_.SendToAll(save);
     }
     ReadReports(supplied ? kReportWait : kInputWait);
   }
@@ -96,7 +83,7 @@ absl::Status Coordinator::WindDown() {
   wire::Order stop;
   stop.set_stop(true);
   stop.set_save(options_.journal);
-  SendToAll(stop);
+  board_.SendToAll(stop);
   while (leads_stopped_ < options_.leads.size()) {
     if (stop_) return absl::CancelledError("the job was stopped");
     ReadReports(kReportWait);
@@ -108,40 +95,37 @@ absl::Status Coordinator::WindDown() {
 
 bool Coordinator::Done() const {
   return end_ < INT64_MAX &&
-         std::ranges::none_of(unfinished_, [&](const auto& task) { return task.first < end_; });
+         std::ranges::none_of(
+             board_.unfinished(), [&](const auto& task) { return task.first < end_; });
 }
 
 void Coordinator::ReadReports(std::chrono::milliseconds wait) {
-  for (auto& [rank, report] : reports_.Take(wait)) {
-    const auto found = replica_of_rank_.find(rank);
-    if (found == replica_of_rank_.end()) continue;
-    const int replica = found->second;
-    replicas_[replica] = {report.seats(), report.generated_tokens(),
-                          UnpackCounters<WorkCounts>(report.work())};
+  for (RankReport& from : reports_.Take(wait)) {
+    const std::optional<int> replica = board_.Note(from);
+    if (!replica) continue;
+    wire::Report& report = from.report;
     for (const std::string& notice : report.notices()) store_.Notice(notice);
-    if (!dispatcher_) continue;
+    if (!board_.ready()) continue;
     for (wire::Progress& progress : *report.mutable_progress()) {
-      if (unfinished_.contains(progress.place())) store_.Save(std::move(progress));
+      if (board_.unfinished().contains(progress.place())) store_.Save(std::move(progress));
     }
-    for (wire::Result& result : *report.mutable_results()) Accept(replica, std::move(result));
-    if (report.answers_recall()) dispatcher_->TakeBack(replica, report.returned());
+    for (wire::Result& result : *report.mutable_results()) Accept(*replica, std::move(result));
     if (report.answers_stop()) ++leads_stopped_;
-    dispatcher_->NoteWaiting(replica, report.waiting(), report.received());
   }
 }
 
 void Coordinator::Accept(int replica, wire::Result result) {
   const int64_t place = result.place();
-  if (!dispatcher_->Finish(replica, place)) return;
-  const size_t row_bytes = unfinished_.extract(place).mapped().bytes;
-  unfinished_bytes_ -= row_bytes;
+  const std::optional<size_t> row_bytes = board_.Finish(replica, place);
+  if (!row_bytes) return;
+  unfinished_bytes_ -= *row_bytes;
   if (result.ends_job()) return EndAt(place, Invalid(result.error()));
   if (FinishReason(result.reason()) == FinishReason::kInterrupted) interrupted_ = true;
   if (options_.journal) {
     ++written_;
     return store_.Write(replica, result);
   }
-  const size_t bytes = kResultOverheadBytes + row_bytes + result.ByteSizeLong();
+  const size_t bytes = kResultOverheadBytes + *row_bytes + result.ByteSizeLong();
   unwritten_bytes_ += bytes;
   unwritten_.emplace(place, Finished{replica, std::move(result), bytes});
 }
@@ -153,9 +137,10 @@ void Coordinator::EndAt(int64_t place, absl::Status reason) {
 }
 
 bool Coordinator::WantsTask() const {
-  const int64_t unfinished = dispatcher_->unfinished();
-  return unwritten_bytes_ < options_.buffer_bytes && unfinished < dispatcher_->read_ahead_limit() &&
-         (unfinished < 2 * dispatcher_->total_seats() || unfinished_bytes_ < options_.buffer_bytes);
+  const Dispatcher& dispatcher = board_.dispatcher();
+  const int64_t unfinished = dispatcher.unfinished();
+  return unwritten_bytes_ < options_.buffer_bytes && unfinished < dispatcher.read_ahead_limit() &&
+         (unfinished < 2 * dispatcher.total_seats() || unfinished_bytes_ < options_.buffer_bytes);
 }
 
 bool Coordinator::ReadAhead() {
@@ -167,37 +152,11 @@ bool Coordinator::ReadAhead() {
     }
     if (!read->has_value()) return false;
     SourceTask& source = **read;
-    const int64_t place = source.task.place();
-    next_place_ = place + 1;
+    next_place_ = source.task.place() + 1;
     unfinished_bytes_ += source.bytes;
-    dispatcher_->Add(place, std::move(source.prefix_keys));
-    unfinished_.emplace(place, std::move(source));
+    board_.Add(std::move(source));
   }
   return true;
-}
-
-void Coordinator::Dispatch() {
-  for (const Dispatcher::Assignment& assignment : dispatcher_->Plan()) {
-    const int rank = options_.leads[assignment.replica];
-    wire::Order order;
-    order.set_recall(assignment.recall);
-    size_t bytes = 0;
-    const std::string* last_row = nullptr;
-    for (const int64_t place : assignment.places) {
-      if (bytes >= kFullMessageBytes) {
-        send_(rank, std::exchange(order, {}));
-        bytes = 0;
-        last_row = nullptr;
-      }
-      const SourceTask& source = unfinished_.at(place);
-      wire::Task& task = *order.add_tasks() = source.task;
-      bytes += task.progress().size();
-      if (std::exchange(last_row, source.row.get()) == source.row.get()) continue;
-      task.set_row(*source.row);
-      bytes += source.row->size();
-    }
-    send_(rank, std::move(order));
-  }
 }
 
 void Coordinator::WriteFirst() {

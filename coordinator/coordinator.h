@@ -1,31 +1,20 @@
-// Rank 0's thread that hands rows to the replicas and gathers their results.
+// Rank 0's thread that hands a job's rows to the replicas and gathers their results.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <future>
 #include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "coordinator/dispatcher.h"
 #include "coordinator/mailbox.h"
-#include "coordinator/messages.h"
-#include "runtime/engine/usage.h"
+#include "coordinator/task_board.h"
 
 namespace chorus::coordinator {
-
-struct SourceTask {
-  wire::Task task;                         // without its row, which the samples of one row share
-  std::shared_ptr<const std::string> row;  // a wire::Row, serialized
-  size_t bytes = 0;  // the row's memory on rank 0, held until its result is written
-  std::vector<uint64_t> prefix_keys;
-};
 
 // The job's input and output. Only the coordinator's thread calls it.
 class RowStore {
@@ -47,11 +36,6 @@ class RowStore {
                             const WorkCounts& counts) = 0;
 };
 
-struct RankReport {
-  int rank = 0;
-  wire::Report report;
-};
-
 class Coordinator {
  public:
   struct Options {
@@ -63,7 +47,6 @@ class Coordinator {
     bool journal = false;
     int32_t window_rows = 0;  // see Dispatcher's constructor
   };
-  using SendOrder = std::function<void(int rank, wire::Order)>;
 
   // Starts the thread, which begins once every lead has reported.
   Coordinator(Options options, RowStore& store, Mailbox<RankReport>& reports, SendOrder send);
@@ -86,37 +69,25 @@ class Coordinator {
     wire::Result result;
     size_t bytes;  // of the result and its input row
   };
-  // From a replica's latest report.
-  struct Replica {
-    int32_t seats = 0;
-    int64_t generated_tokens = 0;
-    WorkCounts counts;
-  };
 
   absl::Status Run();
   absl::Status Coordinate();
   absl::Status WindDown();
   bool Done() const;
-  void SendToAll(const wire::Order& order);
   void ReadReports(std::chrono::milliseconds wait);
   void Accept(int replica, wire::Result result);
   bool WantsTask() const;
   // Returns false if there is room for a task, but the input has no row ready.
   bool ReadAhead();
-  void Dispatch();
   void WriteFirst();
   void EndAt(int64_t place, absl::Status reason);
 
   const Options options_;
   RowStore& store_;
   Mailbox<RankReport>& reports_;
-  SendOrder send_;
-  absl::flat_hash_map<int, int> replica_of_rank_;
-  std::vector<Replica> replicas_;
-  std::optional<Dispatcher> dispatcher_;
+  TaskBoard board_;
 
   int64_t next_place_ = 0;
-  absl::flat_hash_map<int64_t, SourceTask> unfinished_;
   size_t unfinished_bytes_ = 0;
   std::map<int64_t, Finished> unwritten_;
   size_t unwritten_bytes_ = 0;

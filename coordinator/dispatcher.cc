@@ -31,15 +31,30 @@ void Dispatcher::Add(int64_t place, std::vector<uint64_t> keys) {
 }
 
 bool Dispatcher::Finish(int replica, int64_t place) {
+  if (HolderOf(place) != replica) return false;
+  Forget(place);
+  --replicas_[replica].held;
+  return true;
+}
+
+std::optional<int> Dispatcher::HolderOf(int64_t place) const {
   const auto task = tasks_.find(place);
-  if (task == tasks_.end() || task->second.holder != replica) return false;
-  for (const uint64_t key : task->second.keys) {
+  if (task == tasks_.end() || task->second.holder == kNobody) return std::nullopt;
+  return task->second.holder;
+}
+
+void Dispatcher::Drop(int64_t place) {
+  std::erase(added_, place);
+  for (Replica& replica : replicas_) replica.queue.erase(place);
+  Forget(place);
+}
+
+void Dispatcher::Forget(int64_t place) {
+  const auto task = tasks_.extract(place);
+  for (const uint64_t key : task.mapped().keys) {
     const auto prefix = prefixes_.find(key);
     if (--prefix->second.tasks == 0) prefixes_.erase(prefix);
   }
-  tasks_.erase(task);
-  --replicas_[replica].held;
-  return true;
 }
 
 void Dispatcher::TakeBack(int replica, std::span<const int64_t> places) {

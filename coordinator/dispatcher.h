@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
@@ -33,6 +34,10 @@ class Dispatcher {
   void Add(int64_t place, std::vector<uint64_t> keys);
   // False, with nothing changed, if the replica doesn't hold that task.
   bool Finish(int replica, int64_t place);
+  // The replica to which the task has been sent. None if it is still queued here, or is finished.
+  std::optional<int> HolderOf(int64_t place) const;
+  // Forgets a task that no replica holds.
+  void Drop(int64_t place);
   // The answer to a recall. Places that the replica doesn't hold are ignored.
   void TakeBack(int replica, std::span<const int64_t> places);
   // Records a report: `waiting` tasks weren't running, after the replica had received `received`.
@@ -67,6 +72,7 @@ class Dispatcher {
     int home = kNobody;
   };
 
+  void Forget(int64_t place);
   int Choose(const Task& task) const;
   bool Overloaded(const Replica& replica) const;
   void Queue(int64_t place, int replica);

@@ -108,7 +108,7 @@ void Network::Receive(wire::Envelope message) {
   if (message.has_order() && message.rank() == 0) {
     orders_.Put(std::move(*message.mutable_order()));
   } else if (message.has_report() && rank_ == 0) {
-    reports_.Put({message.rank(), std::move(*message.mutable_report())});
+    TakeReport({message.rank(), std::move(*message.mutable_report())});
   } else if (message.has_ending()) {
     End(message.ending());
   } else if (message.has_stop_request() && rank_ == 0) {
@@ -116,6 +116,10 @@ void Network::Receive(wire::Envelope message) {
   } else if (message.has_advance()) {
     rank_ == 0 ? ReportAdvance() : world_.RenewWaits();
   }
+}
+
+void Network::TakeReport(RankReport report) {
+  options_.on_report ? options_.on_report(std::move(report)) : reports_.Put(std::move(report));
 }
 
 void Network::ReportAdvance() {
@@ -139,7 +143,7 @@ void Network::ExpectClose() {
 
 void Network::SendReport(wire::Report report) {
   if (rank_link_) return rank_link_->Send(0, Envelop(std::move(report)));
-  reports_.Put({rank_, std::move(report)});
+  TakeReport({rank_, std::move(report)});
 }
 
 void Network::SendOrder(int rank, wire::Order order) {

@@ -12,8 +12,9 @@
 #include <thread>
 #include <vector>
 
-#include "coordinator/coordinator.h"
 #include "coordinator/link.h"
+#include "coordinator/mailbox.h"
+#include "coordinator/task_board.h"
 #include "parallel/world.h"
 
 namespace chorus::coordinator {
@@ -31,6 +32,8 @@ struct NetworkOptions {
   // Called once, on any thread. It saves what it can, prints the message if there is one,
   // and returns the code with which the process then exits.
   std::function<int(const wire::Ending&)> on_ending;
+  // Optional. Gets each report on rank 0, on any thread, in place of reports(). It must not block.
+  std::function<void(RankReport)> on_report;
 };
 
 // Between the threads of rank 0 messages pass in memory, so one process needs no socket.
@@ -65,6 +68,7 @@ class Network {
   absl::Status OpenRootLink(Invitation& invitation);
   LinkOptions MakeLinkOptions();
   void Receive(wire::Envelope message);
+  void TakeReport(RankReport report);
   void End(wire::Ending ending, std::chrono::seconds delay = {});
   [[noreturn]] void Exit(const wire::Ending& ending);
 

@@ -1,5 +1,6 @@
 add_library(chorus_session STATIC
   cache_size.cc
+  describe.cc
   device.cc
   loader.cc
   loader_links.cc

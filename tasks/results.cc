@@ -17,6 +17,13 @@ wire::Result StartResult(const Row& row, FinishReason reason, std::string_view e
   return result;
 }
 
+wire::Result UnstartedResult(int64_t place, int32_t sample) {
+  wire::Result result = StartResult({}, FinishReason::kInterrupted, "", {});
+  result.set_place(place);
+  result.set_sample(sample);
+  return result;
+}
+
 void PackScores(std::span<const float> logprobs,
                 std::span<const std::vector<ScoredToken>> alternatives, wire::Scores& out) {
   out.mutable_logprobs()->Add(logprobs.begin(), logprobs.end());

@@ -15,6 +15,9 @@ namespace chorus {
 wire::Result StartResult(const Row& row, FinishReason reason, std::string_view error,
                          const Usage& usage);
 
+// Of a task that was cancelled before its row was read.
+wire::Result UnstartedResult(int64_t place, int32_t sample);
+
 inline FinishReason ReasonOf(const wire::Result& result) {
   return static_cast<FinishReason>(result.reason());
 }

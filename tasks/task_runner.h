@@ -27,6 +27,11 @@ class TaskRunner {
   size_t waiting() const { return generation_.waiting() + scoring_.waiting(); }
   // Drops the most recent task that has not started, and returns its place.
   std::optional<int64_t> TakeBack();
+  // Ends those of these tasks that it has. Each gives a result, with any tokens so far.
+  void Cancel(const absl::flat_hash_set<int64_t>& places) {
+    generation_.Cancel(places);
+    scoring_.Cancel(places);
+  }
   // Sends the new tokens of long responses to the outbox's `save`.
   void SaveLongRows() { generation_.SaveLongRows(); }
   // Ends every task. A partial response is sent as progress if `save`, and else as a result.

@@ -2,15 +2,13 @@
 
 #include <utility>
 
+#include "tasks/results.h"
 #include "util/status.h"
 
 namespace chorus {
 namespace {
 
-// An idle lead makes an empty step this often, so that its other ranks don't time out.
-constexpr std::chrono::milliseconds kIdleWait(100);
-// Counters only feed the progress line and the summary, so they trigger a report at most this
-// often.
+// Counters alone trigger a report at most this often.
 constexpr double kSecondsBetweenCounts = 0.1;
 
 }  // namespace
@@ -23,27 +21,36 @@ Worker::Worker(const TaskOptions& options, std::shared_ptr<ReplyTools> replies, 
       tools_(options, session.setup(), notices_, std::move(replies)),
       outbox_{.finish =
                   [this, before_sending = std::move(before_sending)](wire::Result result) {
-                    before_sending(result);
+                    if (before_sending) before_sending(result);
                     NoteReportGrew((*report_.add_results() = std::move(result)).ByteSizeLong());
                   },
               .save =
                   [this](wire::Progress progress) {
                     NoteReportGrew((*report_.add_progress() = std::move(progress)).bytes().size());
+                  },
+              .stream =
+                  [this](wire::Piece piece) {
+                    NoteReportGrew((*report_.add_pieces() = std::move(piece)).ByteSizeLong());
+                    return true;
                   }},
       runner_(tools_, session, outbox_) {}
 
-absl::Status Worker::Run() {
+absl::Status Worker::Run(std::chrono::milliseconds rest) {
   const Engine& engine = session_.engine();
-  session_.PauseAfter(hold_.steps());
   for (;;) {
+    ApplyPause();
     SendReport();
-    if (engine.paused() && hold_.IsReleased()) session_.PauseAfter(std::nullopt);
     const bool idle = session_.idle() && (backlog_.empty() || engine.paused());
-    for (wire::Order& order :
-         network_.orders().Take(idle ? kIdleWait : std::chrono::milliseconds(0))) {
-      if (order.finish()) return absl::OkStatus();
+    // Replicas that share experts learn only in a step that another one needs them.
+    const bool may_rest = session_.setup().cohort_leads == nullptr && !hold_after_ && idle &&
+                          CurrentState() == reported_;
+    const auto wait = !idle ? std::chrono::milliseconds(0) : may_rest ? rest : kShortRest;
+    bool finish = false;
+    for (wire::Order& order : network_.orders().Take(wait)) {
+      finish = finish || order.finish();
       Obey(std::move(order));
     }
+    if (finish) return absl::OkStatus();
     StartTasks();
     if (HasUrgentReport()) SendReport();  // a step may be long
     if (absl::Status status = session_.Step(); !status.ok()) {
@@ -60,6 +67,12 @@ void Worker::Obey(wire::Order order) {
     if (task.has_row()) row.reset(task.release_row());
     backlog_.push_back({std::move(task), row});
   }
+  if (!order.cancel().empty()) Cancel(order.cancel());
+  if (order.has_paused()) {
+    paused_ = order.paused();
+    if (paused_) ++unanswered_pauses_;
+    ApplyPause();
+  }
   if (order.recall() > 0) GiveBack(order.recall());
   if (order.stop()) {
     // The worker keeps stepping until told to finish, as replicas that share its experts may need
@@ -70,6 +83,25 @@ void Worker::Obey(wire::Order order) {
   } else if (order.save()) {
     runner_.SaveLongRows();
   }
+}
+
+void Worker::ApplyPause() {
+  const Engine& engine = session_.engine();
+  if (hold_after_ && !paused_ && engine.paused() && hold_.IsReleased()) hold_after_.reset();
+  session_.PauseAfter(paused_ ? 0 : hold_after_);
+  // A pause has taken effect once the steps that were in flight have ended.
+  if (!paused_ || engine.paused())
+    report_.set_answered_pauses(report_.answered_pauses() + std::exchange(unanswered_pauses_, 0));
+}
+
+void Worker::Cancel(std::span<const int64_t> places) {
+  const absl::flat_hash_set<int64_t> cancelled(places.begin(), places.end());
+  std::erase_if(backlog_, [&](const HeldTask& held) {
+    if (!cancelled.contains(held.task.place())) return false;
+    *report_.add_results() = UnstartedResult(held.task.place(), held.task.sample());
+    return true;
+  });
+  runner_.Cancel(cancelled);
 }
 
 // Returns the most recent tasks, since they would have started last.
@@ -109,22 +141,34 @@ void Worker::NoteReportGrew(size_t bytes) {
   if (report_bytes_ >= coordinator::kFullMessageBytes) SendReport();
 }
 
+Worker::State Worker::CurrentState() const {
+  const Engine& engine = session_.engine();
+  return {.waiting = static_cast<int64_t>(backlog_.size() + runner_.waiting()),
+          .received = received_,
+          .running = static_cast<int64_t>(engine.running()),
+          .cache_usage =
+              static_cast<float>(engine.blocks_in_use()) / static_cast<float>(engine.blocks()),
+          .generated_tokens = engine.generated_tokens(),
+          .counts = engine.counts()};
+}
+
 bool Worker::HasUrgentReport() const {
-  return report_.answers_recall() || report_.answers_stop() || !report_.progress().empty();
+  return report_.answers_recall() || report_.answers_stop() || report_.answered_pauses() > 0 ||
+         !report_.progress().empty() || !report_.results().empty();
 }
 
 void Worker::SendReport() {
-  const Engine& engine = session_.engine();
-  const State state{static_cast<int64_t>(backlog_.size() + runner_.waiting()), received_,
-                    engine.generated_tokens(), engine.counts()};
-  if (since_report_.seconds() < kSecondsBetweenCounts) {
-    reported_.generated_tokens = state.generated_tokens;
-    reported_.counts = state.counts;
-  }
-  if (state == reported_ && report_.results().empty() && report_.notices().empty() &&
+  const State state = CurrentState();
+  const bool queue_changed =
+      state.waiting != reported_.waiting || state.received != reported_.received;
+  const bool counts_are_due =
+      state != reported_ && since_report_.seconds() >= kSecondsBetweenCounts;
+  if (!queue_changed && !counts_are_due && report_.pieces().empty() && report_.notices().empty() &&
       !HasUrgentReport()) {
     return;
   }
+  report_.set_running(static_cast<int32_t>(state.running));
+  report_.set_cache_usage(state.cache_usage);
   report_.set_seats(session_.setup().sizes.scheduling.max_batch_size);
   report_.set_waiting(static_cast<int32_t>(state.waiting));
   report_.set_received(state.received);

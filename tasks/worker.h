@@ -1,6 +1,7 @@
 // A replica's lead as the coordinator sees it: it takes orders, steps its session, and reports.
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <memory>
 
@@ -12,13 +13,16 @@ namespace chorus {
 
 class Worker {
  public:
-  // `before_sending` may change each result. It runs here, and so is spread over the replicas.
-  // `replies` is as TaskTools takes it.
+  // `before_sending`, if it is given, may change each result. It runs here, and so is spread over
+  // the replicas. `replies` is as TaskTools takes it.
   Worker(const TaskOptions& options, std::shared_ptr<ReplyTools> replies, Session& session,
          coordinator::Network& network, std::function<void(wire::Result&)> before_sending);
 
-  // Runs until the coordinator says to finish.
-  absl::Status Run();
+  // Runs until the coordinator says to finish, and may then run again. While it has no work, it
+  // tells its other ranks every `rest` that it is alive.
+  absl::Status Run(std::chrono::milliseconds rest = kShortRest);
+
+  static constexpr std::chrono::milliseconds kShortRest{100};
 
  private:
   struct HeldTask {
@@ -31,15 +35,21 @@ class Worker {
 
     int64_t waiting = -1;
     int64_t received = 0;
+    // The rest only feeds progress lines, summaries and metrics.
+    int64_t running = 0;
+    float cache_usage = 0;
     int64_t generated_tokens = 0;
     WorkCounts counts;
   };
 
   void Obey(wire::Order order);
+  void Cancel(std::span<const int64_t> places);
   void GiveBack(int count);
+  void ApplyPause();
   void StartTasks();
   absl::Status Start(const HeldTask& held);
   void NoteReportGrew(size_t bytes);
+  State CurrentState() const;
   bool HasUrgentReport() const;
   void SendReport();
 
@@ -50,6 +60,9 @@ class Worker {
   const TaskOutbox outbox_;
   TaskRunner runner_;
   TestHold hold_;
+  std::optional<int64_t> hold_after_ = hold_.steps();  // none once it is released
+  bool paused_ = false;
+  int unanswered_pauses_ = 0;
 
   std::deque<HeldTask> backlog_;     // tasks for which the session has no room yet
   int64_t fatal_place_ = INT64_MAX;  // of a row that ends the job

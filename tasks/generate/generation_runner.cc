@@ -124,7 +124,7 @@ void GenerationRunner::SendPiece(Sample& sample) {
 }
 
 void GenerationRunner::Finish(Sample sample, Completion completion) {
-  if (completion.reason == FinishReason::kInterrupted) {
+  if (completion.reason == FinishReason::kInterrupted && !sample.cancelled) {
     if (saves_interrupted_) return Save(sample, completion);
     if (completion.tokens.empty()) return;
   }
@@ -146,6 +146,17 @@ std::optional<int64_t> GenerationRunner::TakeBack() {
     if (session_.TakeBack(sample.id)) return running_.extract(int64_t{order}).mapped().place;
   }
   return std::nullopt;
+}
+
+void GenerationRunner::Cancel(const absl::flat_hash_set<int64_t>& places) {
+  // Listed first, as cancelling changes `running_`.
+  std::vector<RequestId> ids;
+  for (Sample& sample : std::views::values(running_)) {
+    if (!places.contains(sample.place)) continue;
+    sample.cancelled = true;
+    ids.push_back(sample.id);
+  }
+  for (const RequestId id : ids) session_.Cancel(id);
 }
 
 void GenerationRunner::SaveLongRows() {

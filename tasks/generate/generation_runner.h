@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/container/flat_hash_set.h"
 #include "session/session.h"
 #include "tasks/generate/piece_maker.h"
 #include "tasks/generate/row_preparer.h"
@@ -26,6 +27,7 @@ class GenerationRunner {
   // Whether the rows that have started need so many grammars that no more should start yet.
   bool has_grammars_enough() const;
   std::optional<int64_t> TakeBack();
+  void Cancel(const absl::flat_hash_set<int64_t>& places);
   void SaveLongRows();
   void SaveWhenInterrupted(bool save) { saves_interrupted_ = save; }
 
@@ -38,6 +40,7 @@ class GenerationRunner {
     size_t saved_tokens = 0;             // how many the journal has
     std::unique_ptr<PieceMaker> pieces;  // if it streams
     std::shared_ptr<ResponseGuide> guide;
+    bool cancelled = false;  // it gives a result even if it has no tokens
   };
 
   Completion EarlierTokens(const wire::Task& task, const Request& request) const;

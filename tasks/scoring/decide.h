@@ -11,6 +11,12 @@ namespace chorus {
 // The template that words each question: that of --prompt-template, or ours.
 absl::StatusOr<PromptTemplate> CompileWording(const TaskTools& tools);
 
+// Adds the variables with which the chat templates of Qwen, DeepSeek and Granite don't think,
+// unless they are there.
+inline void TurnThinkingOff(Json& template_variables) {
+  for (const char* name : {"enable_thinking", "thinking"}) template_variables.emplace(name, false);
+}
+
 class Decider {
  public:
   struct Label {

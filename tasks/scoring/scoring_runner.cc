@@ -34,6 +34,7 @@ absl::Status ScoringRunner::Start(const wire::Task& task, const wire::Row& row) 
 
 void ScoringRunner::GoOn(Groups::iterator entry) {
   Group& group = entry->second;
+  if (group.cancelled) return Finish(entry, FinishReason::kInterrupted, "");
   double longest = 0;
   for (const Completion& completion : std::span(group.done).last(group.round.size())) {
     if (completion.reason == FinishReason::kError)
@@ -71,7 +72,7 @@ void ScoringRunner::Finish(Groups::iterator entry, FinishReason reason, std::str
   result.set_seconds(group.seconds);
   if (options_.response.token_ids && group.work->shows_prompt_ids)
     SetIds(group.work->prompt.ids, *result.mutable_prompt_ids());
-  if (reason != FinishReason::kError) group.work->SetAnswer(group.done, result);
+  if (reason == FinishReason::kLength) group.work->SetAnswer(group.done, result);
   outbox_.finish(std::move(result));
 }
 
@@ -84,6 +85,17 @@ bool ScoringRunner::IsWaiting(const Group& group) const {
 size_t ScoringRunner::waiting() const {
   return std::ranges::count_if(std::views::values(running_),
                                [&](const Group& group) { return IsWaiting(group); });
+}
+
+void ScoringRunner::Cancel(const absl::flat_hash_set<int64_t>& places) {
+  // Listed first, as cancelling changes `running_`.
+  std::vector<RequestId> ids;
+  for (Group& group : std::views::values(running_)) {
+    if (!places.contains(group.place)) continue;
+    group.cancelled = true;
+    ids.insert(ids.end(), group.round.begin(), group.round.end());
+  }
+  for (const RequestId id : ids) session_.Cancel(id);
 }
 
 std::optional<int64_t> ScoringRunner::TakeBack() {

@@ -6,12 +6,14 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "session/session.h"
 #include "tasks/scoring/scoring_preparer.h"
 
 namespace chorus {
 
-// The methods are documented in TaskRunner. An interrupted task gives neither result nor progress.
+// The methods are documented in TaskRunner. After Interrupt, a task gives neither result nor
+// progress.
 class ScoringRunner {
  public:
   ScoringRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox);
@@ -19,6 +21,7 @@ class ScoringRunner {
   absl::Status Start(const wire::Task& task, const wire::Row& row);
   size_t waiting() const;
   std::optional<int64_t> TakeBack();
+  void Cancel(const absl::flat_hash_set<int64_t>& places);
 
  private:
   struct Group {
@@ -29,6 +32,7 @@ class ScoringRunner {
     std::vector<RequestId> round;  // the latest round's requests, whose entries come last
     size_t pending = 0;            // unfinished requests of that round
     double seconds = 0;
+    bool cancelled = false;
   };
   using Groups = std::map<int64_t, Group>;
 
