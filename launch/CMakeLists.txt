@@ -14,7 +14,7 @@ add_library(chorus_launch STATIC
   options/flags.cc
   options/session_flags.cc
   options/task_flags.cc)
-target_link_libraries(chorus_launch PUBLIC chorus_batch PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
+target_link_libraries(chorus_launch PUBLIC chorus_batch chorus_server PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
 target_compile_definitions(chorus_launch PRIVATE CHORUS_VERSION="${PROJECT_VERSION}"
   CHORUS_DATA_FROM_PROGRAM="${CHORUS_DATA_FROM_PROGRAM}")
 chorus_unity(chorus_launch)

@@ -4,6 +4,7 @@
 
 #include "batch/job.h"
 #include "batch/tokenize.h"
+#include "server/serve.h"
 #include "session/doctor/doctor.h"
 #include "util/ticker.h"
 
@@ -26,7 +27,7 @@ ExitCode OnRankZero(World& world, absl::FunctionRef<ExitCode()> command) {
 
 ExitCode RunCommand(const Options& options, World& world, Console& console, RankWatch& watch) {
   for (const std::string& notice : options.notices) console.Notice(notice);
-  if (!RunsRows(options.command)) watch.Pause();
+  if (!HasHeartbeats(options.command)) watch.Pause();
   try {
     switch (options.command) {
       case Command::kGenerate:
@@ -34,6 +35,9 @@ ExitCode RunCommand(const Options& options, World& world, Console& console, Rank
       case Command::kLookahead:
       case Command::kDecide:
         return RunJob(options, world, console, [&] { watch.Pause(); });
+      case Command::kServe:
+        return Serve({options.serve, options, options, options.coordinator, options.warm_up}, world,
+                     console, [&] { watch.Pause(); });
       case Command::kTokenize:
         return OnRankZero(world, [&] { return Tokenize(options, console); });
       case Command::kStatus:

@@ -52,9 +52,10 @@ ExitCode Run(const std::vector<std::string>& arguments) {
     if (speaks) std::fputs(options->help.c_str(), stdout);
     return kExitComplete;
   }
-  if (options.ok() && RunsRows(options->command)) {
+  if (options.ok() && HasHeartbeats(options->command)) {
     // Ctrl-C also ends a `tee` that keeps the log, and the rows must still be saved.
-    StopWatcher::HoldSignals(/*outlive_closed_pipes=*/IsFileOutput(options->output.path));
+    StopWatcher::HoldSignals(/*outlive_closed_pipes=*/options->command == Command::kServe ||
+                             IsFileOutput(options->output.path));
   }
   if (options.ok()) {
     // Runs on the watchdog's thread, which may not call MPI. The launcher ends the other ranks.

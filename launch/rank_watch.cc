@@ -34,7 +34,7 @@ RankWatch::RankWatch(const Options& options)
   if (!HasMpiLauncher()) return;
   const double heartbeat = options.coordinator.heartbeat_timeout_seconds;
   const double wait = 60 * options.engine.timeout_minutes;
-  const bool by_heartbeat = RunsRows(options.command) && heartbeat < wait;
+  const bool by_heartbeat = HasHeartbeats(options.command) && heartbeat < wait;
   const double seconds = by_heartbeat ? heartbeat : wait;
   Watch(seconds, kExitStopped,
         absl::StrCat("not every rank has started within ", seconds, " s, which is the limit of ",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -16,6 +17,7 @@
 #include "launch/options/flags.h"
 #include "tasks/column_names.h"
 #include "tasks/prompts/prompt_template.h"
+#include "tasks/scoring/decide.h"
 #include "util/file.h"
 #include "util/status.h"
 #include "util/suggestion.h"
@@ -60,6 +62,9 @@ constexpr const char* kAboutStatus =
 constexpr const char* kAboutPlan =
     "Reads the model's config, and lists the layouts that fit. It takes the flags of\n"
     "generate too, and prints the command to run. --tp, --pp, --ep and --etp fix a size.";
+constexpr const char* kAboutServe =
+    "Answers OpenAI's API over HTTP, alone or under mpirun, until it gets SIGTERM.\n"
+    "A trainer can pause it, borrow its memory, and give it new weights.";
 constexpr const char* kAboutDoctor =
     "Describes this machine, and checks each GPU's results against the CPU's.\n"
     "Under mpirun, each rank checks its own GPU, and then the collectives.\n"
@@ -305,9 +310,7 @@ absl::Status SettleDecide(Options& options) {
   PromptOptions& prompt = options.prompt;
   prompt.chat = true;
   if (prompt.prompt_column.empty()) prompt.prompt_column = "state";
-  // Turn thinking off, under the names that the templates of Qwen, DeepSeek and Granite use.
-  for (const char* name : {"enable_thinking", "thinking"})
-    prompt.template_arguments.emplace(name, false);
+  TurnThinkingOff(prompt.template_arguments);
   if (!scoring.questions_path.empty()) {
     ASSIGN_OR_RETURN(scoring.questions,
                      Annotate(ReadJsonObject(scoring.questions_path), "--questions"));
@@ -329,10 +332,12 @@ absl::Status SettleStatus(std::span<const std::string> paths, Options& options) 
 absl::Status ParseFlags(std::span<const std::string> words, const std::string& command,
                         Options& options) {
   const bool converts = options.command == Command::kConvert;
+  const bool serves = options.command == Command::kServe;
   const bool takes_paths = TakesPaths(options.command);
   CLI::App app(options.command == Command::kPlan ? kAboutPlan
                : takes_paths                     ? kAboutPaths
                : converts                        ? kAboutConvert
+               : serves                          ? kAboutServe
                                                  : kAboutDoctor,
                "chorus " + command);
   app.usage(
@@ -355,7 +360,8 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   RETURN_IF_ERROR(Parse(app, sorted.flags));
   if (options.command == Command::kStatus) return SettleStatus(sorted.paths, options);
   if (!takes_paths && !sorted.paths.empty()) {
-    return Invalid(app.get_name(), " takes no paths, and got ", Abbreviate(sorted.paths[0], 80));
+    return Invalid(app.get_name(), " takes no paths, and got ", Abbreviate(sorted.paths[0], 80),
+                   serves ? "; name the model with --model" : "");
   }
   if (options.command == Command::kDoctor && !options.bench.enabled) {
     for (const CLI::Option* flag : app.get_options()) {
@@ -385,6 +391,8 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
   if (options.command == Command::kScore) RETURN_IF_ERROR(SettleScore(options));
   if (options.command == Command::kDecide) RETURN_IF_ERROR(SettleDecide(options));
   RETURN_IF_ERROR(SettleInput(options));
+  if (const char* key = std::getenv("CHORUS_API_KEY"); key && options.serve.http.api_key.empty())
+    options.serve.http.api_key = key;
   if (options.engine.bf16_products == true && options.model.dtype != DType::kBF16)
     return Invalid("--bf16-products needs --dtype bf16");
   if (options.output.private_repo && options.output.push_to_hub.empty())

@@ -19,12 +19,15 @@ void DeclareKernels(FlagGroup& group, EngineOptions& engine);
 void DeclareEngine(FlagGroup group, Options& options);
 
 // In task_flags.cc.
+void DeclareChatTemplate(FlagGroup group, Options& options);
 void DeclareInput(FlagGroup group, Options& options);
 void DeclareSampling(FlagGroup group, Options& options, Json& sampling);
 void DeclareScore(FlagGroup group, Options& options);
 void DeclareLookahead(FlagGroup group, ScoringOptions& scoring);
 void DeclareQuestions(FlagGroup group, ScoringOptions& scoring);
 void DeclareScoring(FlagGroup group, Options& options);
+// How a reply is read.
+void DeclareReplies(FlagGroup group, ResponseOptions& response);
 void DeclareOutput(FlagGroup group, Options& options);
 
 }  // namespace chorus

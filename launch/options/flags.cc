@@ -65,6 +65,38 @@ void DeclarePlan(FlagGroup group, PlanFlags& plan) {
   group.Bool("--json", kThisRunOnly, plan.json, "Write them all as JSON");
 }
 
+void DeclareServer(FlagGroup group, ServeOptions& serve) {
+  constexpr int kMegabyte = 1 << 20;
+  group.Name("--host", kThisRunOnly, "HOST", serve.http.host,
+             "127.0.0.1 by default; any address but loopback needs --api-key");
+  group.Count("--port", kThisRunOnly, serve.http.port, 0, 65535,
+              "8000 by default; 0 takes a free one");
+  group.Name("--api-key", kThisRunOnly, "KEY", serve.http.api_key,
+             "Requests must carry it; else CHORUS_API_KEY, which other users cannot see");
+  group.Value("--served-model-name", kThisRunOnly, absl::StrCat("NAME", kListMark),
+              "What requests call the model; else as --model does", [&](const std::string& name) {
+                serve.model_names.push_back(name);
+                return name.empty() ? "the value is empty" : "";
+              });
+  group.Name("--weights-root", kThisRunOnly, "DIR", serve.weights_root,
+             "Lets /update_weights_from_disk load weights from under this folder");
+  group.Name("--weight-version", kThisRunOnly, "NAME", serve.weight_version,
+             "What responses call the first weights; 0 by default");
+  group.Count("--max-queue-length", kThisRunOnly, serve.max_queue_length, 1, 1 << 30,
+              "Sequences that may run or wait, beyond which comes a 429; 100000 by default");
+  group.Value("--max-body-mb", kThisRunOnly, "N",
+              "MiB of a request, beyond which comes a 413; 64 by default",
+              [&](const std::string& text) {
+                const Json count = NumberOrText(text);
+                if (!count.is_number_unsigned() || count < 1 || count > 1024)
+                  return "expected a whole number from 1 to 1024";
+                serve.http.max_body_bytes = count.get<size_t>() * kMegabyte;
+                return "";
+              });
+  group.Positive("--client-timeout", kThisRunOnly, serve.http.client_timeout_seconds,
+                 "Seconds for a client that is slow to send or to read; 60 by default");
+}
+
 void DeclareBench(FlagGroup group, Options& options) {
   BenchOptions& bench = options.bench;
   const auto list = [&](const std::string& flag, std::string_view type,
@@ -115,7 +147,16 @@ void DeclareFlags(CLI::App& app, Options& options, Json& sampling) {
   }
   DeclareConfig(group(app.get_help_ptr()->get_group()), options);
   if (options.command == Command::kPlan) DeclarePlan(group(kPlanGroup), options.plan);
+  if (options.command == Command::kServe) DeclareServer(group("Server"), options.serve);
   DeclareModel(group("Model"), options);
+  if (options.command == Command::kServe) {
+    DeclareChatTemplate(group("Requests"), options);
+    DeclareReplies(group("Requests"), options.response);
+    DeclareSampling(group("Defaults for requests"), options, sampling);
+    DeclareEngine(group("Engine"), options);
+    DeclareParallel(group("Parallel"), options);
+    return;
+  }
   if (options.command == Command::kConvert) {
     DeclareConvert(group("Output"), options);
     return;
@@ -139,6 +180,7 @@ void DeclareFlagsOfAllJobs(CLI::App& app, Options& options, Json& sampling) {
   DeclareScore(group("Scoring"), options);
   DeclareLookahead(group("Scoring"), options.scoring);
   DeclareQuestions(group("Scoring"), options.scoring);
+  DeclareServer(group("Server"), options.serve);
   group("Input").Name("--state-column", kShapesSettings, "NAME", options.prompt.prompt_column, "");
 }
 

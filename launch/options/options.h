@@ -11,6 +11,7 @@
 #include "batch/options.h"
 #include "batch/status/status.h"
 #include "models/conversion.h"
+#include "server/options.h"
 #include "session/op_bench/bench.h"
 #include "session/plan/options.h"
 
@@ -21,6 +22,7 @@ enum class Command {
   kScore,
   kLookahead,
   kDecide,
+  kServe,
   kStatus,
   kTokenize,
   kConvert,
@@ -30,7 +32,7 @@ enum class Command {
 };
 
 inline constexpr auto kCommandNames =
-    std::to_array<std::string_view>({"generate", "score", "lookahead", "decide", "status",
+    std::to_array<std::string_view>({"generate", "score", "lookahead", "decide", "serve", "status",
                                      "tokenize", "convert", "plan", "doctor"});
 
 constexpr std::string_view NameOf(Command command) {
@@ -43,6 +45,7 @@ constexpr std::string_view SummaryOf(Command command) {
       "Give the log-probability of each row's text, continuation or choices",
       "Follow the likeliest next tokens of each row",
       "Answer yes-or-no, choice and rating questions with probabilities",
+      "Keep a model loaded, and answer OpenAI's API and a trainer's requests over HTTP",
       "Show how far the job of an OUTPUT is, or export its rows so far",
       "Write each row's prompt as the model would get it",
       "Turn a Hugging Face model into a Megatron checkpoint, or back",
@@ -61,13 +64,18 @@ constexpr bool IsScoring(Command command) {
          command == Command::kDecide;
 }
 
-// Whether the command runs a job, with a coordinator, heartbeats and a journal.
+// Whether the command runs a job, with a coordinator and a journal.
 constexpr bool RunsRows(Command command) {
   return command == Command::kGenerate || IsScoring(command);
 }
 
+// Whether its ranks exchange heartbeats, and stop together on a signal.
+constexpr bool HasHeartbeats(Command command) {
+  return RunsRows(command) || command == Command::kServe;
+}
+
 constexpr bool TakesPaths(Command command) {
-  return command != Command::kConvert && command != Command::kDoctor;
+  return command != Command::kConvert && command != Command::kDoctor && command != Command::kServe;
 }
 
 constexpr TaskKind TaskKindOf(Command command) {
@@ -92,6 +100,7 @@ struct Options : JobOptions {
   PlanFlags plan;
   BenchOptions bench;
   StatusOptions status;
+  ServeOptions serve;
 
   // All flags that came from config files, to compare between ranks. It may hold a secret.
   std::string flags_from_files;

@@ -47,9 +47,19 @@ void DeclarePromptSource(FlagGroup group, PromptOptions& prompt) {
 }
 
 bool TakesSamplingKey(Command command, std::string_view key) {
+  if (command == Command::kServe) {
+    // These decide a response's shape, which only its request may.
+    return key != "n" && key != "return_log_probs" && key != "skip_prompt_log_probs" &&
+           key != "top_n_logprobs";
+  }
   if (!IsScoring(command)) return true;
   if (key == "top_n_logprobs") return command != Command::kDecide;
   return command == Command::kLookahead && (key == "termination_id" || key == "ignore_eos");
+}
+
+void DeclareSpecialTokens(FlagGroup& group, ResponseOptions& response) {
+  group.Bool("--keep-special-tokens", kShapesResults, response.keep_special_tokens,
+             "Leave them in the response");
 }
 
 void DeclareReplyColumns(FlagGroup& group, ResponseOptions& response) {
@@ -58,17 +68,29 @@ void DeclareReplyColumns(FlagGroup& group, ResponseOptions& response) {
   group.Bool("--parse-tool-calls,!--no-parse-tool-calls", kShapesSettings,
              response.parse_tool_calls,
              "Give tool calls a column; on with --tools or --tool-choice");
-  group.JsonFile("--response-template", kShapesSettings,
-                 "How to parse a reply, in transformers' format; else the model's own",
-                 [&](Json value) {
-                   response.response_template = std::move(value);
-                   return response.response_template.is_object() ? "" : "expected a JSON object";
-                 });
   group.Bool("--return-messages", kShapesResults, response.messages,
              "Write the chat with the reply appended");
 }
 
 }  // namespace
+
+void DeclareChatTemplate(FlagGroup group, Options& options) {
+  PromptOptions& prompt = options.prompt;
+  group.Value("--system", kShapesResults, "TEXT",
+              "A system message for chats that have none; implies --chat",
+              [&](const std::string& text) {
+                prompt.system = text;
+                return FindInvalidUtf8(text) == std::string::npos ? "" : "expected UTF-8";
+              });
+  group.Name("--chat-template", kNamesContent, "FILE", options.model.chat_template,
+             "Another Jinja template");
+  group.Object("--chat-template-kwargs", kShapesResults, prompt.template_arguments,
+               "Variables for the template");
+
+  group.Bool("--add-special-tokens,!--no-add-special-tokens", kShapesResults,
+             prompt.add_special_tokens,
+             "A plain prompt gets its tokenizer's BOS (default); if given, also any EOS");
+}
 
 void DeclareInput(FlagGroup group, Options& options) {
   InputOptions& input = options.input;
@@ -105,20 +127,7 @@ void DeclareInput(FlagGroup group, Options& options) {
   } else {
     DeclarePromptSource(group, prompt);
   }
-  group.Value("--system", kShapesResults, "TEXT",
-              "A system message for chats that have none; implies --chat",
-              [&](const std::string& text) {
-                prompt.system = text;
-                return FindInvalidUtf8(text) == std::string::npos ? "" : "expected UTF-8";
-              });
-  group.Name("--chat-template", kNamesContent, "FILE", options.model.chat_template,
-             "Another Jinja template");
-  group.Object("--chat-template-kwargs", kShapesResults, prompt.template_arguments,
-               "Variables for the template");
-
-  group.Bool("--add-special-tokens,!--no-add-special-tokens", kShapesResults,
-             prompt.add_special_tokens,
-             "A plain prompt gets its tokenizer's BOS (default); if given, also any EOS");
+  DeclareChatTemplate(group, options);
   if (options.command == Command::kTokenize) return;
   group.Bool("--skip-long-prompts,!--no-skip-long-prompts", kMayChange, options.skip_long_prompts,
              "Skip a prompt that fills the context (default), or fail the job");
@@ -163,8 +172,10 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
     if (key.name == "logprobs_mode") group.Offer(flag, kLogprobsModeNames);
   }
   if (IsScoring(options.command)) return;
-  group.Name("--sampling-column", kShapesResults, "NAME", options.sampling.column,
-             "The column of a row's own settings; sampling, unless the row is a job's output");
+  if (options.command != Command::kServe) {
+    group.Name("--sampling-column", kShapesResults, "NAME", options.sampling.column,
+               "The column of a row's own settings; sampling, unless the row is a job's output");
+  }
   group.Bool("--generation-config,!--no-generation-config", kShapesSettings,
              options.model.generation_config,
              "Chats follow the model's generation_config.json (default)");
@@ -202,6 +213,19 @@ void DeclareScoring(FlagGroup group, Options& options) {
              "Jinja that words each question");
 }
 
+void DeclareReplies(FlagGroup group, ResponseOptions& response) {
+  DeclareSpecialTokens(group, response);
+  group.Bool("--trim", kShapesResults, response.trim, "Strip the white space around a response");
+  group.Bool("--split-reasoning", kShapesResults, response.split_reasoning,
+             "Return the thinking apart from the answer");
+  group.JsonFile("--response-template", kShapesSettings,
+                 "How to parse a reply, in transformers' format; else the model's own",
+                 [&](Json value) {
+                   response.response_template = std::move(value);
+                   return response.response_template.is_object() ? "" : "expected a JSON object";
+                 });
+}
+
 void DeclareOutput(FlagGroup group, Options& options) {
   OutputOptions& output = options.output;
   group.Name("--output", kThisRunOnly, "FILE", output.path, "Same as OUTPUT");
@@ -215,14 +239,9 @@ void DeclareOutput(FlagGroup group, Options& options) {
   group.Bool("--return-token-ids", kShapesResults, options.response.token_ids,
              "Write the prompt's and the response's ids");
   group.Bool("--return-timings", kShapesResults, output.timings, "Write each row's seconds");
-  if (!IsScoring(options.command) || options.command == Command::kLookahead)
-    group.Bool("--keep-special-tokens", kShapesResults, options.response.keep_special_tokens,
-               "Leave them in the response");
+  if (options.command == Command::kLookahead) DeclareSpecialTokens(group, options.response);
   if (!IsScoring(options.command)) {
-    group.Bool("--trim", kShapesResults, options.response.trim,
-               "Strip the white space around a response");
-    group.Bool("--split-reasoning", kShapesResults, options.response.split_reasoning,
-               "Give the thinking a column of its own");
+    DeclareReplies(group, options.response);
     DeclareReplyColumns(group, options.response);
   }
   group.Name("--push-to-hub", kThisRunOnly, "REPO", output.push_to_hub,
