@@ -19,6 +19,7 @@ dependencies:
   - pip:
       - accelerate==1.16.0
       - aiofiles==25.1.0
+      - aiohttp==3.14.5
       - aiosqlite==0.22.1
       - datasets==5.2.0
       - datatrove==0.10.1

@@ -1,4 +1,4 @@
-"""Runs the blocks of docs/recipes.md. Those that need Slurm run in test_slurm.py."""
+"""Runs the blocks of docs/recipes.md. Those for Slurm and the server are in their own tests."""
 
 import json
 import os
