@@ -265,6 +265,37 @@ def test_a_family_gets_its_built_in_template(tmp_path, name, file):
     assert_calls_come_back(tmp_path, tokenizer, name)
 
 
+def streamed_formats():
+    for name, (template, chat_templates) in trl_pairs().items():
+        yield pytest.param(template, chat_templates[0], id=name)
+    for name, files in BUILT_IN.items():
+        yield pytest.param(None, (TRL_TEMPLATES / f"{files[0]}.jinja").read_text(), id=name)
+
+
+@pytest.mark.parametrize(("template", "chat_template"), list(streamed_formats()))
+def test_a_stream_keeps_up_and_takes_nothing_back(tmp_path, template, chat_template):
+    tokenizer = save_model(tmp_path, chat_template)
+    turns = list(rendered_turns(tokenizer))
+    tokens = [tokenizer.encode(text) for _, _, text in turns]
+    requests = [
+        as_generated(tokenizer, prompt, ids) | {"stream": {}}
+        for (_, prompt, _), ids in zip(turns, tokens, strict=True)
+    ]
+    spelled = [[id for letter in text for id in tokenizer.encode(letter)] for _, _, text in turns]
+    rng = random.Random(0)
+    for _ in range(40):
+        ids = mutated(rng.choice(tokens), tokens + spelled, rng)[:200]
+        switches = {key: rng.random() < 0.7 for key in ("splits_reasoning", "parses_calls")}
+        requests.append(as_generated(tokenizer, turns[0][1], ids) | {"stream": switches})
+    parsed = parse_replies(tmp_path, requests, template)["replies"]
+    assert {reply["streamed"]["problem"] for reply in parsed} == {""}
+    for (turn, _, _), reply in zip(turns, parsed, strict=False):
+        assert reply["streamed"]["reasoning"] == reply["reasoning"]
+        # White space at the start stays only if no call follows, so such an answer must wait.
+        if "calls" not in turn and not reply["answer"][0].isspace():
+            assert reply["streamed"]["answer"].strip() == turn["content"]
+
+
 def test_granite_4_gets_its_built_in_template():
     folder = hub_model("ibm-granite/granite-4.0-350m")
     assert_calls_come_back(folder, transformers.AutoTokenizer.from_pretrained(folder), "hermes")

@@ -3,10 +3,12 @@
 // Each input line is a JSON object: a model's "folder", perhaps a response "template", "tools", and
 // "replies", each with its "prompt", its "text" or "tokens", and perhaps an "end_token". Each
 // output line has the format's "name", its "grammar" for the tools, and the parsed "replies". With
-// a template, each of those also has the "message" that transformers would give.
+// a template, each of those also has the "message" that transformers would give. A reply with
+// "stream", which holds the switches of ReplyInput, is "streamed" too.
 #include <iostream>
 #include <string>
 
+#include "tests/unit/reply/stream_check.h"
 #include "text/reply/control_tokens.h"
 #include "text/reply/regions.h"
 #include "text/reply/reply_format.h"
@@ -27,6 +29,14 @@ Json Describe(const Reply& reply) {
           {"reasoning", reply.reasoning},
           {"tool_calls", calls},
           {"call_error", reply.call_error}};
+}
+
+Json Stream(const ReplyFormat& format, const Tokenizer& tokenizer, ReplyInput input,
+            const Json& switches) {
+  input.splits_reasoning = switches.value("splits_reasoning", true);
+  input.parses_calls = switches.value("parses_calls", true);
+  const auto [answer, reasoning, problem] = StreamAndCompare(format, tokenizer, input);
+  return {{"answer", answer}, {"reasoning", reasoning}, {"problem", problem}};
 }
 
 absl::StatusOr<Json> GrammarOf(const ReplyFormat& format, const Json& tools) {
@@ -58,6 +68,8 @@ absl::StatusOr<Json> Run(const Json& job) {
     ReplyInput input{.tokens = tokens, .text = text, .prefix = prefix, .tools = &tools};
     if (const Json* end = FindMember(request, "end_token")) input.end_token = end->get<TokenId>();
     Json& result = results.emplace_back(Describe(format.Parse(input)));
+    if (const Json* switches = FindMember(request, "stream"))
+      result["streamed"] = Stream(format, *tokenizer, input, *switches);
     if (!whole_template.ok()) continue;
     const reply::MarkedText marked(controls, input,
                                    whole_template->AfterLastAnchor(prompt).value_or(prompt), 0,
