@@ -78,7 +78,7 @@ class Upkeep {
     const bool cache = parts.cache && session_.cache_released_;
     const bool workspace =
         !HoldsAll() && weights == session_.weights_released_ && cache == session_.cache_released_;
-    const absl::Status taken = Agree(Catching([&]() -> absl::Status {
+    absl::Status taken = Agree(Catching([&]() -> absl::Status {
       if (weights && moves_weights_) RETURN_IF_ERROR(model_.weights().CopyToDevice());
       if (workspace) RETURN_IF_ERROR(model_.AllocateWorkspace());
       if (cache) RETURN_IF_ERROR(session_.executor_->AllocateMemory());
