@@ -69,7 +69,7 @@ const std::map<std::string_view, std::string_view>& SamplingFields() {
 const Json& IdleValues() {
   static const Json kValues = *ParseJson(R"({
       "best_of": 1, "echo": false, "modalities": ["text"], "suffix": "", "top_logprobs": 0,
-      "verbosity": "medium", "tools": [], "functions": [], "function_call": "none",
+      "verbosity": "medium", "functions": [], "function_call": "none",
       "use_beam_search": false, "length_penalty": 1, "early_stopping": false, "priority": 0,
       "spaces_between_special_tokens": true, "bad_words": [], "include_reasoning": true,
       "watermarking": false, "stream_interval": 1, "routed_experts_prompt_start": 0,

@@ -163,7 +163,7 @@ absl::StatusOr<RowSettings> SettleRow(const SamplingSettings& given, bool chat,
   const size_t bans = row.suppressed.size() + row.suppressed_first.size() +
                       (row.min_new_tokens + row.min_length > 0 ? row.stop.end_tokens.size() : 0);
   if (const int most = MaxBans(options, model); std::cmp_greater(bans, most)) {
-    return Invalid("the row rules out more than the limit of ", most,
+    return Invalid("the settings rule out more than the limit of ", most,
                    " tokens; give a longer list with --suppress-tokens");
   }
   if (given.min_holds_stop_words) row.stop.tokens_before_stop_words = row.min_new_tokens;
