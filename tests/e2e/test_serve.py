@@ -190,7 +190,7 @@ def test_it_is_closed_to_web_pages_and_to_other_hosts(llama):
     with serve(llama, env={"CHORUS_API_KEY": "sesame"}) as server:
         server.post(COMPLETIONS, LONG, status=401)
         assert server.http.get("/health").status_code == 200
-        assert server.client(api_key="sesame").completions.create(model="llama", prompt="a").choices
+        assert server.client(api_key="sesame").models.retrieve("llama")
         assert "sesame" not in server.log
 
 

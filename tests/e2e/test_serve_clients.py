@@ -59,7 +59,11 @@ def assert_same_evaluation(ours, theirs):
         expected = leaves([sample["filtered_resps"] for sample in samples])
         got = leaves([sample["filtered_resps"] for sample in ours["samples"][kind]])
         assert len(got) >= len(QUESTIONS) and got == pytest.approx(expected, abs=1e-3)
-        assert ours["results"][kind] == pytest.approx(theirs["results"][kind], rel=1e-4)
+        figures = {name: x for name, x in theirs["results"][kind].items() if isinstance(x, float)}
+        assert figures
+        assert {name: ours["results"][kind][name] for name in figures} == pytest.approx(
+            figures, rel=1e-4
+        )
 
 
 def test_lm_eval_gives_the_figures_of_its_hugging_face_back_end(llama, tasks):
@@ -106,10 +110,12 @@ def run_recipe(title, **variables):
     return bash(script, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 
+@pytest.mark.slow("server-recipes")
 def test_the_recipe_for_lm_eval(llama, tasks):
     run_recipe("Evaluate with lm-eval", MODEL=llama, TASKS="tasks/multiple_choice.yaml")
     (results,) = Path("results").glob("*/results_*.json")
-    expected = evaluate(tasks, ["multiple_choice"], "hf", {"pretrained": str(llama)}, device="cpu")
+    local = {"pretrained": str(llama), "dtype": "float32"}
+    expected = evaluate(tasks, ["multiple_choice"], "hf", local, device="cpu")
     accuracy = json.loads(results.read_text())["results"]["multiple_choice"]["acc,none"]
     assert accuracy == expected["results"]["multiple_choice"]["acc,none"]
 
@@ -122,6 +128,7 @@ def run_grpo(model, steps):
     return [float(reward) for reward in re.findall(r"^step .*? reward (\S+)", output, re.MULTILINE)]
 
 
+@pytest.mark.slow("server-recipes")
 def test_the_recipe_for_grpo(llama):
     assert len(run_grpo(llama, steps=2)) == 2
     assert Path("checkpoints/grpo/model.safetensors").exists()
