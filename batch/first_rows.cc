@@ -43,8 +43,8 @@ void NoteIdleOutputFlags(const JobFacts& job, Console& console) {
   const bool adds_keys = options.response.token_ids || output.timings ||
                          output.column != OutputOptions().column ||
                          LogprobLists(options.sampling).generated;
-  if (output.path.empty() &&
-      (adds_keys || options.response.split_reasoning || options.response.messages)) {
+  if (output.path.empty() && (adds_keys || options.response.split_reasoning ||
+                              options.response.messages || options.response.routed_experts)) {
     console.Notice(
         "ids, log-probabilities, timings and columns are only in JSON rows; give an OUTPUT, or "
         "--output -");

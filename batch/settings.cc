@@ -102,6 +102,7 @@ void ApplyReplySettings(const Json& settings, TaskOptions& options) {
   options.response.parse_json = settings.contains("parse_json");
   options.response.parse_tool_calls = settings.contains("parse_tool_calls");
   options.response.messages = settings.contains("return_messages");
+  options.response.routed_experts = settings.value("return_routed_experts", Json()) == true;
 }
 
 Json SettingsRecord(const JobFacts& job) {

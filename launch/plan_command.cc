@@ -41,6 +41,7 @@ absl::Status MakePlan(const Options& options, Console& console, ExitCode& code) 
 
   code = kExitUsage;
   session.limits = LimitsFor(options.kind, options, config);
+  RETURN_IF_ERROR(CheckLimits(session.limits, config));
   ASSIGN_OR_RETURN(const plan::Workload workload, ChooseWorkload(options, config));
   plan::LayoutSearch search{session, config, hardware, workload};
   RETURN_IF_ERROR(plan::FindLayouts(search));

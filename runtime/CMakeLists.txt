@@ -52,6 +52,7 @@ add_library(chorus_runtime STATIC
   engine/executor.cc
   engine/job_order.cc
   engine/mask_maker.cc
+  engine/route_log.cc
   engine/scheduler.cc
   engine/scheduler_admission.cc
   engine/scheduler_drafts.cc

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/expert_ops.h"
 #include "runtime/ops.h"
 
 namespace chorus {
@@ -15,6 +16,12 @@ struct ModelStep {
   Tensor states;                                     // [seats, StateFloats], fp32
   int64_t cohort_tokens = std::ssize(batch.tokens);  // as in StepPlan
   bool replayed = false;  // its calls may be recorded, and replayed for other steps
+};
+
+// The routes that a model records of each token. With a `top_k` of 0 it records none.
+struct RouteShape {
+  int top_k = 0;
+  std::vector<int> layers_by_stage;  // only the sparse ones count
 };
 
 class Model {
@@ -35,6 +42,11 @@ class Model {
   virtual absl::Status Forward(const ModelStep& step) = 0;
   // Whether Forward waits for the device in a step that is not replayed.
   virtual bool waits_within_steps() const = 0;
+
+  virtual RouteShape route_shape() const { return {}; }
+  // Where Forward leaves them on the device, in equal parts for this stage's sparse layers. Each
+  // part starts with [token][top_k] for this rank's piece of the step's tokens.
+  virtual std::span<Route> RecordedRoutes(int64_t /*cohort_tokens*/) const { return {}; }
 
   // Logits exist for this many positions at a time, however many a step asks for.
   virtual int64_t logits_rows() const = 0;

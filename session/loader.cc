@@ -123,6 +123,7 @@ absl::Status SessionLoader::ChooseSizes(const RequestLimits& limits) {
   const ModelConfig& config = setup_->config;
   const EngineOptions& engine = options_.engine;
   RETURN_IF_ERROR(Agree(CheckLayout(config.decoder, engine.parallel)));
+  RETURN_IF_ERROR(Agree(CheckLimits(limits, config)));
   NoteIdleFlags();
   if (engine.max_sequence_length > config.context_length) {
     own_notices().Notice(absl::StrCat("--max-seq-length is lowered to the model's context of ",

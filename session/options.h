@@ -49,10 +49,11 @@ struct SessionOptions {
 
 // The most that one request may ask for. A session sets memory aside for these.
 struct RequestLimits {
-  int max_alternatives = 0;  // top log-probabilities per position
-  int max_bans = 0;          // banned token ids
-  int max_biases = 0;        // tokens with a logit bias
-  bool guides = false;       // whether it may have a Guide
+  int max_alternatives = 0;     // top log-probabilities per position
+  int max_bans = 0;             // banned token ids
+  int max_biases = 0;           // tokens with a logit bias
+  bool guides = false;          // whether it may have a Guide
+  bool routed_experts = false;  // whether it may ask for them; every step then records them
 };
 
 }  // namespace chorus

@@ -131,6 +131,11 @@ absl::Status Session::Check(const Request& request) const {
   if (request.guide != nullptr && (limits.max_masks == 0 || !request.candidates.empty()))
     return Invalid(
         "a guide needs a request that generates, and a session that was opened for guides");
+  if (request.routed_experts && !setup_->sizes.decoder.records_routes)
+    return Invalid(
+        "routed experts are recorded only if chorus is started with --return-routed-experts");
+  if (request.routed_experts && !request.candidates.empty())
+    return Invalid("a request that scores candidates cannot have routed experts");
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "util/status.h"
 
 namespace chorus {
 namespace {
@@ -39,6 +40,14 @@ void SessionSizes::TakeCacheSizes(const ExecutorOptions& fitting) {
   scheduling.blocks = fitting.blocks;
   if (scheduling.idle_block_allowance == kAllBlocks)
     scheduling.idle_block_allowance = fitting.blocks;
+}
+
+absl::Status CheckLimits(const RequestLimits& limits, const ModelConfig& config) {
+  const DecoderConfig& model = config.decoder;
+  if (limits.routed_experts &&
+      !(model.experts && std::ranges::any_of(model.layers, &LayerConfig::sparse)))
+    return Invalid("--return-routed-experts needs a model with experts, and this one has none");
+  return absl::OkStatus();
 }
 
 SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& limits,
@@ -91,7 +100,8 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
                       .sequence_parallel = engine.sequence_parallel,
                       .stages = stages,
                       .register_expert_buffers = engine.nvls_dispatcher.value_or(false),
-                      .cache_latents = engine.cache_latents.value_or(true)}};
+                      .cache_latents = engine.cache_latents.value_or(true),
+                      .records_routes = limits.routed_experts}};
 }
 
 int WindowRows(const SchedulerOptions& scheduling) {

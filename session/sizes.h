@@ -21,6 +21,9 @@ struct SessionSizes {
   DecoderOptions decoder;  // without what depends on the rank or its device
 };
 
+// Refuses limits that this model cannot serve.
+absl::Status CheckLimits(const RequestLimits& limits, const ModelConfig& config);
+
 SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& limits,
                          const ModelConfig& config, int stages, const BackendDefaults& defaults);
 

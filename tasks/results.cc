@@ -50,4 +50,18 @@ std::optional<TokenScores> UnpackScores(const wire::Scores& in) {
   return scores;
 }
 
+void PackRoutes(const TokenRoutes& routes, int64_t first_token, wire::RoutedExperts& out) {
+  out.set_layers(routes.layers);
+  out.set_per_layer(routes.per_layer);
+  out.mutable_ids()->Assign(routes.experts.begin() + first_token * routes.per_token(),
+                            routes.experts.end());
+}
+
+std::optional<TokenRoutes> UnpackRoutes(const wire::RoutedExperts& in, int64_t tokens) {
+  if (in.layers() <= 0 || in.per_layer() <= 0) return std::nullopt;
+  TokenRoutes routes{in.layers(), in.per_layer(), {in.ids().begin(), in.ids().end()}};
+  if (in.ids_size() % routes.per_token() != 0 || routes.tokens() != tokens) return std::nullopt;
+  return routes;
+}
+
 }  // namespace chorus

@@ -33,4 +33,9 @@ void PackScores(std::span<const float> logprobs,
 // None if the lengths of the lists are inconsistent.
 std::optional<TokenScores> UnpackScores(const wire::Scores& in);
 
+// The routes from `first_token` on, which counts from the start of the prompt.
+void PackRoutes(const TokenRoutes& routes, int64_t first_token, wire::RoutedExperts& out);
+// None unless they are those of exactly `tokens` tokens.
+std::optional<TokenRoutes> UnpackRoutes(const wire::RoutedExperts& in, int64_t tokens);
+
 }  // namespace chorus

@@ -12,7 +12,8 @@ RequestLimits LimitsFor(TaskKind kind, const TaskOptions& options, const ModelCo
       .max_alternatives = kind == wire::kOpenAi ? std::max(asked, kMaxOpenAiAlternatives) : asked,
       .max_bans = MaxBans(options, config),
       .max_biases = kMaxLogitBiases,
-      .guides = true};
+      .guides = true,
+      .routed_experts = options.response.routed_experts};
 }
 
 TaskRunner::TaskRunner(const TaskTools& tools, Session& session, const TaskOutbox& outbox)

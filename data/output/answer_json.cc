@@ -117,6 +117,17 @@ void AddLogprobs(const wire::Generation& made, const TaskOptions& job, const Tok
   }
 }
 
+std::string RoutedExpertsJson(const wire::RoutedExperts& routes) {
+  if (routes.ids().empty()) return "[]";
+  const int per_token = routes.layers() * routes.per_layer();
+  std::string text = "[[[";
+  for (int i = 0; i < routes.ids_size(); ++i) {
+    if (i > 0) text += i % per_token == 0 ? "]],[[" : i % routes.per_layer() == 0 ? "],[" : ",";
+    absl::StrAppend(&text, routes.ids(i));
+  }
+  return text + "]]]";
+}
+
 std::string ToolCallsJson(const wire::Generation& made) {
   return ListText(made.tool_calls(), [](const wire::Generation::ToolCall& call) {
     JsonObjectText object;

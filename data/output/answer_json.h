@@ -13,6 +13,9 @@ namespace chorus {
 void AddLogprobs(const wire::Generation& made, const TaskOptions& job, const Tokenizer* tokenizer,
                  JsonObjectText& meta);
 
+// Nested lists: [token][layer][expert].
+std::string RoutedExpertsJson(const wire::RoutedExperts& routes);
+
 std::string ToolCallsJson(const wire::Generation& made);
 
 std::string ScoreJson(const wire::Score& score, const TaskOptions& job, const Tokenizer& tokenizer);

@@ -152,6 +152,8 @@ std::string ResultFormatter::Metadata(TaskKind kind, const wire::Result& result)
     if (generates) meta.AddRaw("generated_token_ids", IdListText(made.tokens()));
   }
   if (generates) AddLogprobs(made, job_.tasks, job_.tokenizer, meta);
+  if (generates && job_.tasks.response.routed_experts)
+    meta.AddRaw("routed_experts", RoutedExpertsJson(made.routed_experts()));
   if (job_.output.timings) meta.AddRaw("seconds", FloatText(static_cast<float>(result.seconds())));
   return std::move(meta).Close();
 }

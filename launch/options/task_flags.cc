@@ -218,6 +218,8 @@ void DeclareReplies(FlagGroup group, ResponseOptions& response) {
   group.Bool("--trim", kShapesResults, response.trim, "Strip the white space around a response");
   group.Bool("--split-reasoning", kShapesResults, response.split_reasoning,
              "Return the thinking apart from the answer");
+  group.Bool("--return-routed-experts", kShapesResults, response.routed_experts,
+             "Return the experts that each token went to; for a request, only if it asks");
   group.JsonFile("--response-template", kShapesSettings,
                  "How to parse a reply, in transformers' format; else the model's own",
                  [&](Json value) {

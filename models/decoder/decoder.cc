@@ -34,7 +34,8 @@ class Decoder final : public LoadedModel {
         my_layers_(StageLayers(config_, options_.stage, options_.stages)) {
     for (const LayerConfig& layer : config_.layers) {
       halves_.push_back({.block = MakeMixer(layer)});
-      halves_.push_back({.block = MakeMlp(layer)});
+      halves_.push_back(
+          {.block = MakeMlp(layer), .records_routes = options_.records_routes && layer.sparse});
     }
   }
 
@@ -74,6 +75,7 @@ class Decoder final : public LoadedModel {
     for (OwnedTensor* tensor :
          {&frequencies_, &residual_, &normed_, &delta_, &rope_table_, &logits_})
       *tensor = {};
+    routes_ = {};
   }
 
   absl::Status AllocateWorkspace() override {
@@ -89,6 +91,9 @@ class Decoder final : public LoadedModel {
     // Aligned rows let a GPU use its fastest products, whatever the vocabulary's size.
     ASSIGN_OR_RETURN(logits_, backend_.AllocateTensor(logit_count, RoundUp(config_.vocab_size, 16),
                                                       DType::kF32));
+    if (const int64_t routes = RecordedLayers(my_halves()) * RoutesInLayer(tokens); routes > 0) {
+      ASSIGN_OR_RETURN(routes_, backend_.Allocate(routes * sizeof(Route)));
+    }
     if (config_.rope) {
       ASSIGN_OR_RETURN(frequencies_,
                        backend_.UploadVector(FrequenciesByLength(*config_.rope), DType::kF32));
@@ -147,6 +152,8 @@ class Decoder final : public LoadedModel {
     };
     auto cache = model_step.caches.begin();
     Range state;
+    const int64_t routes_in_layer = RoutesInLayer(model_step.cohort_tokens);
+    int64_t recorded_layers = 0;
     for (const HalfLayer& half : my_halves()) {
       // The last MLP feeds no cache, only logits.
       if (KeepsOnlyRequested(batch) && &half == &halves_.back()) {
@@ -156,6 +163,9 @@ class Decoder final : public LoadedModel {
         }
       }
       if (half.block->CacheSpec()) step.cache = *cache++;
+      if (half.records_routes)
+        step.routes =
+            routes_.as<Route>().subspan(recorded_layers++ * routes_in_layer, routes_in_layer);
       state = Range{0, half.block->StateFloats()} + state.end;
       step.states = model_step.states.Columns(state);
       if (half.block->takes_tokens_apart() && parallel_.Staggers(step.tokens())) {
@@ -172,6 +182,19 @@ class Decoder final : public LoadedModel {
   }
 
   bool waits_within_steps() const override { return experts_.plans_on_host(); }
+
+  RouteShape route_shape() const override {
+    if (!options_.records_routes) return {};
+    RouteShape shape{.top_k = top_k()};
+    for (int stage = 0; stage < options_.stages; ++stage)
+      shape.layers_by_stage.push_back(
+          RecordedLayers(HalvesOf(StageLayers(config_, stage, options_.stages))));
+    return shape;
+  }
+
+  std::span<Route> RecordedRoutes(int64_t cohort_tokens) const override {
+    return routes_.as<Route>().first(RecordedLayers(my_halves()) * RoutesInLayer(cohort_tokens));
+  }
 
   int64_t logits_rows() const override {
     return std::min(options_.logits_rows, options_.max_batch_tokens);
@@ -195,11 +218,20 @@ class Decoder final : public LoadedModel {
   struct HalfLayer {
     Norm norm;
     std::unique_ptr<Block> block;
+    bool records_routes = false;
   };
 
-  // Whether `normed_` ends up with a row for each request, and not for each token.
+  // Whether `normed_` ends up with a row for each request, and not for each token. A last layer
+  // whose routes are recorded must see every token.
   bool KeepsOnlyRequested(const Batch& batch) const {
-    return is_last() && batch.requests.size() < batch.tokens.size();
+    return is_last() && batch.requests.size() < batch.tokens.size() &&
+           !halves_.back().records_routes;
+  }
+
+  int top_k() const { return config_.experts ? config_.experts->routing.top_k : 0; }
+  int64_t RoutesInLayer(int64_t tokens) const { return parallel_.PieceSize(tokens) * top_k(); }
+  static int RecordedLayers(std::span<const HalfLayer> halves) {
+    return static_cast<int>(std::ranges::count_if(halves, &HalfLayer::records_routes));
   }
 
   std::unique_ptr<Block> MakeMixer(const LayerConfig& layer) const {
@@ -220,9 +252,10 @@ class Decoder final : public LoadedModel {
                                  config_.mlp_size, config_.mlp_bias);
   }
 
-  std::span<const HalfLayer> my_halves() const {
-    return std::span(halves_).subspan(2 * my_layers_.begin, 2 * my_layers_.size());
+  std::span<const HalfLayer> HalvesOf(Range layers) const {
+    return std::span(halves_).subspan(2 * layers.begin, 2 * layers.size());
   }
+  std::span<const HalfLayer> my_halves() const { return HalvesOf(my_layers_); }
 
   absl::Status ReserveBlocks() {
     for (const HalfLayer& half : my_halves()) {
@@ -351,6 +384,7 @@ class Decoder final : public LoadedModel {
   OwnedTensor delta_;
   OwnedTensor rope_table_;
   OwnedTensor logits_;
+  Buffer routes_;  // see RecordedRoutes
 };
 
 }  // namespace

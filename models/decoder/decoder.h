@@ -21,7 +21,8 @@ struct DecoderOptions {
   ExpertGroups expert_groups;  // they outlive the model
   bool register_expert_buffers = false;
   bool cache_latents = true;
-  TensorLinks tensor_links;  // its window outlives the model
+  bool records_routes = false;  // the model must have experts
+  TensorLinks tensor_links;     // its window outlives the model
 };
 
 class WeightLoader;

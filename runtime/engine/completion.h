@@ -28,6 +28,16 @@ struct TokenScores {
   std::vector<std::vector<ScoredToken>> alternatives;  // empty if none were asked for
 };
 
+// The experts that a sequence's tokens went to, from its first token on.
+struct TokenRoutes {
+  int64_t per_token() const { return int64_t{layers} * per_layer; }
+  int64_t tokens() const { return experts.empty() ? 0 : std::ssize(experts) / per_token(); }
+
+  int32_t layers = 0;  // only the sparse ones count; 0 if no routes were asked for
+  int32_t per_layer = 0;
+  std::vector<int16_t> experts;  // [token][layer][per_layer]
+};
+
 struct Completion {
   FinishReason reason = FinishReason::kError;
   std::string stop_word;
@@ -38,6 +48,7 @@ struct Completion {
   TokenScores prompt_scores;  // then those of the candidates
   Usage usage;
   double seconds = 0;  // from its first step
+  TokenRoutes routes;  // of all tokens of the prompt and the response but the last
 };
 
 }  // namespace chorus

@@ -43,6 +43,7 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
     active.completion = std::move(earlier);
   }
   active.completion.usage.prompt_tokens = std::ssize(request.prompt);
+  if (request.routed_experts) StartRoutes(request, active);
   const auto scored =
       request.scored_prompt_tokens + static_cast<int32_t>(request.candidates.size());
   if (request.max_new_tokens + scored == 0) return Finish(id, FinishReason::kLength);
@@ -53,6 +54,21 @@ void Engine::Add(RequestId id, Request request, StopRules rules, Completion earl
   active.results_left = request.max_new_tokens + scored - resumed;
   if (resumed > 0 && active.results_left <= 0) return FailForLackOfCache(id);
   Schedule(id, std::move(request));
+}
+
+void Engine::StartRoutes(Request& request, Active& active) const {
+  const auto length = static_cast<int32_t>(request.prompt.size());
+  // Only a request that awaits a result is computed, so it scores a token and drops the score.
+  if (request.max_new_tokens + request.scored_prompt_tokens == 0 && length > 1) {
+    request.scored_prompt_tokens = 1;
+    active.alternatives = -1;
+  }
+  active.routed_tokens =
+      length - 1 - request.scored_prompt_tokens + static_cast<int32_t>(request.generated.size());
+  // A resumed request keeps the routes with which its tokens were sampled.
+  TokenRoutes& routes = active.completion.routes;
+  const TokenRoutes empty = executor_.routes()->Empty();
+  if (routes.layers != empty.layers || routes.per_layer != empty.per_layer) routes = empty;
 }
 
 void Engine::Schedule(RequestId id, Request request) {
@@ -236,6 +252,8 @@ bool Engine::OnResult(Record& record, bool generated, std::span<const ScoredToke
     Fail(id, "the model's logits are not finite; try --dtype bf16 or fp32, or check the weights");
     return false;
   }
+  if (active.routed_tokens >= 0)
+    executor_.routes()->Extend(scheduler_.BlocksOf(id), ++active.routed_tokens, completion.routes);
   AppendScores(result, active.alternatives,
                generated ? completion.scores : completion.prompt_scores);
   if (generated) {

@@ -96,6 +96,7 @@ class Engine final : private Scheduler::Listener {
     // What every token needs lies together.
     int32_t alternatives = 0;
     int32_t results_left = 0;
+    int32_t routed_tokens = -1;  // how many tokens its latest result follows; -1 to keep no routes
     bool streams = false;
     std::unique_ptr<StopMatcher> matcher;
     StopRules rules;
@@ -105,6 +106,7 @@ class Engine final : private Scheduler::Listener {
     double earlier_seconds = 0;
   };
 
+  void StartRoutes(Request& request, Active& active) const;
   void Schedule(RequestId id, Request request);
   absl::Status ScheduleHeld();
   void Unschedule(RequestId id);

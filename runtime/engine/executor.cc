@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/engine/small_pieces.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -22,19 +23,6 @@ int64_t MaskTableWords(const ExecutorOptions& options) {
 }
 
 std::span<std::byte> BytesOf(std::string& text) { return std::as_writable_bytes(std::span(text)); }
-
-// MPI delivers a small message by itself. A large one needs its sender, who is by then computing
-// the next plan.
-template <typename Transfer>
-absl::Status InSmallPieces(std::span<std::byte> bytes, Transfer transfer) {
-  constexpr size_t kPieceBytes = 32 << 10;
-  size_t done = 0;
-  do {  // an empty message still says that the step has ended
-    RETURN_IF_ERROR(transfer(bytes.subspan(done, std::min(bytes.size() - done, kPieceBytes))));
-    done += kPieceBytes;
-  } while (done < bytes.size());
-  return absl::OkStatus();
-}
 
 }  // namespace
 
@@ -138,6 +126,10 @@ absl::Status Executor::AllocateMemory() {
   for (Step& step : steps_) {
     ASSIGN_OR_RETURN(step.results, backend_.AllocateOnHost(results_.values.size_bytes()));
   }
+  ASSIGN_OR_RETURN(
+      routes_,
+      RouteLog::Create({options.max_batch_tokens, options.plans_in_flight, options.block_size},
+                       backend_, model_, groups_.tensor_hosts, groups_.pipeline_hosts));
   return absl::OkStatus();
 }
 
@@ -204,6 +196,7 @@ absl::Status Executor::Lead() {
 absl::Status Executor::Launch() {
   Step& step = steps_[submitted_++ % steps_.size()];
   StepPlan& plan = step.plan;
+  const size_t real_tokens = plan.tokens.size();
   step.result_rows = plan.logits.size();
   step.has_masks = plan.cohort.has_masks && plan.HasMasks();
   // An empty step touches no memory, which may be released.
@@ -237,6 +230,7 @@ absl::Status Executor::Launch() {
     return plan.cohort.has_masks ? absl::OkStatus() : QueueSampling();
   };
   if (runs_model) RETURN_IF_ERROR(bucket ? backend_.Replay(queue) : queue());
+  if (routes_) routes_->Download(std::span(plan.tokens).first(real_tokens), model_step);
   for (const StateCopy copy : plan.saves) backend_.Copy(SeatStateOf(copy), SnapshotOf(copy).data());
   if (!step.has_masks) return FinishLaunch({});
   // The first stage goes on when its lead has made the masks. Later stages get them with the plan.
@@ -343,6 +337,7 @@ absl::StatusOr<StepResults> Executor::Collect() {
 absl::StatusOr<StepResults> Executor::WaitForOldest() {
   const Step& step = steps_[collected_++ % steps_.size()];
   RETURN_IF_ERROR(backend_.Wait(step.done));
+  if (routes_) RETURN_IF_ERROR(routes_->CollectOldest());
   return StepResults{step.results.as<ScoredToken>(), results_.row_size}.Rows(0, step.result_rows);
 }
 

@@ -9,6 +9,7 @@
 #include "parallel/communicator.h"
 #include "runtime/backend.h"
 #include "runtime/engine/cohort.h"
+#include "runtime/engine/route_log.h"
 #include "runtime/model.h"
 
 namespace chorus {
@@ -65,6 +66,8 @@ class Executor {
   bool needed_by_cohort() const { return cohort_.others_busy(); }
   Cohort& cohort() { return cohort_; }
   int mask_words() const { return mask_words_; }
+  // Null unless the model records its routes.
+  const RouteLog* routes() const { return routes_.get(); }
 
   // The plan to fill for the next Submit. Needs !full().
   StepPlan& next_plan() { return steps_[submitted_ % steps_.size()].plan; }
@@ -139,6 +142,7 @@ class Executor {
   SeatState seats_;
   PlannedToken padding_{};  // has a seat and a cache slot that no sequence gets
   StepResults results_;
+  std::unique_ptr<RouteLog> routes_;
 };
 
 }  // namespace chorus

@@ -51,6 +51,10 @@ struct Request {
   // Later requests will go on from this prompt, and those that do so go first, while it is cached.
   bool will_be_continued = false;
   bool is_continuation = false;
+  bool routed_experts = false;  // its completion has routes
+  // The scored tokens count as a response, so each gets the log-probability with which it would
+  // have been sampled, by `sampling` and `logprobs_mode`. Otherwise they get the model's own.
+  bool scores_as_sampled = false;
 };
 
 }  // namespace chorus

@@ -82,6 +82,8 @@ class Scheduler {
   // How many tokens fit in the cache after a prompt of this length, with nothing else in it.
   int64_t MaxNewTokens(int64_t prompt_length) const { return CacheTokens() + 1 - prompt_length; }
   int64_t CacheTokens() const { return options_.blocks * options_.block_size; }
+  // The cache blocks of a running request. A listener may ask.
+  std::span<const BlockId> BlocksOf(RequestId id) const { return sequences_.at(id).blocks; }
   // Ends a request; results that are still in flight are dropped.
   void Cancel(RequestId id);
   void CancelAll();

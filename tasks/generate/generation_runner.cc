@@ -52,6 +52,7 @@ wire::Result MakeGenerationResult(const PreparedRow& row, Completion completion,
   out.set_continues_text(row.settings->stop.continues_text);
   out.set_stop_word(completion.stop_word);
   AddScores(row, completion, out);
+  if (completion.routes.layers > 0) PackRoutes(completion.routes, 0, *out.mutable_routed_experts());
   if (response.token_ids || row.options.token_ids() || out.has_scores())
     SetIds(completion.tokens, *out.mutable_tokens());
   return result;

@@ -60,7 +60,8 @@ Request PreparedRow::MakeRequest(int sample) const {
           .biases = settings->biases,
           .random_stream = RandomStream(settings->seed, row, sample),
           .alternatives = lists.generated ? lists.alternatives : -1,
-          .logprobs_mode = settings->logprobs_mode};
+          .logprobs_mode = settings->logprobs_mode,
+          .routed_experts = routed_experts};
 }
 
 absl::Status RowPreparer::CheckModelSettings(const Prompt& prompt) const {
@@ -145,6 +146,10 @@ absl::StatusOr<RowSettings> RowPreparer::FitToContext(const PreparedRow& row,
 absl::StatusOr<PreparedRow> RowPreparer::Prepare(TaskKind kind, const wire::Row& packed) const {
   PreparedRow row{.input = {.index = packed.index(), .origin = packed.origin()},
                   .options = packed.options()};
+  // A request says for itself what it wants, and a job's flag speaks for its other rows.
+  row.routed_experts = kind == wire::kOpenAi || packed.has_options()
+                           ? packed.options().routed_experts()
+                           : options_.response.routed_experts;
   absl::StatusOr<RowSettings> settings = WithinMemory([&] { return Settle(kind, packed, row); });
   if (settings.ok()) {
     const absl::Status fits = FitToPrompt(row.prompt, *settings);

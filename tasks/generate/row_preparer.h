@@ -22,6 +22,7 @@ struct PreparedRow {
   wire::RequestOptions options;
   Prompt prompt;
   bool own_seed = false;
+  bool routed_experts = false;
   ReplyPlan reply;
   std::optional<RowSettings> settings;  // none if the row cannot run
   Completion refusal;                   // in that case, the result of each sample

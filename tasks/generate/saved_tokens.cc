@@ -31,6 +31,11 @@ std::string PackGeneration(const Completion& so_far, size_t first_token,
   PackScores(from_first(so_far.scores.logprobs), from_first(so_far.scores.alternatives),
              *out.mutable_scores());
   out.set_seconds(so_far.seconds);
+  if (so_far.routes.layers > 0) {
+    // The earlier chunks have the routes of all tokens before their last.
+    const size_t saved = first_token == 0 ? 0 : prompt.size() + first_token - 1;
+    PackRoutes(so_far.routes, static_cast<int64_t>(saved), *out.mutable_routed_experts());
+  }
   if (first_token == 0) {
     out.set_prompt_digest(DigestOf(prompt));
     out.set_opens_thinking(ending.opens_thinking);
@@ -49,7 +54,10 @@ std::optional<SavedGeneration> UnpackGeneration(std::string_view bytes) {
   if (bytes.size() > INT_MAX || !in.ParseFromString(bytes)) return std::nullopt;
   std::optional<TokenScores> scores = UnpackScores(in.scores());
   std::optional<TokenScores> prompt_scores = UnpackScores(in.prompt_scores());
-  if (!scores || !prompt_scores) return std::nullopt;
+  std::optional<TokenRoutes> routes = TokenRoutes();
+  if (in.has_routed_experts())
+    routes = UnpackRoutes(in.routed_experts(), int64_t{in.prompt_tokens()} + in.tokens_size() - 1);
+  if (!scores || !prompt_scores || !routes) return std::nullopt;
   return SavedGeneration{.completion = {.reason = FinishReason::kInterrupted,
                                         .tokens = {in.tokens().begin(), in.tokens().end()},
                                         .scores = *std::move(scores),
@@ -57,7 +65,8 @@ std::optional<SavedGeneration> UnpackGeneration(std::string_view bytes) {
                                         .usage = {.prompt_tokens = std::max(in.prompt_tokens(), 0),
                                                   .cached_prompt_tokens = in.cached_prompt_tokens(),
                                                   .generated_tokens = in.tokens_size()},
-                                        .seconds = in.seconds()},
+                                        .seconds = in.seconds(),
+                                        .routes = *std::move(routes)},
                          .prompt_digest = in.prompt_digest(),
                          .prompt_ids = {in.prompt_ids().begin(), in.prompt_ids().end()},
                          .ending = {in.opens_thinking(), in.continues_text()}};

@@ -28,7 +28,7 @@ struct SavedGeneration {
   PromptEnding ending;
 };
 
-// Serializes the tokens and scores of `so_far`, from `first_token` on.
+// Serializes the tokens, scores and routes of `so_far`, from `first_token` on.
 std::string PackGeneration(const Completion& so_far, size_t first_token,
                            std::span<const TokenId> prompt, bool keep_prompt_ids,
                            PromptEnding ending = {});

@@ -27,9 +27,10 @@ struct BlockStep {
   Tensor input;   // [tokens, hidden], normalised
   Tensor output;  // [tokens, hidden]; the block fills the rows MyTokens
   Tensor rope_table;
-  KvCacheView cache;      // as CacheSpec asked
-  Tensor states;          // as StateFloats asked
-  bool replayed = false;  // as in ModelStep
+  KvCacheView cache;        // as CacheSpec asked
+  Tensor states;            // as StateFloats asked
+  bool replayed = false;    // as in ModelStep
+  std::span<Route> routes;  // if not empty, a mixture of experts leaves its routes here
 
   int64_t tokens() const { return input.rows; }
 };

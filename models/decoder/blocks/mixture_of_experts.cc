@@ -75,7 +75,8 @@ absl::Status MixtureOfExperts::Forward(const BlockStep& step) const {
   const Tensor inputs = step.input.Rows(piece);
   const Tensor logits = logits_.FirstRows(piece.size());
   const Tensor output = parallel_.PiecePart(step.output);
-  const std::span<Route> routes = routes_.first(padded * top_k);
+  const std::span<Route> routes =
+      (step.routes.empty() ? routes_ : step.routes).first(padded * top_k);
   // The step's output is in the window, and is free until JoinPieces.
   const Tensor shared_output = parallel_.has_window() ? step.output : shared_output_;
 
