@@ -9,6 +9,7 @@
 #include "tasks/earlier_job.h"
 #include "tasks/generate/row_preparer.h"
 #include "tasks/scoring/score.h"
+#include "tasks/scoring/scored_part.h"
 #include "tasks/scoring/scoring_preparer.h"
 #include "tasks/scoring/settings.h"
 #include "util/display.h"
@@ -98,10 +99,11 @@ absl::StatusOr<FirstRows> OpenGeneration(const JobFacts& job, const TaskTools& t
   return first;
 }
 
-std::string DescribeScoring(const JobFacts& job, const Row& row) {
+std::string DescribeScoring(const JobFacts& job, const Row& row, bool chat) {
   const ScoringOptions& scoring = job.options.scoring;
   if (job.kind == wire::kDecide) return "scoring   the label of each option, after each question";
-  if (job.kind == wire::kScore) return "scoring   " + DescribeScored(row, scoring);
+  if (job.kind == wire::kScore)
+    return "scoring   " + DescribeScored(row, chat, job.options, job.setup.config);
   const std::vector<TokenId> ends = BranchEnds(job.options, job.setup.config);
   return absl::StrCat("branches  ", scoring.branches, ", of up to ",
                       Counted(scoring.depth, "token"), ", ",
@@ -128,7 +130,7 @@ absl::StatusOr<FirstRows> OpenScoring(const JobFacts& job, const TaskTools& tool
     if (absl::IsResourceExhausted(work.status())) break;
     if (!work.ok()) continue;
     PrintPrompt(row, UnpackRow(packed), (*work)->prompt, *tools.text.tokenizer, tools.console);
-    tools.console.Line(DescribeScoring(job, row));
+    tools.console.Line(DescribeScoring(job, row, (*work)->prompt.chat));
     first.column = (*work)->prompt.column;
     break;
   }

@@ -25,11 +25,13 @@ add_library(chorus_tasks STATIC
   prompts/chat_renderer.cc
   prompts/prompt_builder.cc
   prompts/prompt_template.cc
+  scoring/assistant_turns.cc
   scoring/continuation.cc
   scoring/decide.cc
   scoring/lookahead.cc
   scoring/questions.cc
   scoring/score.cc
+  scoring/scored_part.cc
   scoring/scoring_preparer.cc
   scoring/scoring_runner.cc
   scoring/scoring_work.cc

@@ -70,8 +70,8 @@ struct ResponseOptions {
   std::optional<bool> parse_tool_calls;
   Json response_template;  // in place of the model's
   bool messages = false;
-  bool routed_experts =
-      false;                // for a server or an OpenAI batch: whether a request may ask for them
+  // For a server or an OpenAI batch it only lets requests ask for them.
+  bool routed_experts = false;
   bool transcript = false;  // the prompt's text, and the response with its reasoning
 };
 

@@ -7,6 +7,7 @@
 #include "tasks/column_names.h"
 #include "tasks/earlier_job.h"
 #include "tasks/scoring/decide.h"
+#include "tasks/scoring/scored_part.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -63,10 +64,11 @@ RowPacker::RowPacker(TaskKind kind, const TaskTools& tools) : kind_(kind), tools
     const ScoringOptions& scoring = options.scoring;
     if (!scoring.continuation_column.empty()) {
       NoteReadIfItSucceeded(scoring.continuation_column);
+      NoteReadIfItSucceeded(ColumnOfKey(scoring.continuation_column));
     } else if (!scoring.choices_column.empty()) {
       NoteRead(scoring.choices_column);
     } else {
-      NoteRead("continuation");
+      for (const std::string_view name : kContinuationColumns) NoteRead(name);
       NoteRead("choices");
     }
   } else if (kind == wire::kDecide) {

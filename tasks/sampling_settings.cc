@@ -201,7 +201,7 @@ constexpr auto kKeys = std::to_array<SamplingKey>({
      SetSwitch<&Settings::skip_prompt_log_probs>},
     {"top_n_logprobs", kNumber, "Also write the N likeliest tokens at each position",
      [](const Json& v, Settings& s) { return SetCount(v, 0, kMaxAlternatives, s.top_n_logprobs); }},
-    {"logprobs_mode", kWord, "For generated tokens: raw (default), temperature or processed",
+    {"logprobs_mode", kWord, "For a response's tokens: raw (default), temperature or processed",
      SetLogprobsMode},
     {"request_timeout", kNumber, "Seconds that a row may run, from its first step",
      [](const Json& v, Settings& s) { return SetNumber(v, 1e-9, 1e9, s.request_timeout); }},

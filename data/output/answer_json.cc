@@ -69,6 +69,8 @@ std::string ScoredTextJson(const wire::ScoredText& text, const TaskOptions& job,
     object.AddRaw("context_token_ids", IdListText(text.context_ids()));
     object.AddRaw("token_ids", IdListText(text.token_ids()));
   }
+  if (job.sampling.return_log_probs == true)
+    object.AddRaw("logprobs", ListText(text.scores().logprobs(), FloatText));
   if (job.scoring.per_token) {
     object.AddText("context", text.context());
     object.AddRaw("tokens",
@@ -149,6 +151,7 @@ std::string FailedScoreJson(bool has_choices, const TaskOptions& job) {
   if (has_choices) return R"({"choices":null,"best":null})";
   return absl::StrCat(R"({"logprob":null,"num_tokens":null,"perplexity":null,"is_greedy":null)",
                       job.response.token_ids ? R"(,"context_token_ids":null,"token_ids":null)" : "",
+                      job.sampling.return_log_probs == true ? R"(,"logprobs":null)" : "",
                       job.scoring.per_token ? R"(,"context":null,"tokens":null)" : "", "}");
 }
 

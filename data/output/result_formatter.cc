@@ -6,7 +6,7 @@
 #include "data/output/openai_response.h"
 #include "tasks/column_names.h"
 #include "tasks/results.h"
-#include "tasks/scoring/score.h"
+#include "tasks/scoring/scored_part.h"
 #include "util/json_text.h"
 #include "util/utf8.h"
 

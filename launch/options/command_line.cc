@@ -18,6 +18,7 @@
 #include "tasks/column_names.h"
 #include "tasks/prompts/prompt_template.h"
 #include "tasks/scoring/decide.h"
+#include "tasks/scoring/settings.h"
 #include "util/file.h"
 #include "util/status.h"
 #include "util/suggestion.h"
@@ -293,7 +294,8 @@ absl::Status SettleChat(Options& options) {
   return absl::OkStatus();
 }
 
-absl::Status SettleScore(Options& options) {
+// `sampling` has the sampling flags that were given.
+absl::Status SettleScore(const Json& sampling, Options& options) {
   ScoringOptions& scoring = options.scoring;
   if (!scoring.continuation_column.empty() && !scoring.choices_column.empty())
     return Invalid("give either --continuation-column or --choices-column");
@@ -302,6 +304,12 @@ absl::Status SettleScore(Options& options) {
   if (!options.html_path.empty() || options.sampling.top_n_logprobs > 0) scoring.per_token = true;
   if (!options.skip_long_prompts)
     options.notices.emplace_back("--no-skip-long-prompts has no effect, as score skips no row");
+  for (const std::string_view key : kDistributionKeys) {
+    if (!sampling.contains(key) || ScoredMode(options) != LogprobsMode::kRaw) continue;
+    options.notices.push_back(
+        absl::StrCat("--", absl::StrReplaceAll(key, {{"_", "-"}}),
+                     " has no effect on raw log-probabilities; see --logprobs-mode"));
+  }
   return absl::OkStatus();
 }
 
@@ -388,7 +396,7 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
       options.command == Command::kGenerate && options.output.path.empty();
   // Without a journal, rows are written in order, and a long one that goes first holds up the rest.
   options.engine.scheduling.long_rows_first = IsFileOutput(options.output.path);
-  if (options.command == Command::kScore) RETURN_IF_ERROR(SettleScore(options));
+  if (options.command == Command::kScore) RETURN_IF_ERROR(SettleScore(sampling, options));
   if (options.command == Command::kDecide) RETURN_IF_ERROR(SettleDecide(options));
   RETURN_IF_ERROR(SettleInput(options));
   if (const char* key = std::getenv("CHORUS_API_KEY"); key && options.serve.http.api_key.empty())
@@ -404,7 +412,9 @@ absl::Status ParseFlags(std::span<const std::string> words, const std::string& c
     options.notices.emplace_back("--trace-limit has no effect without --trace");
   RETURN_IF_ERROR(SettleChat(options));
   SamplingSettings& settings = options.sampling;
-  if (settings.top_n_logprobs > 0 || settings.logprobs_mode) settings.return_log_probs = true;
+  // The alternatives of score go into the lists of --per-token instead.
+  const bool lists_alternatives = settings.top_n_logprobs > 0 && options.command != Command::kScore;
+  if (lists_alternatives || settings.logprobs_mode) settings.return_log_probs = true;
   if (settings.skip_prompt_log_probs && !settings.return_log_probs) {
     options.notices.emplace_back(
         "--skip-prompt-log-probs has no effect without --return-log-probs");

@@ -4,6 +4,7 @@
 #include "launch/options/flag_sets.h"
 #include "tasks/prompts/chat_messages.h"
 #include "tasks/prompts/prompt_template.h"
+#include "tasks/scoring/settings.h"
 #include "util/text_decoder.h"
 
 namespace chorus {
@@ -54,6 +55,10 @@ bool TakesSamplingKey(Command command, std::string_view key) {
   }
   if (!IsScoring(command)) return true;
   if (key == "top_n_logprobs") return command != Command::kDecide;
+  if (command == Command::kScore) {
+    return key == "return_log_probs" || key == "logprobs_mode" ||
+           std::ranges::count(kDistributionKeys, key) > 0;
+  }
   return command == Command::kLookahead && (key == "termination_id" || key == "ignore_eos");
 }
 
@@ -171,11 +176,11 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
                 });
     if (key.name == "logprobs_mode") group.Offer(flag, kLogprobsModeNames);
   }
-  if (IsScoring(options.command)) return;
-  if (options.command != Command::kServe) {
+  if (!IsScoring(options.command) && options.command != Command::kServe) {
     group.Name("--sampling-column", kShapesResults, "NAME", options.sampling.column,
                "The column of a row's own settings; sampling, unless the row is a job's output");
   }
+  if (IsScoring(options.command) && options.command != Command::kScore) return;
   group.Bool("--generation-config,!--no-generation-config", kShapesSettings,
              options.model.generation_config,
              "Chats follow the model's generation_config.json (default)");
@@ -184,9 +189,9 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
 void DeclareScore(FlagGroup group, Options& options) {
   ScoringOptions& scoring = options.scoring;
   group.Name("--continuation-column", kShapesResults, "NAME", scoring.continuation_column,
-             "The text to score after the prompt; continuation by default");
+             "The text, ids or messages to score; response_meta for a generate job's own");
   group.Name("--choices-column", kShapesResults, "NAME", scoring.choices_column,
-             "A list of such texts; choices by default");
+             "A list of texts to score; choices by default");
   group.Bool("--per-token", kShapesResults, scoring.per_token,
              "Write each token's span, loss and alternatives");
   group.Name("--html", kShapesSettings, "FILE", options.html_path,

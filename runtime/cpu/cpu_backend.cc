@@ -234,7 +234,9 @@ class CpuBackend final : public Backend {
 
   void Sample(const Batch& batch, const SampleOp& op) override {
     for (const LogitsRequest& request : op.requests) {
-      if (request.target != kSample || !request.sampling.reads_history()) continue;
+      const bool is_processed =
+          request.target == kSample || request.logprobs_mode == LogprobsMode::kProcessed;
+      if (!is_processed || !request.sampling.reads_history()) continue;
       int32_t first = request.token_index;
       while (first > 0 && Continues(batch.tokens[first - 1], batch.tokens[first])) --first;
       histories_[batch.tokens[first].seat].CatchUp(batch, batch.tokens[first], request);

@@ -29,8 +29,11 @@ void Sampler::Run(const Batch& batch, const LogitsRequest& request, const Histor
   Distribution reported{logits, *maximum, 1};
   result[0].id = request.target;
 
-  if (request.target == kSample) {
-    const SamplingParams& sampling = request.sampling;
+  const SamplingParams& sampling = request.sampling;
+  const bool samples = request.target == kSample;
+  const bool processed =
+      request.alternatives >= 0 && request.logprobs_mode == LogprobsMode::kProcessed;
+  if (samples || processed) {
     Distribution sampled{logits, *maximum, sampling.inverse_temperature()};
     if (request.changes_logits()) {
       Adjust(batch, request, history, logits);
@@ -44,23 +47,32 @@ void Sampler::Run(const Batch& batch, const LogitsRequest& request, const Histor
       sampled.maximum = *FiniteMaximum(adjusted_);
     }
     if (sampling.greedy()) {
-      result[0].id = static_cast<TokenId>(FindAtLeast(sampled.logits, 0, sampled.maximum));
+      const auto best = static_cast<TokenId>(FindAtLeast(sampled.logits, 0, sampled.maximum));
+      if (samples) result[0].id = best;
+      if (processed) {
+        // All the probability is on the one token.
+        result[0].logprob = result[0].id == best ? 0 : kLowest;
+        if (request.alternatives > 0) result[1] = {best, 0};
+        return;
+      }
     } else {
       Weigh(sampled, sampling);
       const int32_t position = batch.tokens[request.token_index].position;
-      result[0].id = Draw(RandomUniform(request.random_stream, position) * sampled.total);
+      if (samples)
+        result[0].id = Draw(RandomUniform(request.random_stream, position) * sampled.total);
+      if (processed) {
+        Report(sampled, true, request.alternatives, result);
+        // A target may be one of the tokens that a filter has dropped.
+        const bool filters = sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0;
+        if (filters && weights_[result[0].id] == 0) result[0].logprob = kLowest;
+        return;
+      }
     }
-
-    if (request.alternatives >= 0 && request.logprobs_mode == LogprobsMode::kProcessed) {
-      if (!sampling.greedy()) return Report(sampled, true, request.alternatives, result);
-      // All the probability is on the one token.
-      if (request.alternatives > 0) result[1] = result[0];
-      return;
-    }
-    if (request.logprobs_mode == LogprobsMode::kTemperature) reported.scale = sampled.scale;
   }
 
   if (request.alternatives < 0) return;
+  if (request.logprobs_mode == LogprobsMode::kTemperature)
+    reported.scale = sampling.inverse_temperature();
   Weigh(reported, SamplingParams());
   Report(reported, false, request.alternatives, result);
 }

@@ -27,7 +27,8 @@ absl::StatusOr<std::unique_ptr<RouteLog>> RouteLog::Create(Sizes sizes, Backend&
                                                            Communicator& pipeline_hosts) {
   if (model.route_shape().top_k == 0) return nullptr;
   std::unique_ptr<RouteLog> log(new RouteLog(sizes, backend, model, tensor_hosts, pipeline_hosts));
-  const size_t bytes = model.RecordedRoutes(sizes.max_batch_tokens).size_bytes();
+  const size_t bytes = CeilDiv(sizes.max_batch_tokens, tensor_hosts.size()) * sizeof(Route) *
+                       log->shape_.top_k * log->shape_.layers_by_stage[pipeline_hosts.rank()];
   if (bytes == 0) return log;  // this stage has no sparse layer
   for (Step& step : log->steps_) {
     ASSIGN_OR_RETURN(step.routes, backend.AllocateOnHost(bytes));

@@ -241,6 +241,8 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
       options_.snapshots > 0 ? NextBranch(sequence, count) : std::nullopt;
   count = branch.value_or(count);
   const size_t first_row = plan.logits.size();
+  const int32_t response_start =
+      sequence.prompt_length - (request.scores_as_sampled ? request.scored_prompt_tokens : 0);
   const auto id_at = [&](size_t position) {
     if (position < sequence.tokens.size()) return sequence.tokens[position];
     return sequence.draft.empty() ? kLastSampled
@@ -254,9 +256,10 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
       LogitsRequest wanted{.random_stream = request.random_stream,
                            .token_index = static_cast<int32_t>(plan.tokens.size()),
                            .target = in_prompt ? sequence.tokens[position + 1] : kSample,
-                           .prompt_length = sequence.prompt_length,
+                           .prompt_length = response_start,
                            .alternatives = request.alternatives,
-                           .logprobs_mode = request.logprobs_mode,
+                           .logprobs_mode = position + 1 < response_start ? LogprobsMode::kRaw
+                                                                          : request.logprobs_mode,
                            .sampling = request.sampling};
       if (!in_prompt) {
         wanted.biases = static_cast<int32_t>(request.biases.size());
@@ -279,7 +282,7 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
          .seat = sequence.seat,
          .cache_slot = sequence.blocks[position / block_size] * block_size + position % block_size,
          .shared_spans = std::exchange(shared_spans, 0),
-         .prompt_length = sequence.prompt_length});
+         .prompt_length = response_start});
   }
   sequence.planned += count;
   ++sequence.plans_in_flight;

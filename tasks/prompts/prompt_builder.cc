@@ -66,13 +66,14 @@ absl::Status CheckResultsIn(const Row& row, const PromptTemplate& compiled, std:
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
-  if (!list.is_array())
-    return Invalid("prompt_token_ids is ", PreviewJson(list), "; expected a list");
+}  // namespace
+
+absl::StatusOr<std::vector<TokenId>> ReadTokenIds(const Json& list, std::string_view name) {
+  if (!list.is_array()) return Invalid(name, " is ", PreviewJson(list), "; expected a list");
   std::vector<TokenId> ids;
   for (const Json& id : list) {
     if (!id.is_number_integer())
-      return Invalid("prompt_token_ids holds ", PreviewJson(id), "; expected whole numbers");
+      return Invalid(name, " holds ", PreviewJson(id), "; expected whole numbers");
     if (!id.is_number_unsigned() || id.get<uint64_t>() > INT32_MAX) {
       return Invalid("token id ", PreviewJson(id), " is outside the vocabulary");
     }
@@ -80,8 +81,6 @@ absl::StatusOr<std::vector<TokenId>> ReadIds(const Json& list) {
   }
   return ids;
 }
-
-}  // namespace
 
 PromptBuilder::PromptBuilder(const PromptOptions& options, const TextTools& tools, int vocab_size,
                              std::optional<int> context, Console& console, bool keeps_messages)
@@ -214,8 +213,9 @@ absl::StatusOr<Prompt> PromptBuilder::Build(const Row& row, PromptUse use,
       asked.has_add_special_tokens() ? asked.add_special_tokens() : options_.add_special_tokens;
   if (prompt.chat && add_special_tokens == true) AddMissingBos(prompt.ids);
   // An empty prompt gets no BOS, so that it stays empty and is refused later.
-  if (IsAnswered(use) && !prompt.chat && prompt.text && !prompt.text->empty()) {
-    ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text, add_special_tokens));
+  const bool needs_ids = IsAnswered(use) || use == PromptUse::kContinuedByIds;
+  if (needs_ids && !prompt.chat && prompt.text && !prompt.text->empty()) {
+    ASSIGN_OR_RETURN(prompt.ids, EncodePlain(*prompt.text, add_special_tokens, use));
   }
   RETURN_IF_ERROR(CheckIds(prompt.ids));
   prompt.starts_reply |= options_.as_first_release;
@@ -248,11 +248,11 @@ absl::StatusOr<std::vector<TokenId>> PromptBuilder::Encode(std::string_view text
 }
 
 absl::StatusOr<std::vector<TokenId>> PromptBuilder::EncodePlain(
-    std::string_view text, std::optional<bool> add_special_tokens) const {
+    std::string_view text, std::optional<bool> add_special_tokens, PromptUse use) const {
   if (add_special_tokens.value_or(options_.as_first_release))
-    return Encode(text, !StartsWithBos(text));
+    return Encode(text, !StartsWithBos(text), use);
   // A tokenizer that was saved for training may add EOS too, after which a model starts a new text.
-  ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, /*add_special_tokens=*/false));
+  ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, /*add_special_tokens=*/false, use));
   const std::span<const TokenId> start =
       add_special_tokens == false ? std::span<const TokenId>() : StartOf(text);
   ids.insert(ids.begin(), start.begin(), start.end());
@@ -299,7 +299,7 @@ absl::Status PromptBuilder::FromColumn(const Row& row, PromptUse use, Prompt& pr
     return from_chat(row.Unpadded(value));
   if (prompt.column == "prompt_token_ids") {
     if (user_turn_) return Invalid("--user-turn needs a chat, and the prompt is token ids");
-    ASSIGN_OR_RETURN(prompt.ids, ReadIds(value));
+    ASSIGN_OR_RETURN(prompt.ids, ReadTokenIds(value, prompt.column));
     return absl::OkStatus();
   }
   const bool wants_chat =
@@ -323,7 +323,9 @@ absl::Status PromptBuilder::FromText(const Row& row, const std::string& text, Pr
   prompt.text = text;
   if (text.empty() || use == PromptUse::kRequested) return absl::OkStatus();
   const bool alone = use == PromptUse::kScoredAlone && !options_.as_first_release;
-  const bool wraps = (!options_.prompt_column.empty() || prompt_template_) && !alone;
+  const bool wraps = (!options_.prompt_column.empty() || prompt_template_ ||
+                      use == PromptUse::kContinuedByMessages) &&
+                     !alone;
   if (options_.chat.value_or(wraps && has_template())) {
     return FromChat(row, UserTurn(text), ToolsOf(row), use, prompt);
   }
@@ -371,7 +373,7 @@ absl::StatusOr<Chat> PromptBuilder::ShapeChat(const Row& row, Json given, ChatCo
     messages.push_back(UserTurn(text)[0]);
   }
   if (messages.back()["role"] == "assistant" && options_.until_role.empty() && !continues_message &&
-      use != PromptUse::kRequested) {
+      use != PromptUse::kRequested && use != PromptUse::kContinuedByMessages) {
     return Invalid(
         "the chat ends with an assistant turn; give --messages-until-role user to answer "
         "anew, or --continue-final-message to go on with it");
@@ -407,9 +409,26 @@ absl::Status PromptBuilder::FromChat(const Row& row, Json messages, ChatColumns 
   }
   prompt.chat = true;
   prompt.tools = chat.tools;
-  if (keeps_messages_) prompt.messages = chat.messages;
+  if (keeps_messages_ || use == PromptUse::kContinuedByMessages) prompt.messages = chat.messages;
+  if (use == PromptUse::kContinuedByMessages) prompt.template_arguments = arguments;
   prompt.starts_reply =
       !prompt.continues_message || chat.messages.back().value("content", Json()) == Json("");
+  return RenderChat(std::move(chat), arguments, use, prompt);
+}
+
+absl::StatusOr<Prompt> PromptBuilder::WithMessages(const Prompt& like, Json messages,
+                                                   bool starts_reply) const {
+  Json arguments = like.template_arguments;
+  arguments["add_generation_prompt"] = starts_reply;
+  Prompt prompt{.column = like.column, .chat = true, .starts_reply = starts_reply};
+  RETURN_IF_ERROR(RenderChat({std::move(messages), like.tools}, arguments,
+                             PromptUse::kContinuedByMessages, prompt));
+  if (options_.add_special_tokens == true) AddMissingBos(prompt.ids);
+  return prompt;
+}
+
+absl::Status PromptBuilder::RenderChat(Chat chat, const Json& arguments, PromptUse use,
+                                       Prompt& prompt) const {
   ASSIGN_OR_RETURN(prompt.text,
                    renderer_->Render(std::move(chat), arguments, prompt.continues_message));
   ASSIGN_OR_RETURN(prompt.ids, Encode(*prompt.text, /*add_special_tokens=*/false, use));

@@ -19,8 +19,9 @@ struct Prompt {
   bool starts_reply = false;        // a chat whose last message is not continued
   std::optional<std::string> text;  // none if the row gave ids
   std::vector<TokenId> ids;
-  Json tools;                      // of a chat, if it has any
-  Json messages;                   // of a chat, if the builder keeps them
+  Json tools;               // of a chat, if it has any
+  Json messages;            // of a chat, if the builder keeps them or messages will continue it
+  Json template_arguments;  // only in the second case
   bool continues_message = false;  // --continue-final-message, or a request's own choice
 };
 
@@ -28,10 +29,12 @@ enum class PromptUse {
   kAnswered,
   // For an OpenAI request: a text is never wrapped as a chat, and a chat may end with any role.
   kRequested,
-  // These two are for scoring, where a prompt may be longer than the context. A plain text is not
-  // tokenized, as the caller first appends its continuation or adds BOS.
+  // The rest are for scoring, where a prompt may be longer than the context. For the next two a
+  // plain text is not tokenized, as the caller first appends its continuation or adds BOS.
   kContinuedByText,
-  kScoredAlone,  // wrapped as a chat only with --chat
+  kScoredAlone,          // wrapped as a chat only with --chat
+  kContinuedByIds,       // the tokens of kAnswered, however many
+  kContinuedByMessages,  // a text is wrapped as a chat, and a chat may end with any role
 };
 
 class PromptBuilder {
@@ -59,6 +62,8 @@ class PromptBuilder {
                                const wire::RequestOptions& asked = {}) const;
   // A chat of one user message, with the row's tools and template variables.
   absl::StatusOr<Prompt> Ask(const Row& row, const std::string& message) const;
+  // Other messages, rendered like those of `like`, which was built for kContinuedByMessages.
+  absl::StatusOr<Prompt> WithMessages(const Prompt& like, Json messages, bool starts_reply) const;
   // The tokens that go before a plain text: BOS, unless the flags or the text itself say otherwise.
   std::span<const TokenId> StartOf(std::string_view text) const;
   absl::Status CheckIds(std::span<const TokenId> ids) const;
@@ -79,7 +84,8 @@ class PromptBuilder {
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens,
                                               PromptUse use = PromptUse::kAnswered) const;
   absl::StatusOr<std::vector<TokenId>> EncodePlain(std::string_view text,
-                                                   std::optional<bool> add_special_tokens) const;
+                                                   std::optional<bool> add_special_tokens,
+                                                   PromptUse use) const;
   void AddMissingBos(std::vector<TokenId>& ids) const;
   bool StartsWithBos(std::string_view text) const;
   absl::Status FromColumn(const Row& row, PromptUse use, Prompt& prompt) const;
@@ -87,6 +93,7 @@ class PromptBuilder {
                         Prompt& prompt) const;
   absl::Status FromChat(const Row& row, Json messages, ChatColumns columns, PromptUse use,
                         Prompt& prompt) const;
+  absl::Status RenderChat(Chat chat, const Json& arguments, PromptUse use, Prompt& prompt) const;
   absl::StatusOr<Chat> ShapeChat(const Row& row, Json given, ChatColumns columns, PromptUse use,
                                  bool continues_message) const;
   void NoteSkippedReply(const Row& row) const;
@@ -102,6 +109,9 @@ class PromptBuilder {
   std::optional<PromptTemplate> prompt_template_;
   std::optional<PromptTemplate> user_turn_;
 };
+
+// `name` is what an error calls the list.
+absl::StatusOr<std::vector<TokenId>> ReadTokenIds(const Json& list, std::string_view name);
 
 // The columns of `row`, other than `chosen`, that look as if they held a prompt.
 std::vector<std::string> OtherPromptColumns(const Row& row, std::string_view chosen);

@@ -39,6 +39,17 @@ absl::StatusOr<ScoredSequence> ScoreContext::Continue(const std::string& continu
   return sequence;
 }
 
+absl::StatusOr<ScoredSequence> ScoreContext::ContinueByIds(std::span<const TokenId> ids) const {
+  if (ids.empty()) return Invalid("the continuation is empty");
+  const size_t context = prompt_.ids.size();
+  ScoredSequence sequence{
+      prompt_.ids, context, context,
+      tools_.text.tokenizer->Decode(ids, /*skip_special_tokens=*/false, /*inside=*/true)};
+  sequence.ids.insert(sequence.ids.end(), ids.begin(), ids.end());
+  if (context == 0) RETURN_IF_ERROR(AddStart(sequence, /*unless_it_has_one=*/false));
+  return sequence;
+}
+
 absl::StatusOr<std::vector<ScoredSequence>> ScoreContext::FromSharedTokens(
     std::span<const ScoredSequence> choices) const {
   // If any choice needed BOS because its first token spans the join, the others need BOS too.

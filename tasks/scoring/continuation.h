@@ -26,6 +26,8 @@ class ScoreContext {
   // Scores the prompt itself.
   absl::StatusOr<ScoredSequence> Whole() const;
   absl::StatusOr<ScoredSequence> Continue(const std::string& continuation);
+  // The prompt must have its ids.
+  absl::StatusOr<ScoredSequence> ContinueByIds(std::span<const TokenId> ids) const;
   // For some choices a token may span the prompt's end, so that their scores cover more of the
   // prompt. To make them comparable, this returns each choice scored from the same position.
   absl::StatusOr<std::vector<ScoredSequence>> FromSharedTokens(

@@ -5,8 +5,11 @@
 #include <limits>
 #include <numeric>
 
-#include "tasks/earlier_job.h"
+#include "tasks/generate/row_settings.h"
+#include "tasks/scoring/assistant_turns.h"
 #include "tasks/scoring/continuation.h"
+#include "tasks/scoring/scored_part.h"
+#include "tasks/scoring/settings.h"
 #include "util/display.h"
 #include "util/status.h"
 #include "util/utf8.h"
@@ -16,46 +19,6 @@ namespace {
 
 // Enough to see where a continuation starts, however many choices repeat it.
 constexpr size_t kContextBytesShown = 1000;
-
-// The column `named`, or `usual` if that is empty. Null if the competing flag, `rival`, is given.
-const Json* FindScored(const Row& row, const std::string& named, std::string_view usual,
-                       const std::string& rival) {
-  const Json* value = rival.empty() ? row.FindColumn(named.empty() ? usual : named) : nullptr;
-  return value == nullptr || value->is_null() ? nullptr : value;
-}
-
-const Json* FindChoices(const Row& row, const ScoringOptions& options) {
-  const Json* value =
-      FindScored(row, options.choices_column, "choices", options.continuation_column);
-  const bool empty_cell = value != nullptr && row.kind == RowKind::kCells && *value == Json("");
-  return empty_cell ? nullptr : value;
-}
-
-// Empty if the prompt itself is scored.
-absl::StatusOr<std::vector<std::string>> ReadContinuations(const Row& row,
-                                                           const ScoringOptions& options) {
-  const Json* one =
-      FindScored(row, options.continuation_column, "continuation", options.choices_column);
-  if (const Json* several = FindChoices(row, options)) {
-    if (one != nullptr && *one != Json("")) {
-      return Invalid(
-          "the row has both a continuation and choices; name one with --continuation-column or "
-          "--choices-column");
-    }
-    const Json list = Unpacked(*several);
-    if (!list.is_array() || list.empty() || !std::ranges::all_of(list, &Json::is_string))
-      return Invalid("the choices are ", PreviewJson(list), "; expected a list of texts");
-    return list.get<std::vector<std::string>>();
-  }
-  if (one != nullptr) {
-    if (!one->is_string())
-      return Invalid("the continuation is ", PreviewJson(*one), "; expected text");
-    return std::vector{one->get<std::string>()};
-  }
-  const std::string named = options.continuation_column + options.choices_column;
-  if (!named.empty()) return Invalid("the column ", named, " is missing or null");
-  return std::vector<std::string>();
-}
 
 // The results for one sequence's scored tokens.
 struct SequenceScores {
@@ -76,27 +39,35 @@ void AddTokenTexts(const ScoredSequence& sequence, const Tokenizer& tokenizer,
   const std::string context =
       tokenizer.Decode(ids.first(sequence.first_of_text), /*skip_special_tokens=*/false) +
       sequence.text.substr(0, byte);
-  out.set_context(Abbreviate(context, kContextBytesShown));
+  if (out.token_texts().empty()) out.set_context(Abbreviate(context, kContextBytesShown));
   for (const size_t end : std::span(ends).subspan(unscored)) {
     out.add_token_texts(std::string_view(sequence.text).substr(byte, end - byte));
     byte = end;
   }
 }
 
-void SetScoredText(const ScoredSequence& sequence, SequenceScores scores, const TaskTools& tools,
-                   wire::ScoredText& out) {
+// The turns of a chat add up to one text, which shows the context of the first.
+void AddToScoredText(const ScoredSequence& sequence, SequenceScores scores, const TaskTools& tools,
+                     wire::ScoredText& out) {
+  const TaskOptions& options = tools.options;
   const std::span<const TokenId> scored = std::span(sequence.ids).subspan(sequence.first_scored);
-  out.set_logprob(scores.sum());
-  out.set_num_tokens(std::ssize(scored));
-  out.set_is_greedy(std::ranges::equal(scored, scores.alternatives, {}, {},
+  const bool is_first = out.num_tokens() == 0;
+  out.set_logprob(out.logprob() + scores.sum());
+  out.set_num_tokens(out.num_tokens() + std::ssize(scored));
+  out.set_is_greedy((is_first || out.is_greedy()) &&
+                    std::ranges::equal(scored, scores.alternatives, {}, {},
                                        [](const auto& best) { return best[0].id; }));
-  if (tools.options.response.token_ids) {
-    SetIds(std::span(sequence.ids).first(sequence.first_scored), *out.mutable_context_ids());
-    SetIds(scored, *out.mutable_token_ids());
+  if (options.response.token_ids) {
+    if (is_first)
+      SetIds(std::span(sequence.ids).first(sequence.first_scored), *out.mutable_context_ids());
+    out.mutable_token_ids()->Add(scored.begin(), scored.end());
   }
-  if (!tools.options.scoring.per_token) return;
-  AddTokenTexts(sequence, *tools.text.tokenizer, out);
-  PackScores(scores.logprobs, scores.alternatives, *out.mutable_scores());
+  if (options.scoring.per_token) {
+    AddTokenTexts(sequence, *tools.text.tokenizer, out);
+    PackScores(scores.logprobs, scores.alternatives, *out.mutable_scores());
+  } else if (options.sampling.return_log_probs == true) {
+    PackScores(scores.logprobs, {}, *out.mutable_scores());
+  }
 }
 
 class ScoreWork final : public ScoringWork {
@@ -104,6 +75,11 @@ class ScoreWork final : public ScoringWork {
   ScoreWork(const TaskTools& tools, bool has_choices)
       : tools_(tools), has_choices_(has_choices), requests_(wire::kScore, tools) {}
 
+  void ScoreAsSampled(const SamplingParams& sampling, LogprobsMode mode) {
+    requests_.ScoreAsSampled(sampling, mode);
+  }
+
+  // Each sequence is a choice, or else a further part of the row's one text.
   absl::Status Add(ScoredSequence sequence) {
     RETURN_IF_ERROR(tools_.prompts.CheckIds(sequence.ids));
     RETURN_IF_ERROR(CheckTokensOfRow(prompt_tokens += std::ssize(sequence.ids)));
@@ -148,7 +124,8 @@ class ScoreWork final : public ScoringWork {
       const size_t count = sequence.ids.size() - sequence.first_scored;
       const SequenceScores scores{std::span(all.logprobs).subspan(first, count),
                                   std::span(all.alternatives).subspan(first, count)};
-      SetScoredText(sequence, scores, tools_, *answer.add_texts());
+      if (has_choices_ || first == 0) answer.add_texts();
+      AddToScoredText(sequence, scores, tools_, *answer.mutable_texts()->rbegin());
       sums.push_back(scores.sum());
       first += count;
     }
@@ -174,55 +151,89 @@ class ScoreWork final : public ScoringWork {
   std::vector<Rescored> rescored_;
 };
 
+absl::StatusOr<Prompt> PromptBefore(const ScoredPart& part, const Row& row,
+                                    const TaskTools& tools) {
+  if (part.prompt_ids) {
+    // The row's own prompt only tells whether generate gave it the model's settings for chats.
+    const bool chat = ScoredMode(tools.options) != LogprobsMode::kRaw &&
+                      tools.prompts.Build(row, PromptUse::kContinuedByIds).value_or(Prompt()).chat;
+    return Prompt{
+        .column = tools.options.scoring.continuation_column, .chat = chat, .ids = *part.prompt_ids};
+  }
+  return tools.prompts.Build(row, part.ids                   ? PromptUse::kContinuedByIds
+                                  : !part.messages.is_null() ? PromptUse::kContinuedByMessages
+                                  : part.texts.empty()       ? PromptUse::kScoredAlone
+                                                             : PromptUse::kContinuedByText);
+}
+
+// A null continuation is an error, or the prompt's score would be mistaken for its score. A `text`
+// column is exempt, since a table may mix whole texts with pairs.
+absl::Status RefuseNullContinuation(const Row& row, const Prompt& prompt) {
+  for (const char* name : {"continuation", "continuation_token_ids", "choices"}) {
+    if (row.FindColumn(name) != nullptr && prompt.column != "text")
+      return Invalid("the column ", name, " is null");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddTexts(const ScoredPart& part, ScoreContext& context, ScoreWork& work) {
+  for (size_t i = 0; i < part.texts.size(); ++i) {
+    absl::StatusOr<ScoredSequence> sequence = context.Continue(part.texts[i]);
+    if (!sequence.ok())
+      return part.are_choices ? Annotate(sequence.status(), absl::StrCat("choice ", i))
+                              : sequence.status();
+    RETURN_IF_ERROR(work.Add(*std::move(sequence)));
+  }
+  return work.MakeComparable(context);
+}
+
+std::string DescribePart(const ScoredPart& part) {
+  if (part.are_choices) return Counted(part.texts.size(), "choice") + " after the prompt";
+  if (part.ids) return "the continuation's token ids after the prompt";
+  if (!part.messages.is_null()) return "the assistant's turns in the continuation";
+  return part.texts.empty() ? "every token of the prompt, as the row has no continuation or choices"
+                            : "the continuation after the prompt";
+}
+
 }  // namespace
 
 PreparedWork PrepareScore(const Row& row, const TaskTools& tools) {
-  RETURN_IF_ERROR(CheckEarlierResult(row, tools.options.scoring.continuation_column));
-  ASSIGN_OR_RETURN(const std::vector<std::string> continuations,
-                   ReadContinuations(row, tools.options.scoring));
-  ASSIGN_OR_RETURN(const Prompt prompt,
-                   tools.prompts.Build(row, continuations.empty() ? PromptUse::kScoredAlone
-                                                                  : PromptUse::kContinuedByText));
-  const bool has_choices = FindChoices(row, tools.options.scoring) != nullptr;
-  auto work = std::make_unique<ScoreWork>(tools, has_choices);
+  ASSIGN_OR_RETURN(ScoredPart part, ReadScoredPart(row, tools.options.scoring));
+  ASSIGN_OR_RETURN(const Prompt prompt, PromptBefore(part, row, tools));
+  auto work = std::make_unique<ScoreWork>(tools, part.are_choices);
   work->prompt = {.column = prompt.column, .chat = prompt.chat};
+  if (const LogprobsMode mode = ScoredMode(tools.options); mode != LogprobsMode::kRaw) {
+    ASSIGN_OR_RETURN(const RowSettings settings,
+                     SettleRow(tools.options.sampling, prompt.chat, tools.options, tools.config));
+    work->ScoreAsSampled(settings.sampling, mode);
+  } else if (part.ids || !part.messages.is_null()) {
+    work->ScoreAsSampled({}, mode);  // dynamic rope tells a response from its prompt
+  }
+
   ScoreContext context(prompt, tools);
-  if (continuations.empty()) {
-    // A null continuation is an error, or the prompt's score would be mistaken for its score. A
-    // `text` column is exempt, since a table may mix whole texts with pairs.
-    for (const char* name : {"continuation", "choices"}) {
-      if (row.FindColumn(name) != nullptr && prompt.column != "text")
-        return Invalid("the column ", name, " is null");
-    }
+  if (part.ids) {
+    ASSIGN_OR_RETURN(ScoredSequence sequence, context.ContinueByIds(*part.ids));
+    RETURN_IF_ERROR(work->Add(std::move(sequence)));
+  } else if (!part.messages.is_null()) {
+    ASSIGN_OR_RETURN(auto turns, AssistantTurns(prompt, std::move(part.messages), tools));
+    for (ScoredSequence& turn : turns) RETURN_IF_ERROR(work->Add(std::move(turn)));
+  } else if (!part.texts.empty()) {
+    RETURN_IF_ERROR(AddTexts(part, context, *work));
+  } else {
+    RETURN_IF_ERROR(RefuseNullContinuation(row, prompt));
     ASSIGN_OR_RETURN(ScoredSequence whole, context.Whole());
     RETURN_IF_ERROR(work->Add(std::move(whole)));
   }
-  for (size_t i = 0; i < continuations.size(); ++i) {
-    absl::StatusOr<ScoredSequence> sequence = context.Continue(continuations[i]);
-    if (!sequence.ok())
-      return has_choices ? Annotate(sequence.status(), absl::StrCat("choice ", i))
-                         : sequence.status();
-    RETURN_IF_ERROR(work->Add(*std::move(sequence)));
-  }
-  RETURN_IF_ERROR(work->MakeComparable(context));
   return work;
 }
 
-std::string DescribeScored(const Row& row, const ScoringOptions& options) {
-  const size_t count = ReadContinuations(row, options).value_or(std::vector<std::string>()).size();
-  if (count == 0) return "every token of the prompt, as the row has no continuation or choices";
-  return FindChoices(row, options) != nullptr ? Counted(count, "choice") + " after the prompt"
-                                              : "the continuation after the prompt";
-}
-
-bool IsRowOfChoices(const Row& row, const ScoringOptions& options, bool by_default) {
-  if (!options.choices_column.empty() || FindChoices(row, options) != nullptr) return true;
-  return by_default && FindScored(row, options.continuation_column, "continuation", "") == nullptr;
-}
-
-bool StartsWithChoices(const RowPreview& rows, const ScoringOptions& options) {
-  const auto first = std::ranges::find_if(rows, [](const Row& row) { return row.error.ok(); });
-  return first != rows.end() && FindChoices(*first, options) != nullptr;
+std::string DescribeScored(const Row& row, bool chat, const TaskOptions& options,
+                           const ModelConfig& config) {
+  std::string text = DescribePart(ReadScoredPart(row, options.scoring).value_or(ScoredPart()));
+  if (ScoredMode(options) != LogprobsMode::kRaw)
+    absl::StrAppend(&text, ", as sampled with ",
+                    DumpJson(ScoredDistribution(options, chat, config)));
+  return text;
 }
 
 }  // namespace chorus

@@ -7,14 +7,8 @@ namespace chorus {
 
 PreparedWork PrepareScore(const Row& row, const TaskTools& tools);
 
-// Which part of the row is scored, in words.
-std::string DescribeScored(const Row& row, const ScoringOptions& options);
-
-// Whether the row's result would be a list of choices. `by_default` is the answer for a row that
-// has neither choices nor a continuation.
-bool IsRowOfChoices(const Row& row, const ScoringOptions& options, bool by_default);
-
-// Whether the first row that can be read has choices.
-bool StartsWithChoices(const RowPreview& rows, const ScoringOptions& options);
+// In words: which part of the row is scored, and by which distribution. `chat` is as in its prompt.
+std::string DescribeScored(const Row& row, bool chat, const TaskOptions& options,
+                           const ModelConfig& config);
 
 }  // namespace chorus

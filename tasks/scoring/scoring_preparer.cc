@@ -4,6 +4,7 @@
 #include "tasks/row_packer.h"
 #include "tasks/scoring/lookahead.h"
 #include "tasks/scoring/score.h"
+#include "tasks/scoring/scored_part.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -16,10 +17,11 @@ const absl::StatusOr<Decider>& ScoringPreparer::decider() {
 absl::Status ScoringPreparer::CheckFlags(TaskKind kind, const RowPreview& preview) {
   const TaskOptions& options = tools_.options;
   if (kind == wire::kDecide) RETURN_IF_ERROR(decider().status());
-  for (const std::string& name :
-       {options.scoring.continuation_column, options.scoring.choices_column}) {
-    if (!name.empty()) RETURN_IF_ERROR(RequireColumn(preview, name));
-  }
+  if (const std::string& name = options.scoring.continuation_column;
+      !name.empty() && !RequireColumn(preview, name).ok())
+    RETURN_IF_ERROR(RequireColumn(preview, ColumnOfKey(name)));
+  if (const std::string& name = options.scoring.choices_column; !name.empty())
+    RETURN_IF_ERROR(RequireColumn(preview, name));
   if (kind == wire::kDecide && options.scoring.questions.is_null())
     RETURN_IF_ERROR(RequireColumn(preview, "questions", "; --questions gives them for all rows"));
   return Annotate(

@@ -24,7 +24,13 @@ absl::Status CheckRoomAfter(const Prompt& prompt, const TaskTools& tools) {
 ScoreRequests::ScoreRequests(TaskKind kind, const TaskTools& tools)
     : context_(tools.max_sequence_length),
       step_tokens_(tools.step_tokens),
-      alternatives_(AlternativesNeeded(kind, tools.options)) {}
+      blank_{.alternatives = AlternativesNeeded(kind, tools.options)} {}
+
+void ScoreRequests::ScoreAsSampled(const SamplingParams& sampling, LogprobsMode mode) {
+  blank_.sampling = sampling;
+  blank_.logprobs_mode = mode;
+  blank_.scores_as_sampled = true;
+}
 
 absl::Status ScoreRequests::Add(std::span<const TokenId> tokens, size_t first) {
   while (first < tokens.size()) {
@@ -49,9 +55,9 @@ absl::Status ScoreRequests::AddCandidate(std::span<const TokenId> context, Token
 
 absl::Status ScoreRequests::Push(std::span<const TokenId> prompt, size_t scored) {
   RETURN_IF_ERROR(CheckTokensOfRow(tokens_ += std::ssize(prompt)));
-  requests_.push_back({.prompt = {prompt.begin(), prompt.end()},
-                       .scored_prompt_tokens = static_cast<int32_t>(scored),
-                       .alternatives = alternatives_});
+  Request& request = requests_.emplace_back(blank_);
+  request.prompt.assign(prompt.begin(), prompt.end());
+  request.scored_prompt_tokens = static_cast<int32_t>(scored);
   return absl::OkStatus();
 }
 

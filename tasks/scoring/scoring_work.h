@@ -41,6 +41,8 @@ class ScoreRequests {
  public:
   ScoreRequests(TaskKind kind, const TaskTools& tools);
 
+  // For the requests that are added from now on; see Request::scores_as_sampled.
+  void ScoreAsSampled(const SamplingParams& sampling, LogprobsMode mode);
   // Requests the log-probabilities of `tokens` from index `first` on, which must be above 0. A
   // sequence longer than the context is scored in windows, each with as much context as fits.
   absl::Status Add(std::span<const TokenId> tokens, size_t first);
@@ -57,7 +59,7 @@ class ScoreRequests {
 
   size_t context_;
   size_t step_tokens_;
-  int alternatives_;
+  Request blank_;  // what all of the requests have in common
   int64_t tokens_ = 0;
   std::vector<Request> requests_;
 };

@@ -1,8 +1,11 @@
 """--return-routed-experts gives the choices of transformers' routers, however a job is run."""
 
+import base64
+import io
 import json
 import signal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -146,6 +149,23 @@ def test_parquet_has_lists_of_integers_also_beside_an_error_row(tiny):
     failed, *others = column.to_pylist()
     assert failed["routed_experts"] == []
     assert_matches_routers(tiny / "mixtral", others)
+
+
+def test_a_request_gets_them_if_it_asks_also_for_a_prefix_that_another_cached(tiny):
+    model, prompt = tiny / "mixtral", token_rows([40])[0]["prompt_token_ids"]
+    body = {"prompt": prompt, "max_tokens": 3, "return_token_ids": True}
+    rows = [
+        {"custom_id": str(i), "method": "POST", "url": "/v1/completions", "body": body | more}
+        for i, more in enumerate([{}, {"return_routed_experts": True}])
+    ]
+    job = generate(model, rows, FLAG, "--dtype", "fp32", "--max-batch-size", 1)
+    assert job.record["cached_prompt_tokens"] == 32
+    silent, asking = (row["response"]["body"]["choices"][0] for row in job.rows)
+    assert "routed_experts" not in silent
+    routes = np.load(io.BytesIO(base64.b64decode(asking["routed_experts"]))).tolist()
+    ids = {"prompt_token_ids": prompt, "generated_token_ids": asking["token_ids"]}
+    assert_matches_routers(model, [ids | {"routed_experts": routes}])
+    assert FLAG in json.dumps(generate(model, rows, code=3).rows[1])
 
 
 def test_a_plan_counts_their_memory(tiny):

@@ -147,7 +147,7 @@ def test_one_config_serves_every_command(llama):
     chorus("lookahead", "--config", "c.yaml", "--prompt", "a", "--output", "out.jsonl")
     assert len(read_rows("out.jsonl")[0]["lookahead"]) == 2
     assert "no use for branches" in chorus("generate", "--config", "c.yaml").stderr
-    assert "has no flag --temperature" in chorus("score", "--temperature", 1, code=2).stderr
+    assert "has no flag --seed" in chorus("score", "--seed", 1, code=2).stderr
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -180,7 +180,12 @@ class RowSampler {
       const double logprob = fmax(shifted * distribution.scale - log_total, double{-FLT_MAX});
       return ScoredToken{id, static_cast<float>(logprob)};
     };
-    if (threadIdx.x == 0) result[0] = score(chosen);
+    if (threadIdx.x == 0) {
+      // A target may be one of the tokens that a filter has dropped.
+      const bool filters = distribution.least_rank > 0 || distribution.least_weight > 0;
+      const bool dropped = filters && distribution.Weight(distribution.logits[chosen], chosen) == 0;
+      result[0] = dropped ? ScoredToken{chosen, -FLT_MAX} : score(chosen);
+    }
     const int count = min(alternatives, vocab_size_);
     if (count == 0) return;
 
@@ -256,10 +261,10 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   }
 
   Distribution reported{logits, logits[chosen]};
-  const bool processed =
-      request.target == kSample && request.logprobs_mode == LogprobsMode::kProcessed;
+  const bool samples = request.target == kSample;
+  const bool processed = request.logprobs_mode == LogprobsMode::kProcessed;
   const SamplingParams& sampling = request.sampling;
-  if (request.target == kSample) {
+  if (samples || processed) {
     Distribution sampled{logits, reported.maximum, sampling.inverse_temperature()};
     if (request.changes_logits()) sampled.logits = sampler.Adjust(logits, batch, token, request);
     if (const MaskWord* mask = batch.Mask(request))
@@ -270,21 +275,24 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
     }
     if (!sampling.greedy()) {
       sampler.Filter(sampled, sampling);
-      chosen = sampler.Draw(sampled, RandomUniform(request.random_stream, token.position));
+      if (samples)
+        chosen = sampler.Draw(sampled, RandomUniform(request.random_stream, token.position));
     }
-    record(chosen);
+    if (samples) record(chosen);
     if (processed) reported = sampled;
-    if (request.logprobs_mode == LogprobsMode::kTemperature) reported.scale = sampled.scale;
-  } else {
-    chosen = request.target;
   }
+  if (request.logprobs_mode == LogprobsMode::kTemperature)
+    reported.scale = sampling.inverse_temperature();
 
-  if (request.alternatives >= 0 && !(processed && sampling.greedy())) {
-    sampler.Report(reported, processed, chosen, request.alternatives, result);
+  const TokenId scored = samples ? chosen : request.target;
+  if (request.alternatives < 0) {
+    if (threadIdx.x == 0) result[0] = {scored, 0};
+  } else if (!processed || !sampling.greedy()) {
+    sampler.Report(reported, processed, scored, request.alternatives, result);
   } else if (threadIdx.x == 0) {
-    // If it is processed and greedy, all the probability is on the one token.
-    result[0] = {chosen, 0};
-    if (request.alternatives > 0) result[1] = result[0];
+    // All the probability is on the one token.
+    result[0] = {scored, scored == chosen ? 0 : -FLT_MAX};
+    if (request.alternatives > 0) result[1] = {chosen, 0};
   }
 }
 

@@ -47,10 +47,10 @@ TEST(FlagEffects, TheFingerprintChangesWithExactlyTheFlagsThatShapeResults) {
     declared.command = CommandNamed(command);
     Json sampling;
     DeclareFlags(app, declared, sampling);
-    // Some flags only count beside this one.
-    const Words base = command == NameOf(Command::kGenerate) ? Words{command, "--return-log-probs"}
-                                                             : Words{command};
-    const Json usual = FingerprintOf(*ParseCommandLine(base));
+    // Some flags only count beside another.
+    std::vector<Words> bases = {{command}};
+    if (command == NameOf(Command::kGenerate)) bases[0].emplace_back("--return-log-probs");
+    if (command == NameOf(Command::kScore)) bases.push_back({command, "--logprobs-mode=processed"});
 
     for (const CLI::Option* flag : app.get_options()) {
       if (flag == app.get_help_ptr()) continue;
@@ -58,12 +58,15 @@ TEST(FlagEffects, TheFingerprintChangesWithExactlyTheFlagsThatShapeResults) {
       ASSERT_TRUE(declared.flags.declared.contains(flag->get_name()));
       int valid = 0;
       int changed = 0;
-      for (Words words : Uses(*flag, file)) {
-        words.insert(words.begin(), base.begin(), base.end());
-        const absl::StatusOr<Options> options = ParseCommandLine(words);
-        if (!options.ok()) continue;
-        ++valid;
-        changed += FingerprintOf(*options) != usual ? 1 : 0;
+      for (const Words& base : bases) {
+        const Json usual = FingerprintOf(*ParseCommandLine(base));
+        for (Words words : Uses(*flag, file)) {
+          words.insert(words.begin(), base.begin(), base.end());
+          const absl::StatusOr<Options> options = ParseCommandLine(words);
+          if (!options.ok()) continue;
+          ++valid;
+          changed += FingerprintOf(*options) != usual ? 1 : 0;
+        }
       }
       const Effect effect = declared.flags.declared.at(flag->get_name()).effect;
       EXPECT_GT(valid, 0);

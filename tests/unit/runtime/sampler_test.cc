@@ -65,7 +65,7 @@ Distribution ScalarTwin(const SampleRow& row, const SamplingParams& params, bool
 
 // The settings of the distribution whose log-probabilities are reported.
 SamplingParams Reported(const LogitsRequest& request) {
-  const LogprobsMode mode = request.target == kSample ? request.logprobs_mode : LogprobsMode::kRaw;
+  const LogprobsMode mode = request.logprobs_mode;
   if (mode == LogprobsMode::kProcessed) return request.sampling;
   const bool scaled = mode == LogprobsMode::kTemperature && request.sampling.temperature != 0;
   return {.temperature = scaled ? request.sampling.temperature : 1};
@@ -92,7 +92,11 @@ void ExpectChoice(const SampleRow& row, const SampleOutcome& outcome) {
 void ExpectScore(ScoredToken token, const Distribution& reported) {
   const double probability = reported.probabilities[token.id];
   ASSERT_NEAR(std::exp(token.logprob), probability, 1e-6 * (1 + probability)) << token.id;
-  ASSERT_NEAR(token.logprob, std::log(probability), 1e-5) << token.id;
+  if (probability == 0) {
+    ASSERT_LT(token.logprob, -1e30) << token.id;
+  } else {
+    ASSERT_NEAR(token.logprob, std::log(probability), 1e-5) << token.id;
+  }
 }
 
 void ExpectOutcome(const SampleRow& row, const SampleOutcome& outcome) {
@@ -191,13 +195,13 @@ TEST_P(SamplerTest, ReportsInEachModeForSamplesGreedyChoicesAndTargets) {
     std::vector<SampleRow> rows;
     for (const LogprobsMode mode :
          {LogprobsMode::kRaw, LogprobsMode::kTemperature, LogprobsMode::kProcessed}) {
-      for (int kind = 0; kind < 4; ++kind) {
+      for (int kind = 0; kind < 8; ++kind) {
         LogitsRequest& request = rows.emplace_back(RandomRow(size)).request;
         request.logprobs_mode = mode;
         request.alternatives = Pick({-1, 0, 1, 5, 40});
-        if (kind == 1) request.sampling.temperature = 0;
-        if (kind == 2) request.sampling.top_k = 1;
-        if (kind == 3) request.target = random_() % size;
+        if (kind % 4 == 1) request.sampling.temperature = 0;
+        if (kind % 4 == 2) request.sampling.top_k = 1;
+        if (kind >= 4) request.target = random_() % size;
       }
     }
     Check(rows);
