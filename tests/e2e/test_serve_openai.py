@@ -1,10 +1,13 @@
 """The server's chat and completions, through the openai package and against batch jobs."""
 
+import base64
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import check_output
+import numpy as np
 import openai
 import pydantic
 import pytest
@@ -222,3 +225,14 @@ def test_a_bad_request_is_told_why(server, model, fields, message):
     with pytest.raises(openai.BadRequestError) as raised:
         server.client().completions.create(model=model.name, prompt="a", extra_body=fields)
     assert raised.value.body["message"].startswith(message)
+
+
+def test_routed_experts_are_those_of_a_job(tiny):
+    model, prompt = tiny / "mixtral", {"prompt_token_ids": [5, 6, 7]}
+    job = generate(model, [prompt], "--max-new-tokens", 4, "--return-routed-experts")
+    body = {"prompt": [5, 6, 7], "max_tokens": 4, "temperature": 0, "return_routed_experts": True}
+    with serve(model, "--return-routed-experts") as server:
+        whole, chunks = server.post(PLAIN, body), server.events(PLAIN, body)
+    for response in (whole, chunks[-1]):
+        array = np.load(io.BytesIO(base64.b64decode(response["choices"][0]["routed_experts"])))
+        assert array.tolist() == job.meta("routed_experts")[0]
