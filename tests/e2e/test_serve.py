@@ -178,6 +178,59 @@ def test_mistakes_get_errors_that_name_them(llama):
             assert response.status_code == 400 and "the body" in response.json()["error"]["message"]
 
 
+def mutated(value, rng):
+    """With one value, at any depth, replaced by one of another type or size."""
+    if isinstance(value, dict | list) and value and rng.random() < 0.85:
+        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        changed = value.copy()
+        changed[key] = mutated(value[key], rng)
+        return changed
+    return rng.choice([None, True, -1, 0, 2**64, 0.5, "", "x", [], [[]], [None], {}, {"a": {}}])
+
+
+def test_no_mutated_body_breaks_the_server(llama):
+    settings = {"max_new_tokens": 1, "n": 2, "stop": ["x"], "logit_bias": {"5": 1}, "top_k": 2}
+    scores = {"return_logprob": True, "logprob_start_len": 1, "top_logprobs_num": 1}
+    choices = [{"value": "a", "description": "b"}, {"value": False}]
+    parts = [{"type": "input_text", "text": "a"}, {"type": "input_json", "data": {"a": 1}}]
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
+    rating = {"type": "score", "instructions": "a", "criteria": ["b", "c"]}
+    asked = [{"type": "choice", "name": "n", "instructions": parts, "choices": choices}]
+    asked += [{"type": "score", "instructions": "a", "levels": [{"label": "b"}, {"label": "c"}]}]
+    bodies = {
+        "/generate": {"input_ids": [[5, 6], [7]], "sampling_params": settings, "stream": False}
+        | scores,
+        COMPLETIONS: {
+            "prompt": ["a", "b"],
+            "max_tokens": 1,
+            "echo": True,
+            "logprobs": 1,
+            "stream": True,
+        },
+        CHATS: chat("a") | {"max_tokens": 1, "tools": tools, "tool_choice": "none", "n": 1},
+        "/v1/systemone": {
+            "state": {"a": 1},
+            "questions": {"q": rating},
+            "chat_template_kwargs": {},
+        },
+        "/v1/decisions": {"input": [{"role": "user", "content": parts}], "questions": asked},
+        "/tokenize": chat("a") | {"return_token_strs": True, "add_generation_prompt": False},
+        "/detokenize": {"tokens": [5, 6], "model": "llama"},
+        "/abort_request": {"rid": "a", "abort_all": False},
+        "/resume_memory_occupation": {"tags": ["weights", "kv_cache"]},
+    }
+    rng = random.Random(0)
+    with serve(llama, "--max-new-tokens", 2) as server:
+        for path, body in bodies.items():
+            statuses = set()
+            for _ in range(150):
+                response = server.http.post(path, json=(sent := mutated(body, rng)))
+                assert response.status_code in (200, 400, 404), (path, sent, response.text)
+                statuses.add(response.status_code)
+            assert {200, 400} <= statuses, path
+        assert "error" not in server.log
+
+
 def test_it_is_closed_to_web_pages_and_to_other_hosts(llama):
     refusal = chorus("serve", "--model", llama, "--host", "0.0.0.0", code=2).stderr
     assert "--api-key" in refusal

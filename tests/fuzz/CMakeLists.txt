@@ -1,6 +1,6 @@
 if(NOT CHORUS_FUZZ)
-  chorus_test(fuzz_test SOURCES seeded_test.cc targets.cc LIBRARIES chorus_batch chorus_reply chorus_schema
-              $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)
+  chorus_test(fuzz_test SOURCES request_targets.cc seeded_test.cc targets.cc
+    LIBRARIES chorus_batch chorus_http chorus_reply chorus_schema $<LINK_LIBRARY:WHOLE_ARCHIVE,chorus_cuda>)
   target_compile_definitions(fuzz_test PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
   return()
 endif()
@@ -38,9 +38,9 @@ set(parsers
   models/torch/zip.cc
   runtime/dtype.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
-chorus_test_tool(chorus_fuzz SOURCES libfuzzer.cc targets.cc ${parsers}
-  LIBRARIES chorus_tokenizer chorus_chat chorus_reply chorus_schema chorus_journal_proto chorus_tasks_proto
-            hwy::hwy LibArchive::LibArchive PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
+chorus_test_tool(chorus_fuzz SOURCES libfuzzer.cc request_targets.cc targets.cc ${parsers}
+  LIBRARIES chorus_http chorus_tokenizer chorus_chat chorus_reply chorus_schema chorus_journal_proto
+            chorus_tasks_proto hwy::hwy LibArchive::LibArchive PkgConfig::XXHASH PkgConfig::LIBZ PkgConfig::ZSTD)
 chorus_unity(chorus_fuzz)
 target_compile_definitions(chorus_fuzz PRIVATE CHORUS_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
 target_link_options(chorus_fuzz PRIVATE -fsanitize=fuzzer)

@@ -18,6 +18,7 @@
 #include "tasks/prompts/chat_messages.h"
 #include "tasks/prompts/chat_renderer.h"
 #include "tasks/sampling_settings.h"
+#include "tests/fuzz/request_targets.h"
 #include "text/chat/jinja/template.h"
 #include "text/reply/regions.h"
 #include "text/schema/json_schema.h"
@@ -30,17 +31,10 @@ namespace chorus::fuzz {
 namespace {
 
 namespace fs = std::filesystem;
-using Seeds = std::vector<std::string>;
 using namespace std::string_literals;
 
 const fs::path kTests = CHORUS_TESTS_FOLDER;
 constexpr std::string_view kRecordBreak = "\xFE\xFE\xFE\xFE";
-
-void Require(bool promise, std::string_view what) {
-  if (promise) return;
-  std::cerr << "broken promise: " << what << "\n";
-  std::abort();
-}
 
 struct Scratch {
   Scratch() {
@@ -130,39 +124,6 @@ Seeds JsonSeeds() {
       "\x1F\x8B\x08\0\0\0\0\0\0\x03\x01\x01\0\xFE\xFF"
       "a\x43\xBE\xB7\xE8\x01\0\0\0"s,
       "\x28\xB5\x2F\xFD\x20\x03\x19\0\0{}\n"s};
-}
-
-// The body of a request over HTTP, up to the rows that a replica gets.
-bool RunOpenAiBody(std::string_view bytes) {
-  const absl::StatusOr<Json> body = ParseRowJson(bytes);
-  if (!body.ok()) return false;
-  const absl::StatusOr<OpenAiRequest> request = ReadOpenAiBody(body->contains("messages"), *body);
-  if (!request.ok()) return false;
-  Require(!request->prompts.empty(), "a request has a prompt");
-  SamplingSettings settings;
-  Require(ApplyRowSampling(*FromCbor(ToCbor(request->sampling)), settings).ok(),
-          "a replica takes the settings that rank 0 has passed");
-  Require(settings.n == request->samples, "both count the same samples");
-  Require(settings.top_n_logprobs <= kMaxOpenAiAlternatives,
-          "the engine has room for the alternatives");
-  const Json& prompt = request->prompts[0];
-  if (!request->chat || !prompt.is_array() || prompt.empty()) return true;
-  const Row row{.columns = request->columns};
-  return ReadChat(prompt, ChatColumnsOf(row), /*until_role=*/"").ok();
-}
-
-Seeds OpenAiBodySeeds() {
-  return {
-      R"({"prompt": [[1, 2], "a"], "echo": true, "logprobs": 1, "max_tokens": 0, "seed": -1, )"
-      R"("top_k": -1, "n": 2, "best_of": 2, "logit_bias": {"5": 1.5}, "stop": ["x"], "rid": "r", )"
-      R"("structured_outputs": {"choice": ["a"]}, "prompt_logprobs": 2, "top_p": 0})",
-      R"({"messages": [{"role": "developer", "content": [{"type": "text", "text": "a"}]}], )"
-      R"("stream": true, "stream_options": {"include_usage": true}, "reasoning_effort": "low", )"
-      R"("chat_template_kwargs": {"a": 1}, "add_generation_prompt": false, "logprobs": true, )"
-      R"("top_logprobs": 20, "skip_special_tokens": false, "priority": 0, "min_tokens": 1})",
-      R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}], )"
-      R"("tools": [{"function": {"name": "f"}}], "tool_choice": {"function": {"name": "f"}}, )"
-      R"("response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "null"}}}})"};
 }
 
 Seeds CsvSeeds() {
@@ -378,6 +339,7 @@ Seeds ReplySeeds() {
 constexpr auto kTargets = std::to_array<Target>({
     {"json", [](std::string_view bytes) { return ReadRows(bytes, FileFormat::kJson); }, JsonSeeds},
     {"csv", [](std::string_view bytes) { return ReadRows(bytes, FileFormat::kCsv); }, CsvSeeds},
+    {"http", RunHttpRequest, HttpRequestSeeds},
     {"openai", RunOpenAiBody, OpenAiBodySeeds},
     {"tokenizer", RunTokenizer, TokenizerSeeds},
     {"template", RunTemplate, TemplateSeeds},
@@ -390,6 +352,12 @@ constexpr auto kTargets = std::to_array<Target>({
 });
 
 }  // namespace
+
+void Require(bool promise, std::string_view what) {
+  if (promise) return;
+  std::cerr << "broken promise: " << what << "\n";
+  std::abort();
+}
 
 std::span<const Target> Targets() { return kTargets; }
 

@@ -8,13 +8,18 @@
 
 namespace chorus::fuzz {
 
+using Seeds = std::vector<std::string>;
+
 struct Target {
   std::string_view name;
   // Says whether the parser took the bytes. Aborts if it breaks a promise.
   bool (*run)(std::string_view bytes);
-  std::vector<std::string> (*seeds)();  // that it takes
+  Seeds (*seeds)();  // that it takes
 };
 
 std::span<const Target> Targets();
+
+// Aborts unless a parser has kept its promise.
+void Require(bool promise, std::string_view what);
 
 }  // namespace chorus::fuzz
