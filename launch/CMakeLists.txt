@@ -13,6 +13,7 @@ add_library(chorus_launch STATIC
   options/flag_lookup.cc
   options/flags.cc
   options/session_flags.cc
+  options/settle.cc
   options/task_flags.cc)
 target_link_libraries(chorus_launch PUBLIC chorus_batch chorus_server PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
 target_compile_definitions(chorus_launch PRIVATE CHORUS_VERSION="${PROJECT_VERSION}"

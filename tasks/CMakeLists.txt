@@ -24,6 +24,7 @@ add_library(chorus_tasks STATIC
   prompts/chat_messages.cc
   prompts/chat_renderer.cc
   prompts/prompt_builder.cc
+  prompts/prompt_columns.cc
   prompts/prompt_template.cc
   scoring/assistant_turns.cc
   scoring/continuation.cc
