@@ -8,6 +8,7 @@ The model learns to answer a sum with the number alone. It needs torch and trans
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -15,12 +16,13 @@ import re
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+import transformers
 
 MAX_NEW_TOKENS = 16
 CLIP = 0.2
@@ -75,7 +77,6 @@ def sample(args: argparse.Namespace, rng: random.Random) -> list[Rollout]:
     chats = [[system, {"role": "user", "content": f"What is {a} + {b}?"}] for a, b in sums]
     prompts = [call(f"{args.url}/tokenize", {"messages": chat})["tokens"] for chat in chats]
     settings = {"n": args.group, "max_new_tokens": MAX_NEW_TOKENS, "temperature": 1.0}
-    settings["sampling_seed"] = rng.getrandbits(32)
     body = {"input_ids": prompts, "sampling_params": settings, "return_logprob": True}
     replies = iter(call(f"{args.url}/generate", body))
 
@@ -117,6 +118,22 @@ def loss_of(model: Any, rollouts: list[Rollout]) -> torch.Tensor:
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 
 
+@contextlib.contextmanager
+def borrowed_memory(url: str) -> Iterator[None]:
+    """For a trainer on the server's GPU. Requests wait until the server has its memory back."""
+    call(f"{url}/release_memory_occupation", {})
+    try:
+        yield
+    finally:
+        torch.cuda.empty_cache()
+        call(f"{url}/resume_memory_occupation", {})
+
+
+def publish(model: Any, args: argparse.Namespace, version: str) -> None:
+    model.save_pretrained(args.weights_root / "grpo")
+    call(f"{args.url}/update_weights_from_disk", {"model_path": "grpo", "weight_version": version})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="A short GRPO loop against chorus serve.")
     parser.add_argument("--model", required=True, help="the one that the server started with")
@@ -129,27 +146,24 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).to(args.device)
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+    model.to(args.device)
     optimizer = torch.optim.AdamW(
         model.parameters(), args.learning_rate, weight_decay=0, fused=True
     )
     rng = random.Random(0)
     wait_for_server(args.url)
+    publish(model, args, version="step-0")  # the server may have an earlier run's weights
     start = time.monotonic()
     for step in range(1, args.steps + 1):
         rollouts = sample(args, rng)
-        # A trainer on the server's GPU needs its memory.
-        call(f"{args.url}/release_memory_occupation", {})
-        loss_of(model, rollouts).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        torch.cuda.empty_cache()
-
-        model.save_pretrained(args.weights_root / "grpo")
-        call(f"{args.url}/resume_memory_occupation", {})
-        update = {"model_path": "grpo", "weight_version": f"step-{step}"}
-        call(f"{args.url}/update_weights_from_disk", update)
+        with borrowed_memory(args.url):
+            loss_of(model, rollouts).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+        publish(model, args, version=f"step-{step}")
         reward = sum(rollout.reward for rollout in rollouts) / len(rollouts)
         seconds = time.monotonic() - start
         print(

@@ -72,7 +72,9 @@ absl::Status MpiCommunicator::AwaitTest(absl::FunctionRef<int(int* done)> test) 
           absl::StrCat("waited ", limit_.timeout.count(),
                        " s for another rank, which is the limit of --distributed-timeout-minutes"));
     }
-    if (waited > 200ms) {
+    if (waited > 1000ms) {  // such as for the next request to a server
+      std::this_thread::sleep_for(2ms);
+    } else if (waited > 200ms) {
       std::this_thread::sleep_for(200us);
     } else if (waited > 5us) {
       std::this_thread::yield();

@@ -11,13 +11,14 @@
 namespace chorus::server {
 namespace {
 
-using Kind = RankOrder::Kind;
+using Kind = UpkeepRequest::Kind;
 
 // Every response and every event of a stream repeats it.
 constexpr size_t kMaxVersionBytes = 256;
 
 // SGLang's clients look at `success`, and OpenAI's at `error`, so a failure has both.
-void AnswerOrder(http::Exchange& exchange, const absl::Status& status, Json more = Json::object()) {
+void AnswerUpkeep(http::Exchange& exchange, const absl::Status& status,
+                  const Json& more = Json::object()) {
   const HttpError error{absl::IsUnavailable(status)         ? kUnavailable
                         : absl::IsResourceExhausted(status) ? kServerError
                         : absl::IsPermissionDenied(status)  ? kForbidden
@@ -56,10 +57,14 @@ absl::Status Control::UpdateWeights(const Json& body, const Reply& reply) {
   Fields fields(body);
   const std::string path = fields.Text("model_path").value_or("");
   if (path.empty()) fields.Reject("model_path", "a folder");
-  std::optional<std::string> version = fields.Text("weight_version");
+  const Json* given = fields.Any("weight_version");
+  std::optional<std::string> version = given != nullptr && given->is_number_integer()
+                                           ? DumpJson(*given)
+                                           : fields.Text("weight_version");
   if (version && version->size() > kMaxVersionBytes)
     fields.Reject("weight_version", absl::StrCat("at most ", kMaxVersionBytes, " bytes"));
   const bool aborts = fields.Bool("abort_all_requests").value_or(false);
+  fields.Only("is_async", false);
   // The files show their format, the cache is always emptied, a pause always lasts until it is
   // ended, and the rest concerns PyTorch.
   fields.Skip({"load_format", "flush_cache", "keep_pause", "torch_empty_cache",
@@ -67,7 +72,7 @@ absl::Status Control::UpdateWeights(const Json& body, const Reply& reply) {
   RETURN_IF_ERROR(fields.Finish());
   const absl::StatusOr<std::filesystem::path> folder = FindWeights(path);
   if (!folder.ok()) {
-    AnswerOrder(*reply, folder.status());
+    AnswerUpkeep(*reply, folder.status());
     return absl::OkStatus();
   }
   const auto done = [this, reply, folder = *folder,
@@ -76,12 +81,12 @@ absl::Status Control::UpdateWeights(const Json& body, const Reply& reply) {
     console_.Line(status.ok() ? absl::StrCat("weights   version ", now, " from ", folder.native(),
                                              ", in ", FormatDuration(since.seconds()))
                               : absl::StrCat("weights   not loaded: ", status.message()));
-    AnswerOrder(*reply, status,
-                {{"weight_version", now}, {"num_paused_requests", service_.held_calls()}});
+    AnswerUpkeep(*reply, status,
+                 {{"weight_version", now}, {"num_paused_requests", service_.held_calls()}});
   };
-  // The order comes first, so that no held call starts once the running ones are aborted.
-  service_.Order({.kind = Kind::kReloadWeights, .folder = *folder, .root = weights_root_},
-                 std::move(version), done);
+  // The upkeep comes first, so that no held call starts once the running ones are aborted.
+  service_.RequestUpkeep({.kind = Kind::kReloadWeights, .folder = *folder, .root = weights_root_},
+                         std::move(version), done);
   if (aborts) service_.AbortRunning();
   return absl::OkStatus();
 }
@@ -118,36 +123,36 @@ absl::Status Control::Abort(const Json& body, const Reply& reply) {
   return absl::OkStatus();
 }
 
-absl::Status Control::OrderMemory(Kind kind, const Json& body, const Reply& reply) {
+absl::Status Control::MoveMemory(Kind kind, const Json& body, const Reply& reply) {
   Fields fields(body);
-  RankOrder order{.kind = kind};
+  UpkeepRequest request{.kind = kind};
   if (const Json* tags = fields.Any("tags"); tags != nullptr && *tags != Json::array()) {
     const auto count = [&](const char* tag) { return std::ranges::count(*tags, Json(tag)); };
     // Graphs hold the cache's addresses, so they go and come with it.
     const int64_t of_cache = count("kv_cache") + count("cuda_graph");
-    order.weights = count("weights") > 0;
-    order.cache = of_cache > 0;
+    request.weights = count("weights") > 0;
+    request.cache = of_cache > 0;
     if (!tags->is_array() || count("weights") + of_cache != std::ssize(*tags))
       fields.Reject("tags", "a list of weights, kv_cache and cuda_graph");
   }
   RETURN_IF_ERROR(fields.Finish());
-  service_.Order(order, std::nullopt,
-                 [reply](const absl::Status& status) { AnswerOrder(*reply, status); });
+  service_.RequestUpkeep(request, std::nullopt,
+                         [reply](const absl::Status& status) { AnswerUpkeep(*reply, status); });
   return absl::OkStatus();
 }
 
 absl::Status Control::ReleaseMemory(const Json& body, const Reply& reply) {
-  return OrderMemory(Kind::kReleaseMemory, body, reply);
+  return MoveMemory(Kind::kReleaseMemory, body, reply);
 }
 
 absl::Status Control::ResumeMemory(const Json& body, const Reply& reply) {
-  return OrderMemory(Kind::kResumeMemory, body, reply);
+  return MoveMemory(Kind::kResumeMemory, body, reply);
 }
 
 absl::Status Control::ResetPrefixCache(const Json& body, const Reply& reply) {
   RETURN_IF_ERROR(Fields(body).Finish());
-  service_.Order({.kind = Kind::kClearPrefixCache}, std::nullopt,
-                 [reply](const absl::Status& status) { AnswerOrder(*reply, status); });
+  service_.RequestUpkeep({.kind = Kind::kClearPrefixCache}, std::nullopt,
+                         [reply](const absl::Status& status) { AnswerUpkeep(*reply, status); });
   return absl::OkStatus();
 }
 

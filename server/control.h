@@ -27,7 +27,7 @@ class Control {
 
  private:
   absl::StatusOr<std::filesystem::path> FindWeights(const std::string& given) const;
-  absl::Status OrderMemory(RankOrder::Kind kind, const Json& body, const Reply& reply);
+  absl::Status MoveMemory(UpkeepRequest::Kind kind, const Json& body, const Reply& reply);
 
   Service& service_;
   const std::filesystem::path weights_root_;

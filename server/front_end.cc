@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<FrontEnd>> FrontEnd::Listen(const ServeOptions& o
 }
 
 void FrontEnd::Open(const ModelOptions& model, const SessionSetup& setup, const TaskTools& tools,
-                    coordinator::Network& network, std::function<void(RankOrder)> start) {
+                    coordinator::Network& network, std::function<void(UpkeepRequest)> start) {
   const std::vector<std::string> names =
       options_.model_names.empty() ? DefaultNames(model) : options_.model_names;
   const Service::Options options{
@@ -83,7 +83,7 @@ void FrontEnd::OnReport(coordinator::RankReport report) {
   });
 }
 
-void FrontEnd::OnOutcome(RankOutcome outcome) {
+void FrontEnd::OnOutcome(UpkeepOutcome outcome) {
   http_->Post([this, outcome = std::move(outcome)] { service_->OnOutcome(outcome); });
 }
 

@@ -19,13 +19,13 @@ class FrontEnd {
   static absl::StatusOr<std::unique_ptr<FrontEnd>> Listen(const ServeOptions& options,
                                                           Console& console);
 
-  // The model is loaded. `start` hands an order to the main thread.
+  // The model is loaded. `start` hands upkeep to the main thread.
   void Open(const ModelOptions& model, const SessionSetup& setup, const TaskTools& tools,
-            coordinator::Network& network, std::function<void(RankOrder)> start);
+            coordinator::Network& network, std::function<void(UpkeepRequest)> start);
 
   // After Open, as in Service.
   void OnReport(coordinator::RankReport report);
-  void OnOutcome(RankOutcome outcome);
+  void OnOutcome(UpkeepOutcome outcome);
   void Stop();
   void AbortAll();
   // Fails what is open, and waits briefly until the clients have been told.

@@ -8,6 +8,9 @@
 namespace chorus::server {
 namespace {
 
+// Each choice may repeat the prompt, so a small request can ask for far more than this.
+constexpr size_t kMaxResultBytes = size_t{256} << 20;
+
 std::optional<HttpError> FailureIn(const wire::Result& result, TaskKind kind) {
   if (IsScoring(kind) && ReasonOf(result) == FinishReason::kInterrupted)
     return HttpError{kUnavailable, "the request was aborted before it had its answers"};
@@ -71,6 +74,9 @@ void OpenCall::OnResult(wire::Result result) {
   --unfinished_;
   if (const std::optional<HttpError> failure = FailureIn(result, call_->kind)) Fail(*failure);
   Write([&] { Deliver(choice, std::move(result)); });
+  if (has_client()) return;
+  results_.clear();
+  result_bytes_ = 0;
 }
 
 // A response that is too large for the memory fails only its own call.
@@ -89,6 +95,11 @@ void OpenCall::Deliver(int choice, wire::Result result) {
     if (!finished()) return;
     Send(call_->OnEnd(stamp_));
     return EndStream();
+  }
+  result_bytes_ += result.ByteSizeLong();
+  if (result_bytes_ > kMaxResultBytes) {
+    return Fail({kBadRequest,
+                 "the response is beyond the limit of 256 MiB; ask for fewer choices at a time"});
   }
   results_[choice] = std::move(result);
   if (!finished()) return;

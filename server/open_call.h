@@ -20,7 +20,8 @@ class OpenCall {
 
   const std::string& name() const { return call_->name; }
   int64_t choices() const { return std::ssize(finished_); }
-  size_t row_bytes() const { return row_bytes_; }
+  // Of its prompts and the results that it keeps. Only OnResult changes it.
+  size_t held_bytes() const { return row_bytes_ + result_bytes_; }
   double seconds() const { return since_arrival_.seconds(); }
 
   void SetWeightVersion(const std::string& version) { stamp_.weight_version = version; }
@@ -53,6 +54,7 @@ class OpenCall {
   int64_t first_place_;
   Stamp stamp_;
   size_t row_bytes_ = 0;
+  size_t result_bytes_ = 0;
   Stopwatch since_arrival_;
   std::vector<bool> finished_;  // for each choice
   int64_t unfinished_;

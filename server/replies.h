@@ -31,8 +31,5 @@ inline void RespondJson(http::Exchange& exchange, std::string json, int status =
 inline void Refuse(http::Exchange& exchange, const HttpError& error) {
   RespondJson(exchange, ErrorBody(error), error.status);
 }
-inline HttpError BadRequest(const absl::Status& status) {
-  return {kBadRequest, std::string(status.message())};
-}
 
 }  // namespace chorus::server

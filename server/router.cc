@@ -19,11 +19,11 @@ namespace {
 // Of the bodies that wait for the tokenizer's thread.
 constexpr size_t kMaxTokenizerQueueBytes = size_t{256} << 20;
 
-absl::StatusOr<Json> ParseBody(std::string_view text) {
-  if (text.empty()) return Json::object();
-  ASSIGN_OR_RETURN(Json body, Annotate(ParseRowJson(text), "the body"));
-  if (!body.is_object()) return Invalid("the body is ", PreviewJson(body), "; expected an object");
-  return body;
+void RefuseBody(http::Exchange& exchange, const absl::Status& status) {
+  std::string message(status.message());
+  Refuse(exchange, absl::IsNotFound(status)
+                       ? HttpError{kNotFound, std::move(message), "model_not_found"}
+                       : HttpError{kBadRequest, std::move(message)});
 }
 
 }  // namespace
@@ -59,6 +59,7 @@ Router::Router(http::Server& http, Service& service, const TaskTools& tools,
     if (const auto error = service_.Unavailable()) return Refuse(exchange, *error);
     RespondJson(exchange, R"({"status":"ok"})");
   });
+  routes_["/health_generate"] = routes_["/health"];  // SGLang's name for it
   AddPage("/metrics", [this](http::Exchange& exchange) {
     exchange.Respond(kOk, "text/plain; version=0.0.4; charset=utf-8", service_.MetricsText());
   });
@@ -87,14 +88,16 @@ Json Router::DescribeModel(const std::string& name) const {
 
 void Router::AddPage(std::string_view path, std::function<void(http::Exchange&)> show) {
   routes_[std::string(path)] = {
-      .takes_get = true, .handler = [show = std::move(show)](const Json&, const Reply& reply) {
+      .takes_get = true,
+      .handler = [show = std::move(show)](const std::string&, const Reply& reply) {
         show(*reply);
         return absl::OkStatus();
       }};
 }
 
 void Router::AddCall(std::string_view path, MakeCall make) {
-  const auto submit = [this, make = std::move(make)](const Json& body, const Reply& reply) {
+  const auto submit = [this, make = std::move(make)](const std::string& text, const Reply& reply) {
+    ASSIGN_OR_RETURN(const Json body, ReadBody(text));
     ASSIGN_OR_RETURN(std::unique_ptr<Call> call, make(body, tools_));
     service_.Submit(std::move(call), reply);
     return absl::OkStatus();
@@ -104,21 +107,22 @@ void Router::AddCall(std::string_view path, MakeCall make) {
 
 // A long text takes seconds, so this work has a thread of its own.
 void Router::AddTokenizer(std::string_view path, UseTokenizer use) {
-  const auto offload = [this, use](Json body, Reply reply) {
+  const auto offload = [this, use](std::string text, Reply reply) {
     if (tokenizer_queue_bytes_ >= kMaxTokenizerQueueBytes) {
       Refuse(*reply, {kTooManyRequests, "256 MiB of text wait for the tokenizer; try again later"});
       return absl::OkStatus();
     }
-    const size_t bytes = latest_body_bytes_;
-    tokenizer_queue_bytes_ += bytes;
-    http_.Offload([this, use, bytes, body = std::move(body), reply = std::move(reply)]() mutable {
-      absl::StatusOr<std::string> json =
-          Catching([&] { return (tokenizer_.*use)(std::move(body)); });
-      http_.Post([this, bytes, json = std::move(json), reply = std::move(reply)]() mutable {
-        tokenizer_queue_bytes_ -= bytes;
-        json.ok() ? RespondJson(*reply, *std::move(json))
-                  : Refuse(*reply, BadRequest(json.status()));
+    tokenizer_queue_bytes_ += text.size();
+    http_.Offload([this, use, text = std::move(text), reply = std::move(reply)]() mutable {
+      absl::StatusOr<std::string> json = Catching([&]() -> absl::StatusOr<std::string> {
+        ASSIGN_OR_RETURN(const Json body, ReadBody(text));
+        return (tokenizer_.*use)(body);
       });
+      http_.Post(
+          [this, bytes = text.size(), json = std::move(json), reply = std::move(reply)]() mutable {
+            tokenizer_queue_bytes_ -= bytes;
+            json.ok() ? RespondJson(*reply, *std::move(json)) : RefuseBody(*reply, json.status());
+          });
     });
     return absl::OkStatus();
   };
@@ -127,7 +131,8 @@ void Router::AddTokenizer(std::string_view path, UseTokenizer use) {
 
 void Router::AddControl(std::string_view path,
                         absl::Status (Control::*act)(const Json&, const Reply&)) {
-  const auto handler = [this, act](const Json& body, const Reply& reply) {
+  const auto handler = [this, act](const std::string& text, const Reply& reply) {
+    ASSIGN_OR_RETURN(const Json body, ReadBody(text));
     if (!service_.stopping()) return (control_.*act)(body, reply);
     Refuse(*reply, *service_.Unavailable());
     return absl::OkStatus();
@@ -135,17 +140,17 @@ void Router::AddControl(std::string_view path,
   routes_[std::string(path)] = {.takes_post = true, .handler = handler};
 }
 
-// An evaluation that reaches the wrong server must fail, and not report another model's figures.
-std::optional<HttpError> Router::CheckModel(const Json& body) const {
+absl::StatusOr<Json> Router::ReadBody(std::string_view text) const {
+  if (text.empty()) return Json::object();
+  ASSIGN_OR_RETURN(Json body, Annotate(ParseRowJson(text), "the body"));
+  if (!body.is_object()) return Invalid("the body is ", PreviewJson(body), "; expected an object");
+  // An evaluation that reaches the wrong server must fail, and not report another model's figures.
   const Json* name = FindMember(body, "model");
   const auto is_named = [&](const std::string& ours) { return *name == Json(ours); };
-  if (name == nullptr || is_named("") || std::ranges::any_of(model_names_, is_named))
-    return std::nullopt;
-  return HttpError{kNotFound,
-                   absl::StrCat("the model ", PreviewJson(*name), " is not served here, only ",
-                                absl::StrJoin(model_names_, " or "),
-                                "; --served-model-name gives it other names"),
-                   "model_not_found"};
+  if (name == nullptr || is_named("") || std::ranges::any_of(model_names_, is_named)) return body;
+  return absl::NotFoundError(absl::StrCat(
+      "the model ", PreviewJson(*name), " is not served here, only ",
+      absl::StrJoin(model_names_, " or "), "; --served-model-name gives it other names"));
 }
 
 void Router::Handle(http::Request request, const Reply& reply) {
@@ -163,12 +168,8 @@ void Router::Handle(http::Request request, const Reply& reply) {
     return Refuse(*reply, {kMethodNotAllowed,
                            absl::StrCat(path, " takes ", route.takes_post ? "POST" : "GET")});
   }
-  latest_body_bytes_ = request.body.size();
-  absl::StatusOr<Json> body = ParseBody(std::exchange(request.body, {}));
-  if (!body.ok()) return Refuse(*reply, BadRequest(body.status()));
-  if (const std::optional<HttpError> error = CheckModel(*body)) return Refuse(*reply, *error);
-  const absl::Status status = route.handler(*std::move(body), reply);
-  if (!status.ok()) Refuse(*reply, BadRequest(status));
+  const absl::Status status = route.handler(std::move(request.body), reply);
+  if (!status.ok()) RefuseBody(*reply, status);
 }
 
 }  // namespace chorus::server

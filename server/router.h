@@ -22,11 +22,12 @@ class Router {
 
  private:
   using Reply = Control::Reply;
-  // An error that it returns becomes a 400. Otherwise it answers, now or later.
-  using Handler = std::function<absl::Status(Json body, const Reply& reply)>;
+  // Gets the body. An error that it returns becomes the response. Otherwise it answers, now or
+  // later.
+  using Handler = std::function<absl::Status(std::string text, const Reply& reply)>;
   using MakeCall =
       std::function<absl::StatusOr<std::unique_ptr<Call>>(const Json&, const TaskTools&)>;
-  using UseTokenizer = absl::StatusOr<std::string> (TokenizerApi::*)(Json) const;
+  using UseTokenizer = absl::StatusOr<std::string> (TokenizerApi::*)(const Json&) const;
   struct Route {
     bool takes_get = false;
     bool takes_post = false;
@@ -38,7 +39,8 @@ class Router {
   void AddTokenizer(std::string_view path, UseTokenizer use);
   void AddControl(std::string_view path, absl::Status (Control::*act)(const Json&, const Reply&));
 
-  std::optional<HttpError> CheckModel(const Json& body) const;
+  // Any thread may call it. kNotFound if the body names another model.
+  absl::StatusOr<Json> ReadBody(std::string_view text) const;
   Json DescribeModel(const std::string& name) const;
 
   http::Server& http_;
@@ -49,7 +51,6 @@ class Router {
   const TokenizerApi tokenizer_;
   Control control_;
   std::map<std::string, Route, std::less<>> routes_;
-  size_t latest_body_bytes_ = 0;
   size_t tokenizer_queue_bytes_ = 0;
 };
 

@@ -10,6 +10,7 @@
 #include "session/describe.h"
 #include "session/loader.h"
 #include "session/upkeep.h"
+#include "tasks/generate/reply_tools.h"
 #include "tasks/worker.h"
 #include "util/status.h"
 #include "util/ticker.h"
@@ -18,7 +19,7 @@ namespace chorus::server {
 namespace {
 
 // Takes every rank through loading. Then they alternate between running requests, as in a job, and
-// carrying out an order from rank 0 together, such as to reload the weights.
+// carrying out upkeep together, such as to reload the weights.
 class ServerRank {
  public:
   ServerRank(const ServerSettings& settings, World& world, Console& console,
@@ -90,8 +91,10 @@ class ServerRank {
 
   absl::Status CheckFlags() {
     RETURN_IF_ERROR(loader_.ChooseSizes(LimitsFor(wire::kOpenAi, settings_.tasks, setup_.config)));
-    if (!ranks_.is_root()) return absl::OkStatus();
+    if (!setup_.leads()) return absl::OkStatus();
     tools_.emplace(settings_.tasks, setup_, console_);
+    tools_->replies->constraints().FailOnlyRequests();
+    if (!ranks_.is_root()) return absl::OkStatus();
     RETURN_IF_ERROR(tools_->prompts.CheckFlags({}));
     RETURN_IF_ERROR(RowPreparer(*tools_).CheckFlags({}));
     PrintOpening(settings_.session, setup_, console_);
@@ -103,7 +106,7 @@ class ServerRank {
     if (!ranks_.is_root()) return absl::OkStatus();
     PrintLoaded(setup_, stopwatch_.seconds(), console_);
     front_->Open(settings_.session.model, setup_, *tools_, ranks_.network(),
-                 [this](RankOrder order) { orders_.Put(std::move(order)); });
+                 [this](UpkeepRequest request) { upkeep_.Put(std::move(request)); });
     open_ = true;
     return absl::OkStatus();
   }
@@ -112,22 +115,23 @@ class ServerRank {
     std::optional<Worker> worker;
     if (setup_.leads()) {
       if (settings_.warm_up) ranks_.Lead([&] { return session_->WarmUp(); });
-      worker.emplace(settings_.tasks, tools_ ? tools_->replies : nullptr, *session_,
-                     ranks_.network(), nullptr);
+      worker.emplace(settings_.tasks, tools_->replies, *session_, ranks_.network(), nullptr);
     }
     for (;;) {
       if (session_->can_run()) RunRequests(worker);
-      const absl::StatusOr<RankOrder> order = ShareOrder();
-      ranks_.AbortOnError(order.status());
-      if (order->kind == RankOrder::Kind::kExit) break;
-      if (order->kind == RankOrder::Kind::kNothing) continue;
-      const absl::Status status = ranks_.Agree(CarryOut(*order));
+      const absl::StatusOr<UpkeepRequest> request = ShareUpkeep();
+      ranks_.AbortOnError(request.status());
+      if (request->kind == UpkeepRequest::Kind::kExit) break;
+      if (request->kind == UpkeepRequest::Kind::kNothing) continue;
+      const absl::Status mine = CarryOut(*request);
+      if (absl::IsAborted(mine)) ranks_.AbortOnError(mine);
+      const absl::Status status = ranks_.Agree(mine);
       if (front_) front_->OnOutcome({status, session_->can_run(), session_->has_weights()});
     }
     if (front_) front_->Drain();
   }
 
-  // Returns when rank 0 has an order.
+  // Returns when rank 0 asks for upkeep.
   void RunRequests(std::optional<Worker>& worker) {
     if (!worker) return ranks_.AbortOnError(session_->Follow());
     ranks_.Lead([&] {
@@ -136,29 +140,30 @@ class ServerRank {
     });
   }
 
-  absl::StatusOr<RankOrder> ShareOrder() {
-    RankOrder order;
+  absl::StatusOr<UpkeepRequest> ShareUpkeep() {
+    UpkeepRequest request;
     if (ranks_.is_root()) {
       // The service starts one at a time.
-      if (std::vector<RankOrder> taken = orders_.Take(rest()); !taken.empty()) order = taken[0];
+      if (std::vector<UpkeepRequest> taken = upkeep_.Take(rest()); !taken.empty())
+        request = taken[0];
     }
     Communicator& all = world_.all();
-    RETURN_IF_ERROR(all.Broadcast(BytesOfValue(order.kind), 0));
-    for (bool* part : {&order.weights, &order.cache})
+    RETURN_IF_ERROR(all.Broadcast(BytesOfValue(request.kind), 0));
+    for (bool* part : {&request.weights, &request.cache})
       RETURN_IF_ERROR(all.Broadcast(BytesOfValue(*part), 0));
-    for (std::string* path : {&order.folder, &order.root})
+    for (std::string* path : {&request.folder, &request.root})
       RETURN_IF_ERROR(BroadcastString(all, *path, 0));
-    return order;
+    return request;
   }
 
-  absl::Status CarryOut(const RankOrder& order) {
-    const MemoryParts parts{.weights = order.weights, .cache = order.cache};
-    switch (order.kind) {
-      case RankOrder::Kind::kReloadWeights:
-        return ReloadWeights(*session_, world_, order.folder, order.root);
-      case RankOrder::Kind::kReleaseMemory:
+  absl::Status CarryOut(const UpkeepRequest& request) {
+    const MemoryParts parts{.weights = request.weights, .cache = request.cache};
+    switch (request.kind) {
+      case UpkeepRequest::Kind::kReloadWeights:
+        return ReloadWeights(*session_, world_, request.folder, request.root);
+      case UpkeepRequest::Kind::kReleaseMemory:
         return ReleaseMemory(*session_, world_, parts);
-      case RankOrder::Kind::kResumeMemory:
+      case UpkeepRequest::Kind::kResumeMemory:
         return ResumeMemory(*session_, world_, parts);
       default:
         session_->ClearPrefixCache();
@@ -168,11 +173,15 @@ class ServerRank {
 
   // Runs on any thread of rank 0.
   void Stop(const std::string& cause) {
+    // Someone who presses Ctrl-C doesn't want to wait for long responses.
+    const bool aborts = cause.starts_with("SIGINT");
+    if (open_ && aborts) front_->AbortAll();
     if (stopping_.exchange(true)) return;
     if (!open_) return ranks_.network().ForceStop();
-    console_.Line(absl::StrCat("stopping  by ", cause, ", once the open requests have ended"));
+    console_.Line(
+        absl::StrCat("stopping  by ", cause, aborts ? "" : ", once the open requests have ended"));
     front_->Stop();
-    // Someone who presses Ctrl-C, now or later, doesn't want to wait for long responses.
+    // A rank reports only its first signal, and Ctrl-C may follow that.
     ctrl_c_watcher_ = StartTicker(std::chrono::milliseconds(50), [this] {
       if (absl::NullSafeStringView(StopWatcher::PendingSignal()) == "SIGINT") front_->AbortAll();
     });
@@ -195,10 +204,10 @@ class ServerRank {
   SessionLoader loader_;
   SessionSetup& setup_;
   std::unique_ptr<Session> session_;
+  std::optional<TaskTools> tools_;  // only on a lead
 
   // Only on rank 0.
-  std::optional<TaskTools> tools_;
-  coordinator::Mailbox<RankOrder> orders_;
+  coordinator::Mailbox<UpkeepRequest> upkeep_;
   std::unique_ptr<FrontEnd> front_;
   std::atomic<bool> open_ = false;
   std::atomic<bool> stopping_ = false;

@@ -10,8 +10,10 @@
 namespace chorus::server {
 namespace {
 
-// Of the prompts of all open calls.
+// What the open calls hold: their prompts, and results that wait for a call's other choices. Past
+// the first limit new calls are refused, and past the second those that grow further fail.
 constexpr size_t kMaxQueueBytes = size_t{2} << 30;
+constexpr size_t kMaxHeldBytes = size_t{4} << 30;
 
 constexpr std::string_view kLostWeights =
     "a reload failed half-way, so the server has no weights until one succeeds";
@@ -48,7 +50,7 @@ void Service::Submit(std::unique_ptr<Call> call, const std::shared_ptr<http::Exc
                                            "--max-queue-length is ", most, "; try again later")});
   }
   if (open_bytes_ >= kMaxQueueBytes)
-    return Refuse(*exchange, {kTooManyRequests, "2 GiB of prompts are waiting; try again later"});
+    return Refuse(*exchange, {kTooManyRequests, "open requests hold 2 GiB; try again later"});
 
   const int64_t place = next_place_;
   const Stamp stamp{.id = next_index_, .created = std::time(nullptr), .model = options_.model};
@@ -57,7 +59,7 @@ void Service::Submit(std::unique_ptr<Call> call, const std::shared_ptr<http::Exc
   next_place_ += choices;
   next_index_ += prompts;
   open_tasks_ += choices;
-  open_bytes_ += open.row_bytes();
+  open_bytes_ += open.held_bytes();
   exchange->OnDisconnect([this, place] {
     if (!calls_.contains(place)) return;
     calls_.at(place).ForgetClient();
@@ -103,13 +105,16 @@ void Service::Accept(wire::Result result) {
   auto& [first_place, call] = *entry;
   metrics_.CountResult(result);
   --open_tasks_;
+  if (open_bytes_ >= kMaxHeldBytes)
+    call.Fail({kTooManyRequests, "open requests hold 4 GiB; try again later"});
+  open_bytes_ -= call.held_bytes();
   call.OnResult(std::move(result));
   if (!call.finished()) {
+    open_bytes_ += call.held_bytes();
     if (!call.has_client()) Cancel(first_place);  // one choice has failed it
     return;
   }
   metrics_.CountCall(call.seconds());
-  open_bytes_ -= call.row_bytes();
   if (IsRunning(first_place)) --running_calls_;
   calls_.erase(entry);
 }
@@ -176,29 +181,29 @@ void Service::SetLeadsPaused(bool paused) {
   board_.SendToAll(order);
 }
 
-void Service::Order(RankOrder order, std::optional<std::string> version,
-                    std::function<void(const absl::Status&)> done) {
-  orders_.push_back({std::move(order), std::move(version), std::move(done)});
+void Service::RequestUpkeep(UpkeepRequest request, std::optional<std::string> version,
+                            std::function<void(const absl::Status&)> done) {
+  upkeep_.push_back({std::move(request), std::move(version), std::move(done)});
   Advance();
 }
 
-void Service::StartOrder(RankOrder order) {
+void Service::StartUpkeep(UpkeepRequest request) {
   ranks_busy_ = true;
-  outlets_.start(std::move(order));
-  // Ranks that cannot run are waiting for an order already. Others first leave their steps.
+  outlets_.start(std::move(request));
+  // Ranks that cannot run are waiting for upkeep already. Others first leave their steps.
   if (!ranks_.can_run) return;
   wire::Order finish;
   finish.set_finish(true);
   board_.SendToAll(finish);
 }
 
-void Service::OnOutcome(const RankOutcome& outcome) {
-  if (orders_.empty()) return;  // after Fail
-  const WaitingOrder first = std::move(orders_.front());
-  orders_.pop_front();
+void Service::OnOutcome(const UpkeepOutcome& outcome) {
+  if (upkeep_.empty()) return;  // after Fail
+  const WaitingUpkeep first = std::move(upkeep_.front());
+  upkeep_.pop_front();
   ranks_busy_ = false;
   ranks_ = outcome;
-  if (first.order.kind == RankOrder::Kind::kReloadWeights && outcome.status.ok()) {
+  if (first.request.kind == UpkeepRequest::Kind::kReloadWeights && outcome.status.ok()) {
     ++reloads_;
     weight_version_ = first.version.value_or(absl::StrCat(reloads_));
   }
@@ -214,31 +219,37 @@ void Service::Stop() {
 void Service::Fail(const std::string& cause) {
   stopping_ = ranks_busy_ = true;
   for (OpenCall& call : std::views::values(calls_)) call.Fail({kUnavailable, cause});
-  for (const WaitingOrder& order : std::exchange(orders_, {}))
-    order.done(absl::UnavailableError(cause));
+  for (const WaitingUpkeep& waiting : std::exchange(upkeep_, {}))
+    waiting.done(absl::UnavailableError(cause));
+}
+
+void Service::EndCallsThatCannotRun() {
+  if (!upkeep_.empty()) {
+    // It waits for the running calls, which a pause would keep from ever ending.
+    if (paused_ && running_calls_ > 0)
+      CancelIf([&](const auto& entry) { return IsRunning(entry.first); });
+    return;
+  }
+  if (!ranks_.has_weights) {
+    for (OpenCall& call : std::views::values(calls_))
+      call.Fail({kUnavailable, std::string(kLostWeights)});
+  }
+  // A server that is stopping hears no request to continue or to resume.
+  if (!ranks_.has_weights || (stopping_ && (paused_ || !ranks_.can_run)))
+    CancelIf([](const auto&) { return true; });
 }
 
 void Service::Advance() {
   if (!board_.ready()) return;
-  if (paused_ && !orders_.empty() && running_calls_ > 0)
-    CancelIf([&](const auto& entry) { return IsRunning(entry.first); });
-  if (orders_.empty() && !calls_.empty()) {
-    // Nothing would ever let these calls run.
-    if (!ranks_.has_weights) {
-      for (OpenCall& call : std::views::values(calls_))
-        call.Fail({kUnavailable, std::string(kLostWeights)});
-    }
-    if (!ranks_.has_weights || (stopping_ && (paused_ || !ranks_.can_run)))
-      CancelIf([](const auto&) { return true; });
-  }
+  EndCallsThatCannotRun();
   if (unanswered_pauses_ == 0 || running_calls_ == 0) {
     for (const auto& done : std::exchange(awaiting_pause_, {})) done();
   }
   if (ranks_busy_) return;
-  if (!orders_.empty()) {
-    if (running_calls_ == 0) return StartOrder(orders_.front().order);
+  if (!upkeep_.empty()) {
+    if (running_calls_ == 0) return StartUpkeep(upkeep_.front().request);
   } else if (stopping_ && calls_.empty()) {
-    return StartOrder({.kind = RankOrder::Kind::kExit});
+    return StartUpkeep({.kind = UpkeepRequest::Kind::kExit});
   } else if (!paused_ && ranks_.can_run) {
     RunHeldCalls();
   }
@@ -260,7 +271,7 @@ std::string Service::MetricsText() const {
                         .replicas = board_.replicas(),
                         .open_sequences = open_tasks_,
                         .paused = paused_,
-                        .released = !ranks_.can_run});
+                        .released = !ranks_.can_run && ranks_.has_weights});
 }
 
 }  // namespace chorus::server

@@ -1,4 +1,4 @@
-// Rank 0's view of the server: the open calls, and when they, pauses and orders to all ranks run.
+// Rank 0's view of the server: the open calls, and when they, pauses and upkeep run.
 // It has no sockets, and belongs to the HTTP server's thread.
 #pragma once
 
@@ -11,13 +11,13 @@
 
 #include "server/metrics.h"
 #include "server/open_call.h"
-#include "server/order.h"
+#include "server/upkeep_request.h"
 
 namespace chorus::server {
 
 // A call is *held* until its tasks are handed to the replicas, all at once, and then it *runs*.
-// Calls are held while generation is paused, memory is released, or a RankOrder waits or runs. An
-// order starts only when no call runs, so one version of the weights writes all of a response.
+// Calls are held while generation is paused, memory is released, or upkeep waits or runs. Upkeep
+// starts only when no call runs, so one version of the weights writes all of a response.
 class Service {
  public:
   struct Options {
@@ -33,7 +33,7 @@ class Service {
   struct Outlets {
     coordinator::SendOrder send;
     // All ranks are to carry this out. Unless it is kExit, OnOutcome follows.
-    std::function<void(RankOrder)> start;
+    std::function<void(UpkeepRequest)> start;
     std::function<void()> on_ready;  // every replica has reported
   };
 
@@ -49,15 +49,15 @@ class Service {
   void Pause(std::function<void()> done);
   void Continue();
 
-  // The order waits for the running calls. While paused they could never end, and are aborted.
+  // Upkeep waits for the running calls. While paused they could never end, and are aborted.
   // If it reloads weights, they get `version`, or else the number of reloads.
-  void Order(RankOrder order, std::optional<std::string> version,
-             std::function<void(const absl::Status&)> done);
-  void OnOutcome(const RankOutcome& outcome);
+  void RequestUpkeep(UpkeepRequest request, std::optional<std::string> version,
+                     std::function<void(const absl::Status&)> done);
+  void OnOutcome(const UpkeepOutcome& outcome);
 
-  // Takes no new calls, finishes the open ones, and then orders kExit.
+  // Takes no new calls, finishes the open ones, and then starts kExit.
   void Stop();
-  // The ranks cannot go on: fails every open call and order.
+  // The ranks cannot go on: fails every open call and all upkeep.
   void Fail(const std::string& cause);
 
   // Why it would refuse a call now, if it would.
@@ -70,8 +70,8 @@ class Service {
 
  private:
   using Calls = std::map<int64_t, OpenCall>;  // by their first places
-  struct WaitingOrder {
-    RankOrder order;
+  struct WaitingUpkeep {
+    UpkeepRequest request;
     std::optional<std::string> version;
     std::function<void(const absl::Status&)> done;
   };
@@ -87,8 +87,9 @@ class Service {
   void CancelPlaces(std::span<const int64_t> places);
   // Does whatever the latest event has made possible. Every public method ends with it.
   void Advance();
+  void EndCallsThatCannotRun();
   void RunHeldCalls();
-  void StartOrder(RankOrder order);
+  void StartUpkeep(UpkeepRequest request);
   void SetLeadsPaused(bool paused);
 
   const Options options_;
@@ -102,16 +103,16 @@ class Service {
   int64_t first_held_place_ = 0;
   int64_t running_calls_ = 0;
   int64_t open_tasks_ = 0;
-  size_t open_bytes_ = 0;
+  size_t open_bytes_ = 0;  // what the open calls hold
 
   bool paused_ = false;
   bool leads_paused_ = false;  // they are told only if a call runs
   int64_t unanswered_pauses_ = 0;
   std::vector<std::function<void()>> awaiting_pause_;
 
-  std::deque<WaitingOrder> orders_;
+  std::deque<WaitingUpkeep> upkeep_;
   bool ranks_busy_ = false;  // with the first of those, or for good
-  RankOutcome ranks_;        // of the last one
+  UpkeepOutcome ranks_;      // of the last one
   std::string weight_version_;
   int64_t reloads_ = 0;
   bool stopping_ = false;

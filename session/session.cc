@@ -181,9 +181,7 @@ void Session::CallSinks() {
       sinks_.extract(event.id).mapped().on_finish(std::move(*event.completion));
       continue;
     }
-    const bool is_last =
-        !events_.empty() && events_.front().id == event.id && events_.front().completion != nullptr;
-    sinks_.at(event.id).on_token(event.token, is_last);
+    sinks_.at(event.id).on_token(event.token);
   }
 }
 

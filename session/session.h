@@ -22,8 +22,8 @@ class Session {
   // and may themselves submit and cancel.
   struct Sink {
     std::function<void(Completion)> on_finish;  // called exactly once
-    // Optional. Gets each new token, in order. After the last one, on_finish follows at once.
-    std::function<void(TokenId token, bool is_last)> on_token;
+    // Optional. Gets each new token, in order.
+    std::function<void(TokenId token)> on_token;
   };
 
   using ChooseLimits = absl::FunctionRef<RequestLimits(const ModelConfig&)>;

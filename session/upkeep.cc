@@ -49,7 +49,7 @@ class Upkeep {
     // Every weight keeps its address, so the CUDA graphs stay valid.
     session_.ClearPrefixCache();
     const absl::Status read = Reading([&] { return loader->LoadAll(); });
-    RETURN_IF_ERROR(Keep(backend_.Finish()));
+    RETURN_IF_ERROR(AwaitDevice());
     const absl::Status loaded = Agree(read);
     session_.has_weights_ = loaded.ok();
     return Annotate(loaded, "the old weights are partly overwritten, so load others");
@@ -69,7 +69,8 @@ class Upkeep {
     Free({weights, cache}, /*workspace=*/(weights || cache) && HoldsAll());
     session_.weights_released_ |= weights;
     session_.cache_released_ |= cache;
-    return Agree(backend_.Finish());  // so that no rank returns before all have released
+    RETURN_IF_ERROR(AwaitDevice());
+    return Agree(absl::OkStatus());  // so that no rank returns before all have released
   }
 
   absl::Status Resume(MemoryParts parts) {
@@ -78,12 +79,13 @@ class Upkeep {
     const bool cache = parts.cache && session_.cache_released_;
     const bool workspace =
         !HoldsAll() && weights == session_.weights_released_ && cache == session_.cache_released_;
-    absl::Status taken = Agree(Catching([&]() -> absl::Status {
+    const absl::Status allocated = Catching([&]() -> absl::Status {
       if (weights && moves_weights_) RETURN_IF_ERROR(model_.weights().CopyToDevice());
       if (workspace) RETURN_IF_ERROR(model_.AllocateWorkspace());
-      if (cache) RETURN_IF_ERROR(session_.executor_->AllocateMemory());
-      return backend_.Finish();
-    }));
+      return cache ? session_.executor_->AllocateMemory() : absl::OkStatus();
+    });
+    RETURN_IF_ERROR(AwaitDevice());
+    absl::Status taken = Agree(allocated);
     if (absl::IsAborted(taken)) return taken;
     if (!taken.ok()) {
       Free({weights, cache}, workspace);
@@ -106,6 +108,12 @@ class Upkeep {
   absl::Status Keep(const absl::Status& status) {
     if (absl::IsAborted(status)) session_.failure_.Update(status);
     return status;
+  }
+
+  // A device keeps its first error, so this rank cannot go on, and leaves the others out of step.
+  absl::Status AwaitDevice() {
+    const absl::Status status = backend_.Finish();
+    return status.ok() ? status : Keep(absl::AbortedError(status.message()));
   }
 
   absl::Status Agree(const absl::Status& mine) { return Keep(AgreeOnStatus(all_, mine)); }

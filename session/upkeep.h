@@ -1,8 +1,8 @@
 // Gives a session new weights, and lends its memory to a trainer.
 //
-// These are collective over `world`, and every rank gets the same status: kAborted if a rank is
-// lost or out of step. No request is running, and the leads have called Dismiss. After any other
-// error the session is as it was, unless it says otherwise below.
+// These are collective over `world`. No request is running, and the leads have called Dismiss.
+// kAborted means that a rank is lost or its device has failed, and all ranks must end. Every rank
+// gets any other error, after which the session is as it was, unless it says otherwise below.
 #pragma once
 
 #include <filesystem>

@@ -15,10 +15,6 @@ namespace {
 constexpr std::string_view kChatUrl = "/v1/chat/completions";
 constexpr std::string_view kCompletionUrl = "/v1/completions";
 
-// Of the tools, and of the template's variables. Their names are compared in pairs.
-constexpr size_t kMaxNamedThings = 4096;
-constexpr size_t kMaxRequestNameBytes = 1024;
-
 Json FieldOf(const Json& object, std::string_view key) {
   const Json* member = FindMember(object, key);
   return member != nullptr ? *member : Json();

@@ -14,6 +14,9 @@ namespace chorus {
 
 // The most alternatives to a token that a request may ask for.
 inline constexpr int kMaxOpenAiAlternatives = 20;
+// Of the tools, and of the template's variables. Their names are compared in pairs.
+inline constexpr size_t kMaxNamedThings = 4096;
+inline constexpr size_t kMaxRequestNameBytes = 1024;
 
 // Each of its prompts becomes a row. All else is the same for those rows.
 struct OpenAiRequest {

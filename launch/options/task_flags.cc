@@ -163,10 +163,15 @@ void DeclareSampling(FlagGroup group, Options& options, Json& sampling) {
       group.FileOrText(flag, kShapesSettings, key.help, set);
       continue;
     }
+    std::string_view help = key.help;
+    if (options.command == Command::kServe && key.name == "seed")
+      help = "Makes requests without a seed repeatable; else they differ at each start";
+    if (options.command == Command::kServe && key.name == "max_new_tokens")
+      help = "Else 16 for a completion, 128 for /generate and 4096 for a chat";
     const bool numeric = key.kind == SettingKind::kNumber || key.kind == SettingKind::kNumbers;
     const bool list = key.kind == SettingKind::kNumbers || key.kind == SettingKind::kWords;
     const std::string type = absl::StrCat(numeric ? "N" : "WORD", list ? kListMark : "");
-    group.Value(flag, kShapesSettings, type, key.help,
+    group.Value(flag, kShapesSettings, type, help,
                 [set, numeric, list, &sampling, &key](const std::string& text) {
                   Json value = numeric ? NumberOrText(text) : Json(text);
                   if (!list) return set(std::move(value));

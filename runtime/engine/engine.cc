@@ -285,7 +285,7 @@ void Engine::Fail(RequestId id, std::string error) {
 }
 
 void Engine::FailForLackOfCache(RequestId id) {
-  Fail(id, absl::StrCat("the row has outgrown the whole cache of ", scheduler_.CacheTokens(),
+  Fail(id, absl::StrCat("the sequence has outgrown the whole cache of ", scheduler_.CacheTokens(),
                         " tokens; raise --kv-cache-buffer-size-gb"));
 }
 

@@ -83,6 +83,10 @@ absl::Status Executor::AllocateArray(int64_t count, std::span<T>& array) {
 }
 
 void Executor::FreeMemory() {
+  routes_.reset();
+  caches_.clear();
+  seats_ = {};
+  results_ = {};
   memory_.clear();
   states_ = {};
 }

@@ -29,8 +29,8 @@ class DecisionCall : public Call {
     RETURN_IF_ERROR(ReadQuestions(questions, /*padded=*/false).status());
     Json variables = tools.options.prompt.template_arguments;
     if (given_variables != nullptr) {
-      if (!given_variables->is_object() || given_variables->size() > kMaxVariables)
-        return Invalid("chat_template_kwargs must be an object of at most ", kMaxVariables,
+      if (!given_variables->is_object() || given_variables->size() > kMaxNamedThings)
+        return Invalid("chat_template_kwargs must be an object of at most ", kMaxNamedThings,
                        " keys");
       variables.update(*given_variables);
     }
@@ -51,9 +51,6 @@ class DecisionCall : public Call {
             {"usage", {{"input_tokens", result.prompt_tokens()}, {"output_tokens", 0}}},
             {"metadata", {{"weight_version", stamp.weight_version}}}};
   }
-
- private:
-  static constexpr size_t kMaxVariables = 4096;
 };
 
 class SystemOneCall final : public DecisionCall {
@@ -245,6 +242,9 @@ absl::StatusOr<std::unique_ptr<Call>> MakeSystemOneCall(const Json& body, const 
   const std::string name = fields.Text("request_id").value_or("");
   fields.Skip({"model"});
   fields.Only("priority", 0);
+  fields.Only("joint", false);
+  if (name.size() > kMaxRequestNameBytes)
+    fields.Reject("request_id", absl::StrCat("at most ", kMaxRequestNameBytes, " bytes"));
   RETURN_IF_ERROR(fields.Finish());
   auto call = std::make_unique<SystemOneCall>(*questions, tools.options);
   call->name = name;

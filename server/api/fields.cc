@@ -64,7 +64,8 @@ void Fields::Reject(std::string_view name, std::string_view expected) {
 absl::Status Fields::Finish() const {
   RETURN_IF_ERROR(status_);
   for (const auto& [name, value] : object_.get_ref<const Json::object_t&>()) {
-    if (value.empty() || value == false || std::ranges::count(read_, name) > 0) continue;
+    const bool asks_nothing = value.empty() || (value == false && name.starts_with("return_"));
+    if (asks_nothing || std::ranges::count(read_, name) > 0) continue;
     return Unsupported("chorus cannot honour ", prefix_, Abbreviate(name, 80), ", which is ",
                        PreviewJson(value));
   }

@@ -30,8 +30,7 @@ class Fields {
 
   // Records that a field's value is wrong. `expected` completes "expected ...".
   void Reject(std::string_view name, std::string_view expected);
-  // The first error. An unread field is one too, unless it is false or empty, and so asks for
-  // nothing.
+  // The first error. An unread field is one too, unless it is empty, or a return_* that is false.
   absl::Status Finish() const;
 
  private:

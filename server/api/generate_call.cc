@@ -159,7 +159,7 @@ class GenerateCall final : public Call {
 };
 
 // Puts them in the terms of a completion's body.
-absl::Status ReadSamplingParams(const Json& params, Json& completion) {
+absl::Status ReadSamplingParams(const Json& params, int context, Json& completion) {
   Fields fields(params, "sampling_params.");
   const auto copy = [&](std::string_view theirs, std::string_view ours) {
     if (const Json* value = fields.Any(theirs)) completion[ours] = *value;
@@ -175,6 +175,9 @@ absl::Status ReadSamplingParams(const Json& params, Json& completion) {
     completion["min_tokens"] = *count;
   if (const auto count = fields.Count("max_new_tokens", 0, INT32_MAX))
     completion["max_tokens"] = *count;
+  // SGLang reads an explicit null as no limit.
+  if (params.contains("max_new_tokens") && params["max_new_tokens"].is_null())
+    completion["max_tokens"] = context;
   // The first matters only to Python's slow tokenizers, and the second only to how events are cut.
   fields.Skip({"spaces_between_special_tokens", "stream_interval"});
   return fields.Finish();
@@ -187,8 +190,6 @@ absl::StatusOr<std::unique_ptr<Call>> MakeGenerateCall(const Json& body, const T
   Json completion = {{"max_tokens", flags.max_new_tokens.value_or(kSglangLength)},
                      {"return_token_ids", true},
                      {"separate_reasoning", false}};
-  // A trainer needs the probabilities with which the tokens were drawn.
-  if (!flags.logprobs_mode) completion["logprobs_mode"] = "processed";
 
   Fields fields(body);
   const Json* text = fields.Any("text");
@@ -201,7 +202,11 @@ absl::StatusOr<std::unique_ptr<Call>> MakeGenerateCall(const Json& body, const T
                     : fields.Reject("input_ids", "a list of token ids, or a list of such lists");
   }
   if (const Json* params = fields.Any("sampling_params"))
-    RETURN_IF_ERROR(ReadSamplingParams(*params, completion));
+    RETURN_IF_ERROR(ReadSamplingParams(*params, tools.max_sequence_length, completion));
+  // A trainer needs the probabilities with which the tokens were drawn. Those of greedy decoding
+  // would all be 1, so it gets the model's own, as from SGLang.
+  const bool greedy = completion.value("temperature", Json(flags.temperature.value_or(1))) == 0;
+  if (!flags.logprobs_mode && !greedy) completion.emplace("logprobs_mode", "processed");
 
   form.logprobs = fields.Bool("return_logprob").value_or(false);
   const int64_t listed = fields.Count("top_logprobs_num", 0, kMaxOpenAiAlternatives).value_or(0);
@@ -219,6 +224,8 @@ absl::StatusOr<std::unique_ptr<Call>> MakeGenerateCall(const Json& body, const T
   completion["return_routed_experts"] = form.routed_experts;
   completion["stream"] = fields.Bool("stream").value_or(false);
   if (const auto name = fields.Text("rid")) completion["rid"] = *name;
+  for (const char* name : {"background", "require_reasoning", "use_audio_in_video"})
+    fields.Only(name, false);
   fields.Skip({"model", "log_metrics", "no_logs", "conversation_id", "routing_key"});
   RETURN_IF_ERROR(fields.Finish());
 

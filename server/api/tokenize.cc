@@ -17,7 +17,8 @@ TokenizerApi::TokenizerApi(const TaskTools& tools)
       prompts_(tools.options.prompt, tools.text, tools.config.decoder.vocab_size,
                kMaxTokenizedTokens, tools.console) {}
 
-absl::StatusOr<std::string> TokenizerApi::Tokenize(Json body) const {
+absl::StatusOr<std::string> TokenizerApi::Tokenize(const Json& given) const {
+  Json body = given;
   const bool with_texts = body.value("return_token_strs", Json()) == true;
   body.erase("return_token_strs");
   const bool chat = FindMember(body, "messages") != nullptr;
@@ -39,7 +40,7 @@ absl::StatusOr<std::string> TokenizerApi::Tokenize(Json body) const {
   return std::move(response).Close();
 }
 
-absl::StatusOr<std::string> TokenizerApi::Detokenize(Json body) const {
+absl::StatusOr<std::string> TokenizerApi::Detokenize(const Json& body) const {
   const Tokenizer& tokenizer = *tools_.text.tokenizer;
   const int vocab_size = std::max(tokenizer.vocab_size(), tools_.config.decoder.vocab_size);
   Fields fields(body);

@@ -16,8 +16,8 @@ class TokenizerApi {
 
   // The ids that the same prompt or chat has as a request, though it may be longer than the
   // context.
-  absl::StatusOr<std::string> Tokenize(Json body) const;
-  absl::StatusOr<std::string> Detokenize(Json body) const;
+  absl::StatusOr<std::string> Tokenize(const Json& given) const;
+  absl::StatusOr<std::string> Detokenize(const Json& body) const;
 
  private:
   const TaskTools& tools_;

@@ -23,6 +23,7 @@ struct GrowingBody {
   class reader : public beast_http::string_body::reader {  // NOLINT(readability-identifier-naming)
    public:
     using beast_http::string_body::reader::reader;
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): Beast calls it statically
     void init(const boost::optional<uint64_t>& /*length*/, boost::beast::error_code& error) {
       error = {};
     }

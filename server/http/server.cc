@@ -58,7 +58,7 @@ class LoopServer final : public Server {
     max_sockets_ = max_active_ + spare;
   }
 
-  ~LoopServer() override {
+  ~LoopServer() override {  // NOLINT(bugprone-exception-escape): only if memory runs out
     site_.loop->Stop();
     offload_->Stop();
     listener_.reset();

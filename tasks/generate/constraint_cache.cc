@@ -35,6 +35,11 @@ std::shared_ptr<const FutureConstraint> ConstraintCache::Get(const ConstraintSpe
   return entry.future;
 }
 
+void ConstraintCache::FailOnlyRequests() {
+  const std::scoped_lock lock(mutex_);
+  fails_only_requests_ = true;
+}
+
 bool ConstraintCache::is_full() {
   const std::scoped_lock lock(mutex_);
   Evict();
@@ -52,13 +57,23 @@ void ConstraintCache::Serve(const std::stop_token& stop) {
          !stop.stop_requested()) {
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
+    if (job.entry->future.use_count() == 1) {  // its requests were cancelled
+      --unfinished_;
+      Forget(*job.entry);
+      continue;
+    }
     lock.unlock();
     absl::StatusOr<CompiledConstraint> compiled =
         Catching([&] { return CompiledConstraint::Compile(job.spec, job.format, compiler_); });
     lock.lock();
-    job.entry->bytes =
-        kEntryBytes + job.entry->key.size() + (compiled.ok() ? compiled->bytes() : 0);
-    bytes_ += job.entry->bytes;
+    if (absl::IsUnavailable(compiled.status())) {
+      Forget(*job.entry);  // the next attempt may succeed
+      if (fails_only_requests_) compiled = absl::InternalError(compiled.status().message());
+    } else {
+      job.entry->bytes =
+          kEntryBytes + job.entry->key.size() + (compiled.ok() ? compiled->bytes() : 0);
+      bytes_ += job.entry->bytes;
+    }
     --unfinished_;
     job.promise.set_value(std::move(compiled));
     Evict();
@@ -71,10 +86,13 @@ void ConstraintCache::Evict() {
       ++entry;
       continue;
     }
-    bytes_ -= entry->bytes;
-    by_key_.erase(entry->key);
-    entry = entries_.erase(entry);
+    Forget(*entry++);
   }
+}
+
+void ConstraintCache::Forget(const Entry& entry) {
+  bytes_ -= entry.bytes;
+  entries_.erase(by_key_.extract(entry.key).mapped());
 }
 
 }  // namespace chorus

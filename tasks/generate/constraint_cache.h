@@ -30,6 +30,10 @@ class ConstraintCache {
   std::shared_ptr<const FutureConstraint> Get(const ConstraintSpec& spec,
                                               const ReplyFormat* format);
 
+  // If the compiler cannot run, a job stops, so that it can resume with no error rows. A server has
+  // more to lose: after this call, only the requests that need the compiler fail.
+  void FailOnlyRequests();
+
   // Whether further rows should wait: enough is queued, or what rows hold fills the memory.
   bool is_full();
   int64_t compilations() const;
@@ -49,6 +53,7 @@ class ConstraintCache {
 
   void Serve(const std::stop_token& stop);
   void Evict();
+  void Forget(const Entry& entry);
 
   GrammarCompiler compiler_;
   const size_t max_bytes_;
@@ -61,6 +66,7 @@ class ConstraintCache {
   size_t bytes_ = 0;
   size_t unfinished_ = 0;
   int64_t compilations_ = 0;
+  bool fails_only_requests_ = false;
   std::vector<std::jthread> threads_;
 };
 

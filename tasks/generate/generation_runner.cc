@@ -88,7 +88,7 @@ absl::Status GenerationRunner::Start(const wire::Task& task, const wire::Row& ro
   }};
   if (last_row_->options.streams()) {
     sample.pieces = std::make_unique<PieceMaker>(*sample.row, tools_, sample.guide.get());
-    sink.on_token = [this, &sample](TokenId /*token*/, bool /*is_last*/) { SendPiece(sample); };
+    sink.on_token = [this, &sample](TokenId /*token*/) { SendPiece(sample); };
   }
   const absl::StatusOr<RequestId> id =
       session_.Submit(std::move(request), stop, std::move(sink), std::move(earlier));

@@ -9,6 +9,9 @@
 namespace chorus {
 namespace {
 
+// Each turn is rendered with all that precedes it, of which a template may make few tokens.
+constexpr size_t kMaxRenderedBytes = size_t{1} << 30;
+
 // How many of the first messages of `more` only repeat `chat`, as in many preference datasets. A
 // flag may have given the chat its system message, so that one isn't compared.
 size_t RepeatedMessages(const Json& chat, const Json& more) {
@@ -93,9 +96,16 @@ absl::StatusOr<std::vector<ScoredSequence>> AssistantTurns(const Prompt& prompt,
   std::vector<ScoredSequence> turns;
   int64_t tokens = 0;
   Json history = prompt.messages;
+  size_t history_bytes = DumpJson(history).size();
+  size_t rendered_bytes = 0;
   for (size_t i = RepeatedMessages(history, more.messages); i < more.messages.size(); ++i) {
     const Json& message = more.messages[i];
+    history_bytes += DumpJson(message).size();
     if (message["role"] == "assistant") {
+      rendered_bytes += history_bytes;
+      if (rendered_bytes > kMaxRenderedBytes)
+        return Invalid(
+            "the turns, each with the messages before it, are beyond the limit of 1 GiB");
       ASSIGN_OR_RETURN(turns.emplace_back(),
                        Annotate(TurnAfter(prompt, history, message, tools),
                                 absl::StrCat("message ", i + 1, " of the continuation")));

@@ -151,12 +151,23 @@ class ScoreWork final : public ScoringWork {
   std::vector<Rescored> rescored_;
 };
 
+// Whether generate took the row's prompt for a chat, and so gave it the model's sampling settings.
+absl::StatusOr<bool> WasChat(const Row& row, const TaskTools& tools) {
+  const Json* source = tools.prompts.FindSource(row);
+  if (source == nullptr) return false;
+  if (source->is_array() && tools.options.prompt.prompt_template.empty())
+    return !source->empty() && (*source)[0].is_object();
+  ASSIGN_OR_RETURN(const Prompt prompt, tools.prompts.Build(row, PromptUse::kContinuedByIds));
+  return prompt.chat;
+}
+
 absl::StatusOr<Prompt> PromptBefore(const ScoredPart& part, const Row& row,
                                     const TaskTools& tools) {
   if (part.prompt_ids) {
-    // The row's own prompt only tells whether generate gave it the model's settings for chats.
-    const bool chat = ScoredMode(tools.options) != LogprobsMode::kRaw &&
-                      tools.prompts.Build(row, PromptUse::kContinuedByIds).value_or(Prompt()).chat;
+    bool chat = false;
+    if (ScoredMode(tools.options) != LogprobsMode::kRaw) {
+      ASSIGN_OR_RETURN(chat, WasChat(row, tools));
+    }
     return Prompt{
         .column = tools.options.scoring.continuation_column, .chat = chat, .ids = *part.prompt_ids};
   }

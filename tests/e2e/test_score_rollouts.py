@@ -86,6 +86,14 @@ def test_chats_follow_the_generation_config_as_in_generate(llama):
         assert logprobs_of(score(model, sampled.rows, *OWN, *flags)) == sampled.meta("logprobs")
 
 
+def test_a_chat_that_generate_cut_short_is_still_a_chat(llama):
+    model = copy_model(llama)
+    edit_json(model / "generation_config.json", do_sample=True, temperature=0.6, top_k=9)
+    flags = ["--messages-until-role", "user", "--max-new-tokens", 9]
+    sampled = generate(model, [chat("Hello", "Yes?")], *DETAILS, *PROCESSED, *flags)
+    assert logprobs_of(score(model, sampled.rows, *OWN, *PROCESSED)) == sampled.meta("logprobs")
+
+
 def test_the_same_past_the_usual_length_of_dynamic_rope(llama):
     rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 10000.0}
     overrides = json.dumps({"max_position_embeddings": 32, "rope_parameters": rope})

@@ -2,13 +2,15 @@
 
 import json
 import random
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 from check_output import load_tokenizer
-from support.cli import chat, chorus, read_rows, run_job, write_rows
+from support.cli import CHORUS, chat, chorus, read_rows, run_job, write_rows
 from support.emulator import CUDA, emulated
 from support.jobs import Hold, errors_in
 from support.server import serve, wait_until
@@ -152,6 +154,31 @@ def test_limits_are_refused_and_the_server_goes_on(llama):
         server.post(COMPLETIONS, prompt="a", n=3)
 
 
+def test_a_response_that_would_fill_the_memory_is_refused(llama):
+    body = {"prompt": [300] * 2000, "n": 16384, "max_tokens": 0, "echo": True}
+    flags = ["--config-overrides", '{"max_position_embeddings": 8192}']
+    with serve(llama, *flags) as server:
+        refusal = server.post(COMPLETIONS, body, 400, prompt=[300] * 8000, return_token_ids=True)
+        assert "256 MiB" in refusal["error"]["message"]
+        wait_until(lambda: server.open_sequences() == 0)
+        assert len(server.post(COMPLETIONS, body, n=2)["choices"]) == 2
+
+
+def test_a_grammar_compiler_that_cannot_run_fails_only_its_requests(llama):
+    program = Path(shutil.copy(CHORUS, ".")).resolve()
+    compiler = Path("chorus-grammar")
+    compiler.symlink_to(shutil.which("false"))
+    body = {"prompt": "a", "guided_choice": ["yes", "no"]}
+    with serve(llama, "--device", "cpu", "--threads", 1, program=program) as server:
+        assert "chorus-grammar" in server.post(COMPLETIONS, body, 400)["error"]["message"]
+        compiler.unlink()
+        assert server.post(COMPLETIONS, body)["choices"][0]["text"].strip() in ["yes", "no"]
+
+
+def test_a_flag_of_vllm_is_refused_with_ours():
+    assert "did you mean --tp?" in chorus("serve", "--tensor-parallel-size", 2, code=2).stderr
+
+
 def test_mistakes_get_errors_that_name_them(llama):
     with serve(llama, "--served-model-name", "mine", "ours") as server:
         assert [model.id for model in server.client().models.list()] == ["mine", "ours"]
@@ -166,6 +193,7 @@ def test_mistakes_get_errors_that_name_them(llama):
             ("/generate", {"text": "a", "input_ids": [5]}, 400, "either text or input_ids"),
             ("/generate", {"text": "a", "lora_path": "x"}, 400, "cannot honour lora_path"),
             ("/generate", {"text": "a", "sampling_params": {"top": 1}}, 400, "sampling_params.top"),
+            ("/generate", {"text": "a", "add_special_tokens": False}, 400, "cannot honour"),
             ("/pause_generation", {"mode": "soon"}, 400, "abort, in_place or retract"),
             ("/abort_request", {}, 400, "rid is missing"),
             ("/release_memory_occupation", {"tags": ["all"]}, 400, "weights, kv_cache"),

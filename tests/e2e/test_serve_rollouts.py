@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.cli import generate
+from support.cli import generate, run_job
 from support.jobs import Hold
 from support.models import load_reference
 from support.server import serve, wait_until
@@ -44,6 +44,19 @@ def test_logprobs_are_those_of_the_distribution_that_was_sampled(llama):
     assert meta["finish_reason"] == {"type": "length", "length": 8}
     assert [event["output_ids"] for event in events] == [tokens[:n] for n in range(1, 9)]
     assert events[-1]["text"] == reply["text"] and logprobs_of(events[-1]) == logprobs_of(reply)
+
+
+def test_chorus_score_gives_the_very_logprobs_of_a_rollout(llama):
+    body = {"text": "Once upon", "return_logprob": True, "return_prompt_token_ids": True}
+    with serve(llama, "--tp", 2, ranks=2) as server:
+        settings = {"temperature": 0.7, "top_p": 0.9, "n": 4, "sampling_seed": 1}
+        sampled = server.post("/generate", body, sampling_params=settings)
+        greedy = server.post("/generate", body, sampling_params=GREEDY)
+    flags = ["--continuation-column", "output_ids", "--return-log-probs"]
+    filters = ["--logprobs-mode", "processed", "--temperature", 0.7, "--top-p", 0.9]
+    for replies, more in [(sampled, filters), ([greedy], [])]:
+        scores = run_job("score", llama, replies, *flags, *more).responses
+        assert [score["logprobs"] for score in scores] == [logprobs_of(r) for r in replies]
 
 
 def test_a_batch_gives_each_prompts_samples_in_order_with_their_experts(tiny):
@@ -126,8 +139,14 @@ def test_one_version_of_the_weights_writes_each_response(llama):
         assert (after["weight_version"], after["completion_tokens"]) == ("1", 20)
 
         absolute = str(Path("root/next").resolve())
-        server.post("/update_weights_from_disk", model_path=absolute, weight_version="step-9")
-        assert server.post("/v1/completions", prompt="a")["system_fingerprint"] == "step-9"
+        server.post("/update_weights_from_disk", model_path=absolute, weight_version=9)
+        assert server.post("/v1/completions", prompt="a")["system_fingerprint"] == "9"
+
+
+def test_a_null_length_goes_on_to_the_end_of_the_context(llama):
+    with serve(llama, "--max-seq-length", 200) as server:
+        reply = server.post("/generate", ROLLOUT, sampling_params=GREEDY | {"max_new_tokens": None})
+    assert len(PROMPT + reply["output_ids"]) == 200
 
 
 def test_resetting_the_prefix_cache_empties_it(llama):

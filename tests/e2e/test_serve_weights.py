@@ -200,3 +200,22 @@ def test_a_bad_folder_leaves_the_old_weights_on_every_rank(tiny):
         assert "leads outside --weights-root" in reload(server, "escapes", 403)
         assert "is not a file of this folder" in reload(server, "indexed", 400)
         assert answers(server) == original
+
+
+def test_routed_experts_after_a_release_and_a_reload(tiny):
+    first, trained = copy_model(tiny / "qwen3_moe"), train(tiny / "qwen3_moe")
+    flags = [*FLAGS, "--return-routed-experts"]
+
+    def routes(server):
+        body = {"input_ids": PROMPTS, "sampling_params": {"max_new_tokens": 4, "temperature": 0}}
+        replies = server.post("/generate", body, return_routed_experts=True)
+        return [reply["meta_info"]["routed_experts"] for reply in replies]
+
+    with serve(trained, *flags) as server:
+        expected = routes(server)
+    with serve(first, *flags, "--tp", 2, "--pp", 2, ranks=4) as server:
+        assert routes(server) != expected
+        release(server)
+        reload(server, trained)
+        resume(server)
+        assert routes(server) == expected

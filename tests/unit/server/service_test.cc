@@ -58,9 +58,9 @@ class Simulation {
                         replicas_[rank].inbox.push_back(std::move(order));
                       },
                   .start =
-                      [this](const RankOrder& order) {
-                        EXPECT_FALSE(order_.has_value());
-                        order_ = order.kind;
+                      [this](const UpkeepRequest& request) {
+                        EXPECT_FALSE(upkeep_.has_value());
+                        upkeep_ = request.kind;
                       },
                   .on_ready = [] {}}) {
     for (int rank = 0; rank < kReplicas; ++rank) {
@@ -90,7 +90,7 @@ class Simulation {
     std::deque<wire::Task> tasks;
     int64_t received = 0;
     bool paused = false;
-    bool steps = true;  // else it waits for an order to all ranks
+    bool steps = true;  // else it waits for upkeep
   };
 
   int Below(int count) { return static_cast<int>(random_() % count); }
@@ -104,11 +104,11 @@ class Simulation {
     if (kind == 36) return service_.AbortRunning();
     ++unanswered_commands_;
     if (kind == 37) return service_.Pause([this] { --unanswered_commands_; });
-    using enum RankOrder::Kind;
+    using enum UpkeepRequest::Kind;
     const std::array kinds = {kReloadWeights, kReloadWeights, kReleaseMemory, kResumeMemory,
                               kResumeMemory};
-    service_.Order({.kind = kinds[Below(kinds.size())]}, std::nullopt,
-                   [this](const absl::Status&) { --unanswered_commands_; });
+    service_.RequestUpkeep({.kind = kinds[Below(kinds.size())]}, std::nullopt,
+                           [this](const absl::Status&) { --unanswered_commands_; });
   }
 
   void Submit() {
@@ -129,7 +129,7 @@ class Simulation {
   void Progress() {
     const int rank = Below(kReplicas);
     Below(2) == 0 ? Work(rank) : Deliver(rank);
-    if (order_ && std::ranges::none_of(replicas_, &Replica::steps)) CarryOut();
+    if (upkeep_ && std::ranges::none_of(replicas_, &Replica::steps)) CarryOut();
   }
 
   void Deliver(int rank) {
@@ -176,8 +176,8 @@ class Simulation {
   }
 
   void CarryOut() {
-    using enum RankOrder::Kind;
-    const RankOrder::Kind kind = *std::exchange(order_, std::nullopt);
+    using enum UpkeepRequest::Kind;
+    const UpkeepRequest::Kind kind = *std::exchange(upkeep_, std::nullopt);
     for (const Replica& replica : replicas_) EXPECT_TRUE(replica.tasks.empty());
     exited_ = kind == kExit;
     if (exited_) return;
@@ -193,7 +193,7 @@ class Simulation {
 
   std::mt19937 random_;
   std::array<Replica, kReplicas> replicas_;
-  std::optional<RankOrder::Kind> order_;
+  std::optional<UpkeepRequest::Kind> upkeep_;
   int version_ = 0;
   bool has_weights_ = true;
   bool released_ = false;

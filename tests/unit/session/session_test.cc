@@ -29,7 +29,6 @@ class SessionTest : public testing::TestWithParam<DeviceAndModel> {
  protected:
   struct Seen {
     std::vector<TokenId> streamed;
-    int last_tokens = 0;
     std::vector<Completion> completions;
   };
 
@@ -54,10 +53,9 @@ class SessionTest : public testing::TestWithParam<DeviceAndModel> {
 
   static Session::Sink Into(Seen& seen) {
     return {[&seen](Completion done) { seen.completions.push_back(std::move(done)); },
-            [&seen](TokenId token, bool is_last) {
+            [&seen](TokenId token) {
               EXPECT_THAT(seen.completions, IsEmpty());
               seen.streamed.push_back(token);
-              seen.last_tokens += is_last ? 1 : 0;
             }};
   }
 
@@ -92,7 +90,6 @@ TEST_P(SessionTest, StreamsEachTokenBeforeTheRequestEnds) {
     const Completion& done = seen[i].completions[0];
     EXPECT_EQ(done.reason, FinishReason::kLength);
     EXPECT_EQ(seen[i].streamed, done.tokens);
-    EXPECT_EQ(seen[i].last_tokens, 1);
     EXPECT_EQ(done.usage.generated_tokens, 6 + i);
     EXPECT_EQ(done.usage.prompt_tokens, Sampled(10 + i, 0).prompt.size());
   }
@@ -136,7 +133,7 @@ TEST_P(SessionTest, ASinkMayCancelAndSubmit) {
                               cut = std::move(done);
                               Submit(Sampled(31, 3), second);
                             },
-                            [&](TokenId, bool) { session->Cancel(first); }});
+                            [&](TokenId) { session->Cancel(first); }});
   RunToEnd();
   EXPECT_EQ(cut.value().reason, FinishReason::kInterrupted);
   EXPECT_EQ(second.completions.at(0).tokens, RunAlone(Sampled(31, 3)).tokens);

@@ -1,4 +1,4 @@
-// Work that all ranks do together, while no request runs.
+// Upkeep is work that all ranks do together, while no request runs.
 #pragma once
 
 #include <string>
@@ -7,9 +7,9 @@
 
 namespace chorus::server {
 
-struct RankOrder {
+struct UpkeepRequest {
   enum class Kind {
-    kNothing,  // tells ranks that wait for an order that rank 0 is alive
+    kNothing,  // tells ranks that wait for upkeep that rank 0 is alive
     kReloadWeights,
     kClearPrefixCache,
     kReleaseMemory,
@@ -26,8 +26,8 @@ struct RankOrder {
   std::string root;
 };
 
-// What came of an order, and the state in which it has left every rank's Session.
-struct RankOutcome {
+// What came of a request, and the state in which it has left every rank's Session.
+struct UpkeepOutcome {
   absl::Status status;
   bool can_run = true;
   bool has_weights = true;
