@@ -52,9 +52,19 @@ class Server:
         return sum(map(float, re.findall(rf"^{name}{{.*}} (\S+)$", text, re.MULTILINE)))
 
 
+def command_for(
+    args: argparse.Namespace, name: str, model: Path, replicas: int
+) -> list[str | Path]:
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]
+    command = [args.chorus, name, "--model", model, "--device", args.device]
+    return [*launcher, str(replicas), *command] if replicas > 1 else command
+
+
 @contextlib.contextmanager
-def serve(args: argparse.Namespace, model: Path, *flags: str | Path) -> Iterator[Server]:
-    command = [args.chorus, "serve", "--model", model, "--device", args.device, "--port", "0"]
+def serve(
+    args: argparse.Namespace, model: Path, *flags: str | Path, replicas: int = 1
+) -> Iterator[Server]:
+    command = [*command_for(args, "serve", model, replicas), "--port", "0"]
     start = time.perf_counter()
     with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -94,11 +104,12 @@ def throughput(args: argparse.Namespace, model: Path) -> list[list[str]]:
     tokens = sum(count for _, count in requests)
 
     def job() -> float:
-        command = [args.chorus, "generate", "--model", model, "--device", args.device]
+        command = command_for(args, "generate", model, args.replicas)
         return measure.time_chorus(command, path, tokens, timeout=1800).seconds
 
     def served(stream: bool) -> float:
-        with serve(args, model) as server:  # a new one, whose prefix cache is empty
+        # A new server each time, so that its prefix cache is empty.
+        with serve(args, model, replicas=args.replicas) as server:
             seconds = asyncio.run(time_requests(server, requests, stream))
             if server.metric("vllm:generation_tokens_total") != tokens:
                 raise measure.NoFigure("the server generated another number of tokens")
@@ -219,6 +230,7 @@ def main() -> None:
     add("--tasks", nargs="+", choices=tasks, default=list(tasks), help="default: all")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     add("--scale", type=int, default=1, help="of the mixed workload (1)")
+    add("--replicas", type=int, default=1, help="that run it (1)")
     add("--requests", type=int, default=SOAK_REQUESTS, help=f"of the soak ({SOAK_REQUESTS})")
     args = measure.parse_job_arguments(parser, repeats=9)
     model = real_model(args.model)

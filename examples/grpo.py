@@ -1,10 +1,12 @@
 """A short GRPO loop. PyTorch trains, and chorus samples and takes each step's new weights.
 
     mkdir checkpoints
-    chorus serve --model HuggingFaceTB/SmolLM2-135M-Instruct --weights-root checkpoints &
-    python grpo.py --model HuggingFaceTB/SmolLM2-135M-Instruct --weights-root checkpoints
+    MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+    chorus serve --model $MODEL --dtype fp32 --weights-root checkpoints &
+    python grpo.py --model $MODEL --weights-root checkpoints
 
-The model learns to answer a sum with the number alone. It needs torch and transformers.
+The model learns to answer a sum rightly, and without words. It needs torch and transformers.
+The server runs in fp32, as rounding to bf16 would undo most of so few and so small updates.
 """
 
 import argparse
@@ -63,11 +65,12 @@ def wait_for_server(url: str, seconds: int = 600) -> None:
 
 
 def reward_of(text: str, total: int) -> float:
-    """1 for the right number alone. Less with other text before it, and 0 for a wrong one."""
+    """Half for ending with the right number, and half for using few letters."""
     numbers = re.findall(r"\d+", text)
-    if not numbers or int(numbers[-1]) != total:
+    if not numbers:
         return 0.0
-    return 0.25 + 0.75 * len(numbers[-1]) / len(text)
+    letters = sum(character.isalpha() for character in text)
+    return 0.5 * (int(numbers[-1]) == total) + 0.5 * max(0.0, 1 - letters / 40)
 
 
 def sample(args: argparse.Namespace, rng: random.Random) -> list[Rollout]:
@@ -139,7 +142,7 @@ def main() -> None:
     parser.add_argument("--model", required=True, help="the one that the server started with")
     parser.add_argument("--weights-root", type=Path, required=True, help="the server's")
     parser.add_argument("--url", default="http://127.0.0.1:8000")
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--problems", type=int, default=4, help="in each step")
     parser.add_argument("--group", type=int, default=8, help="rollouts for each problem")
     parser.add_argument("--learning-rate", type=float, default=2e-5)

@@ -115,8 +115,9 @@ absl::Status SettleConvert(Options& options) {
 absl::Status SettleRun(const Json& sampling, Options& options) {
   options.response.transcript =
       options.command == Command::kGenerate && options.output.path.empty();
-  // Without a journal, rows are written in order, and a long one that goes first holds up the rest.
-  options.engine.scheduling.long_rows_first = IsFileOutput(options.output.path);
+  // A job without a journal writes rows in order, and a long one that goes first holds up the rest.
+  options.engine.scheduling.long_rows_first =
+      options.command == Command::kServe || IsFileOutput(options.output.path);
   if (options.command == Command::kScore) RETURN_IF_ERROR(SettleScore(sampling, options));
   if (options.command == Command::kDecide) RETURN_IF_ERROR(SettleDecide(options));
   RETURN_IF_ERROR(SettleInput(options));
