@@ -20,10 +20,9 @@ namespace {
 constexpr size_t kMaxTokenizerQueueBytes = size_t{256} << 20;
 
 void RefuseBody(http::Exchange& exchange, const absl::Status& status) {
-  std::string message(status.message());
-  Refuse(exchange, absl::IsNotFound(status)
-                       ? HttpError{kNotFound, std::move(message), "model_not_found"}
-                       : HttpError{kBadRequest, std::move(message)});
+  const bool other_model = absl::IsNotFound(status);
+  Refuse(exchange, {other_model ? kNotFound : kBadRequest, std::string(status.message()),
+                    other_model ? "model_not_found" : ""});
 }
 
 }  // namespace
