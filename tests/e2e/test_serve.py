@@ -107,8 +107,13 @@ def test_requests_that_share_a_prefix_go_to_one_replica(llama):
     rng = random.Random(0)
     documents = [[rng.randrange(3, 521) for _ in range(256)] for _ in range(4)]
     prompts = [[*document, 3 + i] for i in range(4) for document in documents]
-    with serve(llama, "--block-size-tokens", 16, ranks=2) as server:
-        server.post(COMPLETIONS, prompt=prompts, max_tokens=1)
+    # Every prompt starts in the first step, so that no idle replica takes one from the other.
+    hold, flags = Hold(1), ["--block-size-tokens", 16, "--max-batch-tokens", 2048]
+    with serve(llama, *flags, ranks=2, env=hold.env) as server, ThreadPoolExecutor() as pool:
+        response = pool.submit(server.post, COMPLETIONS, LONG, prompt=prompts, max_tokens=2)
+        hold.wait(server.process, replicas=2)
+        hold.release()
+        response.result()
         assert server.metric("vllm:prompt_tokens_cached_total") == 4 * 3 * 256
 
 
