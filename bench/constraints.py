@@ -15,7 +15,6 @@ from typing import Any
 
 import measure
 from real_models import real_model
-from tables import print_table
 
 WIDE_VOCABULARY = 150_000
 TOPICS = ["a lighthouse", "a bakery", "a glacier", "a violin", "a harbour", "a comet", "a library"]
@@ -151,12 +150,7 @@ def main() -> None:
     add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     args = measure.parse_job_arguments(parser, repeats=9)
     model = real_model(args.model)
-    try:
-        rows = [tasks[name](args, model) for name in args.tasks]
-    except measure.NoFigure as reason:
-        raise SystemExit(f"chorus: {reason}") from None
-    print(f"{args.model}. Runs for each median: {args.repeats}.\n")
-    print_table([["Task", "Figure", "Target"], *rows])
+    measure.print_figures(args, (tasks[name](args, model) for name in args.tasks))
 
 
 if __name__ == "__main__":

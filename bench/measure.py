@@ -9,13 +9,13 @@ import signal
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from shape import Work
-from tables import Seconds, format_seconds
+from tables import Seconds, format_seconds, print_table
 
 BENCH = Path(__file__).resolve().parent
 BUILD = BENCH.parent / "build"
@@ -101,6 +101,16 @@ def parse_job_arguments(parser: argparse.ArgumentParser, repeats: int) -> argpar
     args.folder.mkdir(parents=True, exist_ok=True)
     unwind_on_signals()
     return args
+
+
+def print_figures(args: argparse.Namespace, rows: Iterable[list[str]]) -> None:
+    """Prints each task's figure beside its target. `rows` measures as it is read, and may fail."""
+    try:
+        table = [["Task", "Figure", "Target"], *rows]
+    except NoFigure as reason:
+        raise SystemExit(f"chorus: {reason}") from None
+    print(f"{args.model}. Runs for each median: {args.repeats}.\n")
+    print_table(table)
 
 
 def run_job(

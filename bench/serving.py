@@ -24,7 +24,6 @@ import httpx
 import measure
 import workloads
 from real_models import real_model
-from tables import print_table
 
 IN_FLIGHT = 500
 SOAK_REQUESTS = 100_000
@@ -234,12 +233,7 @@ def main() -> None:
     add("--requests", type=int, default=SOAK_REQUESTS, help=f"of the soak ({SOAK_REQUESTS})")
     args = measure.parse_job_arguments(parser, repeats=9)
     model = real_model(args.model)
-    try:
-        rows = [row for name in args.tasks for row in tasks[name](args, model)]
-    except measure.NoFigure as reason:
-        raise SystemExit(f"chorus: {reason}") from None
-    print(f"{args.model}. Runs for each median: {args.repeats}.\n")
-    print_table([["Task", "Figure", "Target"], *rows])
+    measure.print_figures(args, (row for name in args.tasks for row in tasks[name](args, model)))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,10 @@ void PackScores(std::span<const float> logprobs,
                 std::span<const std::vector<ScoredToken>> alternatives, wire::Scores& out);
 // None if the lengths of the lists are inconsistent.
 std::optional<TokenScores> UnpackScores(const wire::Scores& in);
+// As UnpackScores, but empty in that case.
+inline TokenScores ScoresIn(const wire::Scores& in) {
+  return UnpackScores(in).value_or(TokenScores());
+}
 
 // The routes from `first_token` on, which counts from the start of the prompt.
 void PackRoutes(const TokenRoutes& routes, int64_t first_token, wire::RoutedExperts& out);

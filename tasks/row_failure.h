@@ -26,8 +26,7 @@ inline absl::StatusOr<FinishReason> ReasonFor(const absl::Status& failure, const
                                               const TaskOptions& options) {
   const bool too_long = absl::IsOutOfRange(failure);
   if (too_long && !options.skip_long_prompts)
-    return Invalid(row.origin, row.origin.empty() ? "" : ": ", failure.message(),
-                   ", and --no-skip-long-prompts was given");
+    return Invalid(row.origin, ": ", failure.message(), ", and --no-skip-long-prompts was given");
   return too_long || absl::IsFailedPrecondition(failure) ? FinishReason::kSkipped
                                                          : FinishReason::kError;
 }

@@ -1,7 +1,7 @@
 add_library(chorus_util STATIC
   console.cc digest.cc display.cc draft_file.cc file.cc file_access.cc file_fence.cc json.cc
-  json_text.cc own_files.cc scratch_file.cc spawn.cc stop_watcher.cc suggestion.cc test_hooks.cc
-  text_decoder.cc utf8.cc)
+  json_text.cc own_files.cc percent.cc scratch_file.cc spawn.cc stop_watcher.cc suggestion.cc
+  test_hooks.cc text_decoder.cc utf8.cc)
 target_link_libraries(chorus_util
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::flat_hash_map
          absl::flat_hash_set absl::function_ref nlohmann_json::nlohmann_json Threads::Threads

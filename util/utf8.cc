@@ -33,6 +33,10 @@ void AppendUtf8(char32_t code_point, std::string& text) {
   text.append(bytes.begin(), bytes.begin() + length);
 }
 
+int64_t CountCodePoints(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, IsContinuation);
+}
+
 size_t FindInvalidUtf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
     // Most text is ASCII, which is skipped a word at a time.

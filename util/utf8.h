@@ -1,6 +1,7 @@
 // Checks and repairs Unicode text.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,8 @@ struct DecodedChar {
 DecodedChar DecodeUtf8(std::string_view text);
 
 void AppendUtf8(char32_t code_point, std::string& text);
+
+int64_t CountCodePoints(std::string_view text);
 
 // The offset of the first byte that isn't UTF-8, or npos.
 size_t FindInvalidUtf8(std::string_view text);

@@ -1,29 +1,18 @@
 #include "data/input/partitions.h"
 
-#include <charconv>
 #include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "util/json.h"
+#include "util/percent.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
 namespace chorus {
 namespace {
 
-std::string UnescapePercents(std::string_view text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); ++at) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + at + 1;
-    const bool escaped = text[at] == '%' && at + 2 < text.size() &&
-                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    plain += escaped ? static_cast<char>(byte) : text[at];
-    at += escaped ? 2 : 0;
-  }
-  return RepairUtf8(plain);
-}
+std::string UnescapePercents(std::string_view text) { return RepairUtf8(DecodePercents(text)); }
 
 class PartitionRows final : public RowSource {
  public:

@@ -13,12 +13,6 @@
 namespace chorus {
 namespace {
 
-using Alternatives = std::vector<std::vector<ScoredToken>>;
-
-Alternatives AlternativesIn(const wire::Scores& scores) {
-  return UnpackScores(scores).value_or(TokenScores()).alternatives;
-}
-
 // For each position, a list of `{id, token, logprob}`.
 std::string AlternativesText(const wire::Scores& scores, const Tokenizer* tokenizer,
                              std::string_view first = "") {
@@ -28,23 +22,23 @@ std::string AlternativesText(const wire::Scores& scores, const Tokenizer* tokeni
                         ",\"logprob\":", FloatText(token.logprob), "}");
   };
   return ListText(
-      AlternativesIn(scores), [&](const auto& tokens) { return ListText(tokens, token_text); },
-      first);
+      ScoresIn(scores).alternatives,
+      [&](const auto& tokens) { return ListText(tokens, token_text); }, first);
 }
 
 // Offsets count code points, as Python's do.
 std::string ScoredTokensText(const wire::ScoredText& text, size_t listed,
                              const Tokenizer& tokenizer) {
   const auto text_of = [&](ScoredToken token) { return QuoteJson(tokenizer.TokenText(token.id)); };
-  const Alternatives alternatives = AlternativesIn(text.scores());
+  const TokenScores scores = ScoresIn(text.scores());
   int position = 0;
   int64_t offset = 0;
-  return ListText(alternatives, [&](std::span<const ScoredToken> best) {
+  return ListText(scores.alternatives, [&](std::span<const ScoredToken> best) {
     const std::string& piece = text.token_texts(position);
     const auto shown = best.first(std::min(best.size(), listed));
     JsonObjectText token;
     token.AddRaw("start", offset);
-    offset += std::ssize(piece) - std::ranges::count_if(piece, IsContinuation);
+    offset += CountCodePoints(piece);
     token.AddRaw("end", offset);
     token.AddText("token", piece);
     token.AddRaw("token_loss", FloatText(0 - text.scores().logprobs(position++)));

@@ -9,10 +9,6 @@
 namespace chorus {
 namespace {
 
-TokenScores ScoresIn(const wire::Scores& packed) {
-  return UnpackScores(packed).value_or(TokenScores());
-}
-
 template <typename Items>
 Items After(size_t count, Items items) {
   return {items.begin() + std::min(count, items.size()), items.end()};

@@ -41,10 +41,6 @@ std::span<const ScoredToken> AlternativesAt(const TokenScores& scores, size_t po
   return all.first(std::min(all.size(), most));
 }
 
-int64_t CodePointsIn(std::string_view text) {
-  return std::ssize(text) - std::ranges::count_if(text, IsContinuation);
-}
-
 std::string& NextItem(std::string& items) { return items.empty() ? items : items += ','; }
 
 // Where each token of a prompt ends in its text. A BOS that the text lacks is empty there.
@@ -73,7 +69,7 @@ void ChoiceLogprobs::AddPrompt(std::span<const TokenId> ids, std::string_view te
       token.alternatives = AlternativesAt(scores, i - 1, form_.options.logprobs());
     }
     AddToCompletion(token);
-    offset_ += CodePointsIn(text.substr(begin, ends[i] - begin));
+    offset_ += CountCodePoints(text.substr(begin, ends[i] - begin));
   }
 }
 
@@ -83,7 +79,7 @@ void ChoiceLogprobs::Add(TokenId id, std::string_view text, const TokenScores& s
                     AlternativesAt(scores, position, form_.options.logprobs())};
   if (form_.chat) return AddToChat(token, position == 0);
   AddToCompletion(token);
-  offset_ += CodePointsIn(text);
+  offset_ += CountCodePoints(text);
 }
 
 std::string ChoiceLogprobs::Take() {

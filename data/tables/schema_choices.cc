@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "util/percent.h"
 
 namespace chorus {
 namespace {
@@ -37,19 +37,6 @@ int KindsOfType(const Json& type) {
   if (type == "array") return SchemaChoice::kArray;
   if (type == "object") return SchemaChoice::kObject;
   return SchemaChoice::kAll;
-}
-
-std::string DecodePercents(std::string_view text) {
-  std::string decoded;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char* digits = text.data() + at + 1;
-    uint8_t byte = 0;
-    const bool escaped = text[at] == '%' && at + 2 < text.size() &&
-                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[at];
-    if (escaped) at += 2;
-  }
-  return decoded;
 }
 
 }  // namespace

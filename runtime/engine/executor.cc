@@ -33,8 +33,6 @@ Executor::Executor(const ExecutorOptions& options, Backend& backend, Model& mode
       model_(model),
       groups_(groups),
       cohort_(groups.cohort_leads),
-      queues_ahead_(options.later_stages_queue_ahead),
-      mask_words_(options.mask_words),
       steps_(options.plans_in_flight) {
   // The rank that this one waits for may itself be waiting for this one's device.
   PollWhileWaiting([&backend] { return backend.Poll(); });
@@ -148,7 +146,7 @@ absl::Status Executor::Spread(int64_t& order) {
 // waits for a plan alone while it has one in flight, as the lead may need those results to go on.
 absl::StatusOr<bool> Executor::AwaitPlanOrOldest() {
   if (idle()) return true;
-  if (full() || !queues_ahead_) return false;
+  if (full() || !options_.later_stages_queue_ahead) return false;
   const Backend::Fence oldest = steps_[collected_ % steps_.size()].done;
   return groups_.pipeline_hosts.AwaitMessage(stage() - 1,
                                              [&] { return backend_.HasReached(oldest); });

@@ -65,7 +65,7 @@ class Executor {
   // Whether another replica is waiting for this one's next Submit, or soon will be.
   bool needed_by_cohort() const { return cohort_.others_busy(); }
   Cohort& cohort() { return cohort_; }
-  int mask_words() const { return mask_words_; }
+  int mask_words() const { return options_.mask_words; }
   // Null unless the model records its routes.
   const RouteLog* routes() const { return routes_.get(); }
 
@@ -127,8 +127,6 @@ class Executor {
   Model& model_;
   ExecutorGroups groups_;
   Cohort cohort_;
-  bool queues_ahead_;
-  int mask_words_;
   std::vector<Step> steps_;  // a ring
   size_t submitted_ = 0;
   size_t collected_ = 0;

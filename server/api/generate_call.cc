@@ -110,7 +110,7 @@ class GenerateCall final : public Call {
   // Of `ids` from `first` on. The first `unscored` have no score, as nothing predicts them.
   void AddScores(std::string_view side, std::span<const TokenId> ids, const wire::Scores& packed,
                  size_t first, size_t unscored, JsonObjectText& meta) const {
-    const TokenScores scores = UnpackScores(packed).value_or(TokenScores());
+    const TokenScores scores = ScoresIn(packed);
     const size_t end = std::min(ids.size(), unscored + scores.logprobs.size());
     const auto positions = std::views::iota(std::min(first, end), end);
     meta.AddRaw(absl::StrCat(side, "_token_logprobs"), ListText(positions, [&](size_t i) {

@@ -3,13 +3,13 @@
 #include <boost/beast/http/error.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <charconv>
 #include <cstdint>
 #include <limits>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "util/percent.h"
 
 namespace chorus::http {
 namespace {
@@ -34,20 +34,6 @@ std::string_view StdView(boost::beast::string_view text) { return {text.data(), 
 
 std::string_view PathOf(boost::beast::string_view target) {
   return StdView(target.substr(0, target.find('?')));
-}
-
-// Clients write the slash in a model's name as %2F.
-std::string DecodePercents(std::string_view path) {
-  std::string decoded;
-  while (!path.empty()) {
-    unsigned char byte = 0;
-    const bool is_escape =
-        path.size() >= 3 && path[0] == '%' &&
-        std::from_chars(path.data() + 1, path.data() + 3, byte, 16).ptr == path.data() + 3;
-    decoded += is_escape ? static_cast<char>(byte) : path[0];
-    path.remove_prefix(is_escape ? 3 : 1);
-  }
-  return decoded;
 }
 
 Refusal BodyTooLarge(size_t limit) {
@@ -153,6 +139,7 @@ Framing RequestReader::framing() const {
 Request RequestReader::TakeRequest() {
   auto& message = parser_->get();
   return {.method = std::string(StdView(message.method_string())),
+          // Clients write the slash in a model's name as %2F.
           .path = DecodePercents(PathOf(message.target())),
           .body = std::move(message.body())};
 }

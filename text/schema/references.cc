@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "util/percent.h"
 #include "util/status.h"
 
 namespace chorus::schema {
@@ -63,20 +63,6 @@ std::string ResolveUri(std::string_view base, std::string_view reference) {
     if (segment != "." && segment != "..") segments.push_back(segment);
   }
   return absl::StrCat(base.substr(0, path_start), absl::StrJoin(segments, "/"));
-}
-
-std::string DecodePercents(std::string_view text) {
-  std::string result, byte;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '%' && i + 2 < text.size() &&
-        absl::HexStringToBytes(text.substr(i + 1, 2), &byte)) {
-      result += byte;
-      i += 2;
-    } else {
-      result += text[i];
-    }
-  }
-  return result;
 }
 
 std::pair<std::string_view, std::string_view> SplitFragment(std::string_view uri) {

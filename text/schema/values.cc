@@ -11,7 +11,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "util/utf8.h"
 
 namespace chorus::schema {
 namespace {
@@ -140,10 +139,6 @@ std::string EqualityKey(const Json& value) {
   std::string key;
   AppendEqualityKey(value, key);
   return key;
-}
-
-int64_t CountCodePoints(std::string_view text) {
-  return std::ssize(text) - std::ranges::count_if(text, IsContinuation);
 }
 
 std::string PointerStep(std::string_view key) {

@@ -36,8 +36,6 @@ bool IsMultiple(const Json& number, const Json& divisor, Reading reading);
 // A text that two values share if and only if they are equal.
 std::string EqualityKey(const Json& value);
 
-int64_t CountCodePoints(std::string_view text);
-
 // `key` as one step of a JSON pointer, with its slash.
 std::string PointerStep(std::string_view key);
 

@@ -91,9 +91,7 @@ char32_t CodePoint(std::string_view character) {
   return first < 0x80 ? first : DecodeUtf8(character).code_point;
 }
 
-size_t CountCharacters(std::string_view text) {
-  return text.size() - std::ranges::count_if(text, [](char byte) { return IsContinuation(byte); });
-}
+size_t CountCharacters(std::string_view text) { return CountCodePoints(text); }
 
 size_t CharacterOffset(std::string_view text, size_t index) {
   std::string_view rest = text;
