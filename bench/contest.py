@@ -81,8 +81,11 @@ class Contest:
             except NoFigure as reason:
                 seconds = str(reason)
             else:
-                self.drop_best_peer()
-                self.best_peer, cut_off = peer, seconds
+                if self.best_peer and seconds >= cut_off:  # it ended just as it was to be cut off
+                    peer.close()
+                else:
+                    self.drop_best_peer()
+                    self.best_peer, cut_off = peer, seconds
             trials.append(Trial(setting.engine, setting.label, seconds))
             progress = f"{setting.engine}, {setting.label}: {format_seconds(seconds)}"
             print(f"{self.name}: {progress}", file=sys.stderr)

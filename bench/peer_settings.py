@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engines import Options
+from engines.llama_server import QUANTIZED
 from shape import Shape
 
-ENGINES = ["openvino", "llama.cpp", "vllm", "transformers"]
+QUANTIZING_ENGINES = ["openvino", "llama.cpp", "ik_llama.cpp"]
+ENGINES = [*QUANTIZING_ENGINES, "vllm", "transformers"]
 SHORT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -38,22 +40,32 @@ def step_for_cpu(usual: int) -> int:
     return 4 * usual if "amx_bf16" in cpu_flags() else usual
 
 
-def openvino(workload: str) -> Setting:
-    """It computes in bf16 where the CPU can, and else in fp32 from 16-bit weights."""
+def openvino(workload: str, weights: str = "fp16", integer_products: bool = False) -> Setting:
+    """It computes in bf16 where the CPU can, and else in fp32. Integer products start from fp32."""
+    bf16 = has_bf16_products() and not integer_products
     options = {
-        "weights": "fp16",
-        "cache": "bf16" if has_bf16_products() else "f16",
+        "weights": weights,
+        "products": "bf16" if bf16 else "f32",
+        "activation_group": 32 if integer_products else 0,
+        "cache": "bf16" if bf16 else "f16",
         "step_tokens": step_for_cpu(1024 if workload == "mixed" else 256),
         "in_turn": workload == "shared-prefix",
     }
-    return Setting("openvino", "openvino_batching", "fp16 weights", options)
+    label = f"{weights} weights{' and int8 products' if integer_products else ''}"
+    return Setting("openvino", "openvino_batching", label, options)
 
 
-def llama_cpp(dtype: str) -> Setting:
-    """Only ik_llama.cpp can repack weights, put them on huge pages, and merge Q, K and V."""
-    fork_flags = ["-rtr", "-thp", "-mqkv"]
-    options = {"dtype": dtype, "rows": 8, "flags": ["-fa", "on"], "flags_if_known": fork_flags}
-    return Setting("llama.cpp", "llama_server", SHORT_NAMES[dtype], options)
+def llama_cpp(weights: str, fork: bool) -> Setting:
+    """The fork is told to repack weights, put them on huge pages, and merge Q, K and V."""
+    options = {
+        "weights": weights,
+        "fork": fork,
+        "rows": 8,
+        "flags": ["-fa", "on"],
+        "flags_if_known": ["-rtr", "-thp", "-mqkv"] if fork else [],
+    }
+    engine = "ik_llama.cpp" if fork else "llama.cpp"
+    return Setting(engine, "llama_server", SHORT_NAMES.get(weights, weights), options)
 
 
 def vllm(dtype: str) -> Setting:
@@ -84,10 +96,17 @@ def settings_for(shape: Shape, workload: str, device: str, torch_device: str) ->
         return [padded(dtype, device, rows) for rows in (16, 48)]
     if shape.experts:  # only dense models are converted for the others
         return [transformers(dtype, device, 512)]
-    server = llama_cpp("bfloat16" if has_bf16_products() else "float16")
+    weights = "bfloat16" if has_bf16_products() else "float16"
+    servers = [llama_cpp(weights, fork) for fork in (True, False)]
     order = {
-        "single": [server, openvino(workload), vllm(dtype)],
-        "mixed": [vllm(dtype), openvino(workload), server],
-        "shared-prefix": [vllm(dtype), openvino(workload), server],
+        "single": [*servers, openvino(workload), vllm(dtype)],
+        "mixed": [vllm(dtype), openvino(workload), *servers],
+        "shared-prefix": [vllm(dtype), openvino(workload), *servers],
     }
     return [*order[workload], transformers(dtype, device, 512)]
+
+
+def quantized_settings(workload: str, bits: int) -> list[Setting]:
+    """For a dense model on the CPU, with a cache of 16 bits. The likeliest winner is first."""
+    servers = [llama_cpp(QUANTIZED[bits], fork) for fork in (True, False)]
+    return [*servers, *(openvino(workload, f"int{bits}", integer) for integer in (True, False))]

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from engines.llama_server import QUANTIZED, find_server
 from measure import BENCH, NoFigure
 from peer_settings import Setting
 
@@ -66,8 +67,11 @@ def launcher(setting: Setting, folder: Path) -> tuple[list[str], dict[str, str]]
         return python, vllm_environment(python, folder)
     if setting.engine == "openvino":
         return python_of(find_program("optimum-cli")), {}
-    if setting.engine == "llama.cpp":
-        find_program("llama-server")
+    if setting.module == "llama_server":
+        if not find_server(setting.options["fork"]):
+            raise NoFigure("missing")
+        if setting.options["weights"] in QUANTIZED.values() and not shutil.which("llama-quantize"):
+            raise NoFigure("llama-quantize is missing")
     return [sys.executable], {}
 
 
@@ -79,7 +83,8 @@ class Peer:
         folder = workload.parent.resolve()
         python, environment = launcher(setting, folder)
         worker = [BENCH / "peer_worker.py", setting.module, model, json.dumps(setting.options)]
-        self._log = folder / f"{setting.engine}.log"
+        # An engine may be loaded twice, with other weights.
+        self._log = folder / f"{setting.engine}-{setting.label.split()[0].rstrip(',')}.log"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [*python, *map(str, worker), str(workload)],

@@ -1,9 +1,10 @@
 """Time chorus beside other engines, and write a table and a chart. Start it with scripts/bench.
 
 Each peer runs once, and the fastest then takes turns with chorus. Peers come from PATH:
-llama-server, vllm, and optimum-cli in an environment that has openvino-genai. The roofline is the
-time that the job's arithmetic or its reading of weights, whichever is longer, takes at this
-machine's peak rate. The table also has the figures that earlier runs left in --json.
+the llama-server of llama.cpp and that of ik_llama.cpp, vllm, and optimum-cli in an environment that
+has openvino-genai. The roofline is the time that the job's arithmetic or its reading of weights,
+whichever is longer, takes at this machine's peak rate. The table also has the figures that earlier
+runs left in --json.
 """
 
 import argparse

@@ -8,6 +8,7 @@ Run it with --ignore-eos, so that every engine does the same work.
 
 import argparse
 import json
+import math
 import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,9 +20,9 @@ def tokens(rng: random.Random, count: int) -> list[int]:
     return [rng.randrange(300, 30000) for _ in range(count)]
 
 
-def mixed(rng: random.Random, scale: int) -> Iterator[Request]:
+def mixed(rng: random.Random, scale: float) -> Iterator[Request]:
     """Unrelated prompts of uneven length: ordinary synthetic-data generation."""
-    for _ in range(48 * scale):
+    for _ in range(math.ceil(48 * scale)):
         yield tokens(rng, rng.randint(32, 192)), rng.randint(16, 128)
 
 
@@ -29,29 +30,29 @@ DOCUMENTS = 6
 DOCUMENT_TOKENS = 512
 
 
-def shared_prefix(rng: random.Random, scale: int) -> Iterator[Request]:
+def shared_prefix(rng: random.Random, scale: float) -> Iterator[Request]:
     """Eight short questions about each document, shuffled: judging and extraction."""
-    documents = [tokens(rng, DOCUMENT_TOKENS) for _ in range(DOCUMENTS * scale)]
+    documents = [tokens(rng, DOCUMENT_TOKENS) for _ in range(math.ceil(DOCUMENTS * scale))]
     requests = [(document + tokens(rng, 24), 8) for document in documents for _ in range(8)]
     rng.shuffle(requests)
     yield from requests
 
 
-def single(rng: random.Random, scale: int) -> Iterator[Request]:
+def single(rng: random.Random, scale: float) -> Iterator[Request]:
     """One sequence: bound by memory bandwidth."""
-    yield tokens(rng, 32), 256 * scale
+    yield tokens(rng, 32), math.ceil(256 * scale)
 
 
-def long_prompts(rng: random.Random, scale: int) -> Iterator[Request]:
+def long_prompts(rng: random.Random, scale: float) -> Iterator[Request]:
     """Summaries of long documents: bound by attention over the prompt."""
-    for _ in range(2 * scale):
+    for _ in range(math.ceil(2 * scale)):
         yield tokens(rng, rng.randint(4000, 8000)), 64
 
 
 # Sample it at temperature 1.
-def rollouts(rng: random.Random, scale: int) -> Iterator[Request]:
+def rollouts(rng: random.Random, scale: float) -> Iterator[Request]:
     """Eight samples of each problem, a few of them very long: reasoning and RL."""
-    for _ in range(2 * scale):
+    for _ in range(math.ceil(2 * scale)):
         problem = tokens(rng, 128)
         for _ in range(8):
             yield problem, min(int(rng.lognormvariate(6, 0.8)), 2000)

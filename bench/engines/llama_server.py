@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -15,6 +16,8 @@ from pathlib import Path
 from workloads import Request
 
 from engines import Generate, Options, converted, longest
+
+QUANTIZED = {8: "Q8_0", 4: "Q4_0"}  # by bits
 
 
 def write_gguf(model: Path, dtype: str, path: Path) -> None:
@@ -55,23 +58,49 @@ def write_gguf(model: Path, dtype: str, path: Path) -> None:
     writer.close()
 
 
+def quantize(source: Path, kind: str, path: Path) -> None:
+    """With the defaults, which keep a tied embedding table in more bits than Q4_0 has."""
+    subprocess.run(["llama-quantize", source, path, kind], stdin=subprocess.DEVNULL, check=True)
+
+
+def gguf_of(model: Path, weights: str) -> Path:
+    """`weights` is a dtype of torch, or a type of `llama-quantize`. Both forks read one file."""
+
+    def write(path: Path) -> None:
+        if weights in QUANTIZED.values():
+            quantize(gguf_of(model, "bfloat16"), weights, path)
+        else:
+            write_gguf(model, weights, path)
+
+    return converted(model, f"{weights}.gguf", write)
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
-def known_flags(flags: list[str]) -> list[str]:
-    usage = subprocess.run(["llama-server", "--help"], capture_output=True, text=True, check=False)
-    listed = usage.stdout.replace(",", " ").split()
-    return [flag for flag in flags if flag in listed]
+@functools.cache
+def known_flags(server: str) -> list[str]:
+    usage = subprocess.run([server, "--help"], capture_output=True, text=True, check=False)
+    return usage.stdout.replace(",", " ").split()
+
+
+def find_server(fork: bool) -> str | None:
+    """Both projects call it `llama-server`. Only the fork, ik_llama.cpp, has the flag `-rtr`."""
+    servers = (shutil.which("llama-server", path=folder) for folder in os.get_exec_path())
+    found = (path for path in servers if path and ("-rtr" in known_flags(path)) == fork)
+    return next(map(os.path.abspath, found), None)
 
 
 @contextlib.contextmanager
 def load(model: Path, options: Options, requests: list[Request]) -> Iterator[Generate]:
-    dtype, slots = options["dtype"], min(options["rows"], len(requests))
-    path = converted(model, f"{dtype}.gguf", functools.partial(write_gguf, model, dtype))
-    flags = [*options["flags"], *known_flags(options["flags_if_known"])]
+    if not (program := find_server(options["fork"])):
+        raise SystemExit("PATH has no such llama-server")
+    path, slots = gguf_of(model, options["weights"]), min(options["rows"], len(requests))
+    known = [flag for flag in options["flags_if_known"] if flag in known_flags(program)]
+    flags = [*options["flags"], *known]
     port = free_port()
     client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -90,7 +119,7 @@ def load(model: Path, options: Options, requests: list[Request]) -> Iterator[Gen
             return True
         return False
 
-    command = ["llama-server", "-m", path.resolve(), "--host", "127.0.0.1", "--port", port]
+    command = [program, "-m", path.resolve(), "--host", "127.0.0.1", "--port", port]
     command += ["-np", slots, "-c", slots * (longest(requests) + 64)]
     command += ["-t", len(os.sched_getaffinity(0)), *flags]
     words = list(map(str, command))

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import itertools
+import json
+import math
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +23,11 @@ BLOCK_TOKENS = 32  # fixed on the CPU
 def export(model: Path, weights: str, folder: Path) -> None:
     command = ["optimum-cli", "export", "openvino", "--model", str(model), str(folder)]
     command += ["--task", "text-generation-with-past", "--weight-format", weights]
+    if weights == "int4":
+        # The usual group has 128 weights, but must divide every row.
+        config = json.loads((model / "config.json").read_text())
+        group = math.gcd(128, config["hidden_size"], config["intermediate_size"])
+        command += ["--sym", "--ratio", "1", "--group-size", str(group)]
     subprocess.run([*command, "--disable-convert-tokenizer"], stdin=subprocess.DEVNULL, check=True)
 
 
@@ -33,7 +40,11 @@ def load(model: Path, options: Options, requests: list[Request]) -> Iterator[Gen
     scheduler.max_num_batched_tokens = options["step_tokens"]
     scheduler.num_kv_blocks = blocks_needed(requests, BLOCK_TOKENS) + 8
     # By default it keeps the cache, and some activations, in eight bits.
-    properties = {"KV_CACHE_PRECISION": options["cache"], "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+    properties = {
+        "KV_CACHE_PRECISION": options["cache"],
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": options["activation_group"],
+        "INFERENCE_PRECISION_HINT": options["products"],
+    }
     pipeline = openvino_genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", properties)
     request_ids = itertools.count()
 
