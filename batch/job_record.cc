@@ -60,6 +60,7 @@ Json LayoutRecord(const JobFacts& job, const Totals& totals) {
           {"max_batch_tokens", scheduling.max_batch_tokens},
           {"block_size_tokens", scheduling.block_size},
           {"cache_tokens", scheduling.blocks * scheduling.block_size},
+          {"weight_bytes", job.setup.weight_bytes},
           {"loaded_bytes_by_rank", job.setup.loaded_bytes},
           {"final_bytes", MeasureUsedBytes(job.setup.device)},
           {"chunked_prefill", scheduling.chunked_prefill},

@@ -123,6 +123,7 @@ Json SettingsFingerprint(const JobFacts& job) {
   }
   settings["add_special_tokens"] = OrNull(job.options.prompt.add_special_tokens);
   if (!job.setup.config.decoder.latent) settings.erase("cache_mla_latents");
+  if (job.options.model.quantize.cache == CodeType::kNone) settings.erase("kv_cache_dtype");
   for (const char* key : {"bf16_products", "openai_batch", "split_reasoning"}) {
     if (!settings.value(key, false))
       settings.erase(key);  // false must match older journals, which lack the key

@@ -50,7 +50,7 @@ class Scores:
 
     losses: numpy.ndarray
     alternatives: list[Alternatives]
-    weight_bytes: int | None
+    weight_bytes: int
 
 
 def parse_args() -> argparse.Namespace:
@@ -115,7 +115,7 @@ def score(args: argparse.Namespace, model: Path, rows: Path, flags: list[str]) -
     with output.open(encoding="utf-8") as lines:
         tokens = [token for line in lines for token in json.loads(line)["score"]["tokens"]]
     losses = numpy.array([token["token_loss"] for token in tokens])
-    return Scores(losses, list(map(alternatives_of, tokens)), record.get("weight_bytes"))
+    return Scores(losses, list(map(alternatives_of, tokens)), record["layout"]["weight_bytes"])
 
 
 def compare(mode: str, scores: Scores, base: Scores, weights: int) -> Quality:
@@ -123,7 +123,7 @@ def compare(mode: str, scores: Scores, base: Scores, weights: int) -> Quality:
     ratio = math.exp(differences.mean())
     return Quality(
         mode,
-        8 * scores.weight_bytes / weights if scores.weight_bytes else None,
+        8 * scores.weight_bytes / weights,
         math.exp(scores.losses.mean()),
         ratio - 1,
         ratio * differences.std(ddof=1) / math.sqrt(len(differences)),

@@ -44,6 +44,7 @@ set(CHORUS_KERNEL_SOURCES
   plain_attention.cu
   prepare_attention.cu
   prepare_chunked_scan.cu
+  quantized_product.cu
   random.cu
   recurrence.cu
   routing.cu

@@ -48,9 +48,6 @@ absl::Status MakePlan(const Options& options, Console& console, ExitCode& code) 
 
   code = kExitFailed;
   for (const std::string& notice : search.layouts[0].notices) console.Notice(notice);
-  if (config.fp8) {
-    console.Notice(absl::StrCat("FP8 weights are widened to ", NameOf(options.model.dtype)));
-  }
   if (!options.model.token.empty())
     console.Notice("the command leaves out --hf-token; set HF_TOKEN");
   const plan::Report report{search, options, folder.name};

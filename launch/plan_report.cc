@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "launch/batch_script.h"
+#include "session/describe.h"
 #include "session/sizes.h"
 #include "util/console.h"
 #include "util/display.h"
@@ -62,7 +63,8 @@ std::string Opening(const Report& search) {
   return absl::StrFormat(
       "model     %s (%s, %s, %s)\nhardware  %d x %s on %s, with %.3g GiB free for each rank\n"
       "rows      %d prompt and %d new tokens; see --prompt-tokens and --max-new-tokens\n\n",
-      search.model_name, search.config.model_type, NameOf(search.flags.model.dtype),
+      search.model_name, search.config.model_type,
+      DescribeArithmetic(search.flags.model, search.config),
       Counted(std::ssize(search.config.decoder.layers), "layer"), hardware.ranks, hardware.name,
       Counted(hardware.nodes(), "node"), hardware.memory_bytes / kGiB,
       search.workload.prompt_tokens, search.workload.new_tokens);

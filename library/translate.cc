@@ -83,6 +83,18 @@ absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options) {
                     {{"bf16", DType::kBF16}, {"fp16", DType::kF16}, {"fp32", DType::kF32}}));
   if (options.bf16_products == true && session.model.dtype != DType::kBF16)
     return Invalid("bf16_products needs the dtype bf16");
+  QuantizeOptions& quantize = session.model.quantize;
+  if (!options.quantize.empty()) {
+    ASSIGN_OR_RETURN(quantize.weights, Choose<CodeType>("quantize", options.quantize,
+                                                        {{"int8", CodeType::kInt8},
+                                                         {"int4", CodeType::kInt4},
+                                                         {"fp8", CodeType::kFp8}}));
+  }
+  quantize.activations = options.quantize_activations;
+  ASSIGN_OR_RETURN(quantize.cache, Choose<CodeType>("kv_cache_dtype", options.kv_cache_dtype,
+                                                    {{"auto", CodeType::kNone},
+                                                     {"fp8", CodeType::kFp8},
+                                                     {"int8", CodeType::kInt8}}));
   EngineOptions& engine = session.engine;
   ASSIGN_OR_RETURN(engine.device, Choose<DeviceKind>("device", options.device,
                                                      {{"auto", DeviceKind::kAuto},
@@ -100,11 +112,12 @@ absl::StatusOr<SessionOptions> ToSessionOptions(const LLM::Options& options) {
 }
 
 uint64_t DigestOfSharedOptions(const LLM::Options& options) {
-  return Digest(
-      ToCbor(Json::array({options.model, options.revision, options.megatron_model_path,
-                          options.tokenizer, options.dtype, options.tp, options.pp, options.ep,
-                          options.etp, OrNull(options.deterministic), OrNull(options.bf16_products),
-                          OrNull(options.max_seq_length), OrNull(options.max_batch_size)})));
+  return Digest(ToCbor(
+      Json::array({options.model, options.revision, options.megatron_model_path, options.tokenizer,
+                   options.dtype, options.tp, options.pp, options.ep, options.etp,
+                   OrNull(options.deterministic), OrNull(options.bf16_products),
+                   OrNull(options.max_seq_length), OrNull(options.max_batch_size), options.quantize,
+                   OrNull(options.quantize_activations), options.kv_cache_dtype})));
 }
 
 Row ToRow(const LLM::Request& request) {

@@ -2,17 +2,22 @@ add_library(chorus_models STATIC
   add_ons.cc
   hf_weights.cc
   model_config.cc
-  checkpoint/fp8.cc
+  checkpoint/quantized/matrix_reader.cc
+  checkpoint/quantized/stored_matrix.cc
+  checkpoint/quantized/view.cc
   checkpoint/random_weights.cc
   checkpoint/safetensors.cc
   checkpoint/tensor_files.cc
   checkpoint/torch_weights.cc
   checkpoint/weight_loader.cc
+  checkpoint/weight_loader_quantized.cc
   checkpoint/weight_spec.cc
   checkpoint/weight_store.cc
   config/config_reader.cc
   config/generation.cc
+  config/module_rules.cc
   config/quantization.cc
+  config/quantization_scheme.cc
   config/rope.cc
   decoder/blocks/attention.cc
   decoder/blocks/block.cc
@@ -25,6 +30,7 @@ add_library(chorus_models STATIC
   decoder/layout.cc
   decoder/same_maths.cc
   decoder/unused_tensors.cc
+  decoder/vocabulary.cc
   decoder/workspace.cc
   families/blocks.cc
   families/common.cc
@@ -39,11 +45,14 @@ add_library(chorus_models STATIC
   families/qwen.cc
   families/qwen3_5.cc
   families/qwen3_moe.cc
+  quantize/column_share.cc
+  quantize/quantizer.cc
   torch/pickle.cc
   torch/strided_read.cc
   torch/torch_archive.cc
   torch/zip.cc)
-target_link_libraries(chorus_models PUBLIC chorus_runtime chorus_hub PRIVATE LibArchive::LibArchive)
+target_link_libraries(chorus_models PUBLIC chorus_runtime chorus_hub
+  PRIVATE chorus_reply LibArchive::LibArchive)
 
 add_subdirectory(megatron)
 add_subdirectory(convert)

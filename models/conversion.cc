@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "models/convert/compressed_tensors.h"
 #include "models/convert/megatron_writer.h"
 #include "models/convert/output_folder.h"
 #include "models/convert/run_config.h"
@@ -41,9 +42,10 @@ class ConvertJob {
 
   ExitCode Run() {
     const Stopwatch clock;
-    if (Fails(CheckModelName(model_)) || Fails(CheckOutput())) return kExitUsage;
+    if (Fails(CheckModelName(model_)) || Fails(CheckOutput()) || Fails(CheckQuantize()))
+      return kExitUsage;
     if (Fails(FindInput())) return kExitFailed;
-    if (Fails(CheckOutput()) || Fails(CheckDType()) ||
+    if (Fails(CheckOutput()) || Fails(CheckDType()) || Fails(CheckQuantize()) ||
         Fails(convert::CheckMegatronSizes(config_.decoder, options_.parallel))) {
       return kExitUsage;
     }
@@ -70,12 +72,32 @@ class ConvertJob {
     return convert::OutputFolder::Check(options_.output, options_.overwrite, inputs);
   }
 
-  bool widens_fp8() const { return config_.fp8 && !folder_.megatron; }
+  bool widens() const { return config_.decoder.quantization && !folder_.megatron; }
   DType widened_dtype() const { return options_.dtype.value_or(DType::kBF16); }
 
   absl::Status CheckDType() const {
-    if (!options_.dtype || widens_fp8()) return absl::OkStatus();
-    return Invalid("--dtype is for FP8 weights, which this model lacks; others keep their own");
+    if (!options_.dtype || widens()) return absl::OkStatus();
+    return Invalid(
+        "--dtype is for quantised weights, which this model lacks; others keep their own");
+  }
+
+  bool quantizes() const { return model_.quantize.weights != CodeType::kNone; }
+
+  absl::Status CheckQuantize() const {
+    if (!quantizes()) return absl::OkStatus();
+    if (to_megatron()) return Invalid("--quantize needs --to hf; Megatron's format cannot hold it");
+    if (!widens()) return absl::OkStatus();
+    return Invalid("--quantize: these weights are quantised already; convert the model that they ",
+                   "were made from, or first widen them by converting without --quantize");
+  }
+
+  absl::Status PlanQuantizing(const convert::SourceModel& model) {
+    const bool lone_experts = !config_.model_type.starts_with("granite");
+    ASSIGN_OR_RETURN(compressed_, convert::CompressedTensors::Plan(model, model_.quantize.weights,
+                                                                   lone_experts));
+    for (const std::string& notice : compressed_.notices()) console_.Notice(notice);
+    if (compressed_.quantizes_experts()) layout_.unstacked_experts = true;
+    return absl::OkStatus();
   }
 
   // Empty if the config is built from a checkpoint's settings.
@@ -152,8 +174,9 @@ class ConvertJob {
     if (PathExists(generation)) {
       RETURN_IF_ERROR(convert::CopyFile(generation, to / generation.filename()));
     }
-    if (!from.empty() && !untied && !multimodal() && !config_.fp8 &&
-        !original_config_.contains("transformers_weights") && model_.config_overrides.empty()) {
+    if (!from.empty() && !untied && !multimodal() && !config_.decoder.quantization &&
+        !quantizes() && !original_config_.contains("transformers_weights") &&
+        model_.config_overrides.empty()) {
       return convert::CopyFile(from / "config.json", to / "config.json");
     }
     ASSIGN_OR_RETURN(Json config, ReadConfigObject(folder_, model_));
@@ -162,8 +185,9 @@ class ConvertJob {
     config.erase("quantization_config");
     config.erase("compression_config");
     config.erase("transformers_weights");
+    if (quantizes()) config["quantization_config"] = compressed_.Settings();
     for (const char* key : {"dtype", "torch_dtype"}) {
-      if (widens_fp8() && config.contains(key)) config[key] = TorchName(widened_dtype());
+      if (widens() && config.contains(key)) config[key] = TorchName(widened_dtype());
     }
     if (from.empty()) CompleteForTransformers(config);
     return WriteFileAtomically(to / "config.json", DumpJson(config, 2) + "\n");
@@ -175,13 +199,16 @@ class ConvertJob {
     const std::string expert_sizes =
         config_.decoder.experts ? absl::StrCat(", ep ", sizes.expert, ", etp ", sizes.expert_tensor)
                                 : "";
+    const std::string packing =
+        quantizes() ? absl::StrCat(", compressed-tensors ", NameOf(model_.quantize.weights)) : "";
     console_.Line(to_megatron() ? absl::StrCat("format    Megatron torch_dist, tp ", sizes.tensor,
                                                ", pp ", sizes.pipeline, expert_sizes)
-                                : "format    Hugging Face safetensors");
+                                : "format    Hugging Face safetensors" + packing);
     for (const std::string& notice : config_.notices) console_.Notice(notice);
     if (multimodal()) console_.Notice("the output is the text model, without the vision weights");
-    if (widens_fp8()) {
-      console_.Notice(absl::StrCat("the FP8 weights are widened to ", NameOf(widened_dtype())));
+    if (widens()) {
+      console_.Notice(
+          absl::StrCat("the quantised weights are widened to ", NameOf(widened_dtype())));
     }
     if (untied) {
       console_.Notice("the stored head differs from the embedding, so the output's are not tied");
@@ -255,16 +282,21 @@ class ConvertJob {
       layout_.names = model.aliases();
       RETURN_IF_ERROR(InspectStoredNames());
     }
+    if (quantizes()) RETURN_IF_ERROR(PlanQuantizing(model));
 
     ASSIGN_OR_RETURN(const auto output,
                      convert::OutputFolder::Start(options_.output, options_.overwrite));
     const fs::path draft = output->draft();
     RETURN_IF_ERROR(WriteTokenizer(draft));
-    RETURN_IF_ERROR(to_megatron() ? WriteMegatron(model, draft)
-                                  : convert::WriteSafetensors(model, layout_, draft));
+    int64_t bytes = model.bytes();
+    if (to_megatron()) {
+      RETURN_IF_ERROR(WriteMegatron(model, draft));
+    } else {
+      ASSIGN_OR_RETURN(bytes, convert::WriteSafetensors(model, layout_, compressed_, draft));
+    }
     RETURN_IF_ERROR(WriteConfig(untied, draft));  // last, so that a killed run leaves no model
     RETURN_IF_ERROR(output->Publish());
-    return model.bytes();
+    return bytes;
   }
 
   const ModelOptions& model_;
@@ -274,6 +306,7 @@ class ConvertJob {
   ModelConfig config_;
   Json original_config_;  // null if the config is built from settings
   convert::HfLayout layout_;
+  convert::CompressedTensors compressed_;
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ struct ConvertOptions {
   std::string output;  // a folder
   bool overwrite = false;
   std::optional<CheckpointFormat> to;
-  std::optional<DType> dtype;  // the type to which FP8 weights are widened
+  std::optional<DType> dtype;  // the type to which quantised weights are widened
   ParallelSizes parallel;      // the layout for which a Megatron checkpoint is sharded
 };
 

@@ -12,8 +12,11 @@ namespace chorus {
 // The tensors as they are stored. As in transformers, safetensors go before pytorch_model.bin.
 absl::StatusOr<std::unique_ptr<TensorFiles>> OpenTensorFiles(const std::filesystem::path& folder);
 
-// Tensors have the names that `config.decoder` gives them, and FP8 ones are widened to fp32.
+// Tensors have the names that `config.decoder` gives them.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenHfWeights(const std::filesystem::path& folder,
                                                           const ModelConfig& config);
+
+// Whether the folder has its weights, and neither ModelOpt nor GPTQ has quantised any.
+bool HasOnlyPlainWeights(const std::filesystem::path& folder);
 
 }  // namespace chorus

@@ -6,6 +6,7 @@
 #include "models/add_ons.h"
 #include "models/config/quantization.h"
 #include "models/families/families.h"
+#include "models/hf_weights.h"
 #include "util/file.h"
 #include "util/json.h"
 #include "util/status.h"
@@ -117,13 +118,36 @@ void ReadEndTokens(ConfigReader& config, std::vector<TokenId>& ids) {
   }
 }
 
+// ModelOpt and AutoGPTQ may declare their quantisation only in a file of their own. That file also
+// stays behind in copies whose weights were widened.
+absl::Status AddQuantizationFile(ConfigSource& source) {
+  const Json* text = FindMember(source.settings, "text_config");
+  for (const char* key : {"quantization_config", "compression_config"}) {
+    if (FindMember(source.settings, key) || (text && FindMember(*text, key)))
+      return absl::OkStatus();
+  }
+  for (const auto& [file, method] :
+       {std::pair("hf_quant_config.json", "modelopt"), std::pair("quantize_config.json", "gptq")}) {
+    if (!PathExists(source.folder / file) || HasOnlyPlainWeights(source.folder)) continue;
+    ASSIGN_OR_RETURN(Json settings, ReadJsonObject(source.folder / file));
+    RETURN_IF_ERROR(Annotate(CheckSettingDepth(settings), (source.folder / file).native()));
+    if (!FindMember(settings, "quant_method")) settings["quant_method"] = method;
+    source.settings["quantization_config"] = std::move(settings);
+    absl::StrAppend(&source.name, " with ", file);
+    break;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ConfigSource> ReadConfigFile(const std::filesystem::path& folder) {
   RETURN_IF_ERROR(RefuseAddOnFiles(folder));
   const std::filesystem::path path = folder / "config.json";
   ASSIGN_OR_RETURN(Json settings, ReadJsonObject(path));
-  return ConfigSource{std::move(settings), path, folder};
+  ConfigSource source{std::move(settings), path, folder};
+  RETURN_IF_ERROR(AddQuantizationFile(source));
+  return source;
 }
 
 absl::StatusOr<Json> OverrideConfig(ConfigSource source, const Json& overrides) {
@@ -157,7 +181,7 @@ absl::StatusOr<ModelConfig> ParseModelConfig(ConfigSource source, const Json& ov
   model.decoder = ReadDecoderConfig(config);
   model.decoder.first_layers_only = changes.contains("num_hidden_layers") ||
                                     (changes.contains("n_layer") && config.WasRead("n_layer"));
-  model.fp8 = ReadQuantization(config);
+  model.decoder.quantization = ReadQuantization(config);
   ReadEndTokens(config, model.end_tokens);
   RETURN_IF_ERROR(Annotate(config.status(), where));
   const DecoderConfig& decoder = model.decoder;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "models/checkpoint/fp8_format.h"
 #include "models/config/generation.h"
 #include "models/decoder/decoder_config.h"
 #include "text/token.h"
@@ -18,7 +17,6 @@ namespace chorus {
 struct ModelConfig {
   std::string model_type;
   DecoderConfig decoder;
-  std::optional<Fp8Format> fp8;  // of Hugging Face weights
   int context_length = 0;
   std::vector<TokenId> end_tokens;  // of both files
   std::optional<TokenId> turn_end;  // ends a chat's reply too; it is found in the template

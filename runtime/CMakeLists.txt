@@ -11,12 +11,15 @@ add_library(chorus_backend STATIC
   cpu/cpu_backend.cc
   cpu/gated_norm.cc
   cpu/instruction_set.cc
+  cpu/integer_linear.cc
   cpu/linear.cc
   cpu/logit_math.cc
   cpu/memory.cc
   cpu/packed_matrix.cc
   cpu/plain_attention.cc
   cpu/prepare_recurrence.cc
+  cpu/quantized_panel.cc
+  cpu/round_weights.cc
   cpu/routing.cc
   cpu/rowwise.cc
   cpu/sampler.cc cpu/history.cc
@@ -24,6 +27,7 @@ add_library(chorus_backend STATIC
   cpu/system_files.cc
   cpu/thread_pool.cc
   cpu/tiled_attention.cc
+  cpu/widen_panel.cc
   cuda/attention_planner.cc # those of this folder need no toolkit
   cuda/candidates.cc
   cuda/expansion_plan.cc

@@ -20,6 +20,8 @@
 
 namespace chorus {
 
+struct QuantizedRows;
+
 // The largest work that a job will ask for, so that no step has to allocate.
 struct WorkLimits {
   int64_t tokens = 0;          // of a step, and its requests and a product's rows too
@@ -37,6 +39,9 @@ struct WorkLimits {
   int64_t expanded_key_dim = 0;
   int64_t expanded_value_dim = 0;
   RecurrentShape recurrence;
+  int64_t quantized_values = 0;   // in the largest quantised matrix of a LinearOp
+  bool quantized_inputs = false;  // whether the format of any weight allows them
+  bool quantized_cache = false;
 };
 
 struct StepSize {
@@ -87,7 +92,12 @@ class Backend {
   // `rows` is in host memory and in the matrix's dtype. Done with it on return. `first_row` counts
   // through the parts, and one call stays within a part.
   virtual void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) = 0;
-  // The same with random values, of which `rows` get the first. By default the host makes them.
+  // The same for a quantised matrix. `rows` are in its format.
+  virtual void WriteQuantizedRows(const QuantizedRows& rows, int64_t first_row, Matrix& matrix) = 0;
+  // Whether products with such a weight can take their inputs in 8 bits, if its format allows it.
+  virtual bool QuantizesInputs(const WeightFormat& /*format*/) const { return false; }
+  // WriteMatrixRows with random values, of which `rows` get the first. By default the host makes
+  // them.
   virtual void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix);
   virtual size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const = 0;
   // Replaces any earlier limits, and forgets what Replay has recorded.

@@ -16,6 +16,7 @@ struct Footprint {
   std::function<size_t(const MatrixShape&)> matrix_bytes;
   std::function<size_t(const KvCacheView&, int64_t slots)> kv_cache_bytes;
   std::function<absl::StatusOr<size_t>(const WorkLimits&)> reserved_bytes;
+  std::function<bool(const WeightFormat&)> quantizes_inputs;  // optional
   // As BeginStep would set Batch::expanded_tokens. Optional.
   std::function<int64_t(const WorkLimits&, const StepPlan&)> expanded_tokens;
 };

@@ -7,6 +7,7 @@
 
 #include "runtime/step_plan.h"
 #include "runtime/tensor.h"
+#include "runtime/weight_format.h"
 
 namespace chorus {
 
@@ -16,8 +17,9 @@ struct MatrixShape {
   int64_t rows = 0;     // outputs
   int64_t columns = 0;  // inputs
   DType dtype = DType::kF32;
-  bool gated = false;  // the first half of the rows is the gate, the second the up projection
-  int64_t parts = 1;   // it holds this many matrices of that shape: one for each expert, or head
+  bool gated = false;   // the first half of the rows is the gate, the second the up projection
+  int64_t parts = 1;    // it holds this many matrices of that shape: one for each expert, or head
+  WeightFormat format;  // if it is quantised, `dtype` is what its values are widened to
 
   int64_t outputs() const { return gated ? rows / 2 : rows; }
 };
@@ -40,6 +42,8 @@ struct KvCacheView {
   int head_dim = 0;          // of a query and a key
   int value_dim = head_dim;  // at most that
   CacheKind kind = CacheKind::kKeysAndValues;
+  // kInt8 or kFp8 for an 8-bit cache; see cache_codes.h. Its values are widened to `dtype`.
+  CodeType code = CodeType::kNone;
 
   constexpr int stored_value_dim() const { return kind == CacheKind::kLatents ? 0 : value_dim; }
 };
@@ -111,11 +115,14 @@ struct LinearOp {
   Activation activation = Activation::kNone;
   float scale = 1;
   Tensor output;
+  // Of a weight that the next op multiplies all of `output` by, if any. A back end may then
+  // quantise that op's inputs as it writes them.
+  WeightFormat next_format;
 };
 
 // Multiplies each head by its own part of `weight`. Head h's inputs start at column h * input_step,
 // and its outputs at h * output_step; columns between them are left alone. A result depends on no
-// other token or head.
+// other token or head. The weight is not quantised.
 struct HeadLinearOp {
   Tensor input;
   int64_t input_step;
@@ -150,6 +157,7 @@ struct AddNormOp {
   float delta_scale = 1;
   NormWeights norm;
   Tensor output;
+  WeightFormat next_format;  // as in LinearOp
 };
 
 // output = norm(values) * gate_function(gate); either may be missing, and the output may be

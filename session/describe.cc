@@ -5,12 +5,22 @@
 
 namespace chorus {
 
+std::string DescribeArithmetic(const ModelOptions& options, const ModelConfig& config) {
+  std::string text(NameOf(options.dtype));
+  if (config.decoder.quantization != nullptr) text += ", stored quantised";
+  if (options.quantize.weights != CodeType::kNone)
+    absl::StrAppend(&text, ", quantised to ", NameOf(options.quantize.weights));
+  if (options.quantize.cache != CodeType::kNone)
+    absl::StrAppend(&text, ", ", NameOf(options.quantize.cache), " cache");
+  return text;
+}
+
 void PrintOpening(const SessionOptions& options, const SessionSetup& setup, Console& console) {
   const SchedulerOptions& scheduling = setup.sizes.scheduling;
   const ParallelSizes& sizes = options.engine.parallel;
   console.Line(absl::StrCat("model     ", setup.folder.name, " (", setup.config.model_type, ", ",
-                            NameOf(options.model.dtype), ", context ", setup.max_sequence_length(),
-                            ")"));
+                            DescribeArithmetic(options.model, setup.config), ", context ",
+                            setup.max_sequence_length(), ")"));
   const Device& device = setup.device;
   console.Line(absl::StrCat("device    ", device.backend->Describe(),
                             device.why_no_gpu.empty() ? "" : ", as " + device.why_no_gpu));

@@ -6,6 +6,9 @@
 
 namespace chorus {
 
+// The dtype, and what is quantised.
+std::string DescribeArithmetic(const ModelOptions& options, const ModelConfig& config);
+
 // Needs only the sizes, so that a mistake shows before the weights load.
 void PrintOpening(const SessionOptions& options, const SessionSetup& setup, Console& console);
 void PrintLoaded(const SessionSetup& setup, double seconds, Console& console);

@@ -50,12 +50,12 @@ absl::Status StartCpu(const SessionOptions& options, World& world, Console& cons
   if (engine.cuda_graphs) console.Notice("--[no-]cuda-graphs has no effect on the CPU");
   if (engine.portable_kernels) console.Notice("--kernels has no effect on the CPU");
   device.deterministic = engine.deterministic.value_or(true);
-  ASSIGN_OR_RETURN(device.backend,
-                   MakeCpuBackend({.threads = engine.threads.value_or(cores.threads),
-                                   .ranks_on_node = world.node().size(),
-                                   .instruction_set = engine.instruction_set,
-                                   .plain_attention = engine.plain_attention,
-                                   .bf16_products = device.bf16_products}));
+  device.host_threads = engine.threads.value_or(cores.threads);
+  ASSIGN_OR_RETURN(device.backend, MakeCpuBackend({.threads = device.host_threads,
+                                                   .ranks_on_node = world.node().size(),
+                                                   .instruction_set = engine.instruction_set,
+                                                   .plain_attention = engine.plain_attention,
+                                                   .bf16_products = device.bf16_products}));
   return absl::OkStatus();
 }
 
@@ -63,6 +63,8 @@ absl::Status StartGpu(const SessionOptions& options, const std::vector<cuda::Gpu
                       World& world, Console& console, Device& device) {
   const EngineOptions& engine = options.engine;
   ASSIGN_OR_RETURN(cuda::GpuShare share, cuda::ChooseGpu(gpus, world.node()));
+  ASSIGN_OR_RETURN(const cpu::CoreShare cores, cpu::ShareCores(world.node()));
+  device.host_threads = cores.threads;
   if (engine.threads || engine.instruction_set != EngineOptions().instruction_set) {
     console.Notice("--threads and --instruction-set have no effect on a GPU; see --device cpu");
   }

@@ -19,6 +19,7 @@ struct Device {
   std::optional<CudaOptions> gpu;  // the options that the GPU back end was created with
   // The kernel choices, which a GPU back end applies at its next Reserve.
   std::shared_ptr<cuda::KernelChoices> choices = std::make_shared<cuda::KernelChoices>();
+  int host_threads = 1;  // this rank's share of the cores
   bool deterministic = true;
   bool bf16_products = false;  // on a GPU, only recorded for a later run on the CPU
   std::string why_no_gpu;      // if `--device auto` found none

@@ -1,6 +1,7 @@
 #include "session/loader.h"
 
 #include "models/checkpoint/random_weights.h"
+#include "models/checkpoint/weight_store.h"
 #include "models/decoder/layout.h"
 #include "session/notices.h"
 #include "session/tuning/tuning.h"
@@ -158,7 +159,22 @@ absl::Status SessionLoader::ReadWeights() {
     ASSIGN_OR_RETURN(checkpoint, OpenWeights(setup_->folder, setup_->config));
   }
   ASSIGN_OR_RETURN(session_, Session::LoadWeights(setup_, *checkpoint));
+  NoteFormats();
   return absl::OkStatus();
+}
+
+void SessionLoader::NoteFormats() const {
+  bool takes_inputs = false;
+  for (const Matrix* matrix : session_->weights().matrices()) {
+    setup_->weight_bytes += static_cast<int64_t>(matrix->memory.size());
+    takes_inputs |= setup_->device.backend->QuantizesInputs(matrix->format);
+  }
+  if (!options_.model.quantize.activations.value_or(false) || takes_inputs) return;
+  own_notices().Notice(absl::StrCat(
+      "--quantize-activations has no effect: ",
+      setup_->device.is_gpu ? "a GPU needs FP8 weights, Hopper, and neither --deterministic nor "
+                              "--kernels portable"
+                            : "the CPU needs int8, int4 or FP4 weights, without reordered groups"));
 }
 
 absl::Status SessionLoader::AllocateCache() {

@@ -43,6 +43,7 @@ class SessionLoader {
   absl::Status FindFolder(const ModelOptions& wanted);
   absl::Status ReadFolder(ModelOptions wanted);
   void NoteIdleFlags() const;
+  void NoteFormats() const;
   absl::Status ChooseKernels();
   absl::Status ReadWeights();
 

@@ -44,7 +44,7 @@ absl::Status SessionLoader::Connect(bool observed) {
   const bool all_to_all = options_.engine.sequence_parallel && setup_->device.deterministic;
   return CheckBeforeJob(backend, *setup_->tensor.devices, setup_->config.decoder,
                         options_.model.dtype, setup_->device.deterministic,
-                        {.all_to_all = all_to_all, .relay = false});
+                        {.all_to_all = all_to_all, .relay = false}, options_.model.quantize);
 }
 
 void SessionLoader::ObserveWork() {

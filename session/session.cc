@@ -40,6 +40,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::LoadWeights(std::shared_ptr<Se
                                                               const Checkpoint& checkpoint) {
   DecoderOptions decoder = setup->sizes.decoder;
   decoder.deterministic = setup->device.deterministic;
+  decoder.loading_threads = setup->device.host_threads;
   decoder.stage = setup->mesh->Coordinate(Axis::kPipeline, setup->rank);
   decoder.expert_groups = {setup->experts.devices.get(), setup->expert_tensor.devices.get(),
                            setup->sends_parcels ? setup->experts.hosts.get() : nullptr};

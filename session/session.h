@@ -87,6 +87,7 @@ class Session {
   const SessionSetup& setup() const { return *setup_; }
   const Engine& engine() const { return *engine_; }  // only on a lead
   Model& model() { return *model_; }
+  const WeightStore& weights() const { return model_->weights(); }
 
  private:
   friend class Upkeep;

@@ -57,6 +57,7 @@ struct SessionSetup {
 
   // For run.json.
   Json kernels;                       // on rank 0; null on the CPU
+  int64_t weight_bytes = 0;           // of this rank's matrices
   std::vector<int64_t> loaded_bytes;  // each rank's memory use once the model was loaded
 };
 

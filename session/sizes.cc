@@ -95,6 +95,7 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
                        .max_masks = limits.guides ? std::min(tokens, rows + draft_tokens) : 0,
                        .mask_words = static_cast<int>(MaskWordsFor(config.decoder.vocab_size))},
           .decoder = {.dtype = options.model.dtype,
+                      .quantize = options.model.quantize,
                       .max_batch_tokens = tokens,
                       .logits_rows = defaults.logits_rows,
                       .sequence_parallel = engine.sequence_parallel,

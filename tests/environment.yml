@@ -21,6 +21,7 @@ dependencies:
       - aiofiles==25.1.0
       - aiohttp==3.14.5
       - aiosqlite==0.22.1
+      - compressed-tensors==0.21.0
       - datasets==5.2.0
       - datatrove==0.10.1
       - gguf==0.19.0

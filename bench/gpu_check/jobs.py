@@ -29,15 +29,16 @@ def requests_of(workload: str, scale: int, emulated: bool) -> list[Request]:
     return requests
 
 
-def time_job(session: Session, model: Path, workload: str, scale: int) -> Record | None:
+def time_job(
+    session: Session, model: Path, workload: str, scale: int, requests: list[Request], *flags: str
+) -> Record | None:
     """Reports why if there is no figure."""
     check = f"{model.name} {workload}"
-    requests = requests_of(workload, scale, session.emulated)
     rows, output = session.scratch / "job.jsonl", session.scratch / "job.out.jsonl"
     command: list[object] = [session.chorus, "generate", write_requests(requests, rows), output]
     command += ["--model", model, "--device", "cuda", "--random-weights", "--warm-up"]
     # Random weights repeat themselves, which would flatter speculation.
-    command += ["--overwrite", "--ignore-eos", "--no-speculate"]
+    command += ["--overwrite", "--ignore-eos", "--no-speculate", *flags]
     command += ["--temperature", 1] if workload == "rollouts" else []
     command += ["--max-batch-size", 2, "--max-batch-tokens", 16] if session.emulated else []
     command += ["--kv-cache-buffer-size-gb", 0.01] if session.emulated else []
@@ -69,10 +70,15 @@ def time_job(session: Session, model: Path, workload: str, scale: int) -> Record
 def time_long_enough(session: Session, model: Path, workload: str) -> Record | None:
     """A job that ends too soon to be timed runs again at a larger scale."""
     scale = 1 if session.emulated else SCALES[workload]
-    job = time_job(session, model, workload, scale)
+
+    def time_at(scale: int) -> Record | None:
+        requests = requests_of(workload, scale, session.emulated)
+        return time_job(session, model, workload, scale, requests)
+
+    job = time_at(scale)
     if job and job["run_seconds"] < LEAST_SECONDS and not session.emulated:
         scale = math.ceil(scale * min(2 * LEAST_SECONDS / job["run_seconds"], 8))
-        job = time_job(session, model, workload, scale)
+        job = time_at(scale)
     return job
 
 

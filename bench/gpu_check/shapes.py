@@ -7,6 +7,9 @@ from gpu_check import ROOT
 
 CONFIGS = {path.stem: path for path in sorted((ROOT / "session/op_bench/models").glob("*.json"))}
 
+# Only a whole job has this shape.
+JOB_CONFIGS = {"llama-3.1-8b": Path(__file__).with_name("llama-3.1-8b.json")}
+
 # The emulator takes the same kinds of layers at these sizes.
 TINY = {
     "vocab_size": 512,
@@ -32,7 +35,7 @@ TINY = {
 
 def write_config(name: str, folder: Path, tiny: bool) -> int:
     """Returns the size of the vocabulary."""
-    config = json.loads(CONFIGS[name].read_text())
+    config = json.loads((CONFIGS | JOB_CONFIGS)[name].read_text())
     if tiny:
         config |= {key: size for key, size in TINY.items() if key in config}
         if "linear_num_key_heads" in config:

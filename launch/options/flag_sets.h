@@ -12,6 +12,7 @@ inline constexpr int kMaxRanks = 1 << 15;
 // In session_flags.cc.
 void DeclareDevice(FlagGroup group, EngineOptions& engine);
 void DeclareArithmetic(FlagGroup group, Options& options);
+void DeclareQuantization(FlagGroup group, QuantizeOptions& quantize);
 void DeclareTimeout(FlagGroup group, EngineOptions& engine);
 void DeclareModel(FlagGroup group, Options& options);
 void DeclareParallel(FlagGroup group, Options& options);

@@ -33,7 +33,7 @@ void DeclareConvert(FlagGroup group, Options& options) {
                "megatron or hf; else the one that the input is not");
   group.Choice("--dtype", kShapesResults, options.convert.dtype,
                {{"bf16", DType::kBF16}, {"fp16", DType::kF16}, {"fp32", DType::kF32}},
-               "What FP8 weights are widened to: bf16 (default), fp16 or fp32");
+               "What quantised weights are widened to: bf16 (default), fp16 or fp32");
   ParallelSizes& sizes = options.convert.parallel;
   group.Count("--tp", kThisRunOnly, sizes.tensor, 1, kMaxRanks,
               "Tensor-parallel ranks to cut the weights for");
@@ -117,6 +117,7 @@ void DeclareBench(FlagGroup group, Options& options) {
   group.Count("--ep", kThisRunOnly, bench.expert_ranks, 1, kMaxRanks,
               "Take one rank's share of the experts, of this many");
   DeclareArithmetic(group, options);
+  DeclareQuantization(group, options.model.quantize);
   group.Bool("--deterministic", kMayChange, options.engine.deterministic,
              "On a GPU, time the kernels of that mode");
   DeclareKernels(group, options.engine);

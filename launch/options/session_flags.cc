@@ -12,6 +12,26 @@ void DeclareDevice(FlagGroup group, EngineOptions& engine) {
       "auto (default): a GPU if there is one; cpu or cuda");
 }
 
+namespace {
+
+void DeclareQuantize(FlagGroup& group, QuantizeOptions& quantize) {
+  group.Choice("--quantize", kShapesResults, quantize.weights,
+               {{"int8", CodeType::kInt8}, {"int4", CodeType::kInt4}, {"fp8", CodeType::kFp8}},
+               "Quantise the 16-bit weights as they are read: int8, int4 or fp8");
+}
+
+}  // namespace
+
+void DeclareQuantization(FlagGroup group, QuantizeOptions& quantize) {
+  DeclareQuantize(group, quantize);
+  group.Bool("--quantize-activations,!--no-quantize-activations", kShapesResults,
+             quantize.activations,
+             "Round the inputs of quantised products to 8 bits; on if the weights call for it");
+  group.Choice("--kv-cache-dtype", kShapesResults, quantize.cache,
+               {{"auto", CodeType::kNone}, {"fp8", CodeType::kFp8}, {"int8", CodeType::kInt8}},
+               "auto (default): that of --dtype; fp8 or int8");
+}
+
 void DeclareArithmetic(FlagGroup group, Options& options) {
   group.Choice("--dtype", kShapesResults, options.model.dtype,
                {{"bf16", DType::kBF16},
@@ -59,9 +79,10 @@ void DeclareModel(FlagGroup group, Options& options) {
   if (options.command == Command::kTokenize) return;
   group.Object("--config-overrides", kNamesContent, model.config_overrides,
                "Changes to config.json");
-  if (options.command == Command::kConvert) return;
+  if (options.command == Command::kConvert) return DeclareQuantize(group, model.quantize);
 
   DeclareArithmetic(group, options);
+  DeclareQuantization(group, model.quantize);
   DeclareDevice(group, options.engine);
   group.Name("--instruction-set", kMayChange, "NAME", options.engine.instruction_set,
              "auto (default), avx512, avx2, sse2 or neon");

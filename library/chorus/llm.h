@@ -47,6 +47,9 @@ class LLM {
     double distributed_timeout_minutes = 60;
     // Gets the notices, on rank 0 and on any thread. By default they go to standard error.
     std::function<void(std::string_view)> on_notice = {};
+    std::string quantize = {};  // int8, int4 or fp8
+    std::optional<bool> quantize_activations = {};
+    std::string kv_cache_dtype = "auto";  // or fp8, int8
   };
 
   struct Message {

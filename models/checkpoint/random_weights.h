@@ -16,4 +16,7 @@ class RandomWeights final : public NoWeights {
 // in that tensor, so every layout and device runs the same model.
 RandomField RandomShareOf(const WeightSpec& spec, const Segment& segment);
 
+// Fills zeroed rows of any format with values about as large as the field's.
+void FillRandomCodes(const RandomField& field, const QuantizedRows& rows);
+
 }  // namespace chorus

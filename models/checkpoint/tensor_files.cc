@@ -50,7 +50,9 @@ absl::Status ReadThroughStrides(const TensorFiles::Entry& entry, Range rows, Ran
 int64_t ValueBytes(std::string_view dtype_name) {
   if (const std::optional<DType> dtype = ParseDType(dtype_name))
     return static_cast<int64_t>(SizeOf(*dtype));
-  return dtype_name.starts_with("F8_") ? 1 : 0;
+  if (dtype_name == "I64") return 8;
+  if (dtype_name == "I32") return 4;
+  return dtype_name.starts_with("F8_") || dtype_name == "I8" || dtype_name == "U8" ? 1 : 0;
 }
 
 std::string WithoutWrappers(std::string_view name) {
@@ -90,8 +92,8 @@ absl::StatusOr<StoredTensor> TensorFiles::Describe(std::string_view name) const 
   const std::optional<DType> dtype = ParseDType(entry.dtype_name);
   if (!dtype) {
     return Unsupported(entry.file->name(), ": tensor ", name, " is ", entry.dtype_name,
-                       "; chorus reads BF16, F16 and F32 weights, and F8_E4M3 ones if "
-                       "config.json has a quantization_config");
+                       "; chorus reads BF16, F16 and F32 weights, and quantised ones that "
+                       "config.json declares in a quantization_config");
   }
   return StoredTensor{entry.file->name(), *dtype, entry.shape};
 }

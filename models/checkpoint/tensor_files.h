@@ -21,7 +21,7 @@ struct RawTensor {
 // Of the types that can be read; 0 for any other.
 int64_t ValueBytes(std::string_view dtype_name);
 
-// Read also takes tensors of the 8-bit floating-point types, which Describe refuses.
+// Read also takes the integers and 8-bit floats of quantised matrices, which Describe refuses.
 class TensorFiles final : public Checkpoint {
  public:
   struct Entry {

@@ -83,7 +83,7 @@ absl::StatusOr<WeightLoader::Source> WeightLoader::Locate(const WeightSpec& spec
 }
 
 absl::StatusOr<Tensor> WeightLoader::ReadRows(const WeightSpec& spec, const Source& source,
-                                              Range rows) {
+                                              Range rows, DType dtype) {
   const Range columns = spec.columns == 0 ? Range{0, 1} : spec.column_share;
   const int64_t count = rows.size() * columns.size();
   values_.resize(count * SizeOf(source.dtype));
@@ -96,7 +96,6 @@ absl::StatusOr<Tensor> WeightLoader::ReadRows(const WeightSpec& spec, const Sour
   } else {
     RETURN_IF_ERROR(checkpoint_.Read(source.name, rows, columns, values_));
   }
-  const DType dtype = DTypeOf(spec);
   if (source.dtype != dtype) {
     spare_.resize(count * SizeOf(dtype));
     ConvertValues(values_.data(), source.dtype, spare_.data(), dtype, count);
@@ -114,7 +113,7 @@ absl::Status WeightLoader::VisitRows(const WeightSpec& spec, RowsVisitor visit) 
     ASSIGN_OR_RETURN(const Source source, Locate(spec, segment));
     for (int64_t first = source.rows.begin; first < source.rows.end; first += step) {
       const Range rows{first, std::min(first + step, source.rows.end)};
-      ASSIGN_OR_RETURN(const Tensor values, ReadRows(spec, source, rows));
+      ASSIGN_OR_RETURN(const Tensor values, ReadRows(spec, source, rows, DTypeOf(spec)));
       RETURN_IF_ERROR(visit(values, done));
       done += rows.size();
     }
@@ -142,19 +141,21 @@ absl::StatusOr<bool> WeightLoader::AreEqual(const WeightSpec& first, const Weigh
   RETURN_IF_ERROR(VisitRows(first, [&](const Tensor& rows, int64_t first_row) -> absl::Status {
     ours = as_text(rows);
     const Range same_rows = Range{0, rows.rows} + (other.rows.begin + first_row);
-    ASSIGN_OR_RETURN(const Tensor theirs, ReadRows(second, other, same_rows));
+    ASSIGN_OR_RETURN(const Tensor theirs, ReadRows(second, other, same_rows, DTypeOf(second)));
     equal = equal && ours == as_text(theirs);
     return absl::OkStatus();
   }));
   return equal;
 }
 
-absl::Status WeightLoader::LoadMatrix(std::span<const WeightSpec> parts, Matrix& matrix) {
-  const WeightSpec& shape = parts.front();
-  RETURN_IF_ERROR(store_.BeginMatrix(
-      {shape.local_rows(), shape.column_share.size(), dtype_, shape.gated, std::ssize(parts)},
-      matrix));
+absl::Status WeightLoader::LoadMatrix(std::span<const WeightSpec> parts, const Storage& storage,
+                                      Matrix& matrix) {
+  RETURN_IF_ERROR(store_.BeginMatrix(ShapeOf(parts, storage), matrix));
   for (int64_t part = 0; part < matrix.parts; ++part) {
+    if (storage.whole.is_quantized()) {
+      RETURN_IF_ERROR(LoadQuantizedPart(parts[part], storage, part * matrix.rows, matrix));
+      continue;
+    }
     RETURN_IF_ERROR(VisitRows(parts[part], [&](const Tensor& rows, int64_t first_row) {
       store_.WriteRows(rows, part * matrix.rows + first_row, matrix);
       return absl::OkStatus();
@@ -192,27 +193,43 @@ absl::Status WeightLoader::LoadTable(const WeightSpec& spec, OwnedTensor& table)
                            table);
 }
 
-absl::Status WeightLoader::CheckRequests() const {
-  int64_t bytes = 0;
-  bool holds_experts = false;
-  for (const PendingWeight& weight : requests_) {
+absl::Status WeightLoader::CheckRequests() {
+  for (PendingWeight& weight : requests_) {
     for (const WeightSpec& spec : weight.parts) {
       if (!checkpoint_.has_values()) break;
       for (size_t segment = 0; segment < spec.segments.size(); ++segment) {
         RETURN_IF_ERROR(Locate(spec, segment).status());
       }
     }
-    const WeightSpec& shape = weight.parts.front();
-    bytes += weight.loaded.size() * shape.local_values() * SizeOf(DTypeOf(shape));
-    holds_experts |= shape.gated && weight.loaded.size() > 1;
+    if (weight.matrix == nullptr || weight.loaded.size() == 0) continue;
+    ASSIGN_OR_RETURN(weight.storage, ChooseStorage(weight.parts, *weight.matrix));
   }
-  if (!store_.empty()) return absl::OkStatus();  // the weights have their memory
+  return store_.empty() ? CheckMemory() : absl::OkStatus();  // else the weights have their memory
+}
+
+absl::Status WeightLoader::CheckMemory() const {
+  int64_t bytes = 0;
+  bool holds_experts = false;
+  bool quantized = false;
+  for (const PendingWeight& weight : requests_) {
+    const WeightSpec& shape = weight.parts.front();
+    holds_experts |= shape.gated && weight.loaded.size() > 1;
+    if (weight.storage.whole.is_quantized()) {
+      quantized = true;
+      bytes += QuantizedPlanes(ShapeOf(weight.my_parts(), weight.storage)).bytes;
+    } else {
+      bytes += weight.loaded.size() * shape.local_values() * SizeOf(DTypeOf(shape));
+    }
+  }
   const int64_t free = backend_.FreeBytes();
   if (bytes <= free) return absl::OkStatus();
+  const DType dtype = options_.dtype;
   return absl::ResourceExhaustedError(absl::StrFormat(
-      "this rank's weights take %.4g GB in %s, and it has %.4g GB free; %ssplit the model over "
+      "this rank's weights take %.4g GB %s, and it has %.4g GB free; %s%ssplit the model over "
       "more GPUs or machines with %s",
-      bytes / 1e9, NameOf(dtype_), free / 1e9, dtype_ == DType::kF32 ? "use --dtype bf16, or " : "",
+      bytes / 1e9, quantized ? "as quantised" : absl::StrCat("in ", NameOf(dtype)), free / 1e9,
+      dtype == DType::kF32 && !quantized ? "use --dtype bf16, or " : "",
+      dtype != DType::kF32 && !quantized ? "use --quantize, or " : "",
       holds_experts ? "--ep or --pp (--tp leaves the experts whole)" : "--tp or --pp"));
 }
 
@@ -253,9 +270,9 @@ absl::Status WeightLoader::CheckValues() {
 
 absl::Status WeightLoader::LoadAll() {
   for (const PendingWeight& weight : requests_) {
-    const auto parts = std::span(weight.parts).subspan(weight.loaded.begin, weight.loaded.size());
+    const auto parts = weight.my_parts();
     if (parts.empty()) continue;
-    RETURN_IF_ERROR(weight.matrix != nullptr ? LoadMatrix(parts, *weight.matrix)
+    RETURN_IF_ERROR(weight.matrix != nullptr ? LoadMatrix(parts, weight.storage, *weight.matrix)
                                              : LoadTable(parts.front(), *weight.table));
   }
   return absl::OkStatus();

@@ -28,6 +28,14 @@ std::vector<Segment> OfEachHead(const std::string& tensor, SplitAxis stored, Ran
 std::vector<Segment> Stacked(std::vector<Segment> segments);
 std::vector<Segment> Joined(std::initializer_list<std::vector<Segment>> lists);
 
+// What may become of a matrix. Only a kWide one is widened if its checkpoint has it quantised.
+enum class MatrixRole : uint8_t {
+  kProjection,  // --quantize takes it
+  kVocabulary,  // the embedding or the head, which --quantize takes unless that is fp8
+  kDelicate,    // --quantize leaves it, as it is small and its errors weigh much
+  kWide,        // its operation takes no quantised weights
+};
+
 // A matrix of [outputs, inputs], or with no columns a vector. The segments' shares are stacked.
 struct WeightSpec {
   std::vector<Segment> segments;
@@ -38,6 +46,7 @@ struct WeightSpec {
   bool may_be_padded = false;  // further stored rows are ignored
   bool convolution = false;    // stored as [rows, 1, columns]
   bool fp32 = false;           // whatever the run's dtype; not for a Matrix
+  MatrixRole role = MatrixRole::kProjection;
 
   WeightSpec WithSuffix(std::string_view suffix) const;
   int64_t local_rows() const;

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <vector>
 
+#include "runtime/quantized_rows.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -16,6 +17,23 @@ void WeightStore::Weight::PlaceOnDevice(Buffer memory) const {
 // They fit, since a back end's layout only adds padding.
 Tensor WeightStore::Weight::PlainRows() const {
   return {on_host.data(), matrix->dtype, matrix->parts * matrix->rows, matrix->columns};
+}
+
+QuantizedRows WeightStore::Weight::PlainPart(int64_t part) const {
+  return QuantizedPlanes(*matrix).In(on_host.data()).Part(part);
+}
+
+size_t WeightStore::Weight::HostBytes() const {
+  if (matrix == nullptr || !matrix->format.is_quantized()) return bytes;
+  return std::max<size_t>(bytes, QuantizedPlanes(*matrix).bytes);
+}
+
+std::vector<const Matrix*> WeightStore::matrices() const {
+  std::vector<const Matrix*> all;
+  for (const Weight& weight : std::views::values(weights_)) {
+    if (weight.matrix != nullptr) all.push_back(weight.matrix);
+  }
+  return all;
 }
 
 absl::Status WeightStore::BeginMatrix(const MatrixShape& shape, Matrix& matrix) {
@@ -35,6 +53,14 @@ void WeightStore::WriteRows(const Tensor& rows, int64_t first_row, Matrix& matri
   } else {
     backend_.WriteMatrixRows(rows, first_row, matrix);
   }
+}
+
+void WeightStore::WriteRows(const QuantizedRows& rows, int64_t first_row, Matrix& matrix) {
+  const Weight& weight = weights_.at(&matrix);
+  if (!weight.plain) return backend_.WriteQuantizedRows(rows, first_row, matrix);
+  const QuantizedRows part = weight.PlainPart(first_row / matrix.rows);
+  CopyPlanes(rows, part.Rows(Range{0, rows.rows} + first_row % matrix.rows),
+             [](std::span<const std::byte> plane, std::byte* to) { std::ranges::copy(plane, to); });
 }
 
 absl::Status WeightStore::WriteTable(std::span<const float> values, int64_t rows, DType dtype,
@@ -60,7 +86,7 @@ absl::Status WeightStore::WriteTable(std::span<const float> values, int64_t rows
 absl::Status WeightStore::CopyToHost() {
   // All is allocated first, so that no copy is under way when a failure is cleaned up.
   for (Weight& weight : std::views::values(weights_)) {
-    ASSIGN_OR_RETURN(weight.on_host, backend_.AllocateOnHost(weight.bytes));
+    ASSIGN_OR_RETURN(weight.on_host, backend_.AllocateOnHost(weight.HostBytes()));
   }
   for (const Weight& weight : std::views::values(weights_))
     backend_.Download(weight.on_device().as<std::byte>(), weight.on_host.data());
@@ -78,12 +104,17 @@ absl::Status WeightStore::CopyToDevice() {
   }
   for (const Weight& weight : std::views::values(weights_)) {
     if (!weight.plain) {
-      backend_.Upload(weight.on_host.as<std::byte>(), weight.on_device().data());
+      backend_.Upload(weight.on_host.as<std::byte>().first(weight.bytes),
+                      weight.on_device().data());
       continue;
     }
     for (int64_t part = 0; part < weight.matrix->parts; ++part) {
       const Range rows = Range{part, part + 1} * weight.matrix->rows;
-      backend_.WriteMatrixRows(weight.PlainRows().Rows(rows), rows.begin, *weight.matrix);
+      if (!weight.matrix->format.is_quantized()) {
+        backend_.WriteMatrixRows(weight.PlainRows().Rows(rows), rows.begin, *weight.matrix);
+      } else if (rows.size() > 0) {
+        backend_.WriteQuantizedRows(weight.PlainPart(part), rows.begin, *weight.matrix);
+      }
     }
   }
   return backend_.Finish();

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <span>
+#include <vector>
 
 #include "runtime/backend.h"
 
@@ -16,11 +17,14 @@ class WeightStore {
 
   Backend& backend() const { return backend_; }
   bool empty() const { return weights_.empty(); }
+  bool Holds(const Matrix& matrix) const { return weights_.contains(&matrix); }
+  std::vector<const Matrix*> matrices() const;
 
   // Goes before WriteRows, which must then write all of the matrix.
   absl::Status BeginMatrix(const MatrixShape& shape, Matrix& matrix);
   // As Backend::WriteMatrixRows.
   void WriteRows(const Tensor& rows, int64_t first_row, Matrix& matrix);
+  void WriteRows(const QuantizedRows& rows, int64_t first_row, Matrix& matrix);
   absl::Status WriteTable(std::span<const float> values, int64_t rows, DType dtype,
                           OwnedTensor& table);
 
@@ -44,6 +48,8 @@ class WeightStore {
     Buffer& on_device() const { return matrix != nullptr ? matrix->memory : table->memory; }
     void PlaceOnDevice(Buffer memory) const;
     Tensor PlainRows() const;
+    QuantizedRows PlainPart(int64_t part) const;  // of a quantised matrix
+    size_t HostBytes() const;
   };
 
   Backend& backend_;

@@ -1,4 +1,5 @@
 add_library(chorus_convert STATIC
+  compressed_tensors.cc
   dist_metadata.cc
   megatron_writer.cc
   output_folder.cc

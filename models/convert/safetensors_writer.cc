@@ -1,11 +1,14 @@
 #include "models/convert/safetensors_writer.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "absl/strings/str_format.h"
+#include "models/checkpoint/tensor_files.h"
 #include "models/convert/little_endian.h"
 #include "util/file.h"
 #include "util/json.h"
@@ -17,7 +20,14 @@ namespace {
 struct Entry {
   std::string name;
   SourceTensor tensor;
-  std::vector<std::string> parts;  // the usual names of the tensors that it is made of, in order
+  std::vector<std::string> parts;     // the usual names of the tensors that it is made of, in order
+  std::vector<OutputTensor> outputs;  // one, unless it is quantised
+
+  int64_t bytes() const {
+    int64_t sum = 0;
+    for (const OutputTensor& output : outputs) sum += output.bytes();
+    return sum;
+  }
 };
 
 using Shard = std::vector<Entry>;
@@ -64,8 +74,13 @@ absl::StatusOr<std::vector<Entry>> ListStacks(const SourceModel& model, const Hf
   return stacks;
 }
 
+const char* SafetensorsName(DType dtype) {
+  return dtype == DType::kBF16 ? "BF16" : dtype == DType::kF16 ? "F16" : "F32";
+}
+
 // In order of name.
-absl::StatusOr<std::vector<Entry>> ListEntries(const SourceModel& model, const HfLayout& layout) {
+absl::StatusOr<std::vector<Entry>> ListEntries(const SourceModel& model, const HfLayout& layout,
+                                               const CompressedTensors& compressed) {
   ASSIGN_OR_RETURN(std::vector<Entry> entries, ListStacks(model, layout));
   std::set<std::string> stacked;
   for (const Entry& stack : entries) stacked.insert(stack.parts.begin(), stack.parts.end());
@@ -80,6 +95,13 @@ absl::StatusOr<std::vector<Entry>> ListEntries(const SourceModel& model, const H
   std::ranges::sort(entries, {}, &Entry::name);
   const auto twin = std::ranges::adjacent_find(entries, {}, &Entry::name);
   if (twin != entries.end()) return Invalid("two tensors would have the name ", twin->name);
+  for (Entry& entry : entries) {
+    const OutputTensor plain = {entry.name, SafetensorsName(entry.tensor.dtype),
+                                entry.tensor.shape};
+    entry.outputs = compressed.Quantizes(entry.parts[0])
+                        ? compressed.TensorsOf(model, entry.parts[0], entry.name)
+                        : std::vector{plain};
+  }
   return entries;
 }
 
@@ -87,17 +109,12 @@ std::vector<Shard> PlanShards(std::vector<Entry> entries, int64_t max_bytes) {
   std::vector<Shard> shards;
   int64_t bytes = 0;
   for (Entry& entry : entries) {
-    if (shards.empty() || bytes + entry.tensor.bytes() > max_bytes) {
+    if (shards.empty() || bytes + entry.bytes() > max_bytes) {
       shards.emplace_back();
       bytes = 0;
     }
-    bytes += entry.tensor.bytes();
+    bytes += entry.bytes();
     shards.back().push_back(std::move(entry));
-  }
-  // The format allows no gaps, so only this order aligns every tensor.
-  for (Shard& shard : shards) {
-    std::ranges::stable_partition(
-        shard, [](const Entry& entry) { return entry.tensor.dtype == DType::kF32; });
   }
   return shards;
 }
@@ -107,19 +124,27 @@ void Append(Json& object, const std::string& key, Json value) {
   object.get_ref<Json::object_t&>().emplace_back(key, std::move(value));
 }
 
-std::string Header(const Shard& shard) {
+// From the end of the header.
+using Offsets = std::map<const OutputTensor*, int64_t>;
+
+std::string Header(const Shard& shard, Offsets& offsets) {
+  std::vector<const OutputTensor*> tensors;
+  for (const Entry& entry : shard) {
+    for (const OutputTensor& output : entry.outputs) tensors.push_back(&output);
+  }
+  // The format allows no gaps, so only this order aligns every tensor.
+  std::ranges::stable_sort(tensors, std::greater(), [](const OutputTensor* tensor) {
+    return ValueBytes(tensor->dtype_name);
+  });
   Json header;
   header["__metadata__"]["format"] = "pt";
   int64_t offset = 0;
-  for (const Entry& entry : shard) {
-    const DType dtype = entry.tensor.dtype;
-    const int64_t end = offset + entry.tensor.bytes();
-    Append(header, entry.name,
-           {{"dtype", dtype == DType::kBF16  ? "BF16"
-                      : dtype == DType::kF16 ? "F16"
-                                             : "F32"},
-            {"shape", entry.tensor.shape},
-            {"data_offsets", {offset, end}}});
+  for (const OutputTensor* tensor : tensors) {
+    const int64_t end = offset + tensor->bytes();
+    Append(
+        header, tensor->name,
+        {{"dtype", tensor->dtype_name}, {"shape", tensor->shape}, {"data_offsets", {offset, end}}});
+    offsets[tensor] = offset;
     offset = end;
   }
   std::string text = DumpJson(header);
@@ -127,13 +152,26 @@ std::string Header(const Shard& shard) {
   return LittleEndian(text.size(), 8) + text;
 }
 
-absl::Status WriteShard(SourceModel& model, const Shard& shard, const std::filesystem::path& path) {
+absl::Status WriteShard(SourceModel& model, const CompressedTensors& compressed, const Shard& shard,
+                        const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(File file, File::Open(path, O_WRONLY | O_CREAT | O_EXCL));
-  RETURN_IF_ERROR(file.Write(Header(shard)));
+  Offsets offsets;
+  const std::string header = Header(shard, offsets);
+  RETURN_IF_ERROR(file.Write(header));
   for (const Entry& entry : shard) {
+    // A quantised matrix's codes and scales are made together, and lie apart.
+    const auto write = [&](size_t output, std::string_view bytes) {
+      int64_t& offset = offsets.at(&entry.outputs[output]);
+      if (lseek(file.descriptor(), std::ssize(header) + offset, SEEK_SET) < 0)
+        return ErrnoError("write", file.name());
+      offset += std::ssize(bytes);
+      return file.Write(bytes);
+    };
     for (const std::string& part : entry.parts) {
-      RETURN_IF_ERROR(
-          model.Stream(part, [&](std::string_view bytes) { return file.Write(bytes); }));
+      RETURN_IF_ERROR(compressed.Quantizes(part) ? compressed.Stream(model, part, write)
+                                                 : model.Stream(part, [&](std::string_view bytes) {
+                                                     return write(0, bytes);
+                                                   }));
     }
   }
   return file.Sync();
@@ -141,26 +179,33 @@ absl::Status WriteShard(SourceModel& model, const Shard& shard, const std::files
 
 }  // namespace
 
-absl::Status WriteSafetensors(SourceModel& model, const HfLayout& layout,
-                              const std::filesystem::path& folder, int64_t max_shard_bytes) {
-  ASSIGN_OR_RETURN(std::vector<Entry> entries, ListEntries(model, layout));
-  const std::vector<Shard> shards = PlanShards(std::move(entries), max_shard_bytes);
-  if (shards.size() == 1) return WriteShard(model, shards[0], folder / "model.safetensors");
-  Json files = Json::object();
+absl::StatusOr<int64_t> WriteSafetensors(SourceModel& model, const HfLayout& layout,
+                                         const CompressedTensors& compressed,
+                                         const std::filesystem::path& folder,
+                                         int64_t max_shard_bytes) {
+  ASSIGN_OR_RETURN(std::vector<Entry> entries, ListEntries(model, layout, compressed));
   int64_t bytes = 0;
+  for (const Entry& entry : entries) bytes += entry.bytes();
+  const std::vector<Shard> shards = PlanShards(std::move(entries), max_shard_bytes);
+  if (shards.size() == 1) {
+    RETURN_IF_ERROR(WriteShard(model, compressed, shards[0], folder / "model.safetensors"));
+    return bytes;
+  }
+  Json files = Json::object();
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string file =
         absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
-    RETURN_IF_ERROR(WriteShard(model, shards[i], folder / file));
+    RETURN_IF_ERROR(WriteShard(model, compressed, shards[i], folder / file));
     for (const Entry& entry : shards[i]) {
-      Append(files, entry.name, file);
-      bytes += entry.tensor.bytes();
+      for (const OutputTensor& output : entry.outputs) Append(files, output.name, file);
     }
   }
   Json index;
   index["metadata"]["total_size"] = bytes;
   index["weight_map"] = std::move(files);
-  return WriteFileAtomically(folder / "model.safetensors.index.json", DumpJson(index, 2) + "\n");
+  RETURN_IF_ERROR(
+      WriteFileAtomically(folder / "model.safetensors.index.json", DumpJson(index, 2) + "\n"));
+  return bytes;
 }
 
 }  // namespace chorus::convert

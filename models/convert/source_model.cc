@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kValuesAtOnce = 1 << 19;
 
-int64_t ValueBytes(DType dtype) { return static_cast<int64_t>(SizeOf(dtype)); }
+int64_t BytesOfValue(DType dtype) { return static_cast<int64_t>(SizeOf(dtype)); }
 
 Range AllColumns(const SourceTensor& tensor) {
   return {0, tensor.shape.size() > 1 ? tensor.shape.back() : 1};
@@ -55,7 +55,7 @@ std::string HeadName(const DecoderConfig& config) { return config.names.head + "
 }  // namespace
 
 int64_t SourceTensor::bytes() const {
-  return std::accumulate(shape.begin(), shape.end(), ValueBytes(dtype), std::multiplies());
+  return std::accumulate(shape.begin(), shape.end(), BytesOfValue(dtype), std::multiplies());
 }
 
 absl::StatusOr<SourceModel> SourceModel::Open(const Checkpoint& checkpoint, DecoderConfig config,
@@ -94,7 +94,8 @@ absl::StatusOr<SourceTensor> SourceModel::Locate(const std::string& stored_name,
                    absl::StrJoin(stored.shape, ", "), "], and the config calls for [",
                    absl::StrJoin(shape, ", "), "]");
   }
-  return SourceTensor{stored_name, stored.dtype, stored.widened ? widened_ : stored.dtype, shape};
+  return SourceTensor{stored_name, stored.dtype,
+                      stored.format.is_quantized() ? widened_ : stored.dtype, shape};
 }
 
 // As when a model is run: tied weights may have either name, and two that differ are not tied.
@@ -123,7 +124,7 @@ absl::StatusOr<bool> SourceModel::AreEqual(const SourceTensor& first,
   Range rows;
   RETURN_IF_ERROR(ReadBlocks(
       first, {0, first.shape[0]}, columns, /*transpose=*/false, [&](std::string_view ours) {
-        rows = Range{0, std::ssize(ours) / columns.size() / ValueBytes(first.dtype)} + rows.end;
+        rows = Range{0, std::ssize(ours) / columns.size() / BytesOfValue(first.dtype)} + rows.end;
         return ReadBlocks(second, rows, columns, /*transpose=*/false, [&](std::string_view theirs) {
           equal = equal && ours == theirs;
           return absl::OkStatus();
@@ -202,7 +203,7 @@ absl::Status SourceModel::ReadBlocks(const SourceTensor& tensor, Range rows, Ran
   std::string transposed;
   for (int64_t first = rows.begin; first < rows.end; first += step) {
     const Range block = {first, std::min(first + step, rows.end)};
-    values.resize(block.size() * columns.size() * ValueBytes(tensor.stored_dtype));
+    values.resize(block.size() * columns.size() * BytesOfValue(tensor.stored_dtype));
     RETURN_IF_ERROR(checkpoint_->Read(tensor.stored_name, transpose ? columns : block,
                                       transpose ? block : columns,
                                       std::as_writable_bytes(std::span(values))));
@@ -251,7 +252,7 @@ absl::Status SourceModel::Stream(const MegatronTensor& tensor, Range rows, Range
                                [&](std::string_view bytes) { return Pass(bytes, restate); }));
     start = end;
   }
-  const std::string zeros(columns.size() * ValueBytes(dtype), '\0');
+  const std::string zeros(columns.size() * BytesOfValue(dtype), '\0');
   for (int64_t row = std::max(rows.begin, start); row < rows.end; ++row) {
     RETURN_IF_ERROR(sink(zeros));
   }

@@ -29,7 +29,7 @@ struct SourceTensor {
 
 class SourceModel {
  public:
-  // `checkpoint` outlives the result. Its FP8 matrices get the dtype `widened`.
+  // `checkpoint` outlives the result. Its quantised matrices get the dtype `widened`.
   static absl::StatusOr<SourceModel> Open(const Checkpoint& checkpoint, DecoderConfig config,
                                           Progress progress, DType widened = DType::kBF16);
 

@@ -88,6 +88,12 @@ class CanonicalView final : public Checkpoint {
     return stored_->Read(source.tensor, rows + source.first_row, columns, values);
   }
 
+  absl::Status ReadQuantized(std::string_view name, Range rows,
+                             const QuantizedRows& target) const override {
+    const Source& source = sources_.at(name);
+    return stored_->ReadQuantized(source.tensor, rows + source.first_row, target);
+  }
+
  private:
   absl::Status AddStored(const std::string& tensor) {
     if (tensor.starts_with("model.visual.") || tensor.starts_with("mtp.")) return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include "models/decoder/blocks/recurrent.h"
 #include "models/decoder/layout.h"
 #include "models/decoder/unused_tensors.h"
+#include "models/decoder/vocabulary.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -24,7 +25,7 @@ class Decoder final : public LoadedModel {
                   options_.tensor_links),
         experts_(backend, options_.expert_groups, options_.deterministic,
                  options_.register_expert_buffers),
-        context_{config_, options_.dtype, backend, parallel_, experts_},
+        context_{config_, options_.dtype, options_.quantize.cache, backend, parallel_, experts_},
         workspace_(backend,
                    {.tokens = options_.max_batch_tokens,
                     .linear_inputs = config_.hidden_size,
@@ -43,12 +44,15 @@ class Decoder final : public LoadedModel {
       const Checkpoint& checkpoint) override {
     const TensorNames& names = config_.names;
     const int hidden = config_.hidden_size;
-    WeightLoader loader(checkpoint, names.base, weights_, options_.dtype);
-    RETURN_IF_ERROR(RequestVocabulary(loader));
+    WeightLoader loader(
+        checkpoint, names.base, weights_,
+        {options_.dtype, options_.quantize, config_.quantization.get(), options_.loading_threads});
+    RETURN_IF_ERROR(
+        tables_.Request(config_, {parallel_.Mine(vocabulary()), is_first(), is_last()}, loader));
     loader.SetLoading(is_first());
     if (!names.positions.empty()) {
-      loader.Request(TableSpec(names.base + names.positions, config_.max_positions,
-                               {0, config_.max_positions}),
+      loader.Request(TableSpec(config_, names.base + names.positions, config_.max_positions,
+                               {0, config_.max_positions}, MatrixRole::kDelicate),
                      positions_);
     }
     for (size_t i = 0; i < halves_.size(); ++i) {
@@ -143,10 +147,11 @@ class Decoder final : public LoadedModel {
     // Each norm first adds the output of the block before it.
     AddNormOp add{.residual = residual_.Rows(parallel_.MyTokens(tokens)),
                   .delta_scale = config_.residual_scale};
-    const auto add_and_normalize = [&](const Norm& norm) {
+    const auto add_and_normalize = [&](const Norm& norm, const WeightFormat& next) {
       parallel_.AwaitSums();
       backend_.AddNorm({add.residual, add.delta, add.delta_scale, norm.weights(),
-                        parallel_.TokenPart(step.input)});
+                        parallel_.TokenPart(step.input),
+                        options_.sequence_parallel ? WeightFormat() : next});
       add.delta = step.output.Rows(parallel_.MyTokens(step.tokens()));
       return parallel_.GatherTokens(step.input);
     };
@@ -172,10 +177,10 @@ class Decoder final : public LoadedModel {
         RETURN_IF_ERROR(ForwardStaggered(half, add, step));
         continue;
       }
-      RETURN_IF_ERROR(add_and_normalize(half.norm));
+      RETURN_IF_ERROR(add_and_normalize(half.norm, half.block->input_format()));
       RETURN_IF_ERROR(half.block->Forward(step));
     }
-    if (is_last()) return add_and_normalize(final_norm_);
+    if (is_last()) return add_and_normalize(final_norm_, {});
     parallel_.AwaitSums();
     backend_.AddNorm(add);
     return absl::OkStatus();
@@ -207,7 +212,7 @@ class Decoder final : public LoadedModel {
     if (!KeepsOnlyRequested(batch))
       backend_.GatherRows(normed_, batch.requests.subspan(rows.begin, rows.size()), selected);
     backend_.Linear({.input = selected,
-                     .weight = head_is_embedding_ ? &embedding_ : &head_,
+                     .weight = &tables_.head(),
                      .scale = config_.logits_scale,
                      .output = parallel_.Part(logits, vocabulary())});
     RETURN_IF_ERROR(parallel_.Gather(logits, vocabulary()));
@@ -258,6 +263,7 @@ class Decoder final : public LoadedModel {
   std::span<const HalfLayer> my_halves() const { return HalvesOf(my_layers_); }
 
   absl::Status ReserveBlocks() {
+    if (is_last()) workspace_.ExpectFormat(tables_.head());
     for (const HalfLayer& half : my_halves()) {
       workspace_.BeginBlock();
       RETURN_IF_ERROR(half.block->Reserve(workspace_));
@@ -279,7 +285,8 @@ class Decoder final : public LoadedModel {
       part.input = step.input.Rows(rows);
       part.output = step.output.Rows(rows);
       backend_.AddNorm({add.residual.Rows(rows), add.delta ? add.delta.Rows(rows) : Tensor(),
-                        add.delta_scale, layer.norm.weights(), part.input});
+                        add.delta_scale, layer.norm.weights(), part.input,
+                        layer.block->input_format()});
       return layer.block->Forward(part);
     }));
     add.delta = step.output;
@@ -308,43 +315,8 @@ class Decoder final : public LoadedModel {
   bool is_last() const { return options_.stage + 1 == options_.stages; }
   SplitAxis vocabulary() const { return {config_.vocab_size}; }
 
-  WeightSpec TableSpec(const std::string& name, int64_t rows, Range share) const {
-    return {.segments = {{name + ".weight", rows, share}},
-            .columns = config_.hidden_size,
-            .may_be_padded = true};
-  }
-
-  // As in transformers, tied weights may be stored under either name, and two that differ are not
-  // tied, whatever the config says.
-  absl::Status RequestVocabulary(WeightLoader& loader) {
-    const TensorNames& names = config_.names;
-    const Range share = parallel_.Mine(vocabulary());
-    WeightSpec embedding = TableSpec(names.base + names.embedding, config_.vocab_size, share);
-    const WeightSpec head = TableSpec(names.head, config_.vocab_size, share);
-    bool tied = config_.tied_embeddings;
-    if (config_.tied_embeddings && loader.Has(head.segments[0].tensor)) {
-      if (!loader.Has(embedding.segments[0].tensor)) {
-        embedding = head;
-      } else if (is_last()) {
-        ASSIGN_OR_RETURN(tied, loader.AreEqual(embedding, head));
-      }
-    }
-    // The first weights decide whether the head gets memory of its own.
-    if (weights_.empty()) head_is_embedding_ = tied;
-    if (head_is_embedding_ && !tied) {
-      return Invalid("tensor ", head.segments[0].tensor, " differs from ",
-                     embedding.segments[0].tensor,
-                     ", and the running model has them tied (tie_word_embeddings)");
-    }
-    loader.SetLoading(is_first() || (is_last() && head_is_embedding_));
-    loader.Request(embedding, embedding_);
-    loader.SetLoading(is_last());
-    if (!head_is_embedding_) loader.Request(tied ? embedding : head, head_);
-    return absl::OkStatus();
-  }
-
   absl::Status Embed(const Batch& batch, const Tensor& output) {
-    backend_.Embed(batch, {.table = &embedding_,
+    backend_.Embed(batch, {.table = &tables_.embedding(),
                            .first_row = parallel_.Mine(vocabulary()).begin,
                            .scale = config_.embedding_scale,
                            .output = parallel_.Addend(output)});
@@ -371,12 +343,10 @@ class Decoder final : public LoadedModel {
   const Range my_layers_;
 
   WeightStore weights_{backend_};
-  Matrix embedding_;
+  Vocabulary tables_;
   Matrix positions_;
   std::vector<HalfLayer> halves_;  // those of other stages have no weights
   Norm final_norm_;
-  Matrix head_;
-  bool head_is_embedding_ = false;
   OwnedTensor frequencies_;
 
   OwnedTensor residual_;

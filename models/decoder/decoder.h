@@ -5,6 +5,7 @@
 
 #include "models/checkpoint/checkpoint.h"
 #include "models/decoder/decoder_config.h"
+#include "models/quantize/options.h"
 #include "runtime/expert_parallel.h"
 #include "runtime/model.h"
 
@@ -12,6 +13,8 @@ namespace chorus {
 
 struct DecoderOptions {
   DType dtype = DType::kBF16;  // of the weights and the cache
+  QuantizeOptions quantize;
+  int loading_threads = 1;  // that quantise the weights
   int max_batch_tokens = 0;
   bool deterministic = true;
   int logits_rows = 64;

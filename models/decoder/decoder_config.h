@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -109,6 +110,8 @@ struct RecurrentConfig {
   std::optional<float> norm_epsilon;  // if it is not that of the other norms
 };
 
+struct QuantizationConfig;
+
 struct DecoderConfig {
   int context_length() const { return std::max(max_positions, rope ? rope->extended_context : 0); }
 
@@ -144,6 +147,7 @@ struct DecoderConfig {
   float logits_scale = 1;
 
   TensorNames names;
+  std::shared_ptr<const QuantizationConfig> quantization;  // null unless the weights are stored so
 };
 
 }  // namespace chorus

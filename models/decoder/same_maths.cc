@@ -17,7 +17,8 @@ class MathsComparison {
                                   activation, layer_norm, norm_epsilon, zero_centered_norms,
                                   attention_gate, qkv_bias, attention_output_bias, mlp_bias,
                                   tied_embeddings, first_layers_only, embedding_scale,
-                                  residual_scale, logits_scale, names] = config;
+                                  residual_scale, logits_scale, names, quantization] = config;
+    // The loader compares how the weights are quantised, matrix by matrix.
     Expect("model_type", layer_norm == old.layer_norm && attention_gate == old.attention_gate &&
                              zero_centered_norms == old.zero_centered_norms &&
                              latent.has_value() == old.latent.has_value());

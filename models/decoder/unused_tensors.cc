@@ -18,7 +18,7 @@ constexpr auto kHarmlessEndings = std::to_array<std::string_view>({
     "position_ids",
     ".attn.bias",
     ".attn.masked_bias",
-    // What training in FP8 remembers, and the scales of a cache that chorus doesn't quantise.
+    // What training in FP8 remembers, and the scales of a cache, which chorus works out itself.
     "._extra_state",
     ".k_scale",
     ".v_scale",
@@ -32,6 +32,21 @@ constexpr auto kHarmlessModules =
 // transformers passes over this layer of a DeepSeek, where the published models have their drafter.
 constexpr size_t kDeepseekDrafter = 61;
 
+// AutoGPTQ gave a bias of zeros to each matrix that had none.
+bool IsEmptyBias(const Checkpoint& checkpoint, std::string_view name) {
+  std::string_view module = name;
+  if (!absl::ConsumeSuffix(&module, ".bias")) return false;
+  const absl::StatusOr<StoredTensor> matrix = checkpoint.Describe(absl::StrCat(module, ".weight"));
+  const absl::StatusOr<StoredTensor> bias = checkpoint.Describe(name);
+  if (!matrix.ok() || !matrix->format.is_quantized() || !bias.ok() ||
+      bias->shape != std::vector{matrix->shape[0]}) {
+    return false;
+  }
+  std::vector<std::byte> bytes(bias->shape[0] * SizeOf(bias->dtype));
+  return checkpoint.Read(name, {0, bias->shape[0]}, {0, 1}, bytes).ok() &&
+         std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes);
+}
+
 bool IsHarmless(const Checkpoint& checkpoint, const DecoderConfig& config, std::string_view name) {
   const std::string_view bare = absl::StripPrefix(name, config.names.base);
   const auto ends = [&](std::string_view ending) { return name.ends_with(ending); };
@@ -41,12 +56,7 @@ bool IsHarmless(const Checkpoint& checkpoint, const DecoderConfig& config, std::
       name == config.names.head + ".weight") {  // a second copy of tied embeddings
     return true;
   }
-  // Symmetric FP8, the only kind that is read, may still store its zeros.
-  if (name.ends_with("_zero_point")) {
-    const auto matrix =
-        checkpoint.Describe(absl::StrCat(name.substr(0, name.rfind('.')), ".weight"));
-    return matrix.ok() && matrix->widened;
-  }
+  if (IsEmptyBias(checkpoint, name)) return true;
   const std::optional<LayerTensor> split = SplitAtLayer(name, config.names);
   return split && split->layer >= config.layers.size() &&
          (config.first_layers_only || (config.latent && split->layer == kDeepseekDrafter));

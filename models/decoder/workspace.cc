@@ -37,13 +37,20 @@ void Workspace::ExpectProducts(std::initializer_list<const Matrix*> weights) {
   for (const Matrix* weight : weights) {
     Raise(limits_.linear_inputs, weight->columns);
     Raise(limits_.linear_outputs, weight->rows);
+    ExpectFormat(*weight);
   }
+}
+
+void Workspace::ExpectFormat(const Matrix& weight) {
+  if (weight.format.is_quantized()) Raise(limits_.quantized_values, weight.rows * weight.columns);
+  limits_.quantized_inputs |= weight.format.quantized_inputs;
 }
 
 void Workspace::ExpectAttention(int64_t heads, const KvCacheView& cache) {
   Raise(limits_.heads, heads);
   Raise(limits_.kv_heads, cache.heads);
   Raise(limits_.head_dim, cache.head_dim);
+  limits_.quantized_cache |= cache.code != CodeType::kNone;
 }
 
 void Workspace::ExpectExpansion(int64_t key_dim, int64_t value_dim) {
@@ -56,6 +63,7 @@ void Workspace::ExpectExperts(int64_t routes, std::initializer_list<const Matrix
   for (const Matrix* weight : weights) {
     Raise(limits_.expert_inputs, weight->columns);
     Raise(limits_.expert_outputs, weight->rows);
+    limits_.quantized_inputs |= weight->format.quantized_inputs;
   }
 }
 

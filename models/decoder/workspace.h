@@ -30,6 +30,8 @@ class Workspace {
 
   // What the back end must have room for.
   void ExpectProducts(std::initializer_list<const Matrix*> weights);
+  // For a product with no gate, activation or bias, whose inputs are no wider than the others'.
+  void ExpectFormat(const Matrix& weight);
   void ExpectAttention(int64_t heads, const KvCacheView& cache);
   void ExpectExpansion(int64_t key_dim, int64_t value_dim);
   void ExpectRecurrence(const RecurrentShape& shape) { limits_.recurrence = shape; }

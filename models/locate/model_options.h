@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "models/quantize/options.h"
 #include "runtime/dtype.h"
 #include "util/json.h"
 
@@ -20,6 +21,7 @@ struct ModelOptions {
   std::string chat_template;  // a file, in place of the model's own
   Json config_overrides = Json::object();
   DType dtype = DType::kBF16;
+  QuantizeOptions quantize;
   bool random_weights = false;
   bool generation_config = true;
 

@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenNewHfWeights(const fs::path& fol
   if (const fs::path file = folder / "config.json"; PathExists(file)) {
     ASSIGN_OR_RETURN(const ModelConfig config, ReadNewConfig(folder, overrides));
     RETURN_IF_ERROR(Annotate(CheckSameMaths(config.decoder, running.decoder), file.native()));
-    running.fp8 = config.fp8;
+    running.decoder.quantization = config.decoder.quantization;
   } else {
     RETURN_IF_ERROR(RefuseAddOnFiles(folder));
   }

@@ -5,6 +5,7 @@ add_library(chorus_check STATIC
   head_problems.cc
   latent_problem.cc
   linear_problem.cc
+  random_codes.cc
   recurrence_problem.cc
   routing_problems.cc
   row_problems.cc

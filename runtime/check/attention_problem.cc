@@ -54,6 +54,7 @@ std::string AttentionProblem::Describe() const {
   if (shape.rotated && shape.rope_dim < shape.head_dim) {
     absl::StrAppend(&text, " on ", shape.rope_dim);
   }
+  if (cache_code != CodeType::kNone) absl::StrAppend(&text, ", ", NameOf(cache_code), " cache");
   absl::StrAppend(&text, ", lengths");
   for (const Chunking& sequence : sequences) absl::StrAppend(&text, " ", sequence.length);
   return text + ")";
@@ -63,7 +64,8 @@ WorkLimits AttentionProblem::Limits() const {
   return {.tokens = TokensOfLargestStep(sequences),
           .heads = shape.heads,
           .kv_heads = shape.kv_heads(),
-          .head_dim = shape.head_dim};
+          .head_dim = shape.head_dim,
+          .quantized_cache = cache_code != CodeType::kNone};
 }
 
 absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t slots) const {
@@ -79,6 +81,7 @@ absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t sl
                  .scale = shape.scale,
                  .window = shape.window,
                  .cache = shape.Cache(cache_dtype)};
+  op.cache.code = cache_code;
   ASSIGN_OR_RETURN(op.qkv, bench.NewTensor(tokens, shape.qkv_columns(), dtype, layout));
   ASSIGN_OR_RETURN(op.output,
                    bench.NewTensor(tokens, shape.heads * shape.value_dim, dtype, layout));

@@ -48,6 +48,7 @@ class AttentionProblem final : public Problem {
 
   AttentionShape shape;
   DType cache_dtype;
+  CodeType cache_code = CodeType::kNone;
   std::vector<Chunking> sequences;
   std::vector<Values> qkv;  // for each sequence
   Values query_norm;        // these three are empty if the shape has no use for them

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/check/random_codes.h"
+
 namespace chorus::check {
 namespace {
 
@@ -33,13 +35,14 @@ ExpertLinearProblem::ExpertLinearProblem(const ExpertLinearShape& sizes, Formats
 
 std::string ExpertLinearProblem::Describe() const {
   return absl::StrCat("ExpertLinear (", shape.routing.Describe(), ", ", shape.inputs, " -> ",
-                      shape.outputs, shape.first ? ", gate, SiLU" : "", ")");
+                      shape.outputs, shape.first ? ", gate, SiLU" : "", Mention(format), ")");
 }
 
 WorkLimits ExpertLinearProblem::Limits() const {
   return {.routes = reserved_routes.value_or(int64_t{tokens_at_once} * shape.routing.top_k),
           .expert_inputs = shape.inputs,
-          .expert_outputs = shape.halves() * shape.outputs};
+          .expert_outputs = shape.halves() * shape.outputs,
+          .quantized_inputs = format.quantized_inputs};
 }
 
 absl::Status ExpertLinearProblem::RunShare(Workbench& bench, Range parts, Range columns,
@@ -51,7 +54,7 @@ absl::Status ExpertLinearProblem::RunShare(Workbench& bench, Range parts, Range 
   }
   ASSIGN_OR_RETURN(const Matrix matrix,
                    bench.PutMatrix(rows, {shape.halves() * columns.size(), shape.inputs,
-                                          weight_dtype, shape.first, parts.size()}));
+                                          weight_dtype, shape.first, parts.size(), format}));
   for (int first = 0; first < shape.routing.tokens; first += tokens_at_once) {
     const Range tokens{first, std::min(first + tokens_at_once, shape.routing.tokens)};
     const Range batch = tokens * shape.routing.top_k;

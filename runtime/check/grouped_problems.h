@@ -32,6 +32,7 @@ class ExpertLinearProblem final : public Problem {
 
   ExpertLinearShape shape;
   DType weight_dtype;
+  WeightFormat format;  // see Workbench::PutMatrix
   std::vector<Route> routes;
   Values weights;  // [held experts, halves, outputs, inputs]
   Values input;

@@ -19,8 +19,9 @@ LatentProblem::LatentProblem(int head_count, std::vector<Chunking> chunkings, Fo
 }
 
 std::string LatentProblem::Describe() const {
-  std::string text =
-      absl::StrCat("latent attention with its projections (", heads, " heads, lengths");
+  std::string text = absl::StrCat("latent attention with its projections (", heads, " heads");
+  if (cache_code != CodeType::kNone) absl::StrAppend(&text, ", ", NameOf(cache_code), " cache");
+  text += ", lengths";
   for (const Chunking& sequence : sequences) absl::StrAppend(&text, " ", sequence.length);
   return text + ")";
 }
@@ -32,7 +33,8 @@ WorkLimits LatentProblem::Limits() const {
           .kv_heads = 1,
           .head_dim = kSlotDim,
           .expanded_key_dim = kKeyDim,
-          .expanded_value_dim = kValueDim};
+          .expanded_value_dim = kValueDim,
+          .quantized_cache = cache_code != CodeType::kNone};
 }
 
 absl::StatusOr<Values> LatentProblem::RunStep(Workbench& bench, const StepPlan& plan,
@@ -83,13 +85,14 @@ absl::StatusOr<Values> LatentProblem::Run(Workbench& bench) const {
   ASSIGN_OR_RETURN(const Matrix values,
                    bench.PutMatrix(value_up, {kValueDim, kLatentDim, dtype, false, heads}));
 
-  AttentionOp op{.heads = heads,
-                 .heads_per_kv = heads,
-                 .rope_offset = kLatentDim,
-                 .rope_interleaved = true,
-                 .scale = kScale,
-                 .cache = {nullptr, dtype, 1, kSlotDim, kLatentDim, CacheKind::kLatents},
-                 .expansion = {&keys, &values}};
+  AttentionOp op{
+      .heads = heads,
+      .heads_per_kv = heads,
+      .rope_offset = kLatentDim,
+      .rope_interleaved = true,
+      .scale = kScale,
+      .cache = {nullptr, dtype, 1, kSlotDim, kLatentDim, CacheKind::kLatents, cache_code},
+      .expansion = {&keys, &values}};
   const int64_t tokens = Limits().tokens;
   const auto new_rows = [&](int64_t columns) {
     return bench.NewTensor(tokens, columns, bench.backend().activation_dtype(), layout);

@@ -26,6 +26,7 @@ class LatentProblem final : public Problem {
 
   int heads;
   DType dtype;
+  CodeType cache_code = CodeType::kNone;
   std::vector<Chunking> sequences;
   std::vector<Values> queries;  // for each sequence, [length, heads * kKeyDim]
   std::vector<Values> latents;  // likewise, [length, kSlotDim]

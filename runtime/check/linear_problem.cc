@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/check/random_codes.h"
+
 namespace chorus::check {
 namespace {
 
 int Halves(const LinearShape& shape) { return shape.gated ? 2 : 1; }
 
-std::string_view Mention(Activation activation) {
+std::string_view MentionActivation(Activation activation) {
   switch (activation) {
     case Activation::kSilu:
       return ", SiLU";
@@ -37,13 +39,16 @@ LinearProblem::LinearProblem(const LinearShape& sizes, Formats formats)
 std::string LinearProblem::Describe() const {
   return absl::StrCat("Linear (", shape.tokens, " x ", shape.inputs, " -> ", shape.outputs,
                       shape.gated ? ", gate" : "", shape.biased ? ", bias" : "",
-                      Mention(shape.activation), shape.fp32_output ? ", fp32 output" : "", ")");
+                      MentionActivation(shape.activation), shape.fp32_output ? ", fp32 output" : "",
+                      Mention(format), ")");
 }
 
 WorkLimits LinearProblem::Limits() const {
   return {.tokens = tokens_at_once,
           .linear_inputs = shape.inputs,
-          .linear_outputs = Halves(shape) * shape.outputs};
+          .linear_outputs = Halves(shape) * shape.outputs,
+          .quantized_values = format.is_quantized() ? std::ssize(weights) : 0,
+          .quantized_inputs = format.quantized_inputs};
 }
 
 Values LinearProblem::RowsFor(Range outputs, const Values& all) const {
@@ -65,10 +70,10 @@ absl::StatusOr<Values> LinearProblem::Run(Workbench& bench) const {
   for (int slice = 0; slice < slices; ++slice) {
     const Range columns = Share(shape.outputs, slice, slices);
     ASSIGN_OR_RETURN(const Tensor biases, bench.Put(RowsFor(columns, bias), 1, layout));
-    ASSIGN_OR_RETURN(
-        const Matrix matrix,
-        bench.PutMatrix(RowsFor(columns, weights),
-                        {Halves(shape) * columns.size(), shape.inputs, weight_dtype, shape.gated}));
+    ASSIGN_OR_RETURN(const Matrix matrix,
+                     bench.PutMatrix(RowsFor(columns, weights),
+                                     {Halves(shape) * columns.size(), shape.inputs, weight_dtype,
+                                      shape.gated, /*parts=*/1, format}));
     for (int64_t first = 0; first < shape.tokens; first += tokens_at_once) {
       const Range rows{first, std::min(first + tokens_at_once, shape.tokens)};
       backend.Linear({inputs.Rows(rows), &matrix, biases, shape.activation, shape.scale,

@@ -24,8 +24,9 @@ class LinearProblem final : public Problem {
 
   LinearShape shape;
   DType weight_dtype;
-  Values weights;  // [outputs, inputs], after as many rows of the gate if there is one
-  Values bias;     // one for each of those rows, or none
+  WeightFormat format;  // see Workbench::PutMatrix
+  Values weights;       // [outputs, inputs], after as many rows of the gate if there is one
+  Values bias;          // one for each of those rows, or none
   Values input;
 
   // The work may be cut into several products, as batches and ranks cut it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/check/random_codes.h"
 #include "runtime/check/seating.h"
 
 namespace chorus::check {
@@ -29,7 +30,7 @@ EmbedProblem::EmbedProblem(const EmbedShape& sizes, Formats formats)
 std::string EmbedProblem::Describe() const {
   return absl::StrCat("Embed (", shape.tokens, " tokens, a table of ", shape.rows, " x ",
                       shape.columns, shape.by_position ? ", by position" : "",
-                      shape.accumulate ? ", added" : "", ")");
+                      shape.accumulate ? ", added" : "", Mention(format), ")");
 }
 
 absl::StatusOr<Values> EmbedProblem::Run(Workbench& bench) const {
@@ -41,8 +42,10 @@ absl::StatusOr<Values> EmbedProblem::Run(Workbench& bench) const {
       const Tensor output,
       bench.NewTensor(shape.tokens, shape.columns, bench.backend().activation_dtype(), layout));
   if (shape.accumulate) bench.Write(before, output);
-  ASSIGN_OR_RETURN(const Matrix matrix,
-                   bench.PutMatrix(table, {shape.rows, shape.columns, table_dtype}));
+  ASSIGN_OR_RETURN(const Matrix matrix, bench.PutMatrix(table, {.rows = shape.rows,
+                                                                .columns = shape.columns,
+                                                                .dtype = table_dtype,
+                                                                .format = format}));
   bench.backend().Embed(
       batch, {&matrix, shape.first_row, shape.by_position, shape.accumulate, shape.scale, output});
   return bench.Read(output);

@@ -28,6 +28,7 @@ class EmbedProblem final : public Problem {
 
   EmbedShape shape;
   DType table_dtype;
+  WeightFormat format;  // see Workbench::PutMatrix
   Values table;
   Values before;  // the output's values, if the operation adds to them
 

@@ -1,6 +1,10 @@
 #include "runtime/check/workbench.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "runtime/check/random_codes.h"
 
 namespace chorus::check {
 namespace {
@@ -17,6 +21,19 @@ std::vector<std::byte> Encode(std::span<const float> values, const Tensor& like)
                   host.columns);
   }
   return bytes;
+}
+
+void WriteRandomCodes(std::span<const float> values, Backend& backend, Matrix& matrix) {
+  const float spread = 4 / std::sqrt(static_cast<float>(matrix.columns));
+  for (int64_t first = 0; first < matrix.parts * matrix.rows; first += matrix.rows) {
+    std::vector<uint64_t> seeds(matrix.rows);
+    for (int64_t row = 0; row < matrix.rows; ++row) {
+      for (const float value : values.subspan((first + row) * matrix.columns, matrix.columns))
+        seeds[row] = MixKey(seeds[row], std::bit_cast<uint32_t>(value));
+    }
+    backend.WriteQuantizedRows(RandomCodes(matrix.format, matrix.columns, seeds, spread).rows(),
+                               first, matrix);
+  }
 }
 
 }  // namespace
@@ -63,6 +80,10 @@ absl::StatusOr<Tensor> Workbench::Put(std::span<const float> values, int64_t row
 absl::StatusOr<Matrix> Workbench::PutMatrix(std::span<const float> values,
                                             const MatrixShape& shape) {
   ASSIGN_OR_RETURN(Matrix matrix, backend_.AllocateMatrix(shape));
+  if (shape.format.is_quantized()) {
+    WriteRandomCodes(values, backend_, matrix);
+    return matrix;
+  }
   Tensor rows{.dtype = shape.dtype, .rows = shape.parts * shape.rows, .columns = shape.columns};
   std::vector<std::byte> bytes = Encode(values, rows);
   rows.data = bytes.data();

@@ -35,6 +35,7 @@ class Workbench {
   // A tensor of activations that holds `values`; none if there are none.
   absl::StatusOr<Tensor> Put(std::span<const float> values, int64_t rows,
                              Layout layout = Layout::kDense);
+  // If the shape is quantised, each row's values only seed its random codes.
   absl::StatusOr<Matrix> PutMatrix(std::span<const float> values, const MatrixShape& shape);
 
   // These take a whole tensor, or some of its rows. Read waits for the queued work.

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace chorus::cpu {
 namespace {
@@ -54,13 +55,17 @@ struct Sums {
   }
 };
 
-// Gives the tiles as many rows as there are tokens, so that nothing beyond those is touched.
-void ShapeTiles(int tokens) {
-  thread_local int rows_now[2] = {};
-  const int rows[2] = {std::min(tokens, kAmxRows),
-                       tokens > kAmxRows ? tokens - kAmxRows : kAmxRows};
-  if (std::ranges::equal(rows, rows_now)) return;
-  std::ranges::copy(rows, rows_now);
+// What tells one configuration of the tiles from another.
+struct TileShapes {
+  int tokens[2];  // in each half; nothing beyond them is touched
+  int input_bytes;
+
+  bool operator==(const TileShapes&) const = default;
+};
+
+void ShapeTiles(const TileShapes& wanted) {
+  thread_local TileShapes now = {};
+  if (std::exchange(now, wanted) == wanted) return;
 
   struct alignas(kLineBytes) {
     uint8_t palette = 1;
@@ -71,9 +76,10 @@ void ShapeTiles(int tokens) {
   std::fill_n(shapes.row_bytes, 8, kLineBytes);
   for (const int half : {0, 1}) {
     for (const int tile : {SumsTile(half, 0), SumsTile(half, 1), InputsTile(half)}) {
-      shapes.rows[tile] = rows[half];
+      shapes.rows[tile] = wanted.tokens[half];
     }
-    shapes.rows[WeightsTile(half)] = kGroupPairs;
+    shapes.row_bytes[InputsTile(half)] = wanted.input_bytes;
+    shapes.rows[WeightsTile(half)] = wanted.input_bytes / 4;
   }
   asm volatile("ldtilecfg %0" ::"m"(shapes));
 }
@@ -139,7 +145,8 @@ void MultiplyPanel(TileWork<AmxPair> work, int tokens) {
   PanelFetcher fetcher(work.prefetch, work.depth * work.prefetch_step,
                        CeilDiv(tokens, kAmxTokens) * work.depth / kGroupPairs);
   for (; tokens > 0; tokens -= kAmxTokens) {
-    ShapeTiles(std::min(tokens, kAmxTokens));
+    const int second_half = tokens > kAmxRows ? std::min(tokens - kAmxRows, kAmxRows) : kAmxRows;
+    ShapeTiles({{std::min(tokens, kAmxRows), second_half}, kLineBytes});
     if (tokens > kAmxRows) {
       MultiplyTile<true>(work, fetcher);
     } else {
@@ -150,17 +157,78 @@ void MultiplyPanel(TileWork<AmxPair> work, int tokens) {
   }
 }
 
-}  // namespace
+template <int kTurn, int kPanelHalf>
+void SumHalfOfRun(const uint8_t* weights,
+                  int32_t* sums) {  // NOLINT(readability-non-const-parameter)
+  constexpr int kTile = SumsTile(kTurn, kPanelHalf);
+  constexpr int64_t kHalfBytes = int64_t{4} * kHalfPanel;
+  asm volatile("tilezero %%tmm%c0" ::"n"(kTile));
+  Load<WeightsTile(kPanelHalf)>(weights + kPanelHalf * kHalfBytes, 2 * kHalfBytes);
+  asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"n"(kTile), "n"(InputsTile(kTurn)),
+               "n"(WeightsTile(kPanelHalf)));
+  asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(sums + int64_t{kPanelHalf} * kHalfPanel),
+               "r"(2 * kHalfBytes), "n"(kTile)
+               : "memory");
+}
 
-bool EnableAmx() {
-  constexpr unsigned kBf16AndTiles = (1U << 22) | (1U << 24);
+// Runs take the two halves of the registers in turn, so that one need not wait for the other.
+template <int kTurn>
+void SumRun(const AmxRuns& work, int64_t run) {
+  const uint8_t* weights = work.weights + run * work.run_inputs * kPanelRows;
+  int32_t* sums = work.sums + run * kAmxRows * kPanelRows;
+  Load<InputsTile(kTurn)>(work.inputs + run * work.tokens * work.input_stride, work.input_stride);
+  SumHalfOfRun<kTurn, 0>(weights, sums);
+  SumHalfOfRun<kTurn, 1>(weights, sums);
+}
+
+bool SumsRunsRightly() {
+  constexpr int kRuns = 2;
+  constexpr int kTokens = 3;
+  constexpr int kInputs = 32;
+  int8_t inputs[kRuns][kTokens][kInputs];
+  uint8_t weights[kRuns][kInputs / 4][kPanelRows][4];
+  int32_t sums[kRuns][kAmxRows][kPanelRows];
+  uint32_t state = 1;
+  for (const auto bytes : {std::as_writable_bytes(std::span(inputs)).subspan(0),
+                           std::as_writable_bytes(std::span(weights)).subspan(0)}) {
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>((state = state * 69069 + 1) >> 24);
+  }
+  SumRunsOnAmx({kTokens, kRuns, kInputs, inputs[0][0], kInputs, weights[0][0][0], sums[0][0]});
+  for (int i = 0; i < kRuns * kTokens * kPanelRows; ++i) {
+    const int run = i / kPanelRows / kTokens;
+    const int token = i / kPanelRows % kTokens;
+    const int row = i % kPanelRows;
+    int32_t sum = 0;
+    for (int k = 0; k < kInputs; ++k)
+      sum += inputs[run][token][k] * weights[run][k / 4][row][k % 4];
+    if (sum != sums[run][token][row]) return false;
+  }
+  return true;
+}
+
+constexpr unsigned kHasBf16 = 1U << 22;
+constexpr unsigned kHasTiles = 1U << 24;
+constexpr unsigned kHasIntegers = 1U << 25;
+
+bool Enable(unsigned wanted) {
   constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, since Linux 5.16
   constexpr int kTileData = 18;
   unsigned unused = 0;
   unsigned features = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-         (features & kBf16AndTiles) == kBf16AndTiles &&
+         (features & wanted) == wanted &&
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+}  // namespace
+
+bool EnableAmx() { return Enable(kHasTiles | kHasBf16); }
+
+bool HasAmxIntegers() { return Enable(kHasTiles | kHasIntegers) && SumsRunsRightly(); }
+
+void SumRunsOnAmx(const AmxRuns& work) {
+  ShapeTiles({{work.tokens, work.tokens}, work.run_inputs});
+  for (int run = 0; run < work.runs; ++run) (run % 2 == 0 ? SumRun<0> : SumRun<1>)(work, run);
 }
 
 void MultiplyOnAmx(const TileWork<AmxPair>& work, int tokens, int panels) {
@@ -178,5 +246,6 @@ void MultiplyOnAmx(const TileWork<AmxPair>& work, int tokens, int panels) {
 #else
 
 bool chorus::cpu::EnableAmx() { return false; }
+bool chorus::cpu::HasAmxIntegers() { return false; }
 
 #endif

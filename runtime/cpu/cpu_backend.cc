@@ -5,6 +5,7 @@
 #include <system_error>
 #include <vector>
 
+#include "runtime/cpu/amx.h"
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/gated_norm.h"
 #include "runtime/cpu/instruction_set.h"
@@ -12,6 +13,7 @@
 #include "runtime/cpu/linear.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/packed_matrix.h"
+#include "runtime/cpu/quantized_panel.h"
 #include "runtime/cpu/recurrence.h"
 #include "runtime/cpu/routing.h"
 #include "runtime/cpu/rowwise.h"
@@ -47,6 +49,18 @@ std::string_view Suffix(Bf16Products products) {
   return "";
 }
 
+// As with bf16, only "auto" takes AMX.
+IntegerProducts ChooseIntegerProducts(const CpuOptions& options, std::string_view chosen_set) {
+  if (!options.vnni.value_or(options.instruction_set != "avx2") || !HasVnni(chosen_set))
+    return IntegerProducts::kPlain;
+  const bool amx = options.instruction_set == "auto" && chosen_set == "avx512" && HasAmxIntegers();
+  return amx ? IntegerProducts::kByAmx : IntegerProducts::kByVnni;
+}
+
+size_t MatrixBytes(const MatrixShape& shape) {
+  return shape.format.is_quantized() ? QuantizedPanels(shape).bytes() : PackedBytes(shape);
+}
+
 void UpdateTables(const SeatState& seats, std::span<const BlockUpdate> updates) {
   for (const BlockUpdate& update : updates)
     seats.block_tables[int64_t{update.seat} * seats.blocks_per_seat + update.index] = update.block;
@@ -54,8 +68,11 @@ void UpdateTables(const SeatState& seats, std::span<const BlockUpdate> updates) 
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(CpuOptions options, Bf16Products products)
-      : options_(std::move(options)), products_(products), pool_(options_.threads) {}
+  CpuBackend(CpuOptions options, Bf16Products products, IntegerProducts integers)
+      : options_(std::move(options)),
+        products_(products),
+        integers_(integers),
+        pool_(options_.threads) {}
 
   std::string Describe() const override {
     return absl::StrCat("cpu (", options_.instruction_set, Suffix(products_), ", ", pool_.size(),
@@ -72,12 +89,20 @@ class CpuBackend final : public Backend {
   absl::StatusOr<Buffer> AllocateOnHost(size_t bytes) override { return MapPages(bytes); }
 
   absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override {
-    ASSIGN_OR_RETURN(Buffer memory, weights_.Allocate(PackedBytes(shape)));
+    ASSIGN_OR_RETURN(Buffer memory, weights_.Allocate(MatrixBytes(shape)));
     return Matrix{shape, std::move(memory)};
   }
 
   void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) override {
     PackRows(rows, first_row, matrix, products_, pool_);
+  }
+
+  void WriteQuantizedRows(const QuantizedRows& rows, int64_t first_row, Matrix& matrix) override {
+    PackQuantizedRows(rows, first_row, matrix, pool_);
+  }
+
+  bool QuantizesInputs(const WeightFormat& format) const override {
+    return HasIntegerProducts(format);
   }
 
   size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
@@ -90,6 +115,7 @@ class CpuBackend final : public Backend {
     }
     ASSIGN_OR_RETURN(linear_scratch_, LinearScratch::For(limits, pool_.size()));
     linear_scratch_.bf16_products = products_;
+    linear_scratch_.integer_products = integers_;
 
     ASSIGN_OR_RETURN(
         attention_scratch_.rows,
@@ -144,6 +170,8 @@ class CpuBackend final : public Backend {
         float* output = op.output.row(index);
         if (!op.accumulate) std::fill_n(output, op.output.columns, 0.0F);
         if (row < 0 || row >= op.table->rows) return;
+        if (op.table->format.is_quantized())
+          return AddQuantizedRow(*op.table, row, op.scale, std::span(output, op.output.columns));
         T* values = PackedRow<T>(*op.table, row);
         for (int64_t i = 0; i < op.output.columns; ++i) {
           output[i] += op.scale * Widen(ValueOfRow(values, i));
@@ -257,6 +285,7 @@ class CpuBackend final : public Backend {
  private:
   CpuOptions options_;
   Bf16Products products_;
+  IntegerProducts integers_;
   ThreadPool pool_;
   WeightArena weights_{pool_};
   std::vector<PlannedToken> tokens_;
@@ -279,14 +308,15 @@ Footprint CpuFootprint(int threads) {
   return {.defaults = cpu::kDefaults,
           .activation_dtype = DType::kF32,
           .opening_bytes = kProgramBytes,
-          .matrix_bytes = cpu::PackedBytes,
+          .matrix_bytes = cpu::MatrixBytes,
           .kv_cache_bytes = cpu::KvBytes,
           .reserved_bytes = [threads](const WorkLimits& limits) -> absl::StatusOr<size_t> {
             // Its pages are never touched.
             ASSIGN_OR_RETURN(const auto linear, cpu::LinearScratch::For(limits, threads));
             return linear.inputs.size() +
                    threads * cpu::TiledAttentionScratchFloats(limits.head_dim) * sizeof(float);
-          }};
+          },
+          .quantizes_inputs = cpu::HasIntegerProducts};
 }
 
 bool HasFastBf16Products(std::string_view instruction_set) {
@@ -297,11 +327,12 @@ bool HasFastBf16Products(std::string_view instruction_set) {
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
   CpuOptions chosen = options;
   ASSIGN_OR_RETURN(chosen.instruction_set, cpu::UseInstructionSet(options.instruction_set));
+  const cpu::IntegerProducts integers = cpu::ChooseIntegerProducts(options, chosen.instruction_set);
   const cpu::Bf16Products products = options.bf16_products
                                          ? cpu::ChooseBf16Products(options.instruction_set)
                                          : cpu::Bf16Products::kOff;
   try {
-    return std::make_unique<cpu::CpuBackend>(std::move(chosen), products);
+    return std::make_unique<cpu::CpuBackend>(std::move(chosen), products, integers);
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "cannot start ", options.threads, " threads: ", error.what(), "; lower --threads"));

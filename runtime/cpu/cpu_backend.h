@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,8 @@ struct CpuOptions {
   std::string instruction_set = "auto";
   bool plain_attention = false;
   bool bf16_products = false;  // a product with bf16 weights or cache rounds its inputs to bf16
+  // Whether integer products may use VNNI. By default they may, unless the set is named "avx2".
+  std::optional<bool> vnni;
 };
 
 // Whether this processor, kept to `instruction_set`, does them faster than products in fp32. It

@@ -39,4 +39,12 @@ absl::StatusOr<std::string> UseInstructionSet(std::string_view name) {
                  absl::StrJoin(InstructionSets(), ", "));
 }
 
+bool HasVnni([[maybe_unused]] std::string_view instruction_set) {
+#ifdef __x86_64__
+  if (instruction_set == "avx512") return __builtin_cpu_supports("avx512vnni") != 0;
+  if (instruction_set == "avx2") return __builtin_cpu_supports("avxvnni") != 0;
+#endif
+  return false;
+}
+
 }  // namespace chorus::cpu

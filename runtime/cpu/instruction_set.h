@@ -15,6 +15,9 @@ std::vector<std::string> InstructionSets();
 // Makes all kernels of this process use `name`, or the best for "auto". Returns the choice.
 absl::StatusOr<std::string> UseInstructionSet(std::string_view name);
 
+// Whether the processor has VNNI's dot product of bytes for vectors of `instruction_set`.
+bool HasVnni(std::string_view instruction_set);
+
 inline bool IsIntel() {
 #ifdef __x86_64__
   return __builtin_cpu_is("intel") != 0;

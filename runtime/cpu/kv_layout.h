@@ -2,11 +2,13 @@
 //
 // Keys are stored [dimension, slot], so that one lane holds one key's score. Values are stored
 // [slot, dimension], so that one lane holds one dimension of the result. Neither needs a sum across
-// lanes. Latents are stored as keys alone.
+// lanes. Latents are stored as keys alone. In an 8-bit cache, each head of a tile ends with its
+// slots' scales: those of the keys, and then those of the values.
 #pragma once
 
 #include <cstdint>
 
+#include "runtime/cache_codes.h"
 #include "runtime/ops.h"
 
 namespace chorus::cpu {
@@ -16,15 +18,23 @@ inline constexpr int kTileSlots = 16;
 // Values are padded to whole vectors.
 inline int64_t PaddedHeadDim(int64_t head_dim) { return RoundUp(head_dim, 16); }
 
-// How many numbers one head has for one slot.
-inline int64_t SlotSize(const KvCacheView& cache) {
-  return cache.head_dim + PaddedHeadDim(cache.stored_value_dim());
+// What one head takes for one slot.
+inline int64_t SlotBytes(const KvCacheView& cache) {
+  const int64_t numbers = cache.head_dim + PaddedHeadDim(cache.stored_value_dim());
+  if (cache.code != CodeType::kNone) return numbers + kCacheScales * int64_t{sizeof(float)};
+  return numbers * static_cast<int64_t>(SizeOf(cache.dtype));
 }
 
 inline size_t KvBytes(const KvCacheView& cache, int64_t slots) {
-  return RoundUp(slots, kTileSlots) * cache.heads * SlotSize(cache) * SizeOf(cache.dtype);
+  return RoundUp(slots, kTileSlots) * cache.heads * SlotBytes(cache);
 }
 
+// A latent's first dimensions are its value, and take the value's scale.
+inline int DimensionsScaledAsValue(const KvCacheView& cache) {
+  return cache.kind == CacheKind::kLatents ? cache.value_dim : 0;
+}
+
+// T is uint8_t for an 8-bit cache.
 template <typename T>
 class KvLayout {
  public:
@@ -32,23 +42,31 @@ class KvLayout {
       : data_(reinterpret_cast<T*>(cache.data)),
         heads_(cache.heads),
         key_dim_(cache.head_dim),
-        value_width_(PaddedHeadDim(cache.stored_value_dim())) {}
+        value_width_(PaddedHeadDim(cache.stored_value_dim())),
+        tile_size_(kTileSlots * SlotBytes(cache) / int64_t{sizeof(T)}) {}
 
   // The key's dimensions follow every kTileSlots.
   T* Key(int64_t slot, int head) const { return Tile(slot, head) + slot % kTileSlots; }
   T* Value(int64_t slot, int head) const {
     return Tile(slot, head) + kTileSlots * key_dim_ + slot % kTileSlots * value_width_;
   }
+  // Of an 8-bit cache.
+  float* KeyScale(int64_t slot, int head) const {
+    return reinterpret_cast<float*>(Tile(slot, head) + kTileSlots * (key_dim_ + value_width_)) +
+           slot % kTileSlots;
+  }
+  float* ValueScale(int64_t slot, int head) const { return KeyScale(slot, head) + kTileSlots; }
 
  private:
   T* Tile(int64_t slot, int head) const {
-    return data_ + (slot / kTileSlots * heads_ + head) * kTileSlots * (key_dim_ + value_width_);
+    return data_ + (slot / kTileSlots * heads_ + head) * tile_size_;
   }
 
   T* data_;
   int64_t heads_;
   int64_t key_dim_;
   int64_t value_width_;
+  int64_t tile_size_;
 };
 
 }  // namespace chorus::cpu

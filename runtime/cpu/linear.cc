@@ -1,7 +1,7 @@
 #include "runtime/cpu/linear.h"
 
 #include <algorithm>
-#include <cstring>
+#include <optional>
 #include <utility>
 
 #include "runtime/cpu/instruction_set.h"
@@ -14,14 +14,32 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/linear.cc"
 #include <hwy/foreach_target.h>
+#include "runtime/cpu/linear_inputs-inl.h"
 #include "runtime/cpu/linear_outputs-inl.h"
 #include "runtime/cpu/linear_tiles-inl.h"
 #include "runtime/cpu/pair_trial-inl.h"
+#include "runtime/cpu/quantized_products-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace chorus::cpu::HWY_NAMESPACE {
 namespace {
+
+// A quantised matrix is widened a piece at a time, into panels of pairs or of floats.
+template <typename T>
+constexpr bool kHoldsWidened = kIsPair<T> || std::is_same_v<T, float>;
+
+template <typename Function>
+void WithWeightType(const MatrixShape& weight, const LinearScratch& scratch, Function function) {
+  WithProductType(weight.dtype, scratch.bf16_products, [&]<typename T>(T value) {
+    if (!kHoldsWidened<T> && weight.format.is_quantized()) return function(0.0F);
+    function(value);
+  });
+}
+
+bool TakesIntegers(const MatrixShape& weight) {
+  return weight.format.quantized_inputs && HasIntegerProducts(weight.format);
+}
 
 // Few tokens: memory is the limit. A thread's panels form long streams that it reads side by side,
 // which keeps more loads in flight than one would. AMX makes its own streams within a panel.
@@ -41,17 +59,43 @@ int64_t PrefetchDistance(int64_t tokens) {
   return kBytesInFlight / Streams<T>(tokens);
 }
 
-// Takes every `stream_length`-th of `panels`: one from each stream.
+// The pieces are so short that they stay in the first cache.
 template <typename T>
-void StreamPanels(const Product& op, const Tensor& input, Range panels, int64_t stream_length) {
+void StreamWidened(const Product& op, const Tensor& input, int64_t first_panel,
+                   int64_t stream_length, int64_t streams, float* sums) {
+  constexpr int64_t kColumns = kTaskPanels * kCodeBlock;  // of all streams together
+  const QuantizedPanels layout(*op.weight);
+  const int64_t depth = PanelDepth<T>(*op.weight);
+  const int64_t step = kTaskPanels / streams * kCodeBlock;
+  HWY_ALIGN T widened[kColumns * kPanelRows];
+  for (int64_t first = 0; first < depth; first += step) {
+    const Range columns{first, std::min(first + step, depth)};
+    for (int64_t stream = 0; stream < streams; ++stream) {
+      WidenPanel(*op.weight, layout.At(*op.weight, op.part, first_panel + stream * stream_length),
+                 columns, widened + stream * step * kPanelRows);
+    }
+    const TileWork<T> work{.inputs = input.row(0) + first,
+                           .input_stride = input.stride,
+                           .depth = columns.size(),
+                           .weights = widened,
+                           .panel_stride = step * kPanelRows,
+                           .sums = sums,
+                           .resume = first > 0,
+                           .prefetch = reinterpret_cast<const char*>(widened),
+                           .prefetch_step = 0};
+    MultiplyPanels(work, op.tokens, streams);
+  }
+}
+
+template <typename T>
+void StreamPlain(const Product& op, const Tensor& input, Range panels, int64_t stream_length,
+                 int64_t streams, float* sums) {
   // A panel that takes several passes is read whole by the first, so all of them fetch the next.
   const bool whole = StripsAtOnce(op.tokens) < kStripsPerPanel || UsesTiles<T>(op.tokens);
   const int64_t depth = PanelDepth<T>(*op.weight);
   const int64_t column_bytes = kPanelRows * sizeof(T);
   const int64_t ahead = whole ? depth * column_bytes : PrefetchDistance<T>(op.tokens);
-  const int64_t streams = CeilDiv(panels.size(), stream_length);
   const T* weights = PackedPanel<T>(*op.weight, op.part, panels.begin);
-  HWY_ALIGN float sums[kDirectTokens * kSumsStride];
   const TileWork<T> work{.inputs = input.row(0),
                          .input_stride = input.stride,
                          .depth = depth,
@@ -62,70 +106,23 @@ void StreamPanels(const Product& op, const Tensor& input, Range panels, int64_t 
                          .prefetch = reinterpret_cast<const char*>(weights) + ahead,
                          .prefetch_step = whole && panels.size() == 1 ? 0 : column_bytes};
   MultiplyPanels(work, op.tokens, streams);
+}
+
+// Takes every `stream_length`-th of `panels`: one from each stream.
+template <typename T>
+void StreamPanels(const Product& op, const Tensor& input, Range panels, int64_t stream_length) {
+  const int64_t streams = CeilDiv(panels.size(), stream_length);
+  if (streams <= 0) return;
+  HWY_ALIGN float sums[kDirectTokens * kSumsStride];
+  if (!op.weight->format.is_quantized()) {
+    StreamPlain<T>(op, input, panels, stream_length, streams, sums);
+  } else if constexpr (kHoldsWidened<T>) {
+    StreamWidened<T>(op, input, panels.begin, stream_length, streams, sums);
+  }
   for (int64_t stream = 0; stream < streams; ++stream) {
     Finish(op, sums + stream * kPanelRows, {0, op.tokens},
            Range{0, 1} + (panels.begin + stream * stream_length));
   }
-}
-
-// Only the last share may end inside a unit.
-Range ShareInUnits(int64_t count, int64_t unit, int64_t index, int64_t shares) {
-  const Range share = Share(CeilDiv(count, unit), index, shares) * unit;
-  return {share.begin, std::min(share.end, count)};
-}
-
-// Writes what some columns of a panel are multiplied by.
-template <typename T>
-void CopyInputs(const Product& op, int64_t token, Range columns, float* to) {
-  if constexpr (kIsPair<T>) {
-    RoundToPairs<T>(op.InputOf(token) + 2 * columns.begin,
-                    std::min(2 * columns.end, op.weight->columns) - 2 * columns.begin, to);
-  } else {
-    std::memcpy(to, op.InputOf(token) + columns.begin, columns.size() * sizeof(float));
-  }
-}
-
-// A thread's own copy of a block's inputs: it is in that thread's cache, and nobody waits for it.
-struct OwnInputs {
-  float* values;
-  bool filled;  // by an earlier task
-};
-
-OwnInputs OwnInputsOf(LinearScratch& scratch, int thread, size_t floats, int64_t block) {
-  block += scratch.earlier_blocks;
-  return {&scratch.inputs.as<float>()[thread * floats],
-          std::exchange(scratch.gathered[thread].block, block) == block};
-}
-
-template <typename T>
-Tensor GatherRows(const Product& op, OwnInputs own) {
-  const Tensor rows{reinterpret_cast<std::byte*>(own.values), DType::kF32, op.tokens,
-                    PanelDepth<T>(*op.weight)};
-  for (int64_t token = 0; !own.filled && token < op.tokens; ++token)
-    CopyInputs<T>(op, token, {0, rows.columns}, rows.row(token));
-  return rows;
-}
-
-template <typename T>
-Range ColumnsOfPiece(int64_t depth, int64_t piece, int64_t pieces) {
-  return ShareInUnits(depth, kIsPair<T> ? kGroupPairs : 1, piece, pieces);
-}
-
-// Fills in some tokens of `cut`, which is [pieces, op.tokens, kPieceStride].
-template <typename T>
-void CutIntoPieces(const Product& op, Range tokens, float* cut) {
-  const int64_t depth = PanelDepth<T>(*op.weight);
-  const int64_t pieces = CeilDiv(depth, kPieceInputs);
-  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      CopyInputs<T>(op, token, ColumnsOfPiece<T>(depth, piece, pieces),
-                    cut + (piece * op.tokens + token) * kPieceStride);
-    }
-  }
-}
-
-size_t CutFloats(int64_t tokens, int64_t inputs) {
-  return CeilDiv(inputs, kPieceInputs) * tokens * kPieceStride;
 }
 
 template <typename T>
@@ -152,6 +149,44 @@ struct Blocking {
   static_assert(kBlock % kUnit == 0);
 };
 
+// Gives the pieces of a matrix's panels as T, and says where they are stored.
+template <typename T>
+class PanelPieces {
+ public:
+  explicit PanelPieces(const Product& op) : weight_(*op.weight), part_(op.part) {
+    if (weight_.format.is_quantized()) quantized_.emplace(weight_);
+  }
+
+  // For each column of T.
+  int64_t stored_bytes() const {
+    if (!quantized_) return kPanelRows * sizeof(T);
+    return (kIsPair<T> ? 2 : 1) * kPanelRows * BitsOf(weight_.format.code) / 8;
+  }
+
+  const char* Stored(int64_t panel, int64_t column) const {
+    const void* start = PackedPanel<T>(weight_, part_, panel);
+    if (quantized_) start = quantized_->At(weight_, part_, panel).codes;
+    return static_cast<const char*>(start) + column * stored_bytes();
+  }
+
+  // It lasts until the next call.
+  const T* Get(int64_t panel, Range columns) {
+    if constexpr (kHoldsWidened<T>) {
+      if (quantized_) {
+        WidenPanel(weight_, quantized_->At(weight_, part_, panel), columns, widened_);
+        return widened_;
+      }
+    }
+    return reinterpret_cast<const T*>(Stored(panel, columns.begin));
+  }
+
+ private:
+  HWY_ALIGN T widened_[kHoldsWidened<T> ? kPieceInputs * kPanelRows : 1];
+  const Matrix& weight_;
+  int64_t part_;
+  std::optional<QuantizedPanels> quantized_;
+};
+
 // Many tokens: arithmetic is the limit. Each tile of tokens passes over a panel in the cache, and
 // meanwhile fetches its share of the next.
 template <typename T>
@@ -159,9 +194,8 @@ void MultiplyBlock(const Product& op, const float* cut, Range tokens, Range pane
   const int64_t depth = PanelDepth<T>(*op.weight);
   const int64_t pieces = CeilDiv(depth, kPieceInputs);
   const int64_t tiles = CeilDiv(tokens.size(), Blocking<T>::kTile);
-  const int64_t panel_values = depth * kPanelRows;
-  const int64_t step = CeilDiv(kPanelRows * sizeof(T), tiles);
-  const T* first_panel = PackedPanel<T>(*op.weight, op.part, panels.begin);
+  PanelPieces<T> source(op);
+  const int64_t step = CeilDiv(source.stored_bytes(), tiles);
   // Divisions are too slow for the inner loops.
   Range rows_of[Blocking<T>::kBlock / Blocking<T>::kTile];
   for (int64_t tile = 0; tile < tiles; ++tile) rows_of[tile] = Share(tokens.size(), tile, tiles);
@@ -171,10 +205,11 @@ void MultiplyBlock(const Product& op, const float* cut, Range tokens, Range pane
     const Range columns = ColumnsOfPiece<T>(depth, piece, pieces);
     const bool last_piece = piece + 1 == pieces;
     for (int64_t panel = 0; panel < panels.size(); ++panel) {
-      const T* weights = first_panel + panel * panel_values + columns.begin * kPanelRows;
-      const T* next = panel + 1 < panels.size() ? weights + panel_values
-                      : last_piece              ? first_panel + panels.size() * panel_values
-                                                : first_panel + columns.end * kPanelRows;
+      const T* weights = source.Get(panels.begin + panel, columns);
+      const char* next = panel + 1 < panels.size()
+                             ? source.Stored(panels.begin + panel + 1, columns.begin)
+                         : last_piece ? source.Stored(panels.end, 0)
+                                      : source.Stored(panels.begin, columns.end);
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const Range rows = rows_of[tile];
         const TileWork<T> work{
@@ -185,21 +220,13 @@ void MultiplyBlock(const Product& op, const float* cut, Range tokens, Range pane
             .panel_stride = 0,
             .sums = sums + rows.begin * kSumsStride + panel * kPanelRows,
             .resume = piece > 0,
-            .prefetch = reinterpret_cast<const char*>(next) + tile * step * columns.size(),
+            .prefetch = next + tile * step * columns.size(),
             .prefetch_step = step};
         MultiplyPanels(work, rows.size(), 1);
       }
     }
   }
   Finish(op, sums, tokens, panels);
-}
-
-// Into how many tasks the panels of each block of tokens are cut.
-int64_t TasksPerBlock(const MatrixShape& weight, int64_t blocks, const ThreadPool& pool) {
-  constexpr int64_t kTasksPerThread = 16;  // bounds the time that threads wait for the last one
-  const int64_t panel_count = PanelCount(weight);
-  return std::clamp(CeilDiv(kTasksPerThread * pool.size(), blocks),
-                    CeilDiv(panel_count, kTaskPanels), panel_count);
 }
 
 template <typename T>
@@ -238,11 +265,14 @@ void MultiplyParts(const Matrix& weight, int64_t blocks, int64_t most_tokens,
   if (blocks == 0 || weight.rows == 0) return;
   const int64_t tasks = TasksPerBlock(weight, blocks, pool);
   const size_t thread_floats = CutFloats(most_tokens, weight.columns);
-  WithProductType(weight.dtype, scratch.bf16_products, [&]<typename T>(T) {
+  WithWeightType(weight, scratch, [&]<typename T>(T) {
     pool.Run(blocks * tasks, [&](int64_t task, int thread) HWY_ATTR {
       const int64_t block = task / tasks;
-      MultiplyGathered<T>(product_of(block), task % tasks, tasks,
-                          OwnInputsOf(scratch, thread, thread_floats, block));
+      const OwnInputs own = OwnInputsOf(scratch, thread, thread_floats, block);
+      if (!TakesIntegers(weight))
+        return MultiplyGathered<T>(product_of(block), task % tasks, tasks, own);
+      MultiplyGatheredIntegers(product_of(block), Share(PanelCount(weight), task % tasks, tasks),
+                               own, scratch.integer_products);
     });
   });
   scratch.earlier_blocks += blocks;
@@ -269,7 +299,12 @@ template void MultiplyPairPanel(TileWork<AmxPair>, int);
 
 void LinearKernel(const LinearOp& op, LinearScratch& scratch, ThreadPool& pool) {
   if (op.input.rows == 0 || op.weight->rows == 0) return;
-  WithProductType(op.weight->dtype, scratch.bf16_products, [&]<typename T>(T) {
+  if (TakesIntegers(*op.weight)) {
+    if (op.input.rows > kDirectTokens) return IntegerLinear({op}, scratch, pool);
+    const auto whole = [&](int64_t) { return Product{op}; };
+    return MultiplyParts(*op.weight, 1, op.input.rows, whole, scratch, pool);
+  }
+  WithWeightType(*op.weight, scratch, [&]<typename T>(T) {
     if (op.input.rows <= kDirectTokens) {
       StreamWeights<T>({op}, scratch, pool);
     } else {

@@ -11,6 +11,9 @@
 
 namespace chorus::cpu {
 
+// The instructions that multiply integers. All give the same bits.
+enum class IntegerProducts : uint8_t { kPlain, kByVnni, kByAmx };
+
 // Where a product lays out its inputs. Only the pages that it touches take memory.
 struct LinearScratch {
   static absl::StatusOr<LinearScratch> For(const WorkLimits& limits, int threads);
@@ -24,6 +27,7 @@ struct LinearScratch {
   std::vector<Gathered> gathered;
   int64_t earlier_blocks = 0;  // blocks are numbered on from product to product
   Bf16Products bf16_products = Bf16Products::kOff;
+  IntegerProducts integer_products = IntegerProducts::kPlain;
 };
 
 // The fastest way that gives the right bits in a trial. Call it after UseInstructionSet, with the

@@ -54,15 +54,27 @@ T* PackedPanel(const Matrix& matrix, int64_t part, int64_t panel) {
          (part * PanelCount(matrix) + panel) * PanelDepth<T>(matrix) * kPanelRows;
 }
 
+struct PlaceInPanels {
+  int64_t panel;
+  int half;
+  int lane;
+
+  int slot() const { return half * kHalfPanel + lane; }
+};
+
+inline PlaceInPanels PlaceOfRow(const MatrixShape& shape, int64_t row) {
+  const int64_t output = row % shape.outputs();
+  return {output / (shape.gated ? kHalfPanel : kPanelRows),
+          static_cast<int>(shape.gated ? row / shape.outputs() : row / kHalfPanel % 2),
+          static_cast<int>(output % kHalfPanel)};
+}
+
 // The start of `row` in `part`, for ValueOfRow.
 template <typename T>
 T* PackedRow(const Matrix& matrix, int64_t row, int64_t part = 0) {
-  const int64_t output = row % matrix.outputs();
-  const int64_t panel = output / (matrix.gated ? kHalfPanel : kPanelRows);
-  const int64_t half = matrix.gated ? row / matrix.outputs() : row / kHalfPanel % 2;
-  const int64_t lane = output % kHalfPanel;
-  const int64_t offset = std::is_same_v<T, BF16> ? 2 * lane + half : half * kHalfPanel + lane;
-  return PackedPanel<T>(matrix, part, panel) + offset;
+  const PlaceInPanels place = PlaceOfRow(matrix, row);
+  return PackedPanel<T>(matrix, part, place.panel) +
+         (std::is_same_v<T, BF16> ? 2 * place.lane + place.half : place.slot());
 }
 
 template <typename T>

@@ -10,19 +10,38 @@ namespace chorus::cpu {
 namespace {
 
 template <typename T>
+float KeyAt(const KvCacheView& cache, int64_t slot, int head, int dimension) {
+  if (cache.code == CodeType::kNone)
+    return Widen(KvLayout<T>(cache).Key(slot, head)[dimension * kTileSlots]);
+  const KvLayout<uint8_t> coded(cache);
+  const float scale = dimension < DimensionsScaledAsValue(cache) ? *coded.ValueScale(slot, head)
+                                                                 : *coded.KeyScale(slot, head);
+  return Widen(
+      Narrow<T>(CacheValue(cache.code, coded.Key(slot, head)[dimension * kTileSlots], scale)));
+}
+
+template <typename T>
+float ValueAt(const KvCacheView& cache, int64_t slot, int head, int dimension) {
+  if (cache.kind == CacheKind::kLatents) return KeyAt<T>(cache, slot, head, dimension);
+  if (cache.code == CodeType::kNone) return Widen(KvLayout<T>(cache).Value(slot, head)[dimension]);
+  const KvLayout<uint8_t> coded(cache);
+  return Widen(Narrow<T>(
+      CacheValue(cache.code, coded.Value(slot, head)[dimension], *coded.ValueScale(slot, head))));
+}
+
+template <typename T>
 void AttendOneHead(const Batch& batch, const AttentionOp& op, int64_t token, int head) {
-  const KvLayout<T> cache(op.cache);
+  const KvCacheView cache = op.cache;
   const int dim = op.cache.head_dim;
   const int value_dim = op.cache.value_dim;
-  const bool latents = op.cache.kind == CacheKind::kLatents;
   const int kv_head = (head + op.head_offset) / op.heads_per_kv;
   const int32_t seat = batch.tokens[token].seat;
   const Range visible = VisiblePositions(batch.tokens[token].position, op.window);
   const float* query = op.qkv.row(token) + head * dim;
   const auto score = [&](int32_t position) {
-    const T* key = cache.Key(batch.CacheSlot(seat, position), kv_head);
+    const int64_t slot = batch.CacheSlot(seat, position);
     float dot = 0;
-    for (int i = 0; i < dim; ++i) dot += query[i] * Widen(key[i * kTileSlots]);
+    for (int i = 0; i < dim; ++i) dot += query[i] * KeyAt<T>(cache, slot, kv_head, i);
     return dot * op.scale;
   };
 
@@ -34,10 +53,8 @@ void AttendOneHead(const Batch& batch, const AttentionOp& op, int64_t token, int
   for (int32_t at = visible.begin; at < visible.end; ++at) {
     const auto weight = static_cast<float>(std::exp(double{score(at) - maximum}));
     const int64_t slot = batch.CacheSlot(seat, at);
-    const T* value = latents ? cache.Key(slot, kv_head) : cache.Value(slot, kv_head);
-    const int step = latents ? kTileSlots : 1;
     total += weight;
-    for (int i = 0; i < value_dim; ++i) sums[i] += weight * Widen(value[i * step]);
+    for (int i = 0; i < value_dim; ++i) sums[i] += weight * ValueAt<T>(cache, slot, kv_head, i);
   }
   for (int i = 0; i < value_dim; ++i) op.output.row(token)[head * value_dim + i] = sums[i] / total;
 }

@@ -9,6 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/rowwise.cc"
 #include <hwy/foreach_target.h>
+#include "runtime/cpu/coded_cache-inl.h"
 #include "runtime/cpu/simd-inl.h"
 // clang-format on
 
@@ -64,16 +65,6 @@ void RotateNeighbors(const float* cos_sin, int64_t half, float* head) {
 }
 
 template <typename T>
-HWY_INLINE void StoreNarrow(Vec value, T* to) {
-  if constexpr (std::is_same_v<T, float>) {
-    hn::StoreU(value, kFloats, to);
-  } else {
-    const hn::Rebind<T, Floats> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, value), narrow, to);
-  }
-}
-
-template <typename T>
 void WriteKey(const float* key, int64_t dim, T* to) {
   for (int64_t i = 0; i < dim; i += kLanes) {
     T narrowed[kLanes];
@@ -109,6 +100,11 @@ void PrepareToken(const AttentionOp& op, int64_t token, int64_t slot) {
   const float* keys = heads + op.heads * dim;
   const float* values = keys + op.cache.heads * dim;
   for (int head = 0; head < op.cache.heads; ++head) {
+    if (op.cache.code != CodeType::kNone) {
+      WriteCodedSlot(op.cache, slot, head, std::span(keys + head * dim, dim),
+                     std::span(values + head * value_dim, value_dim));
+      continue;
+    }
     WriteKey(keys + head * dim, dim, cache.Key(slot, head));
     WriteValue(values + head * value_dim, value_dim, cache.Value(slot, head));
   }

@@ -47,6 +47,16 @@ HWY_INLINE Vec LoadWide(const T* from) {
   }
 }
 
+template <typename T>
+HWY_INLINE void StoreNarrow(Vec value, T* to) {
+  if constexpr (std::is_same_v<T, float>) {
+    hn::StoreU(value, kFloats, to);
+  } else {
+    const hn::Rebind<T, Floats> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, value), narrow, to);
+  }
+}
+
 // Loads up to `count` values, with `fill` in the other lanes.
 HWY_INLINE Vec LoadUpTo(const float* from, int64_t count, float fill = 0) {
   if (HWY_LIKELY(count >= kLanes)) return hn::LoadU(kFloats, from);

@@ -12,6 +12,7 @@
 #include <array>
 
 #include "runtime/cpu/attention.h"
+#include "runtime/cpu/coded_cache-inl.h"
 #include "runtime/cpu/kv_layout.h"
 #include "runtime/cpu/query_tiles-inl.h"
 #include "runtime/cpu/simd-inl.h"
@@ -46,8 +47,8 @@ HWY_INLINE void TransposeSquare(const T* from, int64_t from_stride, T* to, int64
     hn::StoreU(rows[i], tag, reinterpret_cast<Bits*>(to + i * to_stride));
 }
 
-// Tiles are used where they lie if they can be. Blocks that aren't whole tiles are copied, and
-// latents are turned from the keys' layout into the values'.
+// Tiles are used where they lie if they can be. Blocks that aren't whole tiles are copied, an
+// 8-bit cache is widened, and latents are turned from the keys' layout into the values'.
 template <typename T>
 class SpanTiles {
  public:
@@ -56,6 +57,7 @@ class SpanTiles {
   // `copies` has room for a span's keys and values.
   SpanTiles(const Batch& batch, const KvCacheView& cache, int head, T* copies)
       : batch_(batch),
+        view_(cache),
         cache_(cache),
         copies_(copies),
         head_(head),
@@ -124,6 +126,7 @@ class SpanTiles {
 
   // Notes where the first tiles of these positions lie, which a later span will read.
   void Expect(int32_t seat, Range positions) {
+    if (view_.code != CodeType::kNone) return;
     for (int64_t tile = 0; tile < kSpan / kTileSlots; ++tile) {
       const int64_t position = positions.begin / kTileSlots * kTileSlots + tile * kTileSlots;
       expected_keys_[tile] =
@@ -138,10 +141,14 @@ class SpanTiles {
       const int64_t first = tile * kTileSlots;
       T* key_copy = copies_ + first * (key_dim_ + value_width_);
       T* value_copy = key_copy + kTileSlots * key_dim_;
-      if (in_place) {
+      const int64_t end = std::min(first + kTileSlots, positions.end);
+      if (view_.code != CodeType::kNone) {
+        WidenPositions(batch_, view_, seat, head_, {start + first, start + end},
+                       start + (end < positions.end ? end : first), key_copy);
+        keys_[tile] = key_copy;
+      } else if (in_place) {
         keys_[tile] = cache_.Key(batch_.CacheSlot(seat, start + first), head_);
       } else {
-        const int64_t end = std::min(first + kTileSlots, positions.end);
         Copy(seat, {start + first, start + end}, key_copy, value_copy);
         keys_[tile] = key_copy;
       }
@@ -182,6 +189,7 @@ class SpanTiles {
   const T* values_[kSpan / kTileSlots];
   const T* expected_keys_[kSpan / kTileSlots] = {};
   const Batch& batch_;
+  const KvCacheView& view_;
   KvLayout<T> cache_;
   T* copies_;
   int head_;

@@ -10,6 +10,7 @@ add_library(chorus_cuda_host OBJECT
   blas.cc
   cuda_backend.cc
   event_clock.cc
+  fp8_inputs.cc
   gpus.cc
   graph_cache.cc
   handles.cc

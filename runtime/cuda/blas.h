@@ -8,6 +8,14 @@
 
 namespace chorus::cuda {
 
+// Which values of an FP8 operand share a scale.
+enum class Fp8Scaling {
+  kNone,    // the operands are not in FP8
+  kRows,    // the scales are [rows]
+  kBlocks,  // kFp8Block columns of a row; the scales are [blocks, rows], and rows are a multiple of
+            // 4
+};
+
 // output = scale * input * weight^T + bias, with fp32 sums.
 struct BlasProduct {
   Tensor input;
@@ -15,6 +23,11 @@ struct BlasProduct {
   Tensor bias;  // optional; then all four have one dtype
   float scale = 1;
   Tensor output;
+  // With FP8, `input` and `weight` hold a byte for each value whatever their dtypes say. All rows
+  // and scales are then aligned to 16 bytes.
+  Fp8Scaling scaling = Fp8Scaling::kNone;
+  const float* input_scales = nullptr;
+  const float* weight_scales = nullptr;
 };
 
 class Blas {
@@ -22,6 +35,8 @@ class Blas {
   // kUnavailable if the library is missing. `workspace` is on the current GPU.
   static absl::StatusOr<std::unique_ptr<Blas>> Create(Buffer workspace);
   static absl::Status CheckLibrary();
+  // Also whether it is new enough for Fp8Scaling, which it has on Hopper alone.
+  static absl::Status CheckFp8();
   static std::string DescribeLibrary();
 
   virtual ~Blas() = default;

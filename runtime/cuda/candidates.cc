@@ -10,10 +10,29 @@ namespace chorus::cuda {
 namespace {
 
 // cuBLASLt leaves an activation to a second kernel.
-bool BlasSupports(const OpShape& any, int64_t tokens) {
+const ProductShape* AsBlasProduct(const OpShape& any, int64_t tokens) {
   const auto* shape = std::get_if<ProductShape>(&any);
-  return shape != nullptr &&
-         (tokens > kFewTokens || (!shape->gated && shape->activation == Activation::kNone));
+  const bool fits = shape != nullptr && (tokens > kFewTokens ||
+                                         (!shape->gated && shape->activation == Activation::kNone));
+  return fits ? shape : nullptr;
+}
+
+// A quantised weight is first widened. That moves several times its bytes, which only a product
+// that is bound by arithmetic can afford.
+bool BlasSupports(const OpShape& any, int64_t tokens) {
+  constexpr int64_t kMostTokensBoundByMemory = 128;
+  const ProductShape* shape = AsBlasProduct(any, tokens);
+  return shape != nullptr && (shape->weight.code == CodeType::kNone ||
+                              (tokens > kMostTokensBoundByMemory && shape->dtype != DType::kF32 &&
+                               shape->inputs % 8 == 0));
+}
+
+// All rows must be multiples of 16 bytes.
+bool Fp8BlasSupports(const OpShape& any, int64_t tokens) {
+  const ProductShape* shape = AsBlasProduct(any, tokens);
+  return shape != nullptr && shape->weight.fp8_inputs && shape->dtype != DType::kF32 &&
+         shape->inputs % kFp8Alignment == 0 && shape->rows % 8 == 0 &&
+         (shape->weight.group_size == 0 || tokens >= kBlockScaledTokens);
 }
 
 const AttentionShape* AsVendorAttention(const OpShape& any, bool decoding, CacheKind kind) {
@@ -28,7 +47,8 @@ bool FitsPagedKernels(const AttentionShape& shape) {
   const bool even_groups =
       shape.kv_heads == 1 ||
       (shape.head_offset == 0 && shape.heads == shape.kv_heads * shape.heads_per_kv);
-  return even_groups && shape.value_dim == shape.head_dim && FitsFlashAttention(shape.cache());
+  return even_groups && shape.value_dim == shape.head_dim && shape.code == CodeType::kNone &&
+         FitsFlashAttention(shape.cache());
 }
 
 bool PrefillSupports(const OpShape& any, int64_t /*tokens*/) {
@@ -36,6 +56,7 @@ bool PrefillSupports(const OpShape& any, int64_t /*tokens*/) {
   return shape != nullptr && FitsPagedKernels(*shape);
 }
 
+// It reads expanded keys and values, which have 16 bits whatever the cache has.
 bool RaggedSupports(const OpShape& any, int64_t /*tokens*/) {
   const AttentionShape* shape = AsVendorAttention(any, false, CacheKind::kLatents);
   return shape != nullptr && shape->expanded_key_dim == 192 && shape->expanded_value_dim == 128 &&
@@ -53,14 +74,25 @@ bool LatentSupports(const OpShape& any, int64_t /*tokens*/) {
   const AttentionShape* shape = AsVendorAttention(any, true, CacheKind::kLatents);
   return shape != nullptr && shape->value_dim == kLatentDim &&
          shape->head_dim == kLatentDim + kLatentRopeDim && shape->kv_heads == 1 &&
-         shape->window == 0;
+         shape->window == 0 && shape->code == CodeType::kNone;
 }
 
 // Its loads and stores move 16 bytes.
-bool CutlassSupports(const OpShape& any, int64_t /*routes*/) {
+const ExpertsShape* AsCutlassProduct(const OpShape& any) {
   const auto* shape = std::get_if<ExpertsShape>(&any);
-  return shape != nullptr && shape->dtype == DType::kBF16 && shape->experts > 0 &&
-         shape->inputs % 8 == 0 && shape->rows % (shape->gated ? 16 : 8) == 0;
+  const bool fits = shape != nullptr && shape->dtype == DType::kBF16 && shape->experts > 0 &&
+                    shape->inputs % 8 == 0 && shape->rows % (shape->gated ? 16 : 8) == 0;
+  return fits ? shape : nullptr;
+}
+
+bool CutlassSupports(const OpShape& any, int64_t /*routes*/) {
+  const ExpertsShape* shape = AsCutlassProduct(any);
+  return shape != nullptr && shape->weight.code == CodeType::kNone;
+}
+
+bool Fp8CutlassSupports(const OpShape& any, int64_t /*routes*/) {
+  const ExpertsShape* shape = AsCutlassProduct(any);
+  return shape != nullptr && shape->weight.fp8_inputs && shape->inputs % kFp8Alignment == 0;
 }
 
 bool ChunkedScanSupports(const OpShape& any, int64_t tokens) {
@@ -73,11 +105,20 @@ constexpr Candidate BlasCandidate(int index, std::string_view name) {
           KernelSource::kCublasLt, BlasSupports};
 }
 
+constexpr Candidate Fp8BlasCandidate(int index, std::string_view name) {
+  return {static_cast<Kernel>(static_cast<int>(Kernel::kFirstFp8Blas) + index), name,
+          KernelSource::kCublasLtFp8, Fp8BlasSupports};
+}
+
 constexpr KernelSource kVendor = KernelSource::kVendorLibrary;
 
 constexpr Candidate kKernels[] = {
     {Kernel::kPortable, "portable", KernelSource::kOurs,
      [](const OpShape&, int64_t) { return true; }},
+    Fp8BlasCandidate(0, "cublaslt-fp8-1"),
+    Fp8BlasCandidate(1, "cublaslt-fp8-2"),
+    Fp8BlasCandidate(2, "cublaslt-fp8-3"),
+    Fp8BlasCandidate(3, "cublaslt-fp8-4"),
     BlasCandidate(0, "cublaslt-1"),
     BlasCandidate(1, "cublaslt-2"),
     BlasCandidate(2, "cublaslt-3"),
@@ -92,6 +133,7 @@ constexpr Candidate kKernels[] = {
     {Kernel::kFlashInferLatent, "flashinfer-latent", kVendor, LatentSupports},
     {Kernel::kCutlassBy128, "cutlass-128", kVendor, CutlassSupports},
     {Kernel::kCutlassBy32, "cutlass-32", kVendor, CutlassSupports},
+    {Kernel::kCutlassFp8, "cutlass-fp8", kVendor, Fp8CutlassSupports},
     {Kernel::kChunkedScan, "chunked-scan", KernelSource::kOurs, ChunkedScanSupports},
 };
 
@@ -129,16 +171,20 @@ void KernelChoices::Set(const OpShape& shape, int64_t size, Kernel kernel) {
 }
 
 Kernel KernelChoices::For(const OpShape& shape, int64_t size) const {
-  const Kernel untried = trusts_blas ? Kernel::kFirstBlas : Kernel::kPortable;
-  Kernel kernel = untried;
+  const auto untried = [&](bool fp8) {
+    if (!trusts_blas) return Kernel::kPortable;
+    return fp8 ? Kernel::kFirstFp8Blas : Kernel::kFirstBlas;
+  };
+  Kernel kernel = untried(Fp8BlasSupports(shape, size));
   for (const Entry& entry : entries_) {
     const std::optional<int64_t> like_size = SizeAs(entry.shape, shape, size);
     if (!like_size) continue;
     auto nearest = entry.by_size.lower_bound(*like_size);
     if (nearest == entry.by_size.end()) --nearest;
     kernel = nearest->second;
-    if (nearest->first != size && CandidateOf(kernel).source == KernelSource::kCublasLt)
-      kernel = untried;
+    const KernelSource source = CandidateOf(kernel).source;
+    const bool fp8 = source == KernelSource::kCublasLtFp8;
+    if (nearest->first != size && (fp8 || source == KernelSource::kCublasLt)) kernel = untried(fp8);
     break;
   }
   return CandidateOf(kernel).supports(shape, size) ? kernel : Kernel::kPortable;

@@ -13,22 +13,27 @@ namespace chorus::cuda {
 
 // How many of the algorithms that cuBLASLt suggests for a product are candidates.
 inline constexpr int kBlasAlgorithms = 8;
+inline constexpr int kFp8BlasAlgorithms = 4;
+// cuBLASLt's products with block scales take a multiple of this many tokens.
+inline constexpr int kBlockScaledTokens = 4;
 // The vendor kernels are machine code for Hopper alone.
 inline constexpr int kVendorCapability = 90;
 
 enum class Kernel : int32_t {
   kPortable,
-  kFirstBlas,  // the others follow, in cuBLASLt's order of preference
+  kFirstFp8Blas,  // the others of each kind follow, in cuBLASLt's order of preference
+  kFirstBlas = kFirstFp8Blas + kFp8BlasAlgorithms,
   kFlashInferPrefill = kFirstBlas + kBlasAlgorithms,
   kFlashInferRagged,
   kFlashInferDecode,
   kFlashInferLatent,
   kCutlassBy128,
   kCutlassBy32,
+  kCutlassFp8,
   kChunkedScan,
 };
 
-enum class KernelSource { kOurs, kCublasLt, kVendorLibrary };
+enum class KernelSource { kOurs, kCublasLt, kCublasLtFp8, kVendorLibrary };
 
 struct Candidate {
   Kernel kernel;
@@ -58,7 +63,7 @@ class KernelChoices {
 
   // cuBLASLt's algorithms differ from size to size, so one that has won is used only at its own. At
   // other sizes, and for a shape with no choice at all, a product takes cuBLASLt's first suggestion
-  // if this is set, and else our kernel.
+  // if this is set, in FP8 where it may, and else our kernel.
   bool trusts_blas = true;
   // A chosen kernel also gets the steps that ours would be faster for, as it is being tested.
   bool insists = false;

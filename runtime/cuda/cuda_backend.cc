@@ -44,6 +44,11 @@ class CudaBackend final : public Backend {
     if (options_.takes_candidates()) {
       ASSIGN_OR_RETURN(blas, StartBlas());
     }
+    if (HasFp8Products(options_)) {
+      has_fp8_blas_ = blas != nullptr && Blas::CheckFp8().ok();
+      has_fp8_cutlass_ =
+          options_.dtype == DType::kBF16 && CheckSource(KernelSource::kVendorLibrary, gpu()).ok();
+    }
     linear_.emplace(launcher_, std::move(blas), selection_);
     return absl::OkStatus();
   }
@@ -75,6 +80,16 @@ class CudaBackend final : public Backend {
     uploader_.UploadRows(rows, ViewOf(matrix).Rows(Range{0, rows.rows} + first_row));
   }
 
+  void WriteQuantizedRows(const QuantizedRows& rows, int64_t first_row, Matrix& matrix) override {
+    const QuantizedRows part = CodesOf(matrix).Part(first_row / matrix.rows);
+    CopyPlanes(rows, part.Rows(Range{0, rows.rows} + first_row % matrix.rows),
+               [&](std::span<const std::byte> plane, std::byte* to) { Upload(plane, to); });
+  }
+
+  bool QuantizesInputs(const WeightFormat& format) const override {
+    return (has_fp8_blas_ || has_fp8_cutlass_) && FitsFp8Products(format);
+  }
+
   void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix) override {
     const Tensor target = ViewOf(matrix).Rows(rows);
     if (target.stride > target.columns) Zero(target.bytes());  // products read the padding too
@@ -97,7 +112,7 @@ class CudaBackend final : public Backend {
     graphs_.Clear();
     limits_ = limits;
     const ScratchSizes sizes(limits, options_, linear_->has_blas());
-    RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear));
+    RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear, has_fp8_blas_ ? sizes.fp8_inputs : 0));
     shared_scratch_ = {};
     ASSIGN_OR_RETURN(shared_scratch_, Allocate(sizes.shared));
     selection_ = {.on_use = options_.on_candidate, .scratch = shared_scratch_.as<std::byte>()};
@@ -243,7 +258,10 @@ class CudaBackend final : public Backend {
     launcher_("launch a sum of rows", Kernels().SumRows, op);
   }
 
-  void AddNorm(const AddNormOp& op) override { launcher_("launch a norm", Kernels().AddNorm, op); }
+  void AddNorm(const AddNormOp& op) override {
+    launcher_("launch a norm", Kernels().AddNorm, op,
+              linear_->fp8_inputs().Offer(op.output, op.next_format));
+  }
 
   void RopeTable(const Batch& batch, const RopeTableOp& op) override {
     launcher_("launch rope", Kernels().RopeTable, batch, op);
@@ -338,6 +356,8 @@ class CudaBackend final : public Backend {
   Uploader uploader_{stream_};
   Selection selection_;
   std::optional<LinearRunner> linear_;
+  bool has_fp8_blas_ = false;
+  bool has_fp8_cutlass_ = false;
 
   WorkLimits limits_;
   Buffer shared_scratch_;

@@ -80,6 +80,7 @@ absl::Status CheckSource(KernelSource source, const Gpu& gpu) {
   if (source == KernelSource::kCublasLt) return Blas::CheckLibrary();
   if (gpu.capability != kVendorCapability)
     return Unsupported("they are for sm_", kVendorCapability, " alone");
+  if (source == KernelSource::kCublasLtFp8) return Blas::CheckFp8();
   return DescribeVendorKernels().status();
 }
 

@@ -19,12 +19,20 @@ std::string DescribeEpilogue(bool gated, Activation activation) {
          Detail(activation != Activation::kNone, kNames[static_cast<int>(activation)]);
 }
 
+std::string DescribeWeight(DType dtype, WeightKind kind) {
+  if (kind.code == CodeType::kNone) return std::string(NameOf(dtype));
+  std::string text = absl::StrCat(NameOf(dtype), ", ", NameOf(kind.code), " weights");
+  if (kind.group_size == WeightKind::kMapped) text += " in mapped groups";
+  if (kind.group_size > 0) absl::StrAppend(&text, " in groups of ", kind.group_size);
+  return text + Detail(kind.fp8_inputs, "fp8 inputs");
+}
+
 struct ShapeDescriber {
   std::string operator()(const ProductShape& shape) const {
     const int64_t outputs = shape.gated ? shape.rows / 2 : shape.rows;
     const bool dense = shape.input_stride == shape.inputs && shape.output_stride == outputs;
     return absl::StrCat(
-        "Linear (", NameOf(shape.dtype), ", ", shape.inputs, " -> ", outputs,
+        "Linear (", DescribeWeight(shape.dtype, shape.weight), ", ", shape.inputs, " -> ", outputs,
         DescribeEpilogue(shape.gated, shape.activation), Detail(shape.biased, "bias"),
         Detail(shape.fp32_output, "fp32 output"),
         Detail(!dense, "strides ", shape.input_stride, " and ", shape.output_stride), ")");
@@ -32,9 +40,9 @@ struct ShapeDescriber {
 
   std::string operator()(const ExpertsShape& shape) const {
     return absl::StrCat(
-        "ExpertLinear (", NameOf(shape.dtype), ", ", shape.experts, " of ", shape.all_experts,
-        " experts, ", shape.inputs, " -> ", shape.gated ? shape.rows / 2 : shape.rows,
-        DescribeEpilogue(shape.gated, shape.activation),
+        "ExpertLinear (", DescribeWeight(shape.dtype, shape.weight), ", ", shape.experts, " of ",
+        shape.all_experts, " experts, ", shape.inputs, " -> ",
+        shape.gated ? shape.rows / 2 : shape.rows, DescribeEpilogue(shape.gated, shape.activation),
         Detail(shape.routes_per_input > 1, shape.routes_per_input, " for a token"), ")");
   }
 
@@ -45,6 +53,7 @@ struct ShapeDescriber {
                         Detail(shape.head_offset > 0, "from head ", shape.head_offset),
                         Detail(shape.kind == CacheKind::kLatents, "latents"),
                         Detail(shape.value_dim != shape.head_dim, "values of ", shape.value_dim),
+                        Detail(shape.code != CodeType::kNone, NameOf(shape.code), " cache"),
                         Detail(shape.window > 0, "window ", shape.window),
                         Detail(shape.expanded_key_dim > 0, "expanded to ", shape.expanded_key_dim,
                                " and ", shape.expanded_value_dim),
@@ -63,6 +72,23 @@ struct ShapeDescriber {
 
 }  // namespace
 
+WeightFormat WeightKind::FormatFor(int64_t columns) const {
+  constexpr int kUsualGroupSize = 128;
+  const int64_t size = group_size == kMapped ? kUsualGroupSize : group_size;
+  return {.code = code,
+          .scale = code == CodeType::kFp8 ? ScaleType::kF32 : ScaleType::kBF16,
+          .quantized_inputs = fp8_inputs,
+          .groups = size == 0 ? 0 : static_cast<int32_t>(CeilDiv(columns, size)),
+          .group_size = std::max(group_size, 0)};
+}
+
+WeightKind KindOf(const WeightFormat& format) {
+  if (!format.is_quantized()) return {};
+  const int32_t regular_size = format.groups > 0 ? format.group_size : 0;
+  return {format.code, format.quantized_inputs && FitsFp8Products(format),
+          format.is_mapped() ? WeightKind::kMapped : regular_size};
+}
+
 ProductShape ShapeOf(const LinearOp& op) {
   const Matrix& weight = *op.weight;
   return {.dtype = weight.dtype,
@@ -73,7 +99,8 @@ ProductShape ShapeOf(const LinearOp& op) {
           .fp32_output = op.output.dtype != op.input.dtype,
           .activation = op.activation,
           .input_stride = op.input.stride,
-          .output_stride = op.output.stride};
+          .output_stride = op.output.stride,
+          .weight = KindOf(weight.format)};
 }
 
 ExpertsShape ShapeOf(const ExpertLinearOp& op) {
@@ -85,7 +112,8 @@ ExpertsShape ShapeOf(const ExpertLinearOp& op) {
           .rows = weight.rows,
           .gated = weight.gated,
           .activation = op.activation,
-          .routes_per_input = op.routes_per_input};
+          .routes_per_input = op.routes_per_input,
+          .weight = KindOf(weight.format)};
 }
 
 AttentionShape ShapeOf(const AttentionOp& op, bool decoding) {
@@ -99,7 +127,8 @@ AttentionShape ShapeOf(const AttentionOp& op, bool decoding) {
                        .head_offset = op.head_offset,
                        .head_dim = cache.head_dim,
                        .value_dim = cache.value_dim,
-                       .window = op.window};
+                       .window = op.window,
+                       .code = cache.code};
   if (!decoding && op.expansion.key_up != nullptr) {
     shape.expanded_key_dim = static_cast<int>(op.expansion.queries.columns / op.heads);
     shape.expanded_value_dim = static_cast<int>(op.expansion.value_up->rows);

@@ -10,6 +10,31 @@
 
 namespace chorus::cuda {
 
+// The libraries' FP8 products take a scale for each row, or for each block of this many columns.
+inline constexpr int kFp8Block = 128;
+// Their rows of codes are a multiple of this long.
+inline constexpr int kFp8Alignment = 16;
+
+constexpr bool FitsFp8Products(const WeightFormat& format) {
+  return format.code == CodeType::kFp8 && (format.groups == 0 || format.group_size == kFp8Block);
+}
+
+// What the choice of a kernel knows of a weight's format. Trials come before the weights load, so
+// it leaves out what a model's config doesn't tell.
+struct WeightKind {
+  static constexpr int32_t kMapped = -1;
+
+  CodeType code = CodeType::kNone;
+  bool fp8_inputs = false;  // the format allows them, and FitsFp8Products
+  int32_t group_size = 0;   // 0 with only row scales
+
+  // One of the formats of this kind.
+  WeightFormat FormatFor(int64_t columns) const;
+  bool operator==(const WeightKind&) const = default;
+};
+
+WeightKind KindOf(const WeightFormat& format);
+
 // Its size counts tokens.
 struct ProductShape {
   DType dtype;  // of the weight
@@ -22,6 +47,7 @@ struct ProductShape {
   // cuBLASLt's algorithms depend on these too.
   int64_t input_stride;
   int64_t output_stride;
+  WeightKind weight;
 
   bool operator==(const ProductShape&) const = default;
 };
@@ -36,6 +62,7 @@ struct ExpertsShape {
   bool gated;
   Activation activation;
   int routes_per_input;
+  WeightKind weight;
 
   bool operator==(const ExpertsShape&) const = default;
 };
@@ -55,8 +82,9 @@ struct AttentionShape {
   int window;
   int expanded_key_dim;  // these two are 0 without a LatentExpansion
   int expanded_value_dim;
+  CodeType code;  // of the cache
 
-  KvCacheView cache() const { return {nullptr, dtype, kv_heads, head_dim, value_dim, kind}; }
+  KvCacheView cache() const { return {nullptr, dtype, kv_heads, head_dim, value_dim, kind, code}; }
   bool operator==(const AttentionShape&) const = default;
 };
 

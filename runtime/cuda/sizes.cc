@@ -5,8 +5,10 @@
 #include "runtime/cuda/attention_planner.h"
 #include "runtime/cuda/expansion_plan.h"
 #include "runtime/cuda/kernels/chunked_scan_sizes.h"
+#include "runtime/cuda/kernels/coded_cache.h"
 #include "runtime/cuda/vendor/expert_scratch.h"
 #include "runtime/cuda/vendor_plans.h"
+#include "runtime/quantized_rows.h"
 
 namespace chorus::cuda {
 namespace {
@@ -24,8 +26,12 @@ int64_t VendorScratchBytes(const WorkLimits& limits, int multiprocessors) {
   const bool latents = limits.head_dim == kLatentDim + kLatentRopeDim;
   const int64_t head_bytes = limits.head_dim * SizeOf(DType::kBF16) + 2 * sizeof(float);
   const int64_t route_values = limits.expert_inputs + limits.expert_outputs;
+  const int64_t ones =
+      limits.quantized_inputs
+          ? UnitScaleBytes(limits.routes, limits.expert_outputs, limits.expert_inputs)
+          : 0;
   return std::max(MostPieces(limits.tokens, multiprocessors, latents) * limits.heads * head_bytes,
-                  limits.routes > 0 ? ExpertScratchBytes(limits.routes, route_values) : 0);
+                  limits.routes > 0 ? ExpertScratchBytes(limits.routes, route_values) + ones : 0);
 }
 
 }  // namespace
@@ -49,15 +55,22 @@ BackendDefaults DefaultsFor(int64_t memory_bytes) {
 
 int64_t HeadroomBytes(int64_t memory_bytes) { return std::min(memory_bytes / 16, 2 * kGiB); }
 
+bool HasFp8Products(const CudaOptions& options) {
+  return options.takes_candidates() && options.dtype != DType::kF32 &&
+         options.share.gpu.capability == kVendorCapability;
+}
+
 size_t BlasWorkspaceBytes(int capability) {
   return size_t{capability >= 90 ? 32U : 4U} << 20;  // as NVIDIA advises
 }
 
 size_t MatrixBytes(const MatrixShape& shape) {
+  if (shape.format.is_quantized()) return QuantizedPlanes(shape).bytes;
   return shape.parts * shape.rows * RoundUp(shape.columns * SizeOf(shape.dtype), kMatrixAlignment);
 }
 
 size_t KvBytes(const KvCacheView& layer, int64_t slots) {
+  if (layer.code != CodeType::kNone) return slots * CodedCache(layer).slot_bytes();
   return slots * layer.heads * (layer.head_dim + layer.stored_value_dim()) * SizeOf(layer.dtype);
 }
 
@@ -87,6 +100,16 @@ ScratchSizes::ScratchSizes(const WorkLimits& limits, const CudaOptions& options,
   if (!options.takes_candidates()) return;
   if (FitsChunkedScan(limits.recurrence, options.dtype))
     shared = std::max(shared, ChunkedScanScratchBytes(limits.recurrence, limits.tokens));
+  if (with_blas && options.dtype != DType::kF32) {
+    size_t bytes =
+        std::min<int64_t>(limits.quantized_values * SizeOf(options.dtype), kMostWidenedBytes);
+    if (limits.quantized_inputs && HasFp8Products(options)) {
+      fp8_inputs = Fp8InputBytes(limits.tokens, limits.linear_inputs);
+      // For SpreadScales. The weight's own scales take far less than widening it does.
+      bytes += limits.tokens * CeilDiv(limits.linear_inputs, kFp8Block) * sizeof(float);
+    }
+    shared = std::max(shared, bytes);
+  }
   const Gpu& gpu = options.share.gpu;
   if (gpu.capability == kVendorCapability && options.dtype == DType::kBF16) {
     shared = std::max<size_t>(shared, VendorScratchBytes(limits, gpu.multiprocessors));
@@ -107,8 +130,12 @@ Footprint FootprintOf(const CudaOptions& options) {
           .reserved_bytes =
               [options, with_blas](const WorkLimits& limits) {
                 const ScratchSizes sizes(limits, options, with_blas);
-                return sizes.linear + sizes.step_inputs + sizes.attention_partials.value_or(0) +
-                       sizes.shared + 2 * sizes.sampler;
+                return sizes.linear + sizes.fp8_inputs + sizes.step_inputs +
+                       sizes.attention_partials.value_or(0) + sizes.shared + 2 * sizes.sampler;
+              },
+          .quantizes_inputs =
+              [has_fp8 = HasFp8Products(options)](const WeightFormat& format) {
+                return has_fp8 && FitsFp8Products(format);
               },
           .expanded_tokens = [options](const WorkLimits& limits, const StepPlan& plan) -> int64_t {
             if (!ExpandsLatents(limits, options)) return 0;

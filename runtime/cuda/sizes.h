@@ -21,6 +21,14 @@ BackendDefaults DefaultsFor(int64_t memory_bytes);
 // For what CUDA and its libraries take later: kernels that load on first use, graphs, and NCCL's
 // connections.
 int64_t HeadroomBytes(int64_t memory_bytes);
+// A larger quantised matrix is widened for cuBLASLt in several slices.
+inline constexpr int64_t kMostWidenedBytes = int64_t{128} << 20;
+// For Fp8Rows.
+constexpr size_t Fp8InputBytes(int64_t rows, int64_t columns) {
+  return rows * (columns + sizeof(float));
+}
+// Whether such a GPU and mode have FP8 products, given their libraries.
+bool HasFp8Products(const CudaOptions& options);
 size_t BlasWorkspaceBytes(int capability);
 size_t MatrixBytes(const MatrixShape& shape);
 size_t KvBytes(const KvCacheView& layer, int64_t slots);
@@ -30,6 +38,7 @@ struct ScratchSizes {
   ScratchSizes(const WorkLimits& limits, const CudaOptions& options, bool with_blas);
 
   size_t linear;
+  size_t fp8_inputs = 0;
   size_t step_inputs;
   std::optional<size_t> attention_partials;  // none with the plain kernel
   size_t shared = 0;                         // see Selection::scratch

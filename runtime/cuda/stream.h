@@ -36,8 +36,10 @@ class Stream {
   // Calls `queue`, which returns a cudaError_t, unless an error came before.
   template <typename Queue>
   void Run(std::string_view action, Queue queue) {
+    ++calls_;
     if (status_.ok()) Check(StatusOf(queue(), action));
   }
+  uint64_t calls() const { return calls_; }  // of Run
 
   Backend::Fence Record();
   absl::Status Wait(Backend::Fence fence);
@@ -64,6 +66,7 @@ class Stream {
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   // A ring. An old fence shares its event with a newer one, and so waits a little longer.
   std::array<Owned<cudaEvent_t, cudaEventDestroy>, 64> events_;
+  uint64_t calls_ = 0;
   Backend::Fence recorded_ = 0;
   Backend::Fence reached_ = 0;
   std::vector<Peers*> peers_;

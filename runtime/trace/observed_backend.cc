@@ -49,6 +49,12 @@ class ObservedBackend final : public Backend {
   void WriteMatrixRows(const Tensor& rows, int64_t first_row, Matrix& matrix) override {
     backend_->WriteMatrixRows(rows, first_row, matrix);
   }
+  void WriteQuantizedRows(const QuantizedRows& rows, int64_t first_row, Matrix& matrix) override {
+    backend_->WriteQuantizedRows(rows, first_row, matrix);
+  }
+  bool QuantizesInputs(const WeightFormat& format) const override {
+    return backend_->QuantizesInputs(format);
+  }
   void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix) override {
     backend_->RandomizeMatrixRows(field, rows, matrix);
   }

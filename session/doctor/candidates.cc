@@ -49,6 +49,17 @@ std::vector<tuning::Trial> TrialsOfAllCandidates(const cuda::Gpu& gpu) {
   latents.expanded_value_dim = 128;
   add(latents, 260);
   add(cuda::ExpertsShape{kType, 6, 8, 136, 272, /*gated=*/true, Activation::kSilu, 2}, 300);
+  for (const int group_size : {0, cuda::kFp8Block}) {
+    const cuda::WeightKind fp8{CodeType::kFp8, /*fp8_inputs=*/true, group_size};
+    add(cuda::ProductShape{.dtype = kType,
+                           .inputs = 272,
+                           .rows = 136,
+                           .input_stride = 272,
+                           .output_stride = 136,
+                           .weight = fp8},
+        22);
+    add(cuda::ExpertsShape{kType, 3, 4, 144, 48, /*gated=*/true, Activation::kSilu, 2, fp8}, 40);
+  }
   for (const RecurrenceRule rule : {RecurrenceRule::kMamba2, RecurrenceRule::kGatedDelta})
     add(cuda::ScanShape{kType, rule, 2, 1, 128, 32, 4, 2, 0}, 150);
   return trials;

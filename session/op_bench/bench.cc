@@ -166,6 +166,7 @@ class OpBench {
     const BackendDefaults defaults = device_.backend->defaults();
     const DecoderOptions options{
         .dtype = options_.model.dtype,
+        .quantize = options_.model.quantize,
         .max_batch_tokens = std::max(defaults.max_batch_tokens, step.rows * step.tokens),
         .logits_rows = defaults.logits_rows};
     return RecordStep({model.config, mesh, /*rank=*/0, options}, step, plan, device_);

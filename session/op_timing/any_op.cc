@@ -34,18 +34,33 @@ Json RowsShape(const Tensor& rows, const Json& more = Json::object()) {
   return shape;
 }
 
+// Adds `key` only for what is quantised.
+Json WithCode(Json shape, const char* key, CodeType code) {
+  if (code != CodeType::kNone) shape[key] = NameOf(code);
+  return shape;
+}
+
+Json WithFormat(Json shape, const WeightFormat& format) {
+  shape = WithCode(std::move(shape), "weights", format.code);
+  if (format.groups > 0) shape["groups"] = format.groups;
+  if (format.is_mapped()) shape["mapped"] = true;
+  if (format.quantized_inputs) shape["quantized_inputs"] = true;
+  return shape;
+}
+
 struct Describer {
   Json operator()(const EmbedOp& op) const {
-    return RowsShape(op.output, {{"table_rows", op.table->rows}});
+    return WithFormat(RowsShape(op.output, {{"table_rows", op.table->rows}}), op.table->format);
   }
   Json operator()(const LinearOp& op) const {
-    return {{"tokens", op.input.rows},
-            {"inputs", op.weight->columns},
-            {"outputs", op.weight->outputs()},
-            {"gated", op.weight->gated},
-            {"bias", static_cast<bool>(op.bias)},
-            {"activation", op.activation != Activation::kNone},
-            {"fp32_output", op.output.dtype != op.input.dtype}};
+    return WithFormat({{"tokens", op.input.rows},
+                       {"inputs", op.weight->columns},
+                       {"outputs", op.weight->outputs()},
+                       {"gated", op.weight->gated},
+                       {"bias", static_cast<bool>(op.bias)},
+                       {"activation", op.activation != Activation::kNone},
+                       {"fp32_output", op.output.dtype != op.input.dtype}},
+                      op.weight->format);
   }
   Json operator()(const HeadLinearOp& op) const {
     return {{"tokens", op.input.rows},
@@ -65,15 +80,16 @@ struct Describer {
   }
   Json operator()(const RopeTableOp& op) const { return RowsShape(op.output); }
   Json operator()(const AttentionOp& op) const {
-    return {{"rows", step.rows},
-            {"tokens", step.tokens},
-            {"context", step.context},
-            {"heads", op.heads},
-            {"kv_heads", op.cache.heads},
-            {"head_dim", op.cache.head_dim},
-            {"value_dim", op.cache.value_dim},
-            {"latents", op.cache.kind == CacheKind::kLatents},
-            {"window", op.window}};
+    return WithCode({{"rows", step.rows},
+                     {"tokens", step.tokens},
+                     {"context", step.context},
+                     {"heads", op.heads},
+                     {"kv_heads", op.cache.heads},
+                     {"head_dim", op.cache.head_dim},
+                     {"value_dim", op.cache.value_dim},
+                     {"latents", op.cache.kind == CacheKind::kLatents},
+                     {"window", op.window}},
+                    "cache", op.cache.code);
   }
   Json operator()(const RecurrenceOp& op) const {
     return {{"rows", step.rows},
@@ -93,10 +109,14 @@ struct Describer {
         {"routes", op.routes.size()}, {"experts", op.experts.size()}, {"all_experts", all_experts}};
   }
   Json operator()(const ExpertLinearOp& op) const {
-    return {{"routes", op.sorted.order.size()}, {"routes_per_input", op.routes_per_input},
-            {"experts", op.weight->parts},      {"all_experts", all_experts},
-            {"inputs", op.weight->columns},     {"outputs", op.weight->outputs()},
-            {"gated", op.weight->gated}};
+    return WithFormat({{"routes", op.sorted.order.size()},
+                       {"routes_per_input", op.routes_per_input},
+                       {"experts", op.weight->parts},
+                       {"all_experts", all_experts},
+                       {"inputs", op.weight->columns},
+                       {"outputs", op.weight->outputs()},
+                       {"gated", op.weight->gated}},
+                      op.weight->format);
   }
   Json operator()(const CombineExpertsOp& op) const {
     return RowsShape(op.output,

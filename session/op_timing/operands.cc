@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/check/random_codes.h"
 #include "util/status.h"
 
 namespace chorus::bench {
@@ -13,6 +14,11 @@ constexpr int64_t kMostCalls = 4096;
 constexpr int64_t kOperandAlignment = 256;
 
 }  // namespace
+
+int64_t BytesOf(const MatrixShape& shape) {
+  if (shape.format.is_quantized()) return QuantizedPlanes(shape).bytes;
+  return shape.parts * shape.rows * shape.columns * SizeOf(shape.dtype);
+}
 
 Operands::Copies Operands::Allocate(int64_t bytes, int64_t calls) {
   const int64_t pitch = RoundUp(bytes + 1, kOperandAlignment);
@@ -73,21 +79,43 @@ std::vector<Op> Operands::Calls(const Op& op, Members... tensors) {
   return ops;
 }
 
+void Operands::Randomize(Matrix& matrix) {
+  const float spread = 1 / std::sqrt(static_cast<float>(matrix.columns));
+  if (!matrix.format.is_quantized()) {
+    for (int64_t part = 0; part < matrix.parts; ++part) {
+      backend_.RandomizeMatrixRows({random_(), spread}, Range{part, part + 1} * matrix.rows,
+                                   matrix);
+    }
+    return;
+  }
+  // The host makes codes, so a block of rows is repeated: from another row in each part, and with a
+  // prime length, so that no tile could be mistaken for another.
+  constexpr int64_t kBlockRows = 251;
+  std::vector<uint64_t> seeds(kBlockRows);
+  std::ranges::generate(seeds, std::ref(random_));
+  const check::RandomCodes block(matrix.format, matrix.columns, seeds, 2 * spread);
+  for (int64_t part = 0; part < matrix.parts; ++part) {
+    for (int64_t row = 0; row < matrix.rows;) {
+      const int64_t first = (part + row) % kBlockRows;
+      const Range piece{first, std::min(kBlockRows, first + matrix.rows - row)};
+      backend_.WriteQuantizedRows(block.rows().Rows(piece), part * matrix.rows + row, matrix);
+      row += piece.size();
+    }
+  }
+}
+
 template <typename Op>
 void Operands::RotateMatrix(std::vector<Op>& ops, const Matrix* Op::* matrix) {
   const MatrixShape shape = *(ops.front().*matrix);
-  const int64_t bytes = shape.parts * shape.rows * shape.columns * SizeOf(shape.dtype);
+  const int64_t bytes = BytesOf(shape);
   const int64_t count = std::min(CeilDiv(cold_bytes_, bytes + 1), calls_);
   if (count * bytes > backend_.FreeBytes()) status_.Update(absl::ResourceExhaustedError("no room"));
-  const float spread = 1 / std::sqrt(static_cast<float>(shape.columns));
   for (int64_t copy = 0; copy < count && status_.ok(); ++copy) {
     absl::StatusOr<Matrix> made = backend_.AllocateMatrix(shape);
     status_ = made.status();
     if (!status_.ok()) return;
     Matrix& kept = matrices_.emplace_back(*std::move(made));
-    for (int64_t part = 0; part < shape.parts; ++part) {
-      backend_.RandomizeMatrixRows({random_(), spread}, Range{part, part + 1} * shape.rows, kept);
-    }
+    Randomize(kept);
     for (int64_t call = copy; call < calls_; call += count) ops[call].*matrix = &kept;
   }
 }
@@ -136,8 +164,12 @@ std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
   // Each call rotates the queries in place. With cos = sin = sqrt(0.5), they keep their length.
   Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);
   std::vector ops = Calls(op, &AttentionOp::qkv, &AttentionOp::output);
-  const Copies caches =
-      AllocateRandom(backend_.KvCacheBytes(op.cache, step_.cache_slots), calls_, op.cache.dtype);
+  const auto bytes = static_cast<int64_t>(backend_.KvCacheBytes(op.cache, step_.cache_slots));
+  // No byte of a bf16 in this range is FP8's NaN, and any two make a plausible fp32 scale. So they
+  // suit an 8-bit cache of any layout.
+  const Copies caches = op.cache.code == CodeType::kNone
+                            ? AllocateRandom(bytes, calls_, op.cache.dtype)
+                            : AllocateRandom(bytes, calls_, DType::kBF16, 0.0112F, 0.0033F);
   for (size_t call = 0; call < ops.size(); ++call) ops[call].cache.data = caches.For(call);
   if (op.expansion.key_up == nullptr) return ops;
   std::vector expansions = Calls(op.expansion, &LatentExpansion::queries, &LatentExpansion::output);

@@ -17,6 +17,9 @@ struct BegunStep {
   int all_experts = 0;
 };
 
+// The memory that a matrix's values or codes take, without any padding.
+int64_t BytesOf(const MatrixShape& shape);
+
 // Builds the calls of one op, and owns their memory.
 class Operands {
  public:
@@ -53,6 +56,7 @@ class Operands {
   // Returns `calls_` copies of `op`, whose members `tensors` rotate through separate buffers.
   template <typename Op, typename... Members>
   std::vector<Op> Calls(const Op& op, Members... tensors);
+  void Randomize(Matrix& matrix);
   template <typename Op>
   void RotateMatrix(std::vector<Op>& ops, const Matrix* Op::* matrix);
 

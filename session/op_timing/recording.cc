@@ -25,6 +25,8 @@ plan::Hardware HardwareLike(const Device& like, double flops, double bytes) {
           .kv_cache_bytes = [&device](const KvCacheView& layer,
                                       int64_t slots) { return device.KvCacheBytes(layer, slots); },
           .reserved_bytes = [](const WorkLimits&) { return 0; },
+          .quantizes_inputs =
+              [&device](const WeightFormat& format) { return device.QuantizesInputs(format); },
           .expanded_tokens = like.gpu ? cuda::FootprintOf(*like.gpu).expanded_tokens : nullptr},
       .speeds = plan::Speeds{flops, bytes, INFINITY, INFINITY}};
 }
@@ -46,6 +48,9 @@ class Recorder final : public Backend {
   absl::StatusOr<Buffer> Allocate(size_t size) override { return bytes_.Allocate(size); }
   absl::StatusOr<Buffer> AllocateOnHost(size_t size) override { return Allocate(size); }
   absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override { return Matrix{shape}; }
+  bool QuantizesInputs(const WeightFormat& format) const override {
+    return bytes_.QuantizesInputs(format);
+  }
   size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
     return bytes_.KvCacheBytes(layer, slots);
   }
@@ -62,6 +67,7 @@ class Recorder final : public Backend {
 
   // Memory transfers are not recorded as ops.
   void WriteMatrixRows(const Tensor&, int64_t, Matrix&) override {}
+  void WriteQuantizedRows(const QuantizedRows&, int64_t, Matrix&) override {}
   void Zero(std::span<std::byte>) override {}
   void Copy(std::span<const std::byte>, std::byte*) override {}
   void Upload(std::span<const std::byte>, std::byte*) override {}

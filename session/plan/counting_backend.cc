@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
+#include "runtime/quantized_rows.h"
 #include "util/status.h"
 
 namespace chorus::plan {
@@ -19,6 +20,11 @@ double BytesOf(std::initializer_list<Tensor> tensors) {
 }
 
 double ValuesInPart(const Matrix& matrix) { return 1.0 * matrix.rows * matrix.columns; }
+
+double BytesInPart(const Matrix& matrix) {
+  if (!matrix.format.is_quantized()) return ValuesInPart(matrix) * SizeOf(matrix.dtype);
+  return 1.0 * QuantizedPlanes(matrix).bytes / std::max<int64_t>(matrix.parts, 1);
+}
 
 }  // namespace
 
@@ -74,10 +80,15 @@ void CountingBackend::Charge(double bytes, double flops) {
   }
 }
 
+// Tensor cores multiply 8-bit operands twice as fast.
+double CountingBackend::FlopsForRow(const Matrix& weight) const {
+  const bool doubled = weight.format.quantized_inputs && QuantizesInputs(weight.format);
+  return (doubled ? 1 : 2) * ValuesInPart(weight);
+}
+
 void CountingBackend::Linear(const LinearOp& op) {
-  const double values = ValuesInPart(*op.weight);
-  Charge(values * SizeOf(op.weight->dtype) + BytesOf({op.input, op.output}),
-         2 * values * op.input.rows);
+  Charge(BytesInPart(*op.weight) + BytesOf({op.input, op.output}),
+         FlopsForRow(*op.weight) * op.input.rows);
 }
 
 void CountingBackend::HeadLinear(const HeadLinearOp& op) {
@@ -93,9 +104,8 @@ void CountingBackend::ExpertLinear(const ExpertLinearOp& op) {
   const double all_routes = 1.0 * op.sorted.order.size();
   const double routes = all_routes * weight.parts / experts_;
   const double visited = weight.parts * (1 - std::pow(1 - 1.0 / experts_, all_routes));
-  const double values =
-      visited * ValuesInPart(weight) + routes * (weight.columns + weight.outputs());
-  Charge(values * SizeOf(weight.dtype), 2 * routes * ValuesInPart(weight));
+  const double operands = routes * (weight.columns + weight.outputs()) * SizeOf(weight.dtype);
+  Charge(visited * BytesInPart(weight) + operands, routes * FlopsForRow(weight));
 }
 
 // A sequence's keys are read once, however many of its tokens the step has.

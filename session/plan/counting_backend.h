@@ -27,6 +27,10 @@ class CountingBackend final : public Backend {
   absl::StatusOr<Buffer> AllocateOnHost(size_t bytes) override;
   absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override;
   void WriteMatrixRows(const Tensor&, int64_t, Matrix&) override {}
+  void WriteQuantizedRows(const QuantizedRows&, int64_t, Matrix&) override {}
+  bool QuantizesInputs(const WeightFormat& format) const override {
+    return hardware_.footprint.quantizes_inputs && hardware_.footprint.quantizes_inputs(format);
+  }
   size_t KvCacheBytes(const KvCacheView& layer, int64_t slots) const override {
     return hardware_.footprint.kv_cache_bytes(layer, slots);
   }
@@ -67,6 +71,7 @@ class CountingBackend final : public Backend {
 
  private:
   void Charge(double bytes, double flops = 0);
+  double FlopsForRow(const Matrix& weight) const;  // as many as take as long in 16 bits
 
   const Hardware& hardware_;
   int64_t taken_;

@@ -65,12 +65,39 @@ std::string AdviseMoreRanks(const LayoutSearch& search) {
   return "";
 }
 
+// The least loss of precision with which the model fits the same ranks.
+std::string AdviseQuantizing(const LayoutSearch& search) {
+  const QuantizeOptions& given = search.options.model.quantize;
+  const auto& quantizes_inputs = search.hardware.footprint.quantizes_inputs;
+  const bool multiplies_fp8 = quantizes_inputs && quantizes_inputs({.code = CodeType::kFp8});
+  const CodeType eight_bits = multiplies_fp8 ? CodeType::kFp8 : CodeType::kInt8;
+  std::vector<CodeType> weights = {given.weights};
+  if (search.config.decoder.quantization == nullptr) {
+    if (given.weights == CodeType::kNone) weights.push_back(eight_bits);
+    if (given.weights != CodeType::kInt4) weights.push_back(CodeType::kInt4);
+  }
+  for (const CodeType code : weights) {
+    for (const bool smaller_cache : {false, true}) {
+      if (smaller_cache ? given.cache != CodeType::kNone : code == given.weights) continue;
+      PlannedSession options = search.options;
+      options.model.quantize.weights = code;
+      if (smaller_cache) options.model.quantize.cache = CodeType::kInt8;
+      LayoutSearch tried{options, search.config, search.hardware, search.workload};
+      if (!TryLayouts(tried, 1).ok()) continue;
+      return absl::StrCat(". With some loss of precision, it fits these ranks with",
+                          code != given.weights ? absl::StrCat(" --quantize ", NameOf(code)) : "",
+                          smaller_cache ? " --kv-cache-dtype int8" : "");
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 absl::Status FindLayouts(LayoutSearch& search) {
   absl::Status found = TryLayouts(search, SIZE_MAX);
-  if (absl::IsResourceExhausted(found)) return Invalid(found.message(), AdviseMoreRanks(search));
-  return found;
+  if (!absl::IsResourceExhausted(found)) return found;
+  return Invalid(found.message(), AdviseMoreRanks(search), AdviseQuantizing(search));
 }
 
 }  // namespace chorus::plan

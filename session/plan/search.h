@@ -16,7 +16,8 @@ struct LayoutSearch {
   int too_large = 0;              // how many layouts did not fit
 };
 
-// Fills in `layouts` and `too_large`. If none fits, the error says why and how many ranks would.
+// Fills in `layouts` and `too_large`. If none fits, the error says why, and how many ranks or
+// what quantisation would help.
 absl::Status FindLayouts(LayoutSearch& search);
 
 }  // namespace chorus::plan

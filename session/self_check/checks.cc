@@ -8,6 +8,7 @@
 #include "runtime/check/head_problems.h"
 #include "runtime/check/latent_problem.h"
 #include "runtime/check/linear_problem.h"
+#include "runtime/check/random_codes.h"
 #include "runtime/check/recurrence_problem.h"
 #include "runtime/check/routing_problems.h"
 #include "runtime/check/row_problems.h"
@@ -19,14 +20,27 @@ namespace {
 
 using check::Layout;
 
+// Between them they have every type of code and of scale, and each way to widen a unit.
+constexpr WeightFormat kCheckedFormats[] = {
+    {.code = CodeType::kFp8},
+    {.code = CodeType::kInt8},
+    {.code = CodeType::kInt4, .scale = ScaleType::kInt8, .group_size = 32},
+    {.code = CodeType::kInt4, .scale = ScaleType::kF16, .has_zeros = true, .group_size = 48},
+    {.code = CodeType::kInt4, .scale = ScaleType::kBF16, .has_zeros = true, .groups = 3},
+    {.code = CodeType::kFp8, .group_size = 128},
+    {.code = CodeType::kFp4, .scale = ScaleType::kE8M0, .group_size = 32},
+    {.code = CodeType::kFp4, .scale = ScaleType::kE4M3, .group_size = 16}};
+
 // Tolerances are several times what rounding gives, as a false alarm would stop a job. A faulty
 // kernel is off by far more.
 class CheckList {
  public:
   explicit CheckList(DType dtype) : formats_{dtype, dtype} {}
 
-  void AddLinear(const check::LinearShape& shape, Layout layout = Layout::kPadded) {
+  void AddLinear(const check::LinearShape& shape, Layout layout = Layout::kPadded,
+                 const WeightFormat& format = {}) {
     check::LinearProblem problem(shape, formats_);
+    problem.format = check::WithGroups(format, shape.inputs);
     problem.layout = layout;
     // Gating multiplies two rounded results, which amplifies their errors.
     Add(problem, Roundings(shape.fp32_output ? 0 : shape.gated ? 32 : 8));
@@ -36,9 +50,10 @@ class CheckList {
   }
 
   // Prefills a sequence and decodes its last four tokens, in a batch with a short sequence.
-  void AddAttention(check::AttentionShape shape, int length) {
+  void AddAttention(check::AttentionShape shape, int length, CodeType code = CodeType::kNone) {
     shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
     check::AttentionProblem problem(shape, {{length, length - 4, 1}, {5, 1}}, formats_);
+    problem.cache_code = code;
     Add(problem, Roundings(16));
     problem.sequences = {{length, length / 3, length}, {5}};
     problem.block_size = 5;
@@ -51,9 +66,29 @@ class CheckList {
     AddAttention(check::AbsorbedShape(/*heads=*/17, latent_dim, rope_dim), 6);
   }
 
+  // With no rope: back ends round its results differently, and so could choose different codes.
+  void AddCodedAttention(check::AttentionShape shape, int length, CodeType code) {
+    shape.rotated = false;
+    AddAttention(shape, length, code);
+  }
+
+  void AddQuantizedEmbed(const WeightFormat& format) {
+    check::EmbedProblem problem({.tokens = 5, .rows = 3, .columns = 72, .first_row = 1}, formats_);
+    problem.format = check::WithGroups(format, problem.shape.columns);
+    Add(problem, Roundings(8));
+  }
+
   // Unless it is deterministic, a GPU takes the expanded form for the prompt.
-  void AddLatentProjections() {
-    Add(check::LatentProblem(2, {{3, 1}, {40, 38}}, formats_), Roundings(16));
+  void AddLatentProjections(CodeType code = CodeType::kNone) {
+    check::LatentProblem problem(2, {{3, 1}, {40, 38}}, formats_);
+    problem.cache_code = code;
+    if (code != CodeType::kNone) {
+      // As in AddCodedAttention. These angles are all zero.
+      const check::Values still = check::RopeTableFor(1, check::LatentProblem::kRopeDim);
+      for (size_t i = 0; i < problem.rope_table.size(); ++i)
+        problem.rope_table[i] = still[i % still.size()];
+    }
+    Add(problem, Roundings(16));
   }
 
   void AddRouting(int experts, const RoutingRule& rule, bool biased) {
@@ -67,8 +102,10 @@ class CheckList {
   // Enough routes to need several thread blocks on a GPU.
   void AddLongSort() { Add(check::SortRoutesProblem({1100, 8, 70, {3, 67}}), 0); }
 
-  void AddExperts(const check::ExpertLinearShape& shape, Layout layout = Layout::kPadded) {
+  void AddExperts(const check::ExpertLinearShape& shape, Layout layout = Layout::kPadded,
+                  const WeightFormat& format = {}) {
     check::ExpertLinearProblem problem(shape, formats_);
+    problem.format = check::WithGroups(format, shape.inputs);
     problem.layout = layout;
     Add(problem, Roundings(8));
     problem.tokens_at_once = (shape.routing.tokens + 2) / 3;
@@ -169,6 +206,43 @@ constexpr SamplingParams kEverySetting{.repetition_penalty = 1.25F,
                                        .top_p = 0.9F,
                                        .min_p = 0.01F};
 
+void AddAllQuantized(int multiprocessors, CheckList& list) {
+  for (const WeightFormat& format : kCheckedFormats) {
+    list.AddLinear({2, 296, 20, /*gated=*/true, /*biased=*/false, Activation::kSilu},
+                   Layout::kPadded, format);
+  }
+  // These reach each size of tile.
+  list.AddLinear({40, 72, 64 * multiprocessors}, Layout::kPadded, kCheckedFormats[0]);
+  list.AddLinear({70, 72, 64 * multiprocessors + 8}, Layout::kPadded, kCheckedFormats[2]);
+  list.AddExperts({{3, 4, 40}, 75, 19}, Layout::kUnaligned, kCheckedFormats[3]);
+  list.AddQuantizedEmbed(kCheckedFormats[2]);
+
+  list.AddCodedAttention({.heads = 2, .heads_per_kv = 2, .head_dim = 64}, 140, CodeType::kInt8);
+  list.AddCodedAttention({.heads = 2, .heads_per_kv = 1, .head_dim = 128}, 21, CodeType::kFp8);
+  list.AddCodedAttention({.heads = 1, .heads_per_kv = 1, .head_dim = 256}, 21, CodeType::kInt8);
+  list.AddCodedAttention({.heads = 1, .heads_per_kv = 1, .head_dim = 80}, 9, CodeType::kFp8);
+  list.AddCodedAttention(check::AbsorbedShape(/*heads=*/2, 512, 64), 9, CodeType::kFp8);
+}
+
+// Which formats a checkpoint has is known only once it loads.
+void AddQuantizedOfJob(const DecoderConfig& model, const QuantizeOptions& quantize,
+                       CheckList& list) {
+  for (const WeightFormat& format : kCheckedFormats) {
+    if (model.quantization == nullptr && format.code != quantize.weights) continue;
+    list.AddLinear({2, 136, 20}, Layout::kPadded, format);
+    if (model.experts) list.AddExperts({{3, 1, 2}, 72, 8}, Layout::kUnaligned, format);
+  }
+  if (quantize.cache == CodeType::kNone) return;
+  if (const auto& latent = model.latent) {
+    list.AddCodedAttention(check::AbsorbedShape(1, latent->latent_rank, latent->rope_dim), 70,
+                           quantize.cache);
+    list.AddLatentProjections(quantize.cache);
+  } else {
+    list.AddCodedAttention({.heads = 2, .heads_per_kv = 1, .head_dim = model.head_dim}, 140,
+                           quantize.cache);
+  }
+}
+
 }  // namespace
 
 std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
@@ -211,6 +285,8 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   list.AddLatentProjections();
   list.AddAttention(check::ExpandedShape(/*heads=*/2, 128, 64, 128), 37);
 
+  AddAllQuantized(multiprocessors, list);
+
   list.AddHeadOps(128);
   list.AddRecurrence({RecurrenceRule::kGatedDelta, 2, 1, 128, 16, 4});
   list.AddRecurrence({RecurrenceRule::kMamba2, 3, 1, 24, 10, 4});
@@ -226,7 +302,8 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   return list.Take();
 }
 
-std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype) {
+std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype,
+                               const QuantizeOptions& quantize) {
   CheckList list(dtype);
   list.AddLinear({19, 72, 24, !model.names.gate.empty(), model.mlp_bias, model.activation});
   list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
@@ -260,6 +337,7 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype) {
     list.AddExperts({{9, 2, 4, {1, 4}}, 72, 24});
     list.AddExperts({{140, 1, 2}, 72, 24});
   }
+  AddQuantizedOfJob(model, quantize, list);
 
   list.AddSample(300, {{}, kEverySetting});
   return list.Take();

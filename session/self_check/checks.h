@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "models/decoder/decoder_config.h"
+#include "models/quantize/options.h"
 #include "runtime/check/problem.h"
 
 namespace chorus::doctor {
@@ -20,8 +21,10 @@ struct Check {
 // Every operation in shapes that reach each kernel, then a small model.
 std::vector<Check> FullChecks(DType dtype, int multiprocessors);
 
-// Every operation once, with the attention variant and head size of `model`.
-std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype);
+// Every operation once, with the attention variant and head size of `model`, and quantised if the
+// job will be.
+std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype,
+                               const QuantizeOptions& quantize);
 
 absl::Status SolveOnReference(std::span<Check> checks, Backend& reference);
 

@@ -6,7 +6,8 @@
 namespace chorus {
 
 absl::Status CheckBeforeJob(Backend& gpu, Communicator& devices, const DecoderConfig& model,
-                            DType dtype, bool deterministic, doctor::Exchanges exchanges) {
+                            DType dtype, bool deterministic, doctor::Exchanges exchanges,
+                            const QuantizeOptions& quantize) {
   const auto explain = [&](const absl::Status& status) {
     if (status.ok()) return status;
     return absl::Status(status.code(),
@@ -20,7 +21,7 @@ absl::Status CheckBeforeJob(Backend& gpu, Communicator& devices, const DecoderCo
 
   // An unsupported head size is reported as it is, and not as a failed self-check.
   RETURN_IF_ERROR(gpu.Reserve({.tokens = 1, .head_dim = model.head_dim}));
-  std::vector<doctor::Check> checks = doctor::ShortChecks(model, dtype);
+  std::vector<doctor::Check> checks = doctor::ShortChecks(model, dtype, quantize);
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, MakeCpuBackend({}));
   RETURN_IF_ERROR(doctor::SolveOnReference(checks, *cpu));
   for (const doctor::Check& check : checks) {

@@ -3,6 +3,7 @@
 
 #include "absl/status/status.h"
 #include "models/decoder/decoder_config.h"
+#include "models/quantize/options.h"
 #include "parallel/communicator.h"
 #include "runtime/backend.h"
 #include "session/self_check/collectives.h"
@@ -13,6 +14,7 @@ namespace chorus {
 // so call it before loading the model. Collective, but each rank returns only its own error. Unless
 // that is kAborted, the other ranks return too, and the caller must make them agree.
 absl::Status CheckBeforeJob(Backend& gpu, Communicator& devices, const DecoderConfig& model,
-                            DType dtype, bool deterministic, doctor::Exchanges exchanges = {});
+                            DType dtype, bool deterministic, doctor::Exchanges exchanges = {},
+                            const QuantizeOptions& quantize = {});
 
 }  // namespace chorus

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/small_floats.h"
+#include "session/op_timing/operands.h"
+
 namespace chorus::tuning {
 namespace {
 
@@ -48,21 +51,27 @@ TrialOp::TrialOp(const Trial& trial) : shape_(trial.shape) {
 
 void TrialOp::Describe(const cuda::ProductShape& shape, int64_t tokens) {
   const Matrix& weight =
-      matrices_.emplace_back(Matrix{{shape.rows, shape.inputs, shape.dtype, shape.gated}});
+      matrices_.emplace_back(Matrix{{shape.rows, shape.inputs, shape.dtype, shape.gated,
+                                     /*parts=*/1, shape.weight.FormatFor(shape.inputs)}});
   const LinearOp op{.input = Unbound(shape.dtype, tokens, shape.inputs, shape.input_stride),
                     .weight = &weight,
                     .bias = shape.biased ? Unbound(shape.dtype, 1, shape.rows) : Tensor(),
                     .activation = shape.activation,
                     .output = Unbound(shape.fp32_output ? DType::kF32 : shape.dtype, tokens,
                                       weight.outputs(), shape.output_stride)};
-  const int64_t values = shape.rows * shape.inputs + tokens * (shape.inputs + weight.outputs());
-  recorded_ = {.op = op, .bytes = 1.0 * values * SizeOf(shape.dtype)};
-  limits_ = {.tokens = tokens, .linear_inputs = shape.inputs, .linear_outputs = shape.rows};
+  const int64_t values = tokens * (shape.inputs + weight.outputs());
+  recorded_ = {.op = op, .bytes = 1.0 * values * SizeOf(shape.dtype) + bench::BytesOf(weight)};
+  limits_ = {.tokens = tokens,
+             .linear_inputs = shape.inputs,
+             .linear_outputs = shape.rows,
+             .quantized_values = weight.format.is_quantized() ? shape.rows * shape.inputs : 0,
+             .quantized_inputs = shape.weight.fp8_inputs};
 }
 
 void TrialOp::Describe(const cuda::ExpertsShape& shape, int64_t routes) {
-  const Matrix& weight = matrices_.emplace_back(
-      Matrix{{shape.rows, shape.inputs, shape.dtype, shape.gated, shape.experts}});
+  const Matrix& weight =
+      matrices_.emplace_back(Matrix{{shape.rows, shape.inputs, shape.dtype, shape.gated,
+                                     shape.experts, shape.weight.FormatFor(shape.inputs)}});
   static int32_t present;
   const ExpertLinearOp op{
       .input = Unbound(shape.dtype, CeilDiv(routes, shape.routes_per_input), shape.inputs),
@@ -72,10 +81,13 @@ void TrialOp::Describe(const cuda::ExpertsShape& shape, int64_t routes) {
       .activation = shape.activation,
       .output = Unbound(shape.dtype, routes, weight.outputs()),
       .all_experts = shape.all_experts};
-  const double visited = std::min(1.0, 1.0 * routes / shape.all_experts) * shape.experts;
-  recorded_ = {.op = op, .bytes = visited * shape.rows * shape.inputs * SizeOf(shape.dtype)};
-  limits_ = {
-      .tokens = 1, .routes = routes, .expert_inputs = shape.inputs, .expert_outputs = shape.rows};
+  const double visited = std::min(1.0, 1.0 * routes / shape.all_experts);
+  recorded_ = {.op = op, .bytes = visited * bench::BytesOf(weight)};
+  limits_ = {.tokens = 1,
+             .routes = routes,
+             .expert_inputs = shape.inputs,
+             .expert_outputs = shape.rows,
+             .quantized_inputs = shape.weight.fp8_inputs};
   all_experts_ = static_cast<int>(shape.all_experts);
 }
 
@@ -114,7 +126,8 @@ void TrialOp::Describe(const cuda::AttentionShape& shape, int64_t tokens) {
              .kv_heads = shape.kv_heads,
              .head_dim = shape.head_dim,
              .expanded_key_dim = shape.expanded_key_dim,
-             .expanded_value_dim = shape.expanded_value_dim};
+             .expanded_value_dim = shape.expanded_value_dim,
+             .quantized_cache = shape.code != CodeType::kNone};
 }
 
 void TrialOp::Describe(const cuda::ScanShape& shape, int64_t tokens) {
@@ -181,6 +194,30 @@ StepPlan TrialOp::Plan(check::Seating seating) const {
     check::RequestLogits({}, plan);
   }
   return plan;
+}
+
+void MakeInputsExactInFp8(const bench::AnyOp& call, Backend& backend) {
+  const auto* linear = std::get_if<LinearOp>(&call);
+  const Tensor& input = linear != nullptr ? linear->input : std::get<ExpertLinearOp>(call).input;
+  // Each row holds FP8's largest value, so its scale is the power of two that it is multiplied by.
+  constexpr int64_t kDistinctRows = 61;
+  const Tensor made = input.FirstRows(std::min(kDistinctRows, input.rows));
+  std::vector<float> values(made.rows * made.stride);
+  const RandomField field{.key = 1, .spread = kLargestFp8};
+  for (int64_t row = 0; row < made.rows; ++row) {
+    for (int64_t column = 0; column < made.columns; ++column) {
+      const float level = column == row % made.columns ? kLargestFp8 : field.At(row, column);
+      values[row * made.stride + column] =
+          std::ldexp(Fp8Value(ToFp8(level)), -8 - static_cast<int>(row % 3));
+    }
+  }
+  std::vector<std::byte> bytes(made.bytes().size());
+  ConvertValues(values.data(), DType::kF32, bytes.data(), made.dtype, values.size());
+  backend.Upload(bytes, made.data);
+  for (int64_t done = made.rows; done < input.rows; done *= 2) {
+    backend.Copy(input.FirstRows(std::min(done, input.rows - done)).bytes(),
+                 input.row<std::byte>(done));
+  }
 }
 
 std::vector<Tensor> ResultsOf(const bench::AnyOp& call) {

@@ -27,6 +27,8 @@ class TrialOp {
   int all_experts() const { return all_experts_; }
   // Whether the op updates a KV cache or recurrent state, so that each run needs fresh operands.
   bool has_state() const { return !runs_.empty(); }
+  // Whether a candidate may round the op's inputs to FP8.
+  bool has_fp8_inputs() const { return limits_.quantized_inputs; }
   // The relative error allowed between a candidate's results and the portable kernel's.
   double Tolerance() const;
 
@@ -48,6 +50,10 @@ class TrialOp {
   std::vector<TrialRun> runs_;
   std::deque<Matrix> matrices_;
 };
+
+// Replaces the inputs of a product by ones that rounding to FP8 leaves as they are, so that the
+// portable kernel and an FP8 candidate multiply the same numbers.
+void MakeInputsExactInFp8(const bench::AnyOp& call, Backend& backend);
 
 // The tensors that a call of such an op writes.
 std::vector<Tensor> ResultsOf(const bench::AnyOp& call);

@@ -138,6 +138,7 @@ class Worker {
     setup.operands.emplace(*backend_, bench::BegunStep{{}, seating.slots(), op.all_experts()},
                            cold_bytes);
     ASSIGN_OR_RETURN(setup.calls, setup.operands->MakeCalls(op.recorded()));
+    if (op.has_fp8_inputs()) MakeInputsExactInFp8(setup.calls.front(), *backend_);
     return absl::OkStatus();
   }
 

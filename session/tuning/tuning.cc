@@ -87,7 +87,8 @@ class Tuner {
       for (const auto& [kernel, why] : results.rejections) {
         verdict.record["rejected"][shape][cuda::CandidateOf(kernel).name] = why;
         rejections_.try_emplace(kernel, absl::StrCat(shape, ": ", why));
-        if (kernel == Kernel::kFirstBlas) verdict.trusts_blas = false;
+        if (kernel == Kernel::kFirstBlas || kernel == Kernel::kFirstFp8Blas)
+          verdict.trusts_blas = false;
       }
     }
     for (const auto& [kernel, example] : rejections_) {

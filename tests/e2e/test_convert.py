@@ -327,7 +327,7 @@ def test_another_tokenizer_gets_its_usual_name(llama):
         (["--etp", 2], "--etp must be 1"),
         (["--tp", 0], "whole number"),
         (["--to", "hf", "--tp", 2], "--to megatron"),
-        (["--dtype", "fp32"], "is for FP8 weights"),
+        (["--dtype", "fp32"], "is for quantised weights"),
         (["--output", "-"], "needs a folder"),
     ],
 )

@@ -97,7 +97,9 @@ def test_no_kernel_spills_or_uses_local_memory(chip):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("family", ["FlashAttention", "TensorCoreProduct", "GroupedProduct"])
+@pytest.mark.parametrize(
+    "family", ["FlashAttention", "TensorCoreProduct", "GroupedProduct", "QuantizedProduct"]
+)
 @MACHINE_CODE
 @SAME_WORKER
 def test_hot_kernels_use_tensor_cores_and_wide_copies(chip, family):
@@ -121,7 +123,7 @@ def test_no_kernel_touches_memory_before_it_has_waited_for_earlier_kernels():
     [
         ("PrefillWithKVCacheKernel", 10, "HGMMA"),
         ("BatchMLAPageAttentionHopperKernel", 1, "HGMMA"),
-        ("GemmUniversal", 2, "HGMMA"),
+        ("GemmUniversal", 3, "[HQ]GMMA"),
         # A decoding row has too few queries to fill a warp group's tile.
         ("BatchPrefillWithPagedKVCacheKernel", 3, "HMMA"),
     ],
@@ -131,7 +133,9 @@ def test_no_kernel_touches_memory_before_it_has_waited_for_earlier_kernels():
 def test_vendor_kernels_use_hoppers_tensor_cores(family, count, instruction):
     kernels = by_function(cuobjdump("-sass", "-arch", "sm_90a", library=vendor_library), family)
     assert len(kernels) == count
-    assert [name for name, code in kernels.items() if f" {instruction}." not in code] == []
+    assert [
+        name for name, code in kernels.items() if not re.search(rf" {instruction}\.", code)
+    ] == []
 
 
 @MACHINE_CODE

@@ -220,7 +220,8 @@ def test_the_doctor_shows_choices_and_rejections(small_model):
     options = with_trials(library_fault="wrong:flashinfer-latent,wrong:cutlass", devices=1)
     generate(small_model, TRIAL_ROWS, *TRIAL_FLAGS, **options)
     report = chorus("doctor", **options).stdout
-    for kernel in ("cublaslt-8", "flashinfer-prefill", "flashinfer-ragged", "chunked-scan"):
+    working = ["cublaslt-8", "flashinfer-prefill", "flashinfer-ragged", "chunked-scan"]
+    for kernel in [*working, "cublaslt-fp8-4", "cutlass-fp8"]:
         assert f"GPU 0, {kernel}: agrees with the portable kernel" in report
     assert re.search("flashinfer-latent: REJECTED for Attention .*it is wrong", report)
     assert re.search(r"Attention for prompts \(bf16, 2 x 64.*: flashinfer-prefill at 24", report)

@@ -24,7 +24,7 @@ pytestmark = [
     pytest.mark.skipif(BUILD.name == "sanitizers", reason="only releases are bundled"),
 ]
 
-LATER_STEPS = ["ops", "sizes", "models", "op-times", "jobs", "bench", "sanitizer"]
+LATER_STEPS = ["ops", "sizes", "models", "op-times", "jobs", "bench", "fp8-job", "sanitizer"]
 # The doctor's largest products grow with the multiprocessors.
 SMALL_GPUS = {"CHORUS_EMULATOR_MULTIPROCESSORS": "2"}
 STEP_KERNELS = "runtime/cuda/kernels/step.cu"
@@ -155,7 +155,9 @@ def test_three_calls_under_the_emulator_make_one_results_file(bundles):
     machine.run("--call", "3", "--output", "out", code=0)
     report = read_report()
     assert report["bench"]["mixed runs"][0] == "passed"
-    for step, check in [("bench", "mixed target"), ("sanitizer", "racecheck")]:
+    assert report["fp8-job"]["llama-3.1-8b fp8, fp8 cache"][0] == "passed"
+    targets = [("bench", "mixed target"), ("fp8-job", "target")]
+    for step, check in [*targets, ("sanitizer", "racecheck")]:
         assert report[step][check] == ["skipped", "needs a GPU"]
     assert {"models", "jobs", "bench"} <= {step["step"] for step in records("checks")}
     assert records("op") == ops

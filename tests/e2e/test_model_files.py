@@ -116,7 +116,7 @@ def test_faulty_tensors_are_named(llama):
         ("llama", {"transformers_weights": "ema.safetensors"}, "transformers_weights"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"hidden_act": "xielu"}, "xielu"),
-        ("llama", {"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ("llama", {"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
         ("llama", {"num_key_value_heads": 3}, "num_key_value_heads"),
         ("llama", {"hidden_size": ...}, "hidden_size"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),

@@ -153,9 +153,7 @@ def test_every_form_in_which_a_trainer_saves(tiny):
             assert answers(server) == original
 
 
-def test_weights_may_come_in_fp8(llama):
-    folder = train(llama)
-
+def in_fp8(folder):
     def quantise(tensors):
         for name in [name for name in tensors if name.endswith("proj.weight")]:
             tensors[name] = (tensors[name] * 64).to(torch.float8_e4m3fn)
@@ -163,9 +161,33 @@ def test_weights_may_come_in_fp8(llama):
 
     edit_weights(folder, quantise)
     edit_json(folder / "config.json", quantization_config={"quant_method": "fp8"})
+    return folder
+
+
+def test_weights_may_come_in_fp8(llama):
+    folder = in_fp8(train(llama))
+    expected = fresh_answers(folder)
     with serve(llama, *FLAGS) as server:
         reload(server, folder)
-        assert answers(server) == fresh_answers(folder)
+        assert answers(server) == expected
+    with serve(in_fp8(copy_model(llama)), *FLAGS) as server:
+        reload(server, folder)
+        assert "is not quantised as the running model's is" in reload(server, llama, status=400)
+        assert answers(server) == expected
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_new_weights_are_quantised_as_the_first_were_also_while_released(tiny, on_gpu):
+    model, flags = tiny / "qwen3_moe", ["--quantize", "int4", "--kv-cache-dtype", "int8"]
+    flags += [*CUDA, "--deterministic"] if on_gpu else []
+    options = emulated() if on_gpu else {}
+    folder = train(model)
+    with serve(model, *FLAGS, *flags, **options) as server:
+        server.post("/release_memory_occupation")
+        reload(server, folder)
+        server.post("/resume_memory_occupation")
+        after = answers(server, PROMPTS[:2])
+    assert after == fresh_answers(folder, *flags, prompts=PROMPTS[:2], **options)
 
 
 def test_a_bad_folder_leaves_the_old_weights_on_every_rank(tiny):

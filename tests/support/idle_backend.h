@@ -18,6 +18,7 @@ class IdleBackend : public Backend {
   absl::StatusOr<Buffer> AllocateOnHost(size_t bytes) override { return Allocate(bytes); }
   absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override { return Matrix{shape}; }
   void WriteMatrixRows(const Tensor&, int64_t, Matrix&) override {}
+  void WriteQuantizedRows(const QuantizedRows&, int64_t, Matrix&) override {}
   size_t KvCacheBytes(const KvCacheView&, int64_t) const override { return 0; }
   absl::Status Reserve(const WorkLimits&) override { return absl::OkStatus(); }
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(Communicator& hosts) override {

@@ -38,8 +38,10 @@ absl::Status SelfAttention::Reserve(Workspace& space) {
 }
 
 std::optional<KvCacheView> SelfAttention::CacheSpec() const {
-  return KvCacheView{
-      .dtype = context_.dtype, .heads = share_.key_count(), .head_dim = config_.head_dim};
+  return KvCacheView{.dtype = context_.dtype,
+                     .heads = share_.key_count(),
+                     .head_dim = config_.head_dim,
+                     .code = context_.cache_code};
 }
 
 absl::Status SelfAttention::Forward(const BlockStep& step) const {

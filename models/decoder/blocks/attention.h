@@ -13,6 +13,7 @@ class SelfAttention final : public Block {
   void Request(const std::string& prefix, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
   std::optional<KvCacheView> CacheSpec() const override;
+  WeightFormat input_format() const override { return qkv_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:

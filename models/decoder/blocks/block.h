@@ -16,6 +16,7 @@ namespace chorus {
 struct BlockContext {
   const DecoderConfig& config;
   DType dtype;
+  CodeType cache_code;
   Backend& backend;
   TensorParallel& parallel;
   ExpertParallel& experts;
@@ -50,6 +51,9 @@ class Block {
   virtual absl::Status Reserve(Workspace& space) = 0;
   virtual std::optional<KvCacheView> CacheSpec() const { return std::nullopt; }
   virtual int64_t StateFloats() const { return 0; }
+
+  // Of the weight that Forward first multiplies its input by.
+  virtual WeightFormat input_format() const { return {}; }
 
   // Whether Forward must run for a step with no tokens too.
   virtual bool serves_other_ranks() const { return false; }

@@ -38,13 +38,16 @@ void LatentAttention::Request(const std::string& prefix, WeightLoader& loader) {
 
 // The stored rows are each head's key, then its value.
 void LatentAttention::RequestUpProjections(const std::string& name, WeightLoader& loader) {
+  constexpr MatrixRole kWide = MatrixRole::kWide;  // in both forms, so that they are one model
   const SplitAxis stored{config_.heads, plain_dim() + latent_.value_dim};
   const std::vector<Segment> keys = OfEachHead(name, stored, heads_, {0, plain_dim()});
   const std::vector<Segment> values =
       OfEachHead(name, stored, heads_, {plain_dim(), stored.unit_size});
   if (!absorbed_) {
-    loader.Request({.segments = keys, .columns = latent_.latent_rank}, key_up_.weight);
-    loader.Request({.segments = values, .columns = latent_.latent_rank}, value_up_.weight);
+    loader.Request({.segments = keys, .columns = latent_.latent_rank, .role = kWide},
+                   key_up_.weight);
+    loader.Request({.segments = values, .columns = latent_.latent_rank, .role = kWide},
+                   value_up_.weight);
     return;
   }
   std::vector<WeightSpec> key_parts;
@@ -53,8 +56,10 @@ void LatentAttention::RequestUpProjections(const std::string& name, WeightLoader
     key_parts.push_back({.segments = {Whole(name, latent_.latent_rank)},
                          .columns = stored.size(),
                          .column_share = keys[head].share,
-                         .transposed = true});
-    value_parts.push_back({.segments = {values[head]}, .columns = latent_.latent_rank});
+                         .transposed = true,
+                         .role = kWide});
+    value_parts.push_back(
+        {.segments = {values[head]}, .columns = latent_.latent_rank, .role = kWide});
   }
   loader.RequestParts(std::move(key_parts), {0, heads_.size()}, key_up_.weight);
   loader.RequestParts(std::move(value_parts), {0, heads_.size()}, value_up_.weight);
@@ -66,12 +71,14 @@ KvCacheView LatentAttention::cache() const {
             .heads = 1,
             .head_dim = latent_.latent_rank + latent_.rope_dim,
             .value_dim = latent_.latent_rank,
-            .kind = CacheKind::kLatents};
+            .kind = CacheKind::kLatents,
+            .code = context_.cache_code};
   }
   return {.dtype = context_.dtype,
           .heads = static_cast<int>(heads_.size()),
           .head_dim = config_.head_dim,
-          .value_dim = latent_.value_dim};
+          .value_dim = latent_.value_dim,
+          .code = context_.cache_code};
 }
 
 absl::Status LatentAttention::Reserve(Workspace& space) {

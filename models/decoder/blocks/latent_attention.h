@@ -20,6 +20,7 @@ class LatentAttention final : public Block {
   void Request(const std::string& prefix, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
   std::optional<KvCacheView> CacheSpec() const override { return cache(); }
+  WeightFormat input_format() const override { return down_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:

@@ -22,7 +22,8 @@ MixtureOfExperts::MixtureOfExperts(const BlockContext& context, const ExpertsCon
 void MixtureOfExperts::Request(const std::string& prefix, WeightLoader& loader) {
   const ExpertNames& names = config_.names.experts;
   WeightSpec router{.segments = {Whole(prefix + names.router, experts_.count)},
-                    .columns = config_.hidden_size};
+                    .columns = config_.hidden_size,
+                    .role = MatrixRole::kDelicate};
   if (shared_ && !names.shared_switch.empty()) {
     router.segments.push_back(Whole(prefix + names.shared_switch, 1));
   }

@@ -27,6 +27,7 @@ absl::Status Mlp::Forward(const BlockStep& step) const {
   const Tensor activated = activated_.FirstRows(step.tokens());
   LinearOp up = up_.Op(step.input, parallel_.Part(activated, axis_));
   up.activation = config_.activation;
+  up.next_format = down_.weight.format;
   backend_.Linear(up);
   return parallel_.Project(down_.Op(activated, step.output), axis_);
 }

@@ -20,6 +20,7 @@ class Mlp final : public Block {
   void Request(const std::string& prefix, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
   bool takes_tokens_apart() const override { return true; }
+  WeightFormat input_format() const override { return up_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:

@@ -45,6 +45,19 @@ std::vector<Segment> RecurrentMixer::InputSegments(const std::string& prefix) co
                   {prefix + "in_proj_b", heads, share_.heads}}});
 }
 
+void RecurrentMixer::RequestInput(const std::string& prefix, WeightLoader& loader) {
+  const WeightSpec all{.segments = InputSegments(prefix), .columns = config_.hidden_size};
+  WeightSpec most = all;
+  most.segments.resize(all.segments.size() - 2);
+  if (is_mamba() || !loader.WouldQuantize(most.WithSuffix(".weight"), input_.weight))
+    return input_.Request(all, whole_.projection_bias, loader);
+  input_.Request(most, whole_.projection_bias, loader);
+  steps_.Request({.segments = {all.segments.end() - 2, all.segments.end()},
+                  .columns = config_.hidden_size,
+                  .role = MatrixRole::kDelicate},
+                 whole_.projection_bias, loader);
+}
+
 void RecurrentMixer::Request(const std::string& layer_prefix, WeightLoader& loader) {
   const std::string prefix = layer_prefix + config_.names.recurrent;
   const int64_t channels = whole_.shape.channels();
@@ -52,8 +65,7 @@ void RecurrentMixer::Request(const std::string& layer_prefix, WeightLoader& load
     loader.Request({.segments = {{prefix + name, whole_.shape.heads, share_.heads}}, .fp32 = true},
                    target);
   };
-  input_.Request({.segments = InputSegments(prefix), .columns = config_.hidden_size},
-                 whole_.projection_bias, loader);
+  RequestInput(prefix, loader);
   loader.Request({.segments = Channels(prefix + "conv1d.weight", 0, channels),
                   .columns = shape_.conv_width,
                   .convolution = true,
@@ -74,9 +86,9 @@ void RecurrentMixer::Request(const std::string& layer_prefix, WeightLoader& load
 }
 
 absl::Status RecurrentMixer::Reserve(Workspace& space) {
-  space.ExpectProducts({&input_.weight, &output_.weight});
+  space.ExpectProducts({&input_.weight, &steps_.weight, &output_.weight});
   space.ExpectRecurrence(shape_);
-  projected_ = space.Take(input_.weight.rows);
+  projected_ = space.Take(input_.weight.rows + steps_.weight.rows);
   scratch_ = space.Take(space.tokens(), shape_.channels() + 2 * int64_t{shape_.heads}, DType::kF32);
   ASSIGN_OR_RETURN(mixed_, TakeJoined(space, axis()));
   return absl::OkStatus();
@@ -88,7 +100,9 @@ absl::Status RecurrentMixer::Forward(const BlockStep& step) const {
   const Tensor mine = parallel_.Part(mixed, axis());
   const Range gates = Range{0, shape_.value_size()} + shape_.channels();
   const Range steps = Range{0, shape_.heads} + gates.end;
-  backend_.Linear(input_.Op(step.input, projected));
+  backend_.Linear(input_.Op(step.input, projected.Columns({0, input_.weight.rows})));
+  if (steps_.weight.rows > 0)
+    backend_.Linear(steps_.Op(step.input, projected.Columns({steps.begin, projected.columns})));
   backend_.Recur(step.batch,
                  {.shape = shape_,
                   .heads_per_key = share_.heads_per_key,

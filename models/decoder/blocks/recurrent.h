@@ -12,6 +12,7 @@ class RecurrentMixer final : public Block {
   void Request(const std::string& prefix, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
   int64_t StateFloats() const override { return shape_.state_floats(); }
+  WeightFormat input_format() const override { return input_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:
@@ -21,12 +22,15 @@ class RecurrentMixer final : public Block {
   // `first_row` of `rows`.
   std::vector<Segment> Channels(const std::string& tensor, int64_t first_row, int64_t rows) const;
   std::vector<Segment> InputSegments(const std::string& prefix) const;
+  void RequestInput(const std::string& prefix, WeightLoader& loader);
 
   RecurrentConfig whole_;
   HeadShare share_;
   RecurrentShape shape_;  // this rank's
 
   Projection input_;  // the channels, the gates, the steps, and any betas
+  // The steps and betas of a Gated DeltaNet whose `input_` is quantised, since they usually aren't.
+  Projection steps_;
   OwnedTensor conv_weight_;
   OwnedTensor conv_bias_;
   OwnedTensor log_rates_;

@@ -1,6 +1,7 @@
 // What the attention kernels share: an AttentionOp with its types, and the cache's layout.
 #pragma once
 
+#include "runtime/cuda/kernels/coded_cache.h"
 #include "runtime/cuda/kernels/elements.cuh"
 #include "runtime/ops.h"
 
@@ -17,6 +18,7 @@ struct Attention {
         qkv(op.qkv),
         output(op.output),
         cache(reinterpret_cast<T*>(op.cache.data)),
+        coded(op.cache),
         heads(op.heads),
         kv_heads(op.cache.heads),
         heads_per_kv(op.heads_per_kv),
@@ -39,6 +41,8 @@ struct Attention {
     return latents ? Key(slot, kv_head) : StoredValue(slot, kv_head);
   }
 
+  __device__ bool is_coded() const { return coded.code() != CodeType::kNone; }
+
   __device__ int FirstVisible(int position) const {
     return window > 0 ? max(position + 1 - window, 0) : 0;
   }
@@ -48,6 +52,7 @@ struct Attention {
   Rows<T> qkv;
   Rows<T> output;
   T* cache;
+  CodedCache coded;  // the same memory, if it holds 8-bit codes
   int heads;
   int kv_heads;
   int heads_per_kv;

@@ -5,13 +5,11 @@
 namespace chorus::cuda {
 namespace {
 
-// Only moved, so either 16-bit type will do.
-using Bits = __half;
-
 // A block takes one row.
+template <typename T>
 __global__ void GatherLatentsKernel(SeatState seats, std::span<const GatheredContext> contexts,
-                                    Rows<const Bits> cache, int columns, Rows<Bits> latents,
-                                    int32_t* row_numbers) {
+                                    Rows<const T> cache, CodedCache coded, int columns,
+                                    Rows<T> latents, int32_t* row_numbers) {
   AwaitEarlierKernels();
   const int row = blockIdx.x;
   size_t low = 0;
@@ -23,11 +21,18 @@ __global__ void GatherLatentsKernel(SeatState seats, std::span<const GatheredCon
       high = middle;
     }
   }
-  const int at = FirstColumn<Bits>();
+  const int at = FirstColumn<T>();
   if (at == 0) row_numbers[row] = row;
   if (at >= columns) return;
   const int64_t slot = seats.CacheSlot(contexts[low].seat, row - contexts[low].first_row);
-  Chunk<Bits>::Load(cache[slot] + at).Store(latents[row] + at);
+  Chunk<T> values;
+  if (coded.code() == CodeType::kNone) {
+    values = Chunk<T>::Load(cache[slot] + at);
+  } else {
+#pragma unroll
+    for (int i = 0; i < Chunk<T>::kSize; ++i) values.Set(i, coded.KeyAt(slot, 0, at + i));
+  }
+  values.Store(latents[row] + at);
 }
 
 // A block takes one row, which gives one dimension of one head's key.
@@ -59,9 +64,11 @@ cudaError_t GatherLatents(Queue queue, const SeatState& seats,
                           std::span<const GatheredContext> contexts, const KvCacheView& cache,
                           const Tensor& latents, int32_t* row_numbers) {
   const Tensor slots{.data = cache.data, .dtype = cache.dtype, .columns = cache.head_dim};
-  return Launch(queue, ChunkGrid<Bits>(latents.rows, latents.columns), GatherLatentsKernel, seats,
-                contexts, Rows<const Bits>(slots), cache.head_dim, Rows<Bits>(latents),
-                row_numbers);
+  return WithHalfType(cache.dtype, [&]<typename T>(T) {
+    return Launch(queue, ChunkGrid<T>(latents.rows, latents.columns), GatherLatentsKernel<T>, seats,
+                  contexts, Rows<const T>(slots), CodedCache(cache), cache.head_dim,
+                  Rows<T>(latents), row_numbers);
+  });
 }
 
 cudaError_t MakeKeyWeight(Queue queue, const Matrix& key_up, const Tensor& weight) {

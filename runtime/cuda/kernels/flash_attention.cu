@@ -3,21 +3,24 @@
 #include <numbers>
 #include <type_traits>
 
+#include "runtime/cuda/kernels/key_stream.cuh"
 #include "runtime/cuda/kernels/online_softmax.cuh"
 #include "runtime/cuda/kernels/partials.cuh"
 
 namespace chorus::cuda {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kThreads = kWarps * kWarpLanes;
+constexpr int kWarps = kFlashWarps;
+constexpr int kThreads = kFlashThreads;
 
 // The warps form a grid: `row_warps` take 16 queries each, and the rest cut the output's
 // dimensions. Those compute the same scores, which costs little where memory sets the pace.
-template <typename T, int dim, int value_dim, int row_warps>
+template <typename T, bool coded, int dim, int value_dim, int row_warps>
 struct Tiling {
   using Element = T;
 
+  static constexpr bool kCoded = coded;  // for an 8-bit cache
+  static constexpr int kBuffers = coded ? 1 : 2;
   static constexpr int kDim = dim;
   static constexpr int kValueDim = value_dim;
   static constexpr int kRowWarps = row_warps;
@@ -27,21 +30,21 @@ struct Tiling {
 
   struct Shared {
     __device__ __forceinline__ void Score(int row, int buffer, float (&scores)[kKeys / 8][4]) {
-      ScoreTile<1>(queries, row, keys[buffer], scores);
+      ScoreTile<1, (coded && dim == 256 ? 8 : dim / kFragment)>(queries, row, keys[buffer], scores);
     }
     __device__ __forceinline__ auto& Values(int buffer) { return values[buffer]; }
 
     Tile<T, kRows, dim> queries;
-    Tile<T, kKeys, dim> keys[2];
-    Tile<T, kKeys, value_dim> values[2];
+    Tile<T, kKeys, dim> keys[kBuffers];
+    Tile<T, kKeys, value_dim> values[kBuffers];
   };
 };
 
 // Latents are their own values. They are so wide that the warps all take the same 16 queries, and
 // cut the dimensions of the scores too.
-template <typename T>
-struct LatentTiling : Tiling<T, 576, 512, 1> {
-  using Base = Tiling<T, 576, 512, 1>;
+template <typename T, bool coded>
+struct LatentTiling : Tiling<T, coded, 576, 512, 1> {
+  using Base = Tiling<T, coded, 576, 512, 1>;
 
   static constexpr int kPieces = Base::kKeys / 8;
 
@@ -69,10 +72,9 @@ struct LatentTiling : Tiling<T, 576, 512, 1> {
     __device__ __forceinline__ auto& Values(int buffer) { return keys[buffer]; }
 
     Tile<T, Base::kRows, Base::kDim> queries;
-    Tile<T, Base::kKeys, Base::kDim> keys[2];
+    Tile<T, Base::kKeys, Base::kDim> keys[Base::kBuffers];
     Chunk<float> warp_scores[kWarps][kPieces][kWarpLanes];
   };
-  static_assert(sizeof(Shared) <= 99 << 10, "the most that a block gets on sm_86 and sm_89");
 };
 
 // The queries of a task that read one key head, numbered by token and then by head.
@@ -86,60 +88,14 @@ struct QueryRows {
   int end;
 };
 
-// Copies tiles of one sequence's keys and values, looking up each tile's slots one tile ahead.
-template <typename Tiles, typename T = Tiles::Element>
-class KeyStream {
- public:
-  __device__ KeyStream(const Attention<T>& op, int seat, int kv_head, int begin, int end)
-      : op_(op), seat_(seat), kv_head_(kv_head), begin_(begin), end_(end) {
-    LookUp(begin / Tiles::kKeys * Tiles::kKeys);
-  }
+template <typename Tiles>
+using StreamOf = std::conditional_t<Tiles::kCoded, CodedKeyStream<Tiles>, KeyStream<Tiles>>;
+template <typename Tiles>
+using SharedOf = StreamOf<Tiles>::Shared;
 
-  __device__ __forceinline__ void Fetch(int first_key, Tiles::Shared& shared) {
-    const int buffer = first_key / Tiles::kKeys % 2;
-    Copy(op_.Key(0, kv_head_), shared.keys[buffer]);
-    if constexpr (requires { shared.values; }) {
-      Copy(op_.StoredValue(0, kv_head_), shared.values[buffer]);
-    }
-    CommitCopies();
-    LookUp(first_key + Tiles::kKeys);
-  }
-
- private:
-  static constexpr int kWarpKeys = Tiles::kKeys / kWarps;
-
-  // Positions outside the range may never have been written, and become zeros.
-  template <int kDim>
-  __device__ __forceinline__ void Copy(const T* in_first_slot, Tile<T, Tiles::kKeys, kDim>& tile) {
-    // Enough lanes for a row, or 8 where that would leave some idle.
-    constexpr int kChunks = kDim / kChunkValues;
-    constexpr int kRowLanes = kWarpLanes % kChunks == 0 ? kChunks : 8;
-#pragma unroll
-    for (int first = 0; first < kWarpKeys; first += kWarpLanes / kRowLanes) {
-      const int key = first + Lane() / kRowLanes;
-      const int slot = __shfl_sync(kAllLanes, slot_, key);
-      const T* from = in_first_slot + int64_t{max(slot, 0)} * op_.slot_size;
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; chunk += kRowLanes) {
-        const int lane_chunk = Lane() % kRowLanes;
-        CopyAsync(tile.At(Warp() * kWarpKeys + key, lane_chunk) + chunk * kChunkValues,
-                  from + (chunk + lane_chunk) * kChunkValues, slot < 0 ? 0 : 16);
-      }
-    }
-  }
-
-  __device__ __forceinline__ void LookUp(int first_key) {
-    const int position = first_key + Warp() * kWarpKeys + Lane() % kWarpKeys;
-    slot_ = position >= begin_ && position < end_ ? op_.seats.CacheSlot(seat_, position) : -1;
-  }
-
-  const Attention<T>& op_;
-  int seat_;
-  int kv_head_;
-  int begin_;
-  int end_;
-  int slot_;
-};
+static_assert(sizeof(SharedOf<LatentTiling<__half, false>>) <= 99 << 10 &&
+                  sizeof(SharedOf<LatentTiling<__half, true>>) <= 99 << 10,
+              "the most that a block gets on sm_86 and sm_89");
 
 template <typename Tiles, typename T>
 __device__ __forceinline__ void LoadQueries(const Attention<T>& op, AttentionTask task,
@@ -156,7 +112,7 @@ __device__ __forceinline__ void LoadQueries(const Attention<T>& op, AttentionTas
 template <typename Tiles, typename T, typename Task>
 __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, int kv_head,
                                            QueryRows rows, float* partials) {
-  auto& shared = SharedMemory<typename Tiles::Shared>();
+  auto& shared = SharedMemory<SharedOf<Tiles>>();
   const PlannedToken first_token = op.tokens[task.first_token];
   constexpr bool kShared = std::is_same_v<Task, SharedTask>;
   const auto position_of = [&](int row) {
@@ -174,8 +130,7 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
   if (begin >= end) return;
 
   const int first_tile = begin / Tiles::kKeys * Tiles::kKeys;
-  KeyStream<Tiles> stream(op, first_token.seat, kv_head, begin, end);
-  stream.Fetch(first_tile, shared);
+  StreamOf<Tiles> stream(op, first_token.seat, kv_head, begin, end, shared);
   LoadQueries<Tiles>(op, task, rows, shared);
 
   const int warp_row = Warp() % Tiles::kRowWarps * kFragment;
@@ -192,11 +147,8 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
     WeightedValues<Tiles::kColumns> span;
     const int span_end = min(SpansUpTo(first_key) * kSpan, end);
     for (; first_key < span_end; first_key += Tiles::kKeys) {
-      WaitForCopies<0>();
-      __syncthreads();  // this tile has landed, and the other buffer is free
-      if (first_key + Tiles::kKeys < end) stream.Fetch(first_key + Tiles::kKeys, shared);
+      const int buffer = stream.Await(first_key, shared);
       if (rows.first + warp_row >= rows.end) continue;
-      const int buffer = first_key / Tiles::kKeys % 2;
       float scores[Tiles::kKeys / 8][4] = {};
       shared.Score(warp_row, buffer, scores);
       AddValues(scores, shared.Values(buffer), warp_column, op.scale * std::numbers::log2e_v<float>,
@@ -298,20 +250,18 @@ cudaError_t LaunchAll(Queue queue, const Attention<T>& op, const AttentionWork& 
   const int group = std::min(op.heads_per_kv, op.heads);
   const auto launch_tiles = [&]<typename Task>(const TaskList<Task>& list, int task_tokens) {
     const auto blocks = static_cast<int>(op.kv_heads * CeilDiv(task_tokens * group, Tiled::kRows));
-    return Launch(queue,
-                  {int64_t{list.launch_width} * blocks, kThreads, sizeof(typename Tiled::Shared)},
+    return Launch(queue, {int64_t{list.launch_width} * blocks, kThreads, sizeof(SharedOf<Tiled>)},
                   TiledFlashAttentionKernel<Tiled, T, Task>, op, list, blocks, work.partials);
   };
   cudaError_t error = launch_tiles(work.tiled, work.tiled_task_tokens);
   if (error != cudaSuccess) return error;
   error = launch_tiles(work.shared, work.shared_task_tokens);
   if (error != cudaSuccess) return error;
-  error =
-      Launch(queue,
-             {op.kv_heads * CeilDiv(group, Single::kRows), kThreads,
-              sizeof(typename Single::Shared), std::min(work.single.launch_width, kMaxGridHeight)},
-             SingleFlashAttentionKernel<Single, T>, op, work.single, work.partials,
-             work.merges.tasks, work.finished_pieces);
+  error = Launch(queue,
+                 {op.kv_heads * CeilDiv(group, Single::kRows), kThreads, sizeof(SharedOf<Single>),
+                  std::min(work.single.launch_width, kMaxGridHeight)},
+                 SingleFlashAttentionKernel<Single, T>, op, work.single, work.partials,
+                 work.merges.tasks, work.finished_pieces);
   if (error != cudaSuccess || work.finished_pieces != nullptr) return error;
   return Launch(
       queue,
@@ -319,11 +269,21 @@ cudaError_t LaunchAll(Queue queue, const Attention<T>& op, const AttentionWork& 
       MergeSpansKernel<T>, op, work.merges, work.partials);
 }
 
-template <int kDim, int kValueDim, typename T>
+template <bool kCoded, int kDim, int kValueDim, typename T>
 cudaError_t LaunchWithValues(Queue queue, const Attention<T>& op, const AttentionWork& work) {
   // A warp's registers hold a span's sums and the merged ones for at most 128 dimensions.
-  return LaunchAll<Tiling<T, kDim, kValueDim, (kValueDim > 128 ? 2 : 4)>,
-                   Tiling<T, kDim, kValueDim, 1>>(queue, op, work);
+  return LaunchAll<Tiling<T, kCoded, kDim, kValueDim, (kValueDim > 128 ? 2 : 4)>,
+                   Tiling<T, kCoded, kDim, kValueDim, 1>>(queue, op, work);
+}
+
+template <bool kCoded, typename T>
+cudaError_t LaunchForCache(Queue queue, const Attention<T>& op, const AttentionWork& work) {
+  using Latents = LatentTiling<T, kCoded>;
+  if (op.latents) return LaunchAll<Latents, Latents>(queue, op, work);
+  if (op.head_dim == 64) return LaunchWithValues<kCoded, 64, 64>(queue, op, work);
+  if (op.head_dim == 128) return LaunchWithValues<kCoded, 128, 128>(queue, op, work);
+  if (op.head_dim == 192) return LaunchWithValues<kCoded, 192, 128>(queue, op, work);
+  return LaunchWithValues<kCoded, 256, 256>(queue, op, work);
 }
 
 }  // namespace
@@ -332,11 +292,8 @@ cudaError_t FlashAttention(Queue queue, const Batch& batch, const AttentionOp& o
                            const AttentionWork& work) {
   return WithHalfType(op.cache.dtype, [&]<typename T>(T) {
     const Attention<T> typed(batch, op);
-    if (typed.latents) return LaunchAll<LatentTiling<T>, LatentTiling<T>>(queue, typed, work);
-    if (typed.head_dim == 64) return LaunchWithValues<64, 64>(queue, typed, work);
-    if (typed.head_dim == 128) return LaunchWithValues<128, 128>(queue, typed, work);
-    if (typed.head_dim == 192) return LaunchWithValues<192, 128>(queue, typed, work);
-    return LaunchWithValues<256, 256>(queue, typed, work);
+    return op.cache.code == CodeType::kNone ? LaunchForCache<false>(queue, typed, work)
+                                            : LaunchForCache<true>(queue, typed, work);
   });
 }
 

@@ -18,13 +18,18 @@ struct Operands {
 };
 
 // A lane sums one output for its warp's tokens.
-__device__ __forceinline__ void MultiplyTile(const Product<float>& product, const Group& group,
+__device__ __forceinline__ void MultiplyTile(const Product<float>& product,
+                                             const QuantizedRows& codes, const Group& group,
                                              int block) {
   auto& shared = SharedMemory<Operands>();
   const Epilogue<float>& epilogue = product.epilogue;
   const int tokens = group.tokens;
   const int depth = product.depth;
-  const int first_row = group.part * product.part_rows;
+  const auto weight_at = [&](int row, int column) {
+    return codes.format.is_quantized()
+               ? codes.Part(group.part).Value(row, column)
+               : product.weight[group.part * product.part_rows + row][column];
+  };
   const int token_tiles = CeilDiv(tokens, kTokens);
   const int first_token = block % token_tiles * kTokens + Warp() * kWarpTokens;
   const int first_column = block / token_tiles * kWarpLanes;
@@ -43,9 +48,9 @@ __device__ __forceinline__ void MultiplyTile(const Product<float>& product, cons
     for (int row = Warp(); row < kWarpLanes; row += kWarps) {
       const int column = first_column + row;
       const bool present = at < depth && column < epilogue.outputs;
-      shared.weights[0][row][Lane()] = present ? product.weight[first_row + column][at] : 0;
+      shared.weights[0][row][Lane()] = present ? weight_at(column, at) : 0;
       shared.weights[1][row][Lane()] =
-          present && epilogue.gated ? product.weight[first_row + epilogue.outputs + column][at] : 0;
+          present && epilogue.gated ? weight_at(epilogue.outputs + column, at) : 0;
     }
     __syncthreads();
     for (int k = 0; k < kDepth && first_token < tokens; ++k) {
@@ -68,13 +73,14 @@ __device__ __forceinline__ void MultiplyTile(const Product<float>& product, cons
   }
 }
 
-__global__ void __launch_bounds__(kWarps* kWarpLanes)
-    FloatProductKernel(Product<float> product, Grouping grouping, int column_tiles) {
+__global__ void __launch_bounds__(kWarps* kWarpLanes, 4)
+    FloatProductKernel(Product<float> product, QuantizedRows codes, Grouping grouping,
+                       int column_tiles) {
   AwaitEarlierKernels();
   for (int block = blockIdx.x;; block += gridDim.x) {
     const Group group = FindGroup<kTokens>(grouping, block / column_tiles);
     if (group.tokens == 0) return;
-    MultiplyTile(product, group, block - group.first_tile * column_tiles);
+    MultiplyTile(product, codes, group, block - group.first_tile * column_tiles);
   }
 }
 
@@ -84,7 +90,8 @@ cudaError_t FloatProduct(Queue queue, const LinearOp& op, const Grouping& groupi
   const auto column_tiles = static_cast<int>(CeilDiv(op.weight->outputs(), kWarpLanes));
   const Grid grid{GroupedBlocks(queue, grouping, kTokens, column_tiles), kWarps * kWarpLanes,
                   sizeof(Operands)};
-  return Launch(queue, grid, FloatProductKernel, Product<float>(op), grouping, column_tiles);
+  return Launch(queue, grid, FloatProductKernel, Product<float>(op), CodesOf(*op.weight), grouping,
+                column_tiles);
 }
 
 }  // namespace chorus::cuda

@@ -10,6 +10,7 @@
 #include "runtime/cuda/kernels/chunked_scan_sizes.h"
 #include "runtime/expert_ops.h"
 #include "runtime/ops.h"
+#include "runtime/quantized_rows.h"
 #include "runtime/random_field.h"
 #include "runtime/recurrence_op.h"
 #include "runtime/sum_rows_op.h"
@@ -22,12 +23,20 @@ struct Queue {
   bool early_launch = false;  // see AwaitEarlierKernels; it needs sm_90
 };
 
-// Matrices are row-major, part after part, and every row starts at a multiple of this.
+// Matrices are row-major, part after part, and every row starts at a multiple of this. Quantised
+// ones are as in QuantizedPlanes.
 inline constexpr int kRowAlignment = 16;
 
 inline Tensor ViewOf(const Matrix& matrix) {
   return {matrix.memory.data(), matrix.dtype, matrix.parts * matrix.rows, matrix.columns,
           RoundUp(matrix.columns, kRowAlignment / SizeOf(matrix.dtype))};
+}
+
+// The first part. Its rows go on through the others, unless groups are mapped. It is empty if the
+// matrix is not quantised.
+inline QuantizedRows CodesOf(const Matrix& matrix) {
+  if (!matrix.format.is_quantized()) return {};
+  return QuantizedPlanes(matrix).In(matrix.memory.data());
 }
 
 inline bool HasAlignedRows(const Tensor& tensor) {
@@ -50,12 +59,24 @@ cudaError_t ApplyPlan(Queue queue, const SeatState& seats, std::span<PlannedToke
 cudaError_t Embed(Queue queue, const Batch& batch, const EmbedOp& op);
 cudaError_t RopeTable(Queue queue, const Batch& batch, const RopeTableOp& op);
 
-// rowwise.cu
-cudaError_t AddNorm(Queue queue, const AddNormOp& op);
+// A 16-bit tensor again in E4M3, for a product on FP8 tensor cores. Its rows have a multiple of 16
+// columns, and no gaps between them.
+struct Fp8Rows {
+  uint8_t* codes = nullptr;  // null for none
+  float* scales = nullptr;   // one for each row
+};
+
+// rowwise.cu. Those that take a `copy` also write their output there.
+cudaError_t AddNorm(Queue queue, const AddNormOp& op, Fp8Rows copy);
 cudaError_t GatedNorm(Queue queue, const GatedNormOp& op);
 cudaError_t CopyHeads(Queue queue, const CopyHeadsOp& op);
 // Does the rest of `op`, given its bare `products`, [tokens, weight rows].
-cudaError_t Activate(Queue queue, const Tensor& products, const LinearOp& op);
+cudaError_t Activate(Queue queue, const Tensor& products, const LinearOp& op, Fp8Rows copy);
+cudaError_t QuantizeRows(Queue queue, const Tensor& rows, Fp8Rows copy);
+// For a weight with regular groups, writes each value's whole scale as [groups, rows], and repeats
+// the tokens' scales as [groups, tokens].
+cudaError_t SpreadScales(Queue queue, const Matrix& weight, float* weight_scales,
+                         std::span<const float> of_tokens, float* input_scales);
 cudaError_t JoinShares(Queue queue, const JoinSharesOp& op);
 cudaError_t GatherRows(Queue queue, const Tensor& from, std::span<const LogitsRequest> requests,
                        const Tensor& to);
@@ -81,10 +102,14 @@ struct Grouping {
 };
 
 // Our own products, whose every sum walks the inputs in order. The first two take 16-bit operands,
-// and the first needs HasAlignedRows(op.input).
+// and the first needs HasAlignedRows(op.input). They don't take a quantised weight, for which there
+// is QuantizedProduct. FloatProduct takes either kind.
 cudaError_t TensorCoreProduct(Queue queue, const LinearOp& op);
 cudaError_t GroupedProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
+cudaError_t QuantizedProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
 cudaError_t FloatProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
+// Fills the aligned rows of `output` from a quantised 16-bit matrix of one part.
+cudaError_t WidenRows(Queue queue, const Matrix& weight, int64_t first_row, const Tensor& output);
 
 // Normalises and rotates the queries in place, and puts the finished keys and values in the cache.
 cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp& op);

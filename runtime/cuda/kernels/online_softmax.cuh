@@ -103,13 +103,14 @@ __device__ __forceinline__ void Weigh(float (&scores)[kKeyPieces][4], int half, 
 }
 
 // A warp adds to the scores of the 16 queries from `row` on, over every `kShares`-th fragment of
-// the dimensions.
-template <int kShares, typename T, int kRows, int kKeys, int kDim>
+// the dimensions. The loads of `kUnrolled` fragments may be moved ahead, which takes registers.
+template <int kShares, int kUnrolled = kMaxHeadDim / kFragment, typename T, int kRows, int kKeys,
+          int kDim>
 __device__ __forceinline__ void ScoreTile(Tile<T, kRows, kDim>& queries, int row,
                                           Tile<T, kKeys, kDim>& keys,
                                           float (&scores)[kKeys / 8][4]) {
   const int first = Warp() % kShares * kFragment;
-#pragma unroll
+#pragma unroll kUnrolled
   for (int dim = 0; dim < kDim; dim += kShares * kFragment) {
     uint32_t left[4];
     queries.LoadLeft(left, row, first | dim);

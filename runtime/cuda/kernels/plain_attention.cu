@@ -17,7 +17,7 @@ struct Shared {
 };
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads) PlainAttentionKernel(Attention<T> op) {
+__global__ void __launch_bounds__(kThreads, 8) PlainAttentionKernel(Attention<T> op) {
   AwaitEarlierKernels();
   auto& shared = SharedMemory<Shared>();
   const PlannedToken token = op.tokens[blockIdx.x];
@@ -30,6 +30,15 @@ __global__ void __launch_bounds__(kThreads) PlainAttentionKernel(Attention<T> op
   }
   __syncthreads();
 
+  const auto key_at = [&](int32_t slot, int i) {
+    return Widen(op.is_coded() ? Narrow<T>(op.coded.KeyAt(slot, kv_head, i))
+                               : op.Key(slot, kv_head)[i]);
+  };
+  const auto value_at = [&](int32_t slot, int i) {
+    return Widen(op.is_coded() ? Narrow<T>(op.coded.ValueAt(slot, kv_head, i))
+                               : op.Value(slot, kv_head)[i]);
+  };
+
   float maximum = kNoScore;
   float total = 0;
   for (int first = op.FirstVisible(token.position); first <= token.position; first += kThreads) {
@@ -38,9 +47,8 @@ __global__ void __launch_bounds__(kThreads) PlainAttentionKernel(Attention<T> op
     int32_t slot = 0;
     if (static_cast<int>(threadIdx.x) < keys) {
       slot = op.seats.CacheSlot(token.seat, first + threadIdx.x);
-      const T* key = op.Key(slot, kv_head);
       score = 0;
-      for (int i = 0; i < dim; ++i) score = fmaf(shared.query[i], Widen(key[i]), score);
+      for (int i = 0; i < dim; ++i) score = fmaf(shared.query[i], key_at(slot, i), score);
       score *= op.scale;
     }
     const float raised = fmaxf(maximum, ReduceBlock(score, Maximum(), shared.warp_values));
@@ -53,7 +61,7 @@ __global__ void __launch_bounds__(kThreads) PlainAttentionKernel(Attention<T> op
     for (int i = threadIdx.x; i < op.value_dim; i += kThreads) {
       float sum = shared.sums[i] * fade;
       for (int key = 0; key < keys; ++key) {
-        sum = fmaf(shared.weights[key], Widen(op.Value(shared.slots[key], kv_head)[i]), sum);
+        sum = fmaf(shared.weights[key], value_at(shared.slots[key], i), sum);
       }
       shared.sums[i] = sum;
     }

@@ -1,5 +1,6 @@
 // QK-norm, rope and the write to the cache, in one pass.
 #include "runtime/cuda/kernels/attention.cuh"
+#include "runtime/cuda/kernels/fp8_inputs.cuh"
 #include "runtime/cuda/kernels/reduce.cuh"
 
 namespace chorus::cuda {
@@ -90,6 +91,34 @@ __device__ void MakeValuesFinite(T* values, int value_dim, T* end_of_key) {
   if (spoil) *end_of_key = Narrow<T>(NAN);
 }
 
+// A warp writes one vector of an 8-bit cache. A value that isn't finite spoils the scale.
+template <typename T>
+__device__ void StoreCodes(CodeType code, const T* values, int size, uint8_t* codes, float* scale) {
+  uint32_t largest = 0;
+  for (int i = Lane(); i < size; i += kWarpLanes) {
+    largest = max(largest, MagnitudeBits(Widen(values[i])));
+  }
+  const float found = CacheScale(code, __uint_as_float(ReduceLanes(largest, Maximum())));
+  if (Lane() == 0) *scale = found;
+  const float reciprocal = 1 / found;
+  for (int i = Lane(); i < size; i += kWarpLanes) {
+    codes[i] = ToCacheCode(code, Widen(values[i]), reciprocal);
+  }
+}
+
+// `value` is `key` in a latent.
+template <typename T>
+__device__ void StoreCodedHead(const Attention<T>& op, int32_t slot, int kv_head, const T* key,
+                               const T* value) {
+  const CodedCache& cache = op.coded;
+  float* scales = cache.Scales(slot, kv_head);
+  const int first = op.latents ? op.value_dim : 0;
+  StoreCodes(cache.code(), key + first, op.head_dim - first, cache.Key(slot, kv_head) + first,
+             scales + CodedCache::kKeyScale);
+  StoreCodes(cache.code(), value, op.value_dim, cache.Value(slot, kv_head),
+             scales + CodedCache::kValueScale);
+}
+
 // One of the two vectors that a warp works on. It may have no size.
 template <typename T>
 struct Vector {
@@ -147,6 +176,10 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes)
     FinishHead(staged + room, dim, query_norm, rotation);
   }
   __syncwarp();
+  if (kv_head >= 0 && op.is_coded()) {
+    return StoreCodedHead(op, op.tokens[blockIdx.x].cache_slot, kv_head, staged,
+                          op.latents ? staged : staged + room);
+  }
   ForEachChunk(first, second, staged, room, [](Vector<T> vector, int at, T* place) {
     Chunk<T>::Load(place).Store(vector.to + at, vector.size - at);
   });

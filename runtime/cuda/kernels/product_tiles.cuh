@@ -56,29 +56,32 @@ class RowFetcher {
   // Columns from `depth` on become zeros.
   __device__ __forceinline__ void Fetch(Tile<T, kRows, Tiles::kDepth>& tile, int first,
                                         int depth) const {
-    const int chunk = threadIdx.x % kChunks;
-    const int column = first + chunk * kChunkValues;
-    const int bytes = max(min(depth - column, kChunkValues), 0) * static_cast<int>(sizeof(T));
-    const int offset = bytes > 0 ? column : 0;
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (rows_[pass] == nullptr) continue;
-      const T* from = rows_[pass] + offset;
-      T* to = tile.At(RowIn(pass), chunk);
-      if (kAnyAlignment && reinterpret_cast<uintptr_t>(from) % kRowAlignment != 0) {
-        *reinterpret_cast<Chunk<T>*>(to) = Chunk<T>::Load(from, depth - column);
-      } else {
-        CopyAsync(to, from, bytes);
+    for (int run = 0; run < Tiles::kDepth / kChunkValues; run += kRowThreads) {
+      const int chunk = run + threadIdx.x % kRowThreads;
+      const int column = first + chunk * kChunkValues;
+      const int bytes = max(min(depth - column, kChunkValues), 0) * static_cast<int>(sizeof(T));
+      const int offset = bytes > 0 ? column : 0;
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        if (rows_[pass] == nullptr) continue;
+        const T* from = rows_[pass] + offset;
+        T* to = tile.At(RowIn(pass), chunk);
+        if (kAnyAlignment && reinterpret_cast<uintptr_t>(from) % kRowAlignment != 0) {
+          *reinterpret_cast<Chunk<T>*>(to) = Chunk<T>::Load(from, depth - column);
+        } else {
+          CopyAsync(to, from, bytes);
+        }
       }
     }
   }
 
  private:
-  static constexpr int kChunks = Tiles::kDepth / kChunkValues;
-  static constexpr int kPasses = kRows * kChunks / Tiles::kThreads;
+  static constexpr int kRowThreads = 8;  // a cache line; more would give each thread more rows
+  static constexpr int kPasses = kRows * kRowThreads / Tiles::kThreads;
 
   __device__ __forceinline__ static int RowIn(int pass) {
-    return pass * (Tiles::kThreads / kChunks) + threadIdx.x / kChunks;
+    return pass * (Tiles::kThreads / kRowThreads) + threadIdx.x / kRowThreads;
   }
 
   const T* rows_[kPasses];
@@ -99,35 +102,121 @@ __device__ __forceinline__ void StoreOutputs(const Product<T>& product, int64_t 
   }
 }
 
-// The whole block computes tile number `block` of a group's outputs. `group` is like a Group.
-template <typename T, typename Tiles, typename Tokens>
-__device__ __forceinline__ void MultiplyTile(const Product<T>& product, const Tokens& group,
-                                             int block, int row_tiles) {
-  constexpr int kTokenFragments = Tiles::kWarpTokens / kFragment;
-  constexpr int kRowFragments = Tiles::kWarpRows / kFragment;
-  auto& stages = SharedMemory<Stages<T, Tiles>>();
-  const bool gated = product.epilogue.gated;
-  const int outputs = product.epilogue.outputs;
+// The tokens and the rows that a block takes.
+struct TilePlace {
+  int first_token;
+  int first_row;
+};
 
-  const int token_tiles = CeilDiv(group.tokens, Tiles::kTokens);
+template <typename Tiles>
+__device__ __forceinline__ TilePlace PlaceOfTile(int tokens, int block, int row_tiles) {
+  const int token_tiles = CeilDiv(tokens, Tiles::kTokens);
   const int band_blocks = kBandTiles * row_tiles;
   const int band_start = block / band_blocks * kBandTiles;
   const int band_tiles = min(token_tiles - band_start, kBandTiles);
-  const int first_token = (band_start + block % band_blocks % band_tiles) * Tiles::kTokens;
-  const int first_row = block % band_blocks / band_tiles * Tiles::kRows;
+  return {(band_start + block % band_blocks % band_tiles) * Tiles::kTokens,
+          block % band_blocks / band_tiles * Tiles::kRows};
+}
 
-  // A gated weight alternates 8 rows of the gate with 8 of the other half, so a lane gets both.
-  const auto column_of = [&](int row) { return gated ? row / kFragment * 8 + row % 8 : row; };
-  const RowFetcher<T, Tiles::kTokens, Tiles, Tiles::kAnyAlignment> input_rows([&](int row) {
-    const int token = first_token + row;
+// In tiles, a gated weight alternates 8 rows of the gate with 8 of the other half, so that a lane
+// gets both.
+template <typename T>
+__device__ __forceinline__ int OutputColumn(const Product<T>& product, int row) {
+  return product.epilogue.gated ? row / kFragment * 8 + row % 8 : row;
+}
+
+// The row of a weight's part that has this place in the tiles, or -1.
+template <typename T>
+__device__ __forceinline__ int WeightRow(const Product<T>& product, int row) {
+  const int outputs = product.epilogue.outputs;
+  const int column = OutputColumn(product, row);
+  const int half = product.epilogue.gated && row % kFragment >= 8 ? outputs : 0;
+  return column < outputs ? half + column : -1;
+}
+
+// Here and below, `group` is like a Group.
+template <typename Tiles, typename T, typename Tokens>
+__device__ __forceinline__ auto InputFetcher(const Product<T>& product, const Tokens& group,
+                                             TilePlace place) {
+  return RowFetcher<T, Tiles::kTokens, Tiles, Tiles::kAnyAlignment>([&](int row) {
+    const int token = place.first_token + row;
     return token < group.tokens ? product.input.data + group.InputAt(token, product.input.stride)
                                 : nullptr;
   });
-  const RowFetcher<T, Tiles::kRows, Tiles> weight_rows([&](int row) {
-    const int column = column_of(first_row + row);
-    const int half = gated && row % kFragment >= 8 ? outputs : 0;
-    return column < outputs ? product.weight[group.part * product.part_rows + half + column]
-                            : nullptr;
+}
+
+// A warp's share of a tile's sums.
+template <typename T, typename Tiles>
+class WarpSums {
+ public:
+  __device__ __forceinline__ void Add(Tile<T, Tiles::kTokens, Tiles::kDepth>& input_tile,
+                                      Tile<T, Tiles::kRows, Tiles::kDepth>& weight_tile) {
+#pragma unroll
+    for (int column = 0; column < Tiles::kDepth; column += kFragment) {
+      uint32_t inputs[kTokenFragments][4];
+#pragma unroll
+      for (int t = 0; t < kTokenFragments; ++t) {
+        input_tile.LoadLeft(inputs[t], FirstToken() + t * kFragment, column);
+      }
+#pragma unroll
+      for (int r = 0; r < kRowFragments; ++r) {
+        uint32_t weights[4];
+        weight_tile.LoadRight(weights, FirstRow() + r * kFragment, column);
+#pragma unroll
+        for (int t = 0; t < kTokenFragments; ++t) {
+          MultiplyAccumulate<T>(sums_[t][r][0], inputs[t], weights[0], weights[1]);
+          MultiplyAccumulate<T>(sums_[t][r][1], inputs[t], weights[2], weights[3]);
+        }
+      }
+    }
+  }
+
+  template <typename Tokens>
+  __device__ __forceinline__ void Store(const Product<T>& product, const Tokens& group,
+                                        TilePlace place) const {
+#pragma unroll
+    for (int t = 0; t < kTokenFragments; ++t) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int token = place.first_token + FirstToken() + t * kFragment + SumRow(half);
+        if (token >= group.tokens) continue;
+        const int64_t row_start = group.OutputAt(token, product.output.stride);
+#pragma unroll
+        for (int r = 0; r < kRowFragments; ++r) {
+          const int column =
+              OutputColumn(product, place.first_row + FirstRow() + r * kFragment) + SumColumn();
+          const float* low = &sums_[t][r][0][2 * half];
+          const float* high = &sums_[t][r][1][2 * half];
+          StoreOutputs(product, row_start, column, low, high);
+          if (!product.epilogue.gated) StoreOutputs(product, row_start, column + 8, high, high);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kTokenFragments = Tiles::kWarpTokens / kFragment;
+  static constexpr int kRowFragments = Tiles::kWarpRows / kFragment;
+  static constexpr int kRowWarps = Tiles::kRows / Tiles::kWarpRows;
+
+  __device__ __forceinline__ static int FirstToken() {
+    return Warp() / kRowWarps * Tiles::kWarpTokens;
+  }
+  __device__ __forceinline__ static int FirstRow() { return Warp() % kRowWarps * Tiles::kWarpRows; }
+
+  float sums_[kTokenFragments][kRowFragments][2][4] = {};
+};
+
+// The whole block computes tile number `block` of a group's outputs.
+template <typename T, typename Tiles, typename Tokens>
+__device__ __forceinline__ void MultiplyTile(const Product<T>& product, const Tokens& group,
+                                             int block, int row_tiles) {
+  auto& stages = SharedMemory<Stages<T, Tiles>>();
+  const TilePlace place = PlaceOfTile<Tiles>(group.tokens, block, row_tiles);
+  const auto input_rows = InputFetcher<Tiles>(product, group, place);
+  const RowFetcher<T, Tiles::kRows, Tiles> weight_rows([&](int tile_row) {
+    const int row = WeightRow(product, place.first_row + tile_row);
+    return row >= 0 ? product.weight[group.part * product.part_rows + row] : nullptr;
   });
   const auto fetch = [&](int step) {
     const int first = step * Tiles::kDepth;
@@ -138,52 +227,15 @@ __device__ __forceinline__ void MultiplyTile(const Product<T>& product, const To
     CommitCopies();  // also when empty, so that the waits count alike
   };
 
-  const int warp_token = Warp() / (Tiles::kRows / Tiles::kWarpRows) * Tiles::kWarpTokens;
-  const int warp_row = Warp() % (Tiles::kRows / Tiles::kWarpRows) * Tiles::kWarpRows;
-  float sums[kTokenFragments][kRowFragments][2][4] = {};
+  WarpSums<T, Tiles> sums;
   for (int step = 0; step < Tiles::kStages - 1; ++step) fetch(step);
   for (int step = 0; step * Tiles::kDepth < product.depth; ++step) {
     WaitForCopies<Tiles::kStages - 2>();
     __syncthreads();  // this stage has landed, and the one before it is free
     fetch(step + Tiles::kStages - 1);
-    const int stage = step % Tiles::kStages;
-#pragma unroll
-    for (int column = 0; column < Tiles::kDepth; column += kFragment) {
-      uint32_t inputs[kTokenFragments][4];
-#pragma unroll
-      for (int t = 0; t < kTokenFragments; ++t) {
-        stages.inputs[stage].LoadLeft(inputs[t], warp_token + t * kFragment, column);
-      }
-#pragma unroll
-      for (int r = 0; r < kRowFragments; ++r) {
-        uint32_t weights[4];
-        stages.weights[stage].LoadRight(weights, warp_row + r * kFragment, column);
-#pragma unroll
-        for (int t = 0; t < kTokenFragments; ++t) {
-          MultiplyAccumulate<T>(sums[t][r][0], inputs[t], weights[0], weights[1]);
-          MultiplyAccumulate<T>(sums[t][r][1], inputs[t], weights[2], weights[3]);
-        }
-      }
-    }
+    sums.Add(stages.inputs[step % Tiles::kStages], stages.weights[step % Tiles::kStages]);
   }
-
-#pragma unroll
-  for (int t = 0; t < kTokenFragments; ++t) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int token = first_token + warp_token + t * kFragment + SumRow(half);
-      if (token >= group.tokens) continue;
-      const int64_t row_start = group.OutputAt(token, product.output.stride);
-#pragma unroll
-      for (int r = 0; r < kRowFragments; ++r) {
-        const int column = column_of(first_row + warp_row + r * kFragment) + SumColumn();
-        const float* low = &sums[t][r][0][2 * half];
-        const float* high = &sums[t][r][1][2 * half];
-        StoreOutputs(product, row_start, column, low, high);
-        if (!gated) StoreOutputs(product, row_start, column + 8, high, high);
-      }
-    }
-  }
+  sums.Store(product, group, place);
 }
 
 }  // namespace chorus::cuda

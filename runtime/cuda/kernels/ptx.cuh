@@ -38,6 +38,23 @@ __device__ __forceinline__ void CopyAsync(void* shared, const void* global, int 
                : "memory");
 }
 
+// The same for 4, 8 or 16 bytes, whose addresses are multiples of that. The L2 cache also fetches
+// the rest of their line, for later copies.
+template <int kBytes>
+__device__ __forceinline__ void CopyAhead(void* shared, const void* global, bool zeros = false) {
+  if constexpr (kBytes == 16) {
+    asm volatile(
+        "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
+        "l"(__cvta_generic_to_global(global)), "r"(zeros ? 0 : kBytes)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(SharedAddress(shared)),
+        "l"(__cvta_generic_to_global(global)), "n"(kBytes), "r"(zeros ? 0 : kBytes)
+        : "memory");
+  }
+}
+
 // Closes a group of this thread's copies.
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
@@ -47,6 +64,12 @@ __device__ __forceinline__ void CommitCopies() {
 template <int kPending>
 __device__ __forceinline__ void WaitForCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// __syncthreads for a block of `kThreads` whose warps are in different branches.
+template <int kThreads>
+__device__ __forceinline__ void MeetOtherWarps() {
+  asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 // A warp loads four 8 x 8 matrices of 16-bit values. Lane l points to row l % 8 of matrix l / 8.
@@ -83,6 +106,15 @@ __device__ __forceinline__ void MultiplyAccumulate(float (&sums)[4], const uint3
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
   }
 }
+
+#if __CUDA_ARCH__ >= 890
+// Two of E4M3 become two of fp16, in the same order.
+__device__ __forceinline__ uint32_t ConvertFp8Pair(uint16_t codes) {
+  uint32_t halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(codes));
+  return halves;
+}
+#endif
 
 // Within 2 ulp; exact at 0 and at -infinity. Subnormal results become 0.
 __device__ __forceinline__ float Exp2(float x) {

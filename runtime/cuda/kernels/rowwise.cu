@@ -1,6 +1,7 @@
 // The kernels that pass once over each token's row: norms, activations and copies.
 #include "runtime/cuda/kernels/chunk_grid.cuh"
 #include "runtime/cuda/kernels/epilogue.cuh"
+#include "runtime/cuda/kernels/fp8_inputs.cuh"
 #include "runtime/cuda/kernels/ptx.cuh"
 #include "runtime/cuda/kernels/reduce.cuh"
 
@@ -9,12 +10,19 @@ namespace {
 
 using WarpSums = float[kMaxBlockWarps];
 
+// The whole block calls it for its row, as QuantizeRow.
+template <typename T>
+__device__ __forceinline__ void CopyToFp8(const T* row, int columns, Fp8Rows copy) {
+  const float scale = QuantizeRow(row, columns, copy.codes + int64_t{blockIdx.x} * columns);
+  if (threadIdx.x == 0) copy.scales[blockIdx.x] = scale;
+}
+
 // A block takes a row. A thread reads back only the chunks that it wrote.
 template <typename T>
 __global__ void __launch_bounds__(kMaxBlockThreads)
     AddNormKernel(Rows<T> residuals, Rows<const T> deltas, float delta_scale, const T* weight,
                   float weight_shift, const T* bias, bool centered, float epsilon, int columns,
-                  Rows<T> output) {
+                  Rows<T> output, Fp8Rows copy) {
   AwaitEarlierKernels();
   constexpr int kSize = Chunk<T>::kSize;
   auto& warp_sums = SharedMemory<WarpSums>();
@@ -61,6 +69,9 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
       values.Set(i, fmaf((values[i] - mean) * scale, weights[i] + weight_shift, biases[i]));
     }
     values.Store(output[blockIdx.x] + at, columns - at);
+  }
+  if constexpr (sizeof(T) == 2) {
+    if (copy.codes != nullptr) CopyToFp8(output[blockIdx.x], columns, copy);
   }
 }
 
@@ -120,17 +131,59 @@ __global__ void CopyHeadsKernel(Rows<const T> from, int from_step, int heads, in
 }
 
 template <typename T>
-__global__ void ActivateKernel(Rows<const T> products, Epilogue<T> epilogue, Rows<T> output) {
-  AwaitEarlierKernels();
-  const int at = FirstColumn<T>();
+__device__ __forceinline__ void ActivateChunk(Rows<const T> products, const Epilogue<T>& epilogue,
+                                              int at, Rows<T> output) {
   const int left = epilogue.outputs - at;
-  if (left <= 0) return;
   const T* sums = products[blockIdx.x] + at;
   auto values = Chunk<T>::Load(sums, left);
   const auto ups = epilogue.gated ? Chunk<T>::Load(sums + epilogue.outputs, left) : values;
 #pragma unroll
   for (int i = 0; i < Chunk<T>::kSize; ++i) values.Set(i, epilogue(at + i, values[i], ups[i]));
   values.Store(output[blockIdx.x] + at, left);
+}
+
+template <typename T>
+__global__ void ActivateKernel(Rows<const T> products, Epilogue<T> epilogue, Rows<T> output) {
+  AwaitEarlierKernels();
+  const int at = FirstColumn<T>();
+  if (at < epilogue.outputs) ActivateChunk(products, epilogue, at, output);
+}
+
+// A block takes a whole row, as its scale depends on all of that.
+template <typename T>
+__global__ void __launch_bounds__(kMaxBlockThreads)
+    ActivateToFp8Kernel(Rows<const T> products, Epilogue<T> epilogue, Rows<T> output,
+                        Fp8Rows copy) {
+  AwaitEarlierKernels();
+  constexpr int kSize = Chunk<T>::kSize;
+  for (int at = threadIdx.x * kSize; at < epilogue.outputs; at += blockDim.x * kSize) {
+    ActivateChunk(products, epilogue, at, output);
+  }
+  CopyToFp8(output[blockIdx.x], epilogue.outputs, copy);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kMaxBlockThreads)
+    QuantizeRowsKernel(Rows<const T> rows, int columns, Fp8Rows copy) {
+  AwaitEarlierKernels();
+  CopyToFp8(rows[blockIdx.x], columns, copy);
+}
+
+// The grid's height has the groups. Along its width come the weight's rows, and then the tokens.
+__global__ void SpreadScalesKernel(QuantizedRows weight, float* weight_scales,
+                                   std::span<const float> of_tokens, float* input_scales) {
+  AwaitEarlierKernels();
+  const int64_t group = blockIdx.y;
+  const int64_t row = blockIdx.x * blockDim.x + threadIdx.x;
+  const int64_t token = row - weight.rows;
+  const auto tokens = static_cast<int64_t>(of_tokens.size());
+  if (token < 0) {
+    weight_scales[group * weight.rows + row] =
+        weight.row_scales[row] *
+        ScaleValue(weight.format.scale, weight.group_scales, row * weight.format.groups + group);
+  } else if (token < tokens) {
+    input_scales[group * tokens + token] = of_tokens[token];
+  }
 }
 
 template <typename T>
@@ -155,9 +208,14 @@ __global__ void GatherRowsKernel(Rows<const T> from, const LogitsRequest* reques
       .Store(to[blockIdx.x] + at, columns - at);
 }
 
+template <typename T>
+Grid WholeRowGrid(const Tensor& rows) {
+  return {rows.rows, ThreadsFor(rows.columns / Chunk<T>::kSize), kQuantizeRowSharedBytes};
+}
+
 }  // namespace
 
-cudaError_t AddNorm(Queue queue, const AddNormOp& op) {
+cudaError_t AddNorm(Queue queue, const AddNormOp& op, Fp8Rows copy) {
   return WithType(op.residual.dtype, [&]<typename T>(T) {
     const auto columns = static_cast<int>(op.residual.columns);
     const Grid grid{op.residual.rows, ThreadsFor(CeilDiv(columns, Chunk<T>::kSize)),
@@ -165,7 +223,7 @@ cudaError_t AddNorm(Queue queue, const AddNormOp& op) {
     return Launch(queue, grid, AddNormKernel<T>, Rows<T>(op.residual), Rows<const T>(op.delta),
                   op.delta_scale, op.norm.weight.row<const T>(0), op.norm.weight_shift,
                   op.norm.bias.row<const T>(0), op.norm.centered, op.norm.epsilon, columns,
-                  Rows<T>(op.output));
+                  Rows<T>(op.output), copy);
   });
 }
 
@@ -190,11 +248,33 @@ cudaError_t CopyHeads(Queue queue, const CopyHeadsOp& op) {
   });
 }
 
-cudaError_t Activate(Queue queue, const Tensor& products, const LinearOp& op) {
+cudaError_t Activate(Queue queue, const Tensor& products, const LinearOp& op, Fp8Rows copy) {
+  if (copy.codes != nullptr) {
+    return WithHalfType(products.dtype, [&]<typename T>(T) {
+      return Launch(queue, WholeRowGrid<T>(op.output), ActivateToFp8Kernel<T>,
+                    Rows<const T>(products), Epilogue<T>(op), Rows<T>(op.output), copy);
+    });
+  }
   return WithType(products.dtype, [&]<typename T>(T) {
     return Launch(queue, ChunkGrid<T>(op.output.rows, op.output.columns), ActivateKernel<T>,
                   Rows<const T>(products), Epilogue<T>(op), Rows<T>(op.output));
   });
+}
+
+cudaError_t QuantizeRows(Queue queue, const Tensor& rows, Fp8Rows copy) {
+  return WithHalfType(rows.dtype, [&]<typename T>(T) {
+    return Launch(queue, WholeRowGrid<T>(rows), QuantizeRowsKernel<T>, Rows<const T>(rows),
+                  static_cast<int>(rows.columns), copy);
+  });
+}
+
+cudaError_t SpreadScales(Queue queue, const Matrix& weight, float* weight_scales,
+                         std::span<const float> of_tokens, float* input_scales) {
+  const Grid grid{.width = CeilDiv(weight.rows + std::ssize(of_tokens), kPieceThreads),
+                  .threads = kPieceThreads,
+                  .height = weight.format.groups};
+  return Launch(queue, grid, SpreadScalesKernel, CodesOf(weight), weight_scales, of_tokens,
+                input_scales);
 }
 
 cudaError_t JoinShares(Queue queue, const JoinSharesOp& op) {

@@ -22,14 +22,24 @@ __global__ void ApplyPlanKernel(SeatState seats, std::span<PlannedToken> tokens,
   }
 }
 
+// The table is `codes`, unless that is empty.
 template <typename T>
 __global__ void __launch_bounds__(kMaxBlockThreads)
-    EmbedKernel(const PlannedToken* tokens, bool by_position, Rows<const T> table, Range rows,
-                int columns, float scale, bool accumulate, Rows<T> output) {
+    EmbedKernel(const PlannedToken* tokens, bool by_position, Rows<const T> table,
+                QuantizedRows codes, Range rows, int columns, float scale, bool accumulate,
+                Rows<T> output) {
   AwaitEarlierKernels();
   const PlannedToken token = tokens[blockIdx.x];
   const int row = by_position ? token.position : token.id;
   const bool present = rows.contains(row);
+  if (present && codes.format.is_quantized()) {
+    for (int at = threadIdx.x; at < columns; at += blockDim.x) {
+      T& sum = output[blockIdx.x][at];
+      const float value = Widen(Narrow<T>(codes.Value(row - rows.begin, at)));
+      sum = Narrow<T>(fmaf(scale, value, accumulate ? Widen(sum) : 0.0F));
+    }
+    return;
+  }
   for (int at = threadIdx.x * Chunk<T>::kSize; at < columns; at += blockDim.x * Chunk<T>::kSize) {
     const int left = columns - at;
     const auto values = present ? Chunk<T>::Load(table[row - rows.begin] + at, left) : Chunk<T>{};
@@ -72,8 +82,9 @@ cudaError_t Embed(Queue queue, const Batch& batch, const EmbedOp& op) {
   return WithType(op.table->dtype, [&]<typename T>(T) {
     return Launch(queue, {op.output.rows, ThreadsFor(CeilDiv(op.output.columns, Chunk<T>::kSize))},
                   EmbedKernel<T>, batch.tokens.data(), op.by_position,
-                  Rows<const T>(ViewOf(*op.table)), Range{0, op.table->rows} + op.first_row,
-                  static_cast<int>(op.output.columns), op.scale, op.accumulate, Rows<T>(op.output));
+                  Rows<const T>(ViewOf(*op.table)), CodesOf(*op.table),
+                  Range{0, op.table->rows} + op.first_row, static_cast<int>(op.output.columns),
+                  op.scale, op.accumulate, Rows<T>(op.output));
   });
 }
 

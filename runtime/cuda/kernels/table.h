@@ -24,6 +24,8 @@ struct KernelTable {
   CHORUS_KERNEL(GatedNorm);
   CHORUS_KERNEL(CopyHeads);
   CHORUS_KERNEL(Activate);
+  CHORUS_KERNEL(QuantizeRows);
+  CHORUS_KERNEL(SpreadScales);
   CHORUS_KERNEL(JoinShares);
   CHORUS_KERNEL(GatherRows);
   CHORUS_KERNEL(ChooseRoutes);
@@ -32,7 +34,9 @@ struct KernelTable {
   CHORUS_KERNEL(SumRows);
   CHORUS_KERNEL(TensorCoreProduct);
   CHORUS_KERNEL(GroupedProduct);
+  CHORUS_KERNEL(QuantizedProduct);
   CHORUS_KERNEL(FloatProduct);
+  CHORUS_KERNEL(WidenRows);
   CHORUS_KERNEL(PrepareAttention);
   CHORUS_KERNEL(PlainAttention);
   CHORUS_KERNEL(FlashAttention);

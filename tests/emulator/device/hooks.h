@@ -52,7 +52,7 @@ enum class ShuffleMode { kIndex, kUp, kDown, kXor };
 uint64_t Shuffle(uint32_t mask, uint64_t value, ShuffleMode mode, int operand, int width,
                  Site site);
 
-void StartCopy(void* shared, const void* global, int source_bytes);
+void StartCopy(void* shared, const void* global, int bytes, int source_bytes);
 void CommitCopyGroup();
 void WaitForCopyGroups(int most_pending);
 

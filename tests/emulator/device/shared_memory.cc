@@ -31,6 +31,7 @@ struct Copy {
   void* to;
   const void* from;
   int bytes;
+  int source_bytes;
   // How many groups the thread had committed before it.
   int group;
 };
@@ -48,10 +49,19 @@ Copies& CopiesOf(int thread) {
 std::span<std::byte> Before() { return {region.data(), shared_memory}; }
 std::span<std::byte> After() { return region.subspan(Before().size() + shared_bytes); }
 
-void CheckAligned(const void* pointer, const char* instruction) {
-  if (reinterpret_cast<uintptr_t>(pointer) % kRowBytes != 0) {
-    Fault(absl::StrCat(instruction, " with an address that is not a multiple of 16"));
+void CheckAligned(const void* pointer, size_t bytes, const char* instruction) {
+  if (reinterpret_cast<uintptr_t>(pointer) % bytes != 0) {
+    Fault(absl::StrCat(instruction, " with an address that is not a multiple of ", bytes));
   }
+}
+
+void CheckShared(const void* pointer, size_t bytes, const char* instruction) {
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(shared_memory);
+  if (offset > shared_bytes || shared_bytes - offset < bytes) {
+    Fault(absl::StrCat(instruction, " out of bounds of shared memory"));
+  }
+  CheckAligned(pointer, bytes, instruction);
 }
 
 }  // namespace
@@ -80,12 +90,7 @@ void CheckSharedRedZones() {
 }
 
 void CheckSharedRow(const void* row, const char* instruction) {
-  const size_t offset =
-      reinterpret_cast<uintptr_t>(row) - reinterpret_cast<uintptr_t>(shared_memory);
-  if (offset > shared_bytes || shared_bytes - offset < kRowBytes) {
-    Fault(absl::StrCat(instruction, " out of bounds of shared memory"));
-  }
-  CheckAligned(row, instruction);
+  CheckShared(row, kRowBytes, instruction);
 }
 
 bool NearSharedMemory(const void* pointer) {
@@ -94,10 +99,10 @@ bool NearSharedMemory(const void* pointer) {
          kRegionBytes + 2 * kGuardBytes;
 }
 
-void StartCopy(void* shared, const void* global, int source_bytes) {
-  CheckSharedRow(shared, "cp.async");
-  CheckAligned(global, "cp.async");
-  if (static_cast<size_t>(source_bytes) > kRowBytes) {
+void StartCopy(void* shared, const void* global, int bytes, int source_bytes) {
+  CheckShared(shared, bytes, "cp.async");
+  CheckAligned(global, bytes, "cp.async");
+  if (source_bytes < 0 || source_bytes > bytes) {
     Fault(absl::StrCat("cp.async of ", source_bytes, " bytes"));
   }
   if (source_bytes > 0) {
@@ -106,9 +111,9 @@ void StartCopy(void* shared, const void* global, int source_bytes) {
       Fault("cp.async from out of bounds of device memory");
     }
   }
-  std::memset(shared, kNanByte, kRowBytes);
+  std::memset(shared, kNanByte, bytes);
   Copies& copies = CopiesOf(ThreadInBlock());
-  copies.pending.push_back({shared, global, source_bytes, copies.groups});
+  copies.pending.push_back({shared, global, bytes, source_bytes, copies.groups});
 }
 
 void CommitCopyGroup() { ++CopiesOf(ThreadInBlock()).groups; }
@@ -117,8 +122,8 @@ void WaitForCopyGroups(int most_pending) {
   Copies& copies = CopiesOf(ThreadInBlock());
   auto copy = copies.pending.begin();
   for (; copy != copies.pending.end() && copy->group < copies.groups - most_pending; ++copy) {
-    std::memset(copy->to, 0, kRowBytes);
-    if (copy->bytes > 0) std::memcpy(copy->to, copy->from, copy->bytes);
+    std::memset(copy->to, 0, copy->bytes);
+    if (copy->source_bytes > 0) std::memcpy(copy->to, copy->from, copy->source_bytes);
   }
   copies.pending.erase(copies.pending.begin(), copy);
 }

@@ -21,7 +21,21 @@ uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(poin
 
 StoredMatrix Stored(const void* data, const Layout& layout) {
   return {static_cast<const std::byte*>(data), DTypeOf(layout), layout.rows, layout.columns,
-          static_cast<size_t>(layout.leading)};
+          static_cast<size_t>(layout.leading), layout.is_fp8()};
+}
+
+// `operand` is 0 for A and 1 for B. Block scales lie side by side along M, or along N.
+BlockScales ScalesOf(const Problem& problem, int operand) {
+  const bool blocks = problem.operation.scale_modes[operand] == kScalesOf128;
+  const size_t outers = operand == 0 ? problem.d.rows : problem.d.columns;
+  const BlockScales scales{.data = problem.operation.scales[operand],
+                           .inner_block = 128,
+                           .outer_stride = 1,
+                           .inner_stride = blocks ? outers : 0};
+  if (scales.data && !IsDeviceMemory(scales.data, scales.Bytes(outers, problem.k()))) {
+    Fault("cublasLtMatmul: the scales are not within device memory");
+  }
+  return scales;
 }
 
 bool Touches(const StoredMatrix& matrix, const void* data, size_t bytes) {
@@ -135,7 +149,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   const int available = problem.d.columns < 4 ? 3 : 8;
   for (int& rank = *found; rank < std::min(wanted, available); ++rank) {
     const std::optional<Algorithm> algorithm = Choose(problem, Get(preference), rank);
-    if (!algorithm) return Refuse(CUBLAS_STATUS_NOT_SUPPORTED, "an alignment is below one element");
+    if (!algorithm) return Refuse(CUBLAS_STATUS_NOT_SUPPORTED, "an alignment is too small");
     results[rank] = {.workspaceSize = algorithm->workspace_bytes,
                      .state = CUBLAS_STATUS_SUCCESS,
                      .wavesCount = 1};
@@ -175,6 +189,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
       .bias = problem.has_bias() ? static_cast<const std::byte*>(problem.operation.bias) : nullptr,
       .splits = algorithm.splits,
       .partial = rounds_partials ? DTypeOf(problem.d) : DType::kF32,
+      .a_scales = ScalesOf(problem, 0),
+      .b_scales = ScalesOf(problem, 1),
   };
   if (!c && product.beta != 0) return invalid("C is null, and beta is not zero");
   if (c == d && problem.c != problem.d) return invalid("C is D, and their layouts differ");
@@ -190,13 +206,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   CheckBuffers(product, algorithm, scratch);
 
   const cudaError_t error =
-      Enqueue(stream, "cublasLtMatmul", [product, used = scratch.first(algorithm.workspace_bytes)] {
-        std::ranges::fill(used, std::byte{0xff});  // NaN in every format.
-        MatrixProduct done = product;
-        if (Misbehaves("cublaslt")) done.alpha /= 2;
-        Multiply(done);
-        return true;
-      });
+      Enqueue(stream, product.a.fp8 ? "cublaslt-fp8" : "cublasLtMatmul",
+              [product, used = scratch.first(algorithm.workspace_bytes)] {
+                std::ranges::fill(used, std::byte{0xff});  // NaN in every format.
+                MatrixProduct done = product;
+                if (Misbehaves(done.a.fp8 ? "cublaslt-fp8" : "cublaslt")) done.alpha /= 2;
+                Multiply(done);
+                return true;
+              });
   return error == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 

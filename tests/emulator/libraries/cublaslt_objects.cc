@@ -1,6 +1,7 @@
 #include "tests/emulator/libraries/cublaslt_objects.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <format>
 
@@ -82,7 +83,11 @@ void Unimplemented(std::string_view feature) {
 
 extern "C" {
 
-size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+size_t cublasLtGetVersion() {
+  const char* claimed = std::getenv("CHORUS_EMULATOR_CUBLASLT_VERSION");
+  return claimed != nullptr ? std::strtoul(claimed, nullptr, 10) : CUBLAS_VERSION;
+}
+
 const char* cublasLtGetStatusName(cublasStatus_t status) { return TextOf(status).name; }
 const char* cublasLtGetStatusString(cublasStatus_t status) { return TextOf(status).meaning; }
 
@@ -130,6 +135,18 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
       return Set(operation.bias, value, bytes);
     case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE:
       return Set(operation.bias_type, value, bytes);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+      return Set(operation.scales[0], value, bytes);
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+      return Set(operation.scales[1], value, bytes);
+#if CUBLAS_VERSION >= 120900
+      static_assert(kOuterVectorScales == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F &&
+                    kScalesOf128 == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_MODE:
+      return Set(operation.scale_modes[0], value, bytes);
+    case CUBLASLT_MATMUL_DESC_B_SCALE_MODE:
+      return Set(operation.scale_modes[1], value, bytes);
+#endif
     default:
       Unimplemented(std::format("matmul attribute {}", static_cast<int>(attribute)));
   }

@@ -9,6 +9,10 @@
 
 namespace chorus::emulator::cublaslt {
 
+// The values of cublasLtMatmulMatrixScale_t, which older headers lack.
+inline constexpr int32_t kOuterVectorScales = 3;
+inline constexpr int32_t kScalesOf128 = 4;
+
 struct Context {
   int device = 0;
 };
@@ -24,6 +28,9 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   int32_t bias_type = -1;  // That of D.
   const void* bias = nullptr;
+  // Of A and B. Mode 0 is one scale for the whole matrix.
+  std::array<int32_t, 2> scale_modes = {};
+  std::array<const float*, 2> scales = {};
 };
 
 struct Layout {
@@ -34,6 +41,7 @@ struct Layout {
   int32_t order = CUBLASLT_ORDER_COL;
   int32_t batch_count = 1;
 
+  bool is_fp8() const { return type == CUDA_R_8F_E4M3; }
   bool operator==(const Layout&) const = default;
 };
 

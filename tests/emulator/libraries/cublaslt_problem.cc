@@ -20,6 +20,8 @@ uint64_t Mix(uint64_t state, std::initializer_list<uint64_t> values) {
   return state;
 }
 
+size_t ElementBytes(const Layout& layout) { return layout.is_fp8() ? 1 : SizeOf(DTypeOf(layout)); }
+
 cublasStatus_t ValidateOperation(const Operation& operation) {
   if (operation.compute_type != CUBLAS_COMPUTE_32F &&
       operation.compute_type != CUBLAS_COMPUTE_32F_PEDANTIC) {
@@ -42,7 +44,8 @@ cublasStatus_t ValidateOperation(const Operation& operation) {
 }
 
 cublasStatus_t ValidateLayout(char name, const Layout& layout) {
-  if (layout.type != CUDA_R_16BF && layout.type != CUDA_R_16F && layout.type != CUDA_R_32F) {
+  if (layout.type != CUDA_R_16BF && layout.type != CUDA_R_16F && layout.type != CUDA_R_32F &&
+      !(layout.is_fp8() && name <= 'B')) {
     Unimplemented(std::format("data type {}", layout.type));
   }
   if (layout.order != CUBLASLT_ORDER_COL) Unimplemented("any order but column-major");
@@ -80,11 +83,53 @@ cublasStatus_t ValidateTypes(const Problem& problem) {
   if (operation.scale_type != CUDA_R_32F) return refuse("fp32 compute takes fp32 scalars");
   if (a.type != b.type) return refuse("A and B differ in type");
   if (c.type != d.type) return refuse("C and D differ in type");
-  if (d.type != a.type && d.type != CUDA_R_32F) return refuse("D is neither fp32 nor of A's type");
+  if (!a.is_fp8() && d.type != a.type && d.type != CUDA_R_32F)
+    return refuse("D is neither fp32 nor of A's type");
   if (problem.has_bias() && operation.bias_type != -1 &&
       static_cast<uint32_t>(operation.bias_type) != d.type) {
     return refuse("the bias is not of D's type");
   }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+bool IsHopper() {
+  int device = 0;
+  int major = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  return major == 9;
+}
+
+// By the section on narrow precision, and the requirements of FP8 kernels under cublasLtMatmul.
+cublasStatus_t ValidateScales(const Problem& problem) {
+  const auto& [operation, a, b, c, d] = problem;
+  const auto refuse = [](const char* why) { return Refuse(CUBLAS_STATUS_NOT_SUPPORTED, why); };
+  const auto [mode, b_mode] = operation.scale_modes;
+  if (!a.is_fp8()) {
+    if (mode == 0 && b_mode == 0 && !operation.scales[0] && !operation.scales[1]) {
+      return CUBLAS_STATUS_SUCCESS;
+    }
+    return Refuse(CUBLAS_STATUS_INVALID_VALUE, "only narrow types have scales");
+  }
+  if (mode != kOuterVectorScales && mode != kScalesOf128) Unimplemented("that mode of scaling");
+  if (mode != b_mode) return refuse("A and B differ in their modes of scaling");
+  if (operation.compute_type != CUBLAS_COMPUTE_32F) return refuse("FP8 takes fp32 compute");
+  if (!problem.transpose_a() || problem.transpose_b()) return refuse("FP8 takes only TN");
+  if (problem.has_bias() && d.type == CUDA_R_32F) Unimplemented("a bias of another type than D");
+  for (const Layout& layout : {a, b, c, d}) {
+    if ((layout.rows | layout.leading) * ElementBytes(layout) % kWidestLoad != 0) {
+      return refuse("FP8 takes only dimensions that are multiples of 16 bytes");
+    }
+  }
+  if (mode == kScalesOf128 && (d.rows | d.columns) % 4 != 0) {
+    return refuse("with block scales, M and N must be multiples of 4");
+  }
+  for (const float* scales : operation.scales) {
+    if (!scales || reinterpret_cast<uintptr_t>(scales) % kWidestLoad != 0) {
+      return Refuse(CUBLAS_STATUS_INVALID_VALUE, "scales are missing, or not aligned to 16 bytes");
+    }
+  }
+  if (!IsHopper()) return refuse("these modes of scaling are for compute capability 9.0");
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -118,6 +163,7 @@ cublasStatus_t Validate(const Problem& problem) {
   }
   if (status == CUBLAS_STATUS_SUCCESS) status = ValidateShapes(problem);
   if (status == CUBLAS_STATUS_SUCCESS) status = ValidateTypes(problem);
+  if (status == CUBLAS_STATUS_SUCCESS) status = ValidateScales(problem);
   return status;
 }
 
@@ -128,7 +174,8 @@ DType DTypeOf(const Layout& layout) {
 
 uint64_t Fingerprint(const Problem& problem) {
   uint64_t state = Mix(problem.operation.compute_type,
-                       {problem.transpose_a(), problem.transpose_b(), problem.has_bias()});
+                       {problem.transpose_a(), problem.transpose_b(), problem.has_bias(),
+                        static_cast<uint64_t>(problem.operation.scale_modes[0])});
   for (const Layout& layout : {problem.a, problem.b, problem.c, problem.d}) {
     state = Mix(state,
                 {layout.type, layout.rows, layout.columns, static_cast<uint64_t>(layout.leading)});
@@ -143,7 +190,8 @@ std::optional<Algorithm> Choose(const Problem& problem, const Preference& prefer
   for (size_t i = 0; i < layouts.size(); ++i) {
     const uint32_t promised = preference.alignments[i];
     if (!std::has_single_bit(promised)) Unimplemented("alignments that are not powers of two");
-    if (promised < SizeOf(DTypeOf(layouts[i]))) return std::nullopt;
+    if (promised < (problem.a.is_fp8() ? kWidestLoad : ElementBytes(layouts[i])))
+      return std::nullopt;
     algorithm.alignments[i] = promised;
   }
   // There is no preference for the bias: the heuristic looks at the pointer in the descriptor.

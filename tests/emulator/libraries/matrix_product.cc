@@ -43,13 +43,22 @@ CHORUS_ALSO_FOR_AVX2 PanelSums Dot(const float* panel, size_t stride, const floa
   return totals;
 }
 
+void LoadLine(const StoredMatrix& matrix, size_t offset, size_t stride, std::span<float> to) {
+  if (matrix.fp8) return LoadFp8Values(matrix.data + offset, stride, to);
+  LoadValues(matrix.data + offset, matrix.dtype, stride, to);
+}
+
 void LoadRow(const StoredMatrix& matrix, size_t row, float* to) {
-  LoadValues(matrix.data + matrix.Offset(row, 0), matrix.dtype, matrix.leading,
-             {to, matrix.columns});
+  LoadLine(matrix, matrix.Offset(row, 0), matrix.leading, {to, matrix.columns});
 }
 
 void LoadColumn(const StoredMatrix& matrix, size_t column, float* to) {
-  LoadValues(matrix.data + matrix.Offset(0, column), matrix.dtype, 1, {to, matrix.rows});
+  LoadLine(matrix, matrix.Offset(0, column), 1, {to, matrix.rows});
+}
+
+void ApplyScales(const BlockScales& scales, size_t outer, std::span<float> values) {
+  if (scales.data == nullptr) return;
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= scales.data[scales.Index(outer, i)];
 }
 
 // Returns op(A) op(B), column by column with `height` values to each.
@@ -63,12 +72,14 @@ std::vector<float> Sums(const MatrixProduct& product, size_t height) {
   std::vector<float> columns(n * depth);
   for (size_t j = 0; j < n; ++j) {
     (product.transpose_b ? LoadRow : LoadColumn)(product.b, j, &columns[j * depth]);
+    ApplyScales(product.b_scales, j, {&columns[j * depth], k});
   }
   std::vector<float> sums(n * height);
   std::vector<float> panel(kPanelRows * depth);
   for (size_t top = 0; top < m; top += kPanelRows) {
     for (size_t i = top; i < std::min(m, top + kPanelRows); ++i) {
       (product.transpose_a ? LoadColumn : LoadRow)(product.a, i, &panel[(i - top) * depth]);
+      ApplyScales(product.a_scales, i, {&panel[(i - top) * depth], k});
     }
     for (size_t j = 0; j < n; ++j) {
       for (size_t start = 0; start < depth; start += split_depth) {

@@ -2,6 +2,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <bit>
 #include <cstdint>
@@ -53,6 +54,17 @@ void LoadValues(const std::byte* from, DType dtype, size_t stride, std::span<flo
     case DType::kF32:
       return Load<float>(from, stride, to, [](float value) { return value; });
   }
+}
+
+void LoadFp8Values(const std::byte* from, size_t stride, std::span<float> to) {
+  static const std::vector<float> table = [] {
+    std::vector<float> values(256);
+    for (size_t bits = 0; bits < values.size(); ++bits) {
+      values[bits] = __half2float(__nv_cvt_fp8_to_halfraw(static_cast<uint8_t>(bits), __NV_E4M3));
+    }
+    return values;
+  }();
+  Load<uint8_t>(from, stride, to, [](uint8_t bits) { return table[bits]; });
 }
 
 void StoreValues(std::span<const float> from, DType dtype, std::byte* to) {

@@ -52,6 +52,48 @@ TEST(KernelChoices, NoKernelGetsWhatItDoesNotSupport) {
   EXPECT_EQ(chosen(shape, 9), Kernel::kPortable);
 }
 
+TEST(KernelChoices, AQuantisedProductWithNoTrialTakesFp8OrIsWidenedForALargeBatch) {
+  ProductShape shape = kDown;
+  shape.weight = KindOf({.code = CodeType::kInt4, .quantized_inputs = true});
+  const KernelChoices choices;
+  EXPECT_EQ(choices.For(shape, 128), Kernel::kPortable);
+  EXPECT_EQ(choices.For(shape, 129), Kernel::kFirstBlas);
+  shape.weight = KindOf({.code = CodeType::kFp8, .quantized_inputs = true});
+  EXPECT_EQ(choices.For(shape, 1), Kernel::kFirstFp8Blas);
+  shape.inputs += 8;
+  EXPECT_EQ(choices.For(shape, 1), Kernel::kPortable);
+}
+
+TEST(KernelChoices, NoKernelFor16BitsGetsCodes) {
+  ExpertsShape experts{DType::kBF16, 8, 256, 7168, 4096, true, Activation::kSilu, 8};
+  experts.weight.code = CodeType::kFp8;
+  std::vector<OpShape> shapes = {experts};
+  for (const bool decoding : {false, true}) {
+    AttentionShape shape{decoding, DType::kBF16, CacheKind::kKeysAndValues, 32, 8, 4, 0, 128, 128};
+    shape.code = CodeType::kFp8;
+    shapes.emplace_back(shape);
+    shape = {decoding, DType::kBF16, CacheKind::kLatents, 16, 1, 16, 0, 576, 512};
+    shape.code = CodeType::kInt8;
+    shapes.emplace_back(shape);
+  }
+  for (const OpShape& shape : shapes) {
+    for (const Candidate& candidate : AllKernels().subspan(1))
+      EXPECT_FALSE(candidate.supports(shape, 512)) << candidate.name << " " << Describe(shape);
+  }
+}
+
+TEST(WeightKind, DoesNotDependOnHowScalesAreStored) {
+  const WeightFormat format{.code = CodeType::kInt4, .groups = 2, .group_size = 128};
+  WeightFormat other = format;
+  other.scale = ScaleType::kF16;
+  other.has_zeros = true;
+  EXPECT_EQ(KindOf(other), KindOf(format));
+  other.group_size = 0;
+  EXPECT_NE(KindOf(other), KindOf(format));
+  for (const WeightKind kind : {KindOf(format), KindOf(other), WeightKind()})
+    EXPECT_EQ(KindOf(kind.FormatFor(200)), kind);
+}
+
 constexpr WorkLimits kDeepSeekLimits{.tokens = 8192,
                                      .heads = 128,
                                      .kv_heads = 1,

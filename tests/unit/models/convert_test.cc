@@ -44,7 +44,7 @@ TEST(ConvertTest, ALargeModelGetsShardsAndAnIndex) {
   ASSERT_OK(model);
   const ScratchFolder folder;
   // Each table of 3,200 bytes is over the limit, and the other 4,000 bytes need two files.
-  ASSERT_OK(WriteSafetensors(*model, {}, folder.path(), /*max_shard_bytes=*/2500));
+  ASSERT_OK(WriteSafetensors(*model, {}, {}, folder.path(), /*max_shard_bytes=*/2500));
 
   const absl::StatusOr<Json> index = ReadJsonObject(folder.path() / "model.safetensors.index.json");
   ASSERT_OK(index);

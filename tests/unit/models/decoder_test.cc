@@ -62,7 +62,8 @@ TEST(Decoder, TheRanksTogetherReadEachMatrixOnce) {
       const RandomCheckpoint checkpoint;
       for (int rank = 0; rank < ranks; ++rank) {
         DeafRank group(rank, ranks, absl::InternalError("a collective was called"));
-        ASSERT_OK(LoadDecoder(ReadConfig()->decoder, {DType::kBF16, 8, deterministic}, checkpoint,
+        ASSERT_OK(LoadDecoder(ReadConfig()->decoder,
+                              {.max_batch_tokens = 8, .deterministic = deterministic}, checkpoint,
                               *backend, group));
       }
       EXPECT_EQ(checkpoint.matrix_values_read, 2 * 51 * 32 + 2 * 7 * 32 * 32);
@@ -176,8 +177,8 @@ std::map<RequestId, std::pair<std::vector<TokenId>, std::vector<float>>> Generat
       "tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}})"));
   const auto backend = *MakeCpuBackend({});
   const auto group = MakeSoloCommunicator();
-  const auto model =
-      *LoadDecoder(ReadConfig()->decoder, {DType::kBF16, 16}, RandomCheckpoint(), *backend, *group);
+  const auto model = *LoadDecoder(ReadConfig()->decoder, {.max_batch_tokens = 16},
+                                  RandomCheckpoint(), *backend, *group);
   const auto executor = *Executor::Create({4, 16, 64, 4, blocks, 0, plans_in_flight}, *backend,
                                           *model, {*group, *group, *group});
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <random>
 
+#include "models/config/quantization_scheme.h"
 #include "models/model_config.h"
 #include "tests/support/matchers.h"
 
@@ -59,13 +60,14 @@ bool IsSound(const ModelConfig& model) {
   const auto some = [&](bool LayerConfig::* kind) {
     return std::ranges::any_of(decoder.layers, kind);
   };
-  const auto has_area = [](Fp8Block block) { return block.rows > 0 && block.columns > 0; };
+  const auto has_area = [](const QuantizationScheme& scheme) { return scheme.block_rows > 0; };
   const auto& latent = decoder.latent;
   return (decoder.experts ? CanRoute(*decoder.experts) : !some(&LayerConfig::sparse)) &&
          (decoder.recurrent ? CanRecur(*decoder.recurrent) : !some(&LayerConfig::recurrent)) &&
          (!latent || Within(latent->latent_rank + latent->rope_dim, kMaxHeadDim)) &&
          (decoder.mlp_size > 0 || std::ranges::all_of(decoder.layers, &LayerConfig::sparse)) &&
-         (!model.fp8 || std::ranges::all_of(model.fp8->blocks, has_area));
+         (!model.decoder.quantization ||
+          std::ranges::all_of(model.decoder.quantization->schemes, has_area));
 }
 
 TEST(Families, OddSettingsGiveASoundConfigOrNameTheFile) {

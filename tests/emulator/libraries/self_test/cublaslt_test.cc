@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -227,6 +228,43 @@ TEST(CublasLtDeathTest, CatchesMisplacedBuffers) {
   EXPECT_DEATH(run_with(call.data[kD], call.b.at()), "B overlaps D");
   EXPECT_DEATH(run_with(call.data[kD], call.workspace), "D overlaps the workspace");
 }
+
+#if CUBLAS_VERSION >= 120900
+// This device is not a Hopper, which is the last thing to be judged.
+TEST(CublasLt, RefusesFp8ProductsThatBreakItsRules) {
+  constexpr int32_t kRows = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  constexpr int32_t kBlocks = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+  struct Case {
+    const char* reason;
+    MatmulShape shape = {.k = 48};
+    int32_t a_mode = kRows;
+    int32_t b_mode = a_mode;
+    size_t scales_at = 0;
+    bool fp8 = true;
+  };
+  for (const Case& wrong : {Case{"compute capability 9.0"},
+                            {"multiples of 16 bytes", {.k = 40}},
+                            {"multiples of 16 bytes", {.m = 20, .k = 48}},
+                            {"only TN", {.k = 48, .transpose_a = false}},
+                            {.reason = "differ in their modes", .b_mode = kBlocks},
+                            {.reason = "multiples of 4", .a_mode = kBlocks},
+                            {.reason = "not aligned", .scales_at = 1},
+                            {.reason = "only narrow types", .fp8 = false}}) {
+    MatmulCall call(wrong.shape);
+    for (const auto operand : {kA, kB}) {
+      if (wrong.fp8) call.Set(operand, CUBLASLT_MATRIX_LAYOUT_TYPE, CUDA_R_8F_E4M3);
+    }
+    call.Set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, wrong.a_mode);
+    call.Set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, wrong.b_mode);
+    call.Set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.c.at());
+    call.Set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.c.at(wrong.scales_at));
+    ::testing::internal::CaptureStderr();
+    EXPECT_NE(call.Choose(), kOk);
+    const std::string printed = ::testing::internal::GetCapturedStderr();
+    EXPECT_NE(printed.find(wrong.reason), std::string::npos) << printed;
+  }
+}
+#endif
 
 TEST(CublasLtDeathTest, LetsMatricesInterleave) {
   MatmulCall call({.m = 8, .k = 8, .gap = 8});

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "tests/emulator/device/hooks.h"
+#include "tests/emulator/stand_in.h"
 
 namespace chorus::cuda {
 
@@ -25,7 +26,13 @@ inline uint32_t SharedAddress(const void* pointer) {
 }
 
 inline void CopyAsync(void* shared, const void* global, int source_bytes) {
-  emulator::StartCopy(shared, global, source_bytes);
+  emulator::StartCopy(shared, global, 16, source_bytes);
+}
+
+template <int kBytes>
+void CopyAhead(void* shared, const void* global, bool zeros = false) {
+  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
+  emulator::StartCopy(shared, global, kBytes, zeros ? 0 : kBytes);
 }
 
 inline void CommitCopies() { emulator::CommitCopyGroup(); }
@@ -33,6 +40,14 @@ inline void CommitCopies() { emulator::CommitCopyGroup(); }
 template <int kPending>
 void WaitForCopies() {
   emulator::WaitForCopyGroups(kPending);
+}
+
+// All callers count as one place in the source.
+template <int kThreads>
+void MeetOtherWarps() {
+  if (emulator::SyncBlock(false, emulator::Site::current()).threads != kThreads) {
+    emulator::Fault("a barrier names another number of threads than have come to it");
+  }
 }
 
 inline void LoadMatrices(uint32_t (&to)[4], const void* shared_row,

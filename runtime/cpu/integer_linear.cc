@@ -1,0 +1,227 @@
+// Products of quantised weights and inputs of 8 bits. integer_tiles-inl.h has their arithmetic.
+#include <algorithm>
+#include <bit>
+
+#include "runtime/cpu/targets.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/integer_linear.cc"
+#include <hwy/foreach_target.h>
+#include "runtime/cpu/integer_amx-inl.h"
+#include "runtime/cpu/integer_tiles-inl.h"
+#include "runtime/cpu/quantized_products-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace chorus::cpu::HWY_NAMESPACE {
+namespace {
+
+// As kPieceInputs, for inputs that take a third of the room.
+constexpr int64_t kIntegerPieceInputs = 2048;
+
+static_assert(sizeof(InputRun) <= kGroupUnit * sizeof(float), "they must fit the floats' scratch");
+
+// A run with a value that isn't finite gets a scale that isn't, and so spoils the token's outputs.
+template <int kInputs>
+HWY_INLINE void RoundRun(const float* values, int64_t available, int32_t zero, InputRun& run) {
+  constexpr int kVectors = kInputs / kLanes;
+  constexpr float kLeast = 1e-30F;  // so that the reciprocal is finite
+  Vec loaded[kVectors];
+  // Without its sign, a larger float has larger bits, and a NaN has the largest.
+  Integers most = hn::BitCast(kIntegers, Splat(kLeast));
+  CHORUS_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    loaded[v] = LoadUpTo(values + v * kLanes, available - v * kLanes);
+    most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(loaded[v])));
+  }
+  const auto largest = std::bit_cast<float>(hn::ReduceMax(kIntegers, most));
+  const Vec reciprocal = Splat(127 / largest);
+  const Vec magic = Splat(0x1.8p23F);  // adding it rounds to an integer, in the low bits
+  Integers sum = hn::Zero(kIntegers);
+  CHORUS_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const Vec shifted = hn::Add(hn::Mul(loaded[v], reciprocal), magic);
+    const Integers codes = hn::Sub(hn::BitCast(kIntegers, shifted), hn::BitCast(kIntegers, magic));
+    const hn::Rebind<int8_t, Floats> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, codes), narrow, run.codes + v * kLanes);
+    sum = hn::Add(sum, codes);
+  }
+  run.scale = largest * (1.0F / 127);
+  run.offset = -zero * static_cast<int16_t>(hn::ReduceSum(kIntegers, sum));
+}
+
+using TileKernel = void (*)(const IntegerWork&, int lane, const char* prefetch);
+
+template <CodeType kCode, bool kVnni>
+TileKernel TileKernelOf(int tokens) {
+  TileKernel kernel = nullptr;
+  WithConstant<IntegerTileTokens(kVnni)>(
+      tokens, [&](auto count) { kernel = MultiplyIntegerTile<kCode, kVnni, count>; });
+  return kernel;
+}
+
+template <bool kVnni>
+TileKernel TileKernelOf(CodeType code, int tokens) {
+  if (code == CodeType::kInt8) return TileKernelOf<CodeType::kInt8, kVnni>(tokens);
+  return code == CodeType::kInt4 ? TileKernelOf<CodeType::kInt4, kVnni>(tokens)
+                                 : TileKernelOf<CodeType::kFp4, kVnni>(tokens);
+}
+
+// Up to kBlockTokens of a product's tokens. Their inputs lie tile after tile.
+class IntegerBlock {
+ public:
+  // `inputs` has room for all of the product's tokens.
+  IntegerBlock(const Product& op, Range tokens, float* inputs, IntegerProducts way)
+      : op_(op),
+        format_(op.weight->format),
+        tokens_(tokens),
+        inputs_(reinterpret_cast<InputRun*>(inputs)),
+        vnni_(way != IntegerProducts::kPlain && kMayHaveVnni),
+        // A few tokens wait for memory, and not for arithmetic.
+        amx_(way == IntegerProducts::kByAmx && tokens.size() > IntegerTileTokens(true)),
+        run_inputs_(format_.group_size % kCodeBlock == 0 ? kCodeBlock : kGroupUnit),
+        runs_(CeilDiv(op.weight->columns, run_inputs_)),
+        tiles_(CeilDiv(tokens.size(), amx_ ? kAmxRows : IntegerTileTokens(vnni_))) {}
+
+  // Does share number `index` of the work.
+  void RoundInputs(int64_t index = 0, int64_t shares = 1) const {
+    const Range tiles = Share(tiles_, index, shares);
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const Range tokens = Share(tokens_.size(), tile, tiles_) + tokens_.begin;
+      for (int64_t i = 0; i < tokens.size(); ++i) {
+        const auto round = run_inputs_ == kCodeBlock ? &IntegerBlock::RoundToken<kCodeBlock>
+                                                     : &IntegerBlock::RoundToken<kGroupUnit>;
+        (this->*round)(op_.InputOf(tokens.begin + i), inputs_ + tokens.begin * runs_ + i,
+                       tokens.size());
+      }
+    }
+  }
+
+  // Up to kTaskPanels.
+  void Multiply(Range panels) const {
+    HWY_ALIGN float sums[kBlockTokens * kSumsStride];
+    for (int64_t token = 0; token < tokens_.size(); ++token) {
+      for (int64_t i = 0; i < panels.size() * kPanelRows; i += kLanes)
+        hn::Store(hn::Zero(kFloats), kFloats, sums + token * kSumsStride + i);
+    }
+    const QuantizedPanels layout(*op_.weight);
+    const auto panel_at = [&](int64_t panel) { return layout.At(*op_.weight, op_.part, panel); };
+    const int64_t pieces = tiles_ == 1 ? 1 : CeilDiv(op_.weight->columns, kIntegerPieceInputs);
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        // After the last piece of the last panel comes the next task's first.
+        const int64_t next_piece = panel + 1 < panels.end ? piece : (piece + 1) % pieces;
+        const int64_t next_panel = next_piece > piece ? panels.begin : panel + 1;
+        MultiplyPiece(panel_at(panel), Share(runs_, piece, pieces),
+                      BytesOf(panel_at(next_panel), Share(runs_, next_piece, pieces)),
+                      sums + (panel - panels.begin) * kPanelRows);
+      }
+    }
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel)
+      ScaleRows(panel_at(panel), sums + (panel - panels.begin) * kPanelRows);
+    Finish(op_, sums, tokens_, panels);
+  }
+
+ private:
+  template <int kInputs>
+  void RoundToken(const float* values, InputRun* run, int64_t stride) const {
+    const int usual = format_.code == CodeType::kFp4 ? kFp4Zero : format_.usual_zero();
+    const int zero = format_.has_zeros ? 1 : usual - CodeBias(format_.code, vnni_);
+    const int64_t columns = op_.weight->columns;
+    for (int64_t first = 0; first < columns; first += kInputs, run += stride)
+      RoundRun<kInputs>(values + first, columns - first, zero, *run);
+  }
+
+  TileKernel KernelFor(int tokens) const {
+#if HWY_TARGET == HWY_AVX3
+    if (amx_ && format_.code == CodeType::kInt8) return MultiplyIntegersOnAmx<CodeType::kInt8>;
+    if (amx_ && format_.code == CodeType::kInt4) return MultiplyIntegersOnAmx<CodeType::kInt4>;
+    if (amx_) return MultiplyIntegersOnAmx<CodeType::kFp4>;
+#endif
+    return vnni_ ? TileKernelOf<kMayHaveVnni>(format_.code, tokens)
+                 : TileKernelOf<false>(format_.code, tokens);
+  }
+
+  // What these runs read of a panel. The first ones are taken to read all of its scales.
+  std::span<const char> BytesOf(const QuantizedPanel& panel, Range runs) const {
+    const Range bytes = runs * (run_inputs_ * kPanelRows * BitsOf(format_.code) / 8);
+    const auto* codes = reinterpret_cast<const char*>(panel.codes);
+    return {runs.begin == 0 ? reinterpret_cast<const char*>(panel.row_scales) : codes + bytes.begin,
+            codes + bytes.end};
+  }
+
+  // Each tile passes over the piece in the cache, and meanwhile fetches its share of `next`.
+  void MultiplyPiece(const QuantizedPanel& panel, Range runs, std::span<const char> next,
+                     float* sums) const {
+    constexpr int kPasses = kHalfPanel / kLanes;
+    const int64_t steps = runs.size() * run_inputs_ / 8;  // in a pass
+    const int64_t place_stride = std::ssize(next) / PrefetchPlaces(format_.code);
+    IntegerWork work{.format = format_,
+                     .panel = panel,
+                     .run_inputs = run_inputs_,
+                     .runs = runs,
+                     .place_stride = place_stride,
+                     .prefetch_step = CeilDiv(place_stride, tiles_ * kPasses * steps)};
+    const char* prefetch = next.data();
+    for (int64_t tile = 0; tile < tiles_; ++tile) {
+      const Range rows = Share(tokens_.size(), tile, tiles_);
+      work.tokens = static_cast<int>(rows.size());
+      const TileKernel kernel = KernelFor(work.tokens);
+      work.inputs = inputs_ + (tokens_.begin + rows.begin) * runs_ + runs.begin * work.tokens;
+      work.sums = sums + rows.begin * kSumsStride;
+      for (int lane = 0; lane < kHalfPanel; lane += kLanes) {
+        kernel(work, lane, prefetch);
+        prefetch += steps * work.prefetch_step;
+      }
+    }
+  }
+
+  void ScaleRows(const QuantizedPanel& panel, float* sums) const {
+    const Vec unit = Splat(format_.code == CodeType::kFp4 ? 0.5F : 1.0F);
+    for (int i = 0; i < kPanelRows; i += kLanes) {
+      const Vec scales = hn::Mul(LoadWide(panel.row_scales + i), unit);
+      for (int64_t token = 0; token < tokens_.size(); ++token) {
+        float* sum = sums + token * kSumsStride + i;
+        hn::Store(hn::Mul(LoadWide(sum), scales), kFloats, sum);
+      }
+    }
+  }
+
+  const Product& op_;
+  WeightFormat format_;
+  Range tokens_;
+  InputRun* inputs_;
+  bool vnni_;
+  bool amx_;
+  int run_inputs_;
+  int64_t runs_;  // of a token
+  int64_t tiles_;
+};
+
+}  // namespace
+
+void MultiplyGatheredIntegers(const Product& op, Range panels, OwnInputs own, IntegerProducts way) {
+  const IntegerBlock block(op, {0, op.tokens}, own.values, way);
+  if (!own.filled) block.RoundInputs();
+  block.Multiply(panels);
+}
+
+void IntegerLinear(const Product& op, LinearScratch& scratch, ThreadPool& pool) {
+  const int64_t blocks = CeilDiv(op.tokens, kBlockTokens);
+  const auto block_at = [&](int64_t block) HWY_ATTR {
+    return IntegerBlock(op, Share(op.tokens, block, blocks), scratch.inputs.as<float>().data(),
+                        scratch.integer_products);
+  };
+  const int64_t shares = CeilDiv(pool.size(), blocks);
+  pool.Run(blocks * shares, [&](int64_t task, int) HWY_ATTR {
+    block_at(task / shares).RoundInputs(task % shares, shares);
+  });
+  const int64_t tasks = TasksPerBlock(*op.weight, blocks, pool);
+  pool.Run(blocks * tasks, [&](int64_t task, int) HWY_ATTR {
+    block_at(task / tasks).Multiply(Share(PanelCount(*op.weight), task % tasks, tasks));
+  });
+}
+
+}  // namespace chorus::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,229 @@
+// The innermost loops of a product of integers. Included once for each target.
+//
+// Each token's inputs are rounded to 8 bits in runs of 32, or of 16 if the weights' groups need
+// that, and each run has a scale. A run's sum of products is an exact integer on any instruction
+// set. It is multiplied by the run's scale times the weights' group scale, and added to the total
+// by a fused multiply-add, run after run. The total is then multiplied by the row's scale.
+#if defined(CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H
+#undef CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H
+#else
+#define CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+
+#include "runtime/cpu/codes-inl.h"
+#include "runtime/cpu/quantized_panel.h"
+#include "runtime/cpu/tile_work.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace chorus::cpu::HWY_NAMESPACE {
+
+inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+
+constexpr int IntegerTileTokens(bool vnni) { return kVectorRegisters / 8 * (vnni ? 3 : 2); }
+
+struct InputRun {
+  int8_t codes[kCodeBlock];
+  float scale;
+  // Weights are multiplied without their zero. This makes up for that: it is minus the sum of the
+  // codes, and times the zero unless each group has its own.
+  int32_t offset;
+};
+
+// What is taken off each code of the weights before it is multiplied. Without VNNI, the products
+// of two whole bytes would overflow 16 bits.
+constexpr int CodeBias(CodeType code, bool vnni) {
+  return code == CodeType::kInt8 && !vnni ? 128 : 0;
+}
+
+// Some tokens by one panel.
+struct IntegerWork {
+  WeightFormat format;
+  QuantizedPanel panel;
+  int run_inputs;
+  Range runs;
+  int tokens;
+  const InputRun* inputs;  // [runs, tokens], from the first of `runs` on
+  float* sums;             // [tokens, kSumsStride], which are added to
+  // For each eight inputs, a tile prefetches at a few places this far apart, and moves on by a
+  // step.
+  int64_t place_stride;
+  int64_t prefetch_step;
+};
+
+// Eight inputs of a panel take this many cache lines.
+constexpr int PrefetchPlaces(CodeType code) { return BitsOf(code) / 2; }
+
+// Adds to each lane the four products of its unsigned `weights` and signed `inputs`. It is in
+// assembly for DotOfPairs' reason.
+HWY_INLINE Integers DotByVnni([[maybe_unused]] Bytes weights, [[maybe_unused]] Integers inputs,
+                              Integers sums) {
+#if HWY_TARGET == HWY_AVX3 && !defined(__clang_analyzer__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(inputs.raw));
+#elif HWY_TARGET == HWY_AVX2 && !defined(__clang_analyzer__)
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights.raw), "x"(inputs.raw));
+#endif
+  return sums;
+}
+
+inline constexpr hn::Repartition<int16_t, Floats> kShorts;
+
+HWY_INLINE Integers AddNeighbors(hn::Vec<decltype(kShorts)> values) {
+  return hn::WidenMulPairwiseAdd(kIntegers, values, hn::Set(kShorts, 1));
+}
+
+// Four inputs' weights for a vector of rows.
+template <CodeType kCode, bool kVnni>
+class FourWeights {
+ public:
+  // Then a run's sums fit 16 bits, and stay in pairs of those until its end.
+  static constexpr bool kShortSums = kCode == CodeType::kInt4 && !kVnni;
+
+  // `words` hold eight inputs.
+  HWY_INLINE FourWeights(const uint32_t* words, bool second) {
+    if constexpr (BitsOf(kCode) == 4) {
+      values_ = UnpackNibbles<kCode>(hn::BitCast(kIntegers, hn::Load(kWords, words)), second);
+    } else {
+      values_ = hn::BitCast(kBytes, hn::Load(kWords, words + (second ? kPanelRows : 0)));
+    }
+    if constexpr (kSigned) {
+      signs_ = hn::BitCast(kSignedBytes, hn::Xor(values_, hn::Set(kBytes, 0x80)));
+      values_ = hn::BitCast(kBytes, hn::Abs(signs_));
+    }
+  }
+
+  HWY_INLINE Integers AddProducts(Integers inputs, Integers sums) const {
+    if constexpr (kVnni) return DotByVnni(values_, inputs, sums);
+    auto factors = hn::BitCast(kSignedBytes, inputs);
+    if constexpr (kSigned) factors = hn::IfNegativeThenNegOrUndefIfZero(signs_, factors);
+    const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, values_, factors);
+    return kShortSums ? hn::BitCast(kIntegers, hn::Add(hn::BitCast(kShorts, sums), pairs))
+                      : hn::Add(sums, AddNeighbors(pairs));
+  }
+
+ private:
+  static constexpr bool kSigned = CodeBias(kCode, kVnni) != 0;
+  static constexpr hn::Repartition<int8_t, Floats> kSignedBytes{};
+
+  Bytes values_;
+  hn::Vec<decltype(kSignedBytes)> signs_;
+};
+
+// Takes one vector of rows from each half of the panel, starting at `lane`.
+template <CodeType kCode, bool kVnni, int kTokens>
+HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const char* prefetch) {
+  using Weights = FourWeights<kCode, kVnni>;
+  constexpr int kEightInputs = 8 / InputsInWord(kCode) * kPanelRows;  // words
+  constexpr int kPlaces = PrefetchPlaces(kCode);
+  // Copied, or each store would have them read again.
+  const WeightFormat format = work.format;
+  const QuantizedPanel panel = work.panel;
+  const int run_inputs = work.run_inputs;
+  const int64_t place_stride = work.place_stride;
+  const int64_t prefetch_step = work.prefetch_step;
+  float* const totals = work.sums + lane;
+
+  const int first_input = static_cast<int>(work.runs.begin) * run_inputs;
+  const uint32_t* words = panel.codes + first_input / 8 * kEightInputs + lane;
+  const int group_size = format.groups > 0 ? format.group_size : INT32_MAX;
+  int group_at = first_input / group_size * kPanelRows + lane;
+  int left_in_group = group_size - first_input % group_size;
+
+  const InputRun* const end = work.inputs + work.runs.size() * kTokens;
+  for (const InputRun* runs = work.inputs; runs != end; runs += kTokens) {
+    Integers sums[kTokens][2];
+    const auto for_each_sum = [&](auto visit) HWY_ATTR {
+      CHORUS_UNROLL
+      for (int half = 0; half < 2; ++half) visit(half);
+    };
+    const auto add_offsets = [&](auto add) HWY_ATTR {
+      if (!format.has_zeros) {
+        CHORUS_UNROLL
+        for (int t = 0; t < kTokens; ++t) {
+          for_each_sum([&](int half)
+                           HWY_ATTR { add(sums[t][half], hn::Set(kIntegers, runs[t].offset)); });
+        }
+        return;
+      }
+      for_each_sum([&](int half) HWY_ATTR {
+        // Only each lane's low half counts, as the high half of its zero is 0.
+        const Integers zeros = LoadIntegers<uint8_t>(panel.zeros + group_at + half * kHalfPanel);
+        const auto factors =
+            hn::Sub(hn::BitCast(kShorts, zeros),
+                    hn::BitCast(kShorts, hn::Set(kIntegers, CodeBias(kCode, kVnni))));
+        CHORUS_UNROLL
+        for (int t = 0; t < kTokens; ++t) {
+          const auto offset = hn::BitCast(kShorts, hn::Set(kIntegers, runs[t].offset));
+          add(sums[t][half], hn::WidenMulPairwiseAdd(kIntegers, factors, offset));
+        }
+      });
+    };
+    if constexpr (Weights::kShortSums) {
+      CHORUS_UNROLL
+      for (auto& both : sums) both[0] = both[1] = hn::Zero(kIntegers);
+    } else {
+      add_offsets([](Integers& sum, Integers offset) HWY_ATTR { sum = offset; });
+    }
+
+    CHORUS_NO_UNROLL
+    for (int input = 0; input < run_inputs; input += 8) {
+      CHORUS_UNROLL
+      for (int place = 0; place < kPlaces; ++place)
+        hwy::Prefetch(prefetch + place * place_stride);
+      prefetch += prefetch_step;
+      CHORUS_UNROLL
+      for (int four = 0; four < 2; ++four) {
+        const Weights low(words, four == 1);
+        const Weights high(words + kHalfPanel, four == 1);
+        CHORUS_UNROLL
+        for (int t = 0; t < kTokens; ++t) {
+          int32_t codes = 0;
+          hwy::CopyBytes<sizeof(codes)>(runs[t].codes + input + 4 * four, &codes);
+          const Integers inputs = hn::Set(kIntegers, codes);
+          sums[t][0] = low.AddProducts(inputs, sums[t][0]);
+          sums[t][1] = high.AddProducts(inputs, sums[t][1]);
+        }
+      }
+      words += kEightInputs;
+    }
+
+    if constexpr (Weights::kShortSums) {
+      add_offsets([](Integers& sum, Integers offset)
+                      HWY_ATTR { sum = hn::Add(AddNeighbors(hn::BitCast(kShorts, sum)), offset); });
+    }
+    const auto add_to_total = [&](int t, int half, Vec scale) HWY_ATTR {
+      float* total = totals + t * kSumsStride + half * kHalfPanel;
+      hn::Store(hn::MulAdd(hn::ConvertTo(kFloats, sums[t][half]), scale, LoadWide(total)), kFloats,
+                total);
+    };
+    if (format.groups == 0) {
+      CHORUS_UNROLL
+      for (int t = 0; t < kTokens; ++t) {
+        const Vec scale = Splat(runs[t].scale);
+        for_each_sum([&](int half) HWY_ATTR { add_to_total(t, half, scale); });
+      }
+      continue;
+    }
+    const Vec group_scales[] = {
+        LoadScales(format.scale, panel.group_scales, group_at),
+        LoadScales(format.scale, panel.group_scales, group_at + kHalfPanel)};
+    CHORUS_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      const Vec scale = Splat(runs[t].scale);
+      for_each_sum([&](int half)
+                       HWY_ATTR { add_to_total(t, half, hn::Mul(scale, group_scales[half])); });
+    }
+    left_in_group -= run_inputs;
+    if (left_in_group == 0) {
+      left_in_group = group_size;
+      group_at += kPanelRows;
+    }
+  }
+}
+
+}  // namespace chorus::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
