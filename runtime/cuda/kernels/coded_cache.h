@@ -34,7 +34,8 @@ class CodedCache {
     return latents_ ? Key(slot, head) : Slot(slot) + values_at_ + head * value_dim_;
   }
   constexpr float* Scales(int64_t slot, int head) const {
-    return static_cast<float*>(static_cast<void*>(Slot(slot) + scales_at_)) + head * kCacheScales;
+    void* scales = Slot(slot) + scales_at_;
+    return static_cast<float*>(scales) + head * kCacheScales;
   }
 
   // Neither is yet rounded to the cache's dtype.
