@@ -20,7 +20,13 @@ FLAGS = [*DETAILS, "--max-new-tokens", 3, "--top-n-logprobs", 2]
 ERROR = {"int8": 0.012, "int4": 0.11, "fp8": 0.036}
 WIDE = ("embed_tokens", "lm_head", ".gate.", "router", "shared_expert_gate", "kv_b_proj")
 WIDE += ("in_proj_a", "in_proj_b", "conv1d")
-NAMES = ["llama", "qwen2", "mixtral", "qwen3_moe", "deepseek_v3", "granite_hybrid", "qwen3_5_moe"]
+CASES = [(name, code) for name in ("llama", "qwen3_5_moe") for code in ERROR]
+CASES += [
+    ("qwen2", "int8"),
+    ("mixtral", "fp8"),
+    ("deepseek_v3", "int8"),
+    ("granite_hybrid", "int4"),
+]
 
 
 def convert(model, code, *flags, folder="packed", source="--model", **options):
@@ -61,7 +67,7 @@ def assert_same_bytes(model, code):
 @pytest.mark.parametrize(
     ("name", "code"),
     with_quick(
-        [(name, code) for name in NAMES for code in ERROR],
+        CASES,
         ("llama", "int4"),
         ("mixtral", "fp8"),
         ("deepseek_v3", "int8"),

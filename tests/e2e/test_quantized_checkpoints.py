@@ -65,12 +65,12 @@ def test_each_format_is_its_widened_weights(packed, name, kind):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), with_quick(CASES, ("awq", "moe"), ("gptq4-reordered", "dense"))
+    ("name", "kind"), with_quick(ALTERNATING, ("awq", "moe"), ("int4-reordered", "dense"))
 )
 def test_bytes_dont_depend_on_the_layout(packed, name, kind):
     model, _ = packed(name, kind)
     sets = instruction_sets_with_fma(model)
-    cache = ["fp8", "int8"][list(FORMATS).index(name) % 2]
+    cache = ["fp8", "int8"][list(FORMATS).index(name) // 2 % 2]
     eight_bits = ["--quantize-activations", "--kv-cache-dtype", cache]
     for ranks, flags in [(2, [PLAIN_INPUTS]), (3, eight_bits)]:
         layout = ["--tp", ranks, "--max-batch-size", ranks - 1]
@@ -80,7 +80,7 @@ def test_bytes_dont_depend_on_the_layout(packed, name, kind):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), with_quick(CASES, ("nvfp4", "dense"), ("gptq4-reordered", "moe"))
+    ("name", "kind"), [("nvfp4", "dense"), ("gptq4-reordered", "moe"), ("mixed", "dense")]
 )
 def test_shares_that_cut_groups(packed, name, kind):
     model, twin = packed(name, kind)

@@ -172,7 +172,8 @@ def test_weights_may_come_in_fp8(llama):
         assert answers(server) == expected
     with serve(in_fp8(copy_model(llama)), *FLAGS) as server:
         reload(server, folder)
-        assert "is not quantised as the running model's is" in reload(server, llama, status=400)
+        plain = copy_model(llama, "plain")
+        assert "is not quantised as the running model's is" in reload(server, plain, status=400)
         assert answers(server) == expected
 
 

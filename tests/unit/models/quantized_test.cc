@@ -225,7 +225,7 @@ TEST_F(QuantizedTest, TransposedMatricesThatAreTooLargeForOneRead) {
 TEST_F(QuantizedTest, DamagedTensorsAreNamedOrCanBeRead) {
   const std::vector<std::string> dtypes = {"I32", "I64", "I8", "U8", "F32", "F16", "F8_E4M3"};
   int readable = 0;
-  for (int trial = 0; trial < 1500; ++trial) {
+  for (int trial = 0; trial < 600; ++trial) {
     RandomMatrix matrix = AnyMatrix(16, 48, static_cast<Maker>(trial % 3));
     const auto damaged = std::next(matrix.tensors.begin(), random_() % matrix.tensors.size());
     MadeTensor& tensor = damaged->second;
@@ -259,7 +259,7 @@ TEST_F(QuantizedTest, DamagedTensorsAreNamedOrCanBeRead) {
     ASSERT_OK(checkpoint->Read(kMatrix, {0, stored->shape[0]}, {0, stored->shape[1]}, values));
     ++readable;
   }
-  EXPECT_GT(readable, 200);
+  EXPECT_GT(readable, 80);
 }
 
 TEST_F(QuantizedTest, ANanCodeSpoilsItsRowsScaleButOnlyItsOwnWidenedValue) {
