@@ -17,12 +17,11 @@ constexpr int64_t kWholePanels = 64;
 
 WeightFormat RoundedFormat(const WeightSpec& spec, CodeType code) {
   // Others keep the head in 16 bits beside FP8 too. FP8's three bits of fraction blur logits.
-  const bool taken = spec.role == MatrixRole::kProjection ||
-                     (spec.role == MatrixRole::kVocabulary && code != CodeType::kFp8);
+  const bool small_head = spec.role == MatrixRole::kSmallHead;
+  const bool table = small_head || spec.role == MatrixRole::kVocabulary;
+  const bool taken = table ? code != CodeType::kFp8 : spec.role == MatrixRole::kProjection;
   if (!taken || code == CodeType::kNone) return {};
-  WeightFormat format = QuantizedFormat(code, spec.columns);
-  format.quantized_inputs = true;
-  return format;
+  return QuantizedFormat(small_head ? CodeType::kInt8 : code, spec.columns);
 }
 
 bool HoldAlike(WeightFormat one, const WeightFormat& other) {
@@ -91,8 +90,9 @@ bool WeightLoader::WouldQuantize(const WeightSpec& spec, const Matrix& target) c
 MatrixShape WeightLoader::ShapeOf(std::span<const WeightSpec> parts, const Storage& storage) const {
   const WeightSpec& shape = parts.front();
   WeightFormat format = FormatOfShare(storage.whole, shape.column_share);
+  const bool called_for = format.quantized_inputs || options_.quantize.weights != CodeType::kNone;
   format.quantized_inputs =
-      format.is_quantized() && options_.quantize.activations.value_or(format.quantized_inputs);
+      format.is_quantized() && options_.quantize.activations.value_or(called_for);
   return {shape.local_rows(), shape.column_share.size(), options_.dtype,
           shape.gated,        std::ssize(parts),         format};
 }

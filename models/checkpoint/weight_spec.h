@@ -32,6 +32,7 @@ std::vector<Segment> Joined(std::initializer_list<std::vector<Segment>> lists);
 enum class MatrixRole : uint8_t {
   kProjection,  // --quantize takes it
   kVocabulary,  // the embedding or the head, which --quantize takes unless that is fp8
+  kSmallHead,   // likewise, but it gets 8 bits from int4 too
   kDelicate,    // --quantize leaves it, as it is small and its errors weigh much
   kWide,        // its operation takes no quantised weights
 };

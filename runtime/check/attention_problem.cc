@@ -64,8 +64,7 @@ WorkLimits AttentionProblem::Limits() const {
   return {.tokens = TokensOfLargestStep(sequences),
           .heads = shape.heads,
           .kv_heads = shape.kv_heads(),
-          .head_dim = shape.head_dim,
-          .quantized_cache = cache_code != CodeType::kNone};
+          .head_dim = shape.head_dim};
 }
 
 absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t slots) const {

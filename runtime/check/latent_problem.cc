@@ -33,8 +33,7 @@ WorkLimits LatentProblem::Limits() const {
           .kv_heads = 1,
           .head_dim = kSlotDim,
           .expanded_key_dim = kKeyDim,
-          .expanded_value_dim = kValueDim,
-          .quantized_cache = cache_code != CodeType::kNone};
+          .expanded_value_dim = kValueDim};
 }
 
 absl::StatusOr<Values> LatentProblem::RunStep(Workbench& bench, const StepPlan& plan,

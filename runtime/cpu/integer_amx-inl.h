@@ -36,41 +36,34 @@ HWY_INLINE const uint8_t* CodesAsBytes(const uint32_t* codes, Range inputs, uint
 }
 
 // Adds one run's `sums` to the totals.
-HWY_INLINE void AddRun(const IntegerWork& work, const InputRun* inputs, int tokens, int64_t run,
-                       const int32_t* sums) {
-  const WeightFormat format = work.format;
-  const int64_t group = format.groups > 0 ? run * work.run_inputs / format.group_size : 0;
+template <int kRoom>
+HWY_INLINE void AddRun(const IntegerWork& work, const InputRun<kRoom>* inputs,
+                       const GroupCursor& group, const int32_t* sums) {
+  const int tokens = work.tokens;
   for (int half = 0; half < kPanelRows; half += kHalfPanel) {
-    const int64_t at = group * kPanelRows + half;
-    const Vec scales =
-        format.groups > 0 ? LoadScales(format.scale, work.panel.group_scales, at) : Splat(1);
-    const Integers zeros =
-        format.has_zeros ? LoadIntegers<uint8_t>(work.panel.zeros + at) : hn::Zero(kIntegers);
+    const RunFactors factors(work, group.at() + half, /*vnni=*/true);
     float* total = work.sums + half;
     for (int t = 0; t < tokens; ++t, total += kSumsStride) {
-      Integers offset = hn::Set(kIntegers, inputs[t].offset);
-      if (format.has_zeros) {
-        offset = hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kShorts, zeros),
-                                         hn::BitCast(kShorts, offset));
-      }
-      const Integers sum = hn::Add(hn::Load(kIntegers, sums + t * kPanelRows + half), offset);
-      hn::Store(hn::MulAdd(hn::ConvertTo(kFloats, sum), hn::Mul(Splat(inputs[t].scale), scales),
-                           LoadWide(total)),
-                kFloats, total);
+      const Integers offsets = kRoom != kLongRun ? factors.Offsets(inputs[t].offset)
+                                                 : hn::Set(kIntegers, inputs[t].offset);
+      AddScaled(hn::Add(hn::Load(kIntegers, sums + t * kPanelRows + half), offsets),
+                hn::Mul(Splat(inputs[t].scale), factors.scales), total);
     }
   }
 }
 
-template <CodeType kCode>
+template <CodeType kCode, int kRoom>
 HWY_NOINLINE void MultiplyIntegersOnAmx(const IntegerWork& work, int /*lane*/,
                                         const char* prefetch) {
   HWY_ALIGN uint8_t unpacked[kAmxRunsAtOnce * kCodeBlock * kPanelRows];
   HWY_ALIGN int32_t sums[kAmxRunsAtOnce][kAmxRows * kPanelRows];
+  GroupCursor group(work.format, static_cast<int>(work.runs.begin) * work.run_inputs);
   for (int64_t first = work.runs.begin; first < work.runs.end; first += kAmxRunsAtOnce) {
     const Range runs{first, std::min(first + kAmxRunsAtOnce, work.runs.end)};
-    const InputRun* inputs = work.inputs + (first - work.runs.begin) * work.tokens;
+    const auto* inputs =
+        static_cast<const InputRun<kRoom>*>(work.inputs) + (first - work.runs.begin) * work.tokens;
     SumRunsOnAmx({work.tokens, static_cast<int>(runs.size()), work.run_inputs, inputs->codes,
-                  sizeof(InputRun),
+                  sizeof(*inputs),
                   CodesAsBytes<kCode>(work.panel.codes, runs * work.run_inputs, unpacked),
                   sums[0]});
     for (int64_t i = 0; i < runs.size(); ++i) {
@@ -78,7 +71,8 @@ HWY_NOINLINE void MultiplyIntegersOnAmx(const IntegerWork& work, int /*lane*/,
         for (int place = 0; place < PrefetchPlaces(kCode); ++place)
           hwy::Prefetch(prefetch + place * work.place_stride);
       }
-      AddRun(work, inputs + i * work.tokens, work.tokens, first + i, sums[i]);
+      AddRun(work, inputs + i * work.tokens, group, sums[i]);
+      group.Advance(work.run_inputs);
     }
   }
 }

@@ -20,52 +20,95 @@ namespace {
 // As kPieceInputs, for inputs that take a third of the room.
 constexpr int64_t kIntegerPieceInputs = 2048;
 
-static_assert(sizeof(InputRun) <= kGroupUnit * sizeof(float), "they must fit the floats' scratch");
+static_assert(sizeof(InputRun<kCodeBlock>) <= kGroupUnit * sizeof(float),
+              "they must fit the floats' scratch");
+
+template <int kInputs>
+using RunOf = InputRun<std::max(kInputs, kCodeBlock)>;
+
+// As bits. Without its sign, a larger float has larger bits, and a NaN has the largest.
+template <int kInputs>
+HWY_INLINE int32_t LargestOfRun(const float* values) {
+  constexpr float kLeast = 1e-30F;  // so that the reciprocal is finite
+  Integers most = hn::BitCast(kIntegers, Splat(kLeast));
+  CHORUS_UNROLL
+  for (int i = 0; i < kInputs; i += kLanes)
+    most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(LoadWide(values + i))));
+  return hn::ReduceMax(kIntegers, most);
+}
 
 // A run with a value that isn't finite gets a scale that isn't, and so spoils the token's outputs.
 template <int kInputs>
-HWY_INLINE void RoundRun(const float* values, int64_t available, int32_t zero, InputRun& run) {
-  constexpr int kVectors = kInputs / kLanes;
-  constexpr float kLeast = 1e-30F;  // so that the reciprocal is finite
-  Vec loaded[kVectors];
-  // Without its sign, a larger float has larger bits, and a NaN has the largest.
-  Integers most = hn::BitCast(kIntegers, Splat(kLeast));
-  CHORUS_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    loaded[v] = LoadUpTo(values + v * kLanes, available - v * kLanes);
-    most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(loaded[v])));
-  }
-  const auto largest = std::bit_cast<float>(hn::ReduceMax(kIntegers, most));
+HWY_INLINE void RoundRun(const float* values, float largest, int32_t zero, RunOf<kInputs>& run) {
   const Vec reciprocal = Splat(127 / largest);
   const Vec magic = Splat(0x1.8p23F);  // adding it rounds to an integer, in the low bits
   Integers sum = hn::Zero(kIntegers);
   CHORUS_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const Vec shifted = hn::Add(hn::Mul(loaded[v], reciprocal), magic);
-    const Integers codes = hn::Sub(hn::BitCast(kIntegers, shifted), hn::BitCast(kIntegers, magic));
-    const hn::Rebind<int8_t, Floats> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, codes), narrow, run.codes + v * kLanes);
-    sum = hn::Add(sum, codes);
+  for (int i = 0; i < kInputs; i += kLanes) {
+    const Vec shifted = hn::Add(hn::Mul(LoadWide(values + i), reciprocal), magic);
+    const hn::Rebind<uint8_t, Floats> narrow;
+    hn::StoreU(hn::TruncateTo(narrow, hn::BitCast(kWords, shifted)), narrow,
+               reinterpret_cast<uint8_t*>(run.codes) + i);
+    sum = hn::Add(sum, hn::BitCast(kIntegers, shifted));
   }
   run.scale = largest * (1.0F / 127);
   run.offset = -zero * static_cast<int16_t>(hn::ReduceSum(kIntegers, sum));
 }
 
+// The runs lie `stride` apart. Each step is taken for many runs, which hides its latency.
+template <int kInputs>
+void RoundToken(std::span<const float> values, int32_t zero, void* first_run, int64_t stride) {
+  constexpr size_t kRunsAtOnce = 32;
+  auto* run = static_cast<RunOf<kInputs>*>(first_run);
+  while (values.size() >= kInputs) {
+    const size_t runs = std::min(values.size() / kInputs, kRunsAtOnce);
+    int32_t largest[kRunsAtOnce];
+    for (size_t i = 0; i < runs; ++i) largest[i] = LargestOfRun<kInputs>(&values[i * kInputs]);
+    for (size_t i = 0; i < runs; ++i, run += stride)
+      RoundRun<kInputs>(&values[i * kInputs], std::bit_cast<float>(largest[i]), zero, *run);
+    values = values.subspan(runs * kInputs);
+  }
+  if (values.empty()) return;
+  float padded[kInputs] = {};
+  std::ranges::copy(values, padded);
+  RoundRun<kInputs>(padded, std::bit_cast<float>(LargestOfRun<kInputs>(padded)), zero, *run);
+}
+
 using TileKernel = void (*)(const IntegerWork&, int lane, const char* prefetch);
 
-template <CodeType kCode, bool kVnni>
-TileKernel TileKernelOf(int tokens) {
+template <CodeType kCode, int kRoom, bool kVnni>
+TileKernel VectorKernelOf(int tokens) {
   TileKernel kernel = nullptr;
   WithConstant<IntegerTileTokens(kVnni)>(
-      tokens, [&](auto count) { kernel = MultiplyIntegerTile<kCode, kVnni, count>; });
+      tokens, [&](auto count) { kernel = MultiplyIntegerTile<kCode, kRoom, kVnni, count>; });
   return kernel;
 }
 
-template <bool kVnni>
-TileKernel TileKernelOf(CodeType code, int tokens) {
-  if (code == CodeType::kInt8) return TileKernelOf<CodeType::kInt8, kVnni>(tokens);
-  return code == CodeType::kInt4 ? TileKernelOf<CodeType::kInt4, kVnni>(tokens)
-                                 : TileKernelOf<CodeType::kFp4, kVnni>(tokens);
+template <CodeType kCode, int kRoom = kCodeBlock>
+TileKernel KernelOf(IntegerProducts way, int tokens) {
+#if HWY_TARGET == HWY_AVX3
+  if (way == IntegerProducts::kByAmx) return MultiplyIntegersOnAmx<kCode, kRoom>;
+#endif
+  return way == IntegerProducts::kPlain ? VectorKernelOf<kCode, kRoom, false>(tokens)
+                                        : VectorKernelOf<kCode, kRoom, kMayHaveVnni>(tokens);
+}
+
+TileKernel KernelOf(const WeightFormat& format, IntegerProducts way, int tokens) {
+  if (RunInputs(format) == kLongRun) return KernelOf<CodeType::kInt8, kLongRun>(way, tokens);
+  if (format.code == CodeType::kInt8) return KernelOf<CodeType::kInt8>(way, tokens);
+  if (format.code == CodeType::kInt4) return KernelOf<CodeType::kInt4>(way, tokens);
+  return KernelOf<CodeType::kFp4>(way, tokens);
+}
+
+// A few tokens wait for memory, and gain nothing by AMX.
+IntegerProducts WayFor(int64_t tokens, IntegerProducts best) {
+  const bool few = best == IntegerProducts::kByAmx && tokens <= IntegerTileTokens(/*vnni=*/true);
+  return few ? IntegerProducts::kByVnni : best;
+}
+
+int TileTokens(IntegerProducts way) {
+  if (way == IntegerProducts::kByAmx) return kAmxRows;
+  return IntegerTileTokens(way == IntegerProducts::kByVnni);
 }
 
 // Up to kBlockTokens of a product's tokens. Their inputs lie tile after tile.
@@ -76,24 +119,26 @@ class IntegerBlock {
       : op_(op),
         format_(op.weight->format),
         tokens_(tokens),
-        inputs_(reinterpret_cast<InputRun*>(inputs)),
-        vnni_(way != IntegerProducts::kPlain && kMayHaveVnni),
-        // A few tokens wait for memory, and not for arithmetic.
-        amx_(way == IntegerProducts::kByAmx && tokens.size() > IntegerTileTokens(true)),
-        run_inputs_(format_.group_size % kCodeBlock == 0 ? kCodeBlock : kGroupUnit),
+        inputs_(reinterpret_cast<std::byte*>(inputs)),
+        way_(WayFor(tokens.size(), way)),
+        run_inputs_(RunInputs(format_)),
+        run_bytes_(run_inputs_ == kLongRun ? sizeof(RunOf<kLongRun>) : sizeof(RunOf<kCodeBlock>)),
         runs_(CeilDiv(op.weight->columns, run_inputs_)),
-        tiles_(CeilDiv(tokens.size(), amx_ ? kAmxRows : IntegerTileTokens(vnni_))) {}
+        tiles_(CeilDiv(tokens.size(), TileTokens(way_))) {}
 
   // Does share number `index` of the work.
   void RoundInputs(int64_t index = 0, int64_t shares = 1) const {
+    const auto round = run_inputs_ == kLongRun     ? RoundToken<kLongRun>
+                       : run_inputs_ == kCodeBlock ? RoundToken<kCodeBlock>
+                                                   : RoundToken<kGroupUnit>;
+    const int bias = CodeBias(format_.code, way_ != IntegerProducts::kPlain);
+    const int zero = run_inputs_ == kLongRun ? format_.usual_zero() - bias : 1;
     const Range tiles = Share(tiles_, index, shares);
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const Range tokens = Share(tokens_.size(), tile, tiles_) + tokens_.begin;
       for (int64_t i = 0; i < tokens.size(); ++i) {
-        const auto round = run_inputs_ == kCodeBlock ? &IntegerBlock::RoundToken<kCodeBlock>
-                                                     : &IntegerBlock::RoundToken<kGroupUnit>;
-        (this->*round)(op_.InputOf(tokens.begin + i), inputs_ + tokens.begin * runs_ + i,
-                       tokens.size());
+        round(std::span(op_.InputOf(tokens.begin + i), op_.weight->columns), zero,
+              RunAt(tokens.begin * runs_ + i), tokens.size());
       }
     }
   }
@@ -124,24 +169,7 @@ class IntegerBlock {
   }
 
  private:
-  template <int kInputs>
-  void RoundToken(const float* values, InputRun* run, int64_t stride) const {
-    const int usual = format_.code == CodeType::kFp4 ? kFp4Zero : format_.usual_zero();
-    const int zero = format_.has_zeros ? 1 : usual - CodeBias(format_.code, vnni_);
-    const int64_t columns = op_.weight->columns;
-    for (int64_t first = 0; first < columns; first += kInputs, run += stride)
-      RoundRun<kInputs>(values + first, columns - first, zero, *run);
-  }
-
-  TileKernel KernelFor(int tokens) const {
-#if HWY_TARGET == HWY_AVX3
-    if (amx_ && format_.code == CodeType::kInt8) return MultiplyIntegersOnAmx<CodeType::kInt8>;
-    if (amx_ && format_.code == CodeType::kInt4) return MultiplyIntegersOnAmx<CodeType::kInt4>;
-    if (amx_) return MultiplyIntegersOnAmx<CodeType::kFp4>;
-#endif
-    return vnni_ ? TileKernelOf<kMayHaveVnni>(format_.code, tokens)
-                 : TileKernelOf<false>(format_.code, tokens);
-  }
+  void* RunAt(int64_t index) const { return inputs_ + index * run_bytes_; }
 
   // What these runs read of a panel. The first ones are taken to read all of its scales.
   std::span<const char> BytesOf(const QuantizedPanel& panel, Range runs) const {
@@ -164,11 +192,18 @@ class IntegerBlock {
                      .place_stride = place_stride,
                      .prefetch_step = CeilDiv(place_stride, tiles_ * kPasses * steps)};
     const char* prefetch = next.data();
+    if (tiles_ == 1 && kPasses == 1) {
+      // Memory is the limit, and is fastest if it is asked for in order, not far ahead.
+      constexpr int64_t kBytesAhead = 8192;
+      prefetch = reinterpret_cast<const char*>(panel.row_scales) + kBytesAhead;
+      work.prefetch_step = CeilDiv(std::ssize(next), steps);
+      work.place_stride = work.prefetch_step / PrefetchPlaces(format_.code);
+    }
     for (int64_t tile = 0; tile < tiles_; ++tile) {
       const Range rows = Share(tokens_.size(), tile, tiles_);
       work.tokens = static_cast<int>(rows.size());
-      const TileKernel kernel = KernelFor(work.tokens);
-      work.inputs = inputs_ + (tokens_.begin + rows.begin) * runs_ + runs.begin * work.tokens;
+      const TileKernel kernel = KernelOf(format_, way_, work.tokens);
+      work.inputs = RunAt((tokens_.begin + rows.begin) * runs_ + runs.begin * work.tokens);
       work.sums = sums + rows.begin * kSumsStride;
       for (int lane = 0; lane < kHalfPanel; lane += kLanes) {
         kernel(work, lane, prefetch);
@@ -191,10 +226,10 @@ class IntegerBlock {
   const Product& op_;
   WeightFormat format_;
   Range tokens_;
-  InputRun* inputs_;
-  bool vnni_;
-  bool amx_;
+  std::byte* inputs_;
+  IntegerProducts way_;
   int run_inputs_;
+  int64_t run_bytes_;
   int64_t runs_;  // of a token
   int64_t tiles_;
 };

@@ -1,9 +1,9 @@
 // The innermost loops of a product of integers. Included once for each target.
 //
-// Each token's inputs are rounded to 8 bits in runs of 32, or of 16 if the weights' groups need
-// that, and each run has a scale. A run's sum of products is an exact integer on any instruction
-// set. It is multiplied by the run's scale times the weights' group scale, and added to the total
-// by a fused multiply-add, run after run. The total is then multiplied by the row's scale.
+// Each token's inputs are rounded to 8 bits in runs of RunInputs, each with a scale. A run's sum of
+// products is an exact integer on any instruction set. It is multiplied by the run's scale times
+// the weights' group scale, and added to the total by a fused multiply-add, run after run. The
+// total is then multiplied by the row's scale.
 #if defined(CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H
 #undef CHORUS_RUNTIME_CPU_INTEGER_TILES_INL_H
@@ -24,11 +24,13 @@ inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY
 
 constexpr int IntegerTileTokens(bool vnni) { return kVectorRegisters / 8 * (vnni ? 3 : 2); }
 
+// kRoom is kLongRun for such runs, and else kCodeBlock.
+template <int kRoom>
 struct InputRun {
-  int8_t codes[kCodeBlock];
+  int8_t codes[kRoom];
   float scale;
   // Weights are multiplied without their zero. This makes up for that: it is minus the sum of the
-  // codes, and times the zero unless each group has its own.
+  // codes, and in a long run it is multiplied by the zero already.
   int32_t offset;
 };
 
@@ -45,8 +47,8 @@ struct IntegerWork {
   int run_inputs;
   Range runs;
   int tokens;
-  const InputRun* inputs;  // [runs, tokens], from the first of `runs` on
-  float* sums;             // [tokens, kSumsStride], which are added to
+  const void* inputs;  // InputRuns: [runs, tokens], from the first of `runs` on
+  float* sums;         // [tokens, kSumsStride], which are added to
   // For each eight inputs, a tile prefetches at a few places this far apart, and moves on by a
   // step.
   int64_t place_stride;
@@ -61,9 +63,9 @@ constexpr int PrefetchPlaces(CodeType code) { return BitsOf(code) / 2; }
 HWY_INLINE Integers DotByVnni([[maybe_unused]] Bytes weights, [[maybe_unused]] Integers inputs,
                               Integers sums) {
 #if HWY_TARGET == HWY_AVX3 && !defined(__clang_analyzer__)
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(inputs.raw));
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(inputs.raw));
 #elif HWY_TARGET == HWY_AVX2 && !defined(__clang_analyzer__)
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights.raw), "x"(inputs.raw));
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights.raw), "x"(inputs.raw));
 #endif
   return sums;
 }
@@ -72,6 +74,10 @@ inline constexpr hn::Repartition<int16_t, Floats> kShorts;
 
 HWY_INLINE Integers AddNeighbors(hn::Vec<decltype(kShorts)> values) {
   return hn::WidenMulPairwiseAdd(kIntegers, values, hn::Set(kShorts, 1));
+}
+
+HWY_INLINE void AddScaled(Integers sums, Vec scales, float* totals) {
+  hn::Store(hn::MulAdd(hn::ConvertTo(kFloats, sums), scales, LoadWide(totals)), kFloats, totals);
 }
 
 // Four inputs' weights for a vector of rows.
@@ -111,67 +117,68 @@ class FourWeights {
   hn::Vec<decltype(kSignedBytes)> signs_;
 };
 
-// Takes one vector of rows from each half of the panel, starting at `lane`.
-template <CodeType kCode, bool kVnni, int kTokens>
+// What a vector of rows has in one group. Weights without groups have scales of 1.
+struct RunFactors {
+  HWY_INLINE RunFactors(const IntegerWork& work, int64_t at, bool vnni) {
+    const WeightFormat& format = work.format;
+    const int usual = format.code == CodeType::kFp4 ? kFp4Zero : format.usual_zero();
+    const Integers stored =
+        format.has_zeros ? LoadIntegers<uint8_t>(work.panel.zeros + at) : hn::Set(kIntegers, usual);
+    zeros = hn::Sub(hn::BitCast(kShorts, stored),
+                    hn::BitCast(kShorts, hn::Set(kIntegers, CodeBias(format.code, vnni))));
+    scales = format.groups > 0 ? LoadScales(format.scale, work.panel.group_scales, at) : Splat(1);
+  }
+
+  // Only each lane's low half counts, as the high half of its zero is 0.
+  HWY_INLINE Integers Offsets(int32_t offset) const {
+    return hn::WidenMulPairwiseAdd(kIntegers, zeros,
+                                   hn::BitCast(kShorts, hn::Set(kIntegers, offset)));
+  }
+
+  hn::Vec<decltype(kShorts)> zeros;
+  Vec scales;
+};
+
+// Takes one vector of rows from each half of the panel, starting at `lane`. While its sums are in
+// registers, it has no branch but that of its loop, or the compiler would move them to memory.
+template <CodeType kCode, int kRoom, bool kVnni, int kTokens>
 HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const char* prefetch) {
   using Weights = FourWeights<kCode, kVnni>;
+  constexpr bool kFactors = kRoom != kLongRun;
   constexpr int kEightInputs = 8 / InputsInWord(kCode) * kPanelRows;  // words
   constexpr int kPlaces = PrefetchPlaces(kCode);
   // Copied, or each store would have them read again.
-  const WeightFormat format = work.format;
-  const QuantizedPanel panel = work.panel;
   const int run_inputs = work.run_inputs;
   const int64_t place_stride = work.place_stride;
   const int64_t prefetch_step = work.prefetch_step;
-  float* const totals = work.sums + lane;
+  float* totals = work.sums + lane;
 
   const int first_input = static_cast<int>(work.runs.begin) * run_inputs;
-  const uint32_t* words = panel.codes + first_input / 8 * kEightInputs + lane;
-  const int group_size = format.groups > 0 ? format.group_size : INT32_MAX;
-  int group_at = first_input / group_size * kPanelRows + lane;
-  int left_in_group = group_size - first_input % group_size;
-
-  const InputRun* const end = work.inputs + work.runs.size() * kTokens;
-  for (const InputRun* runs = work.inputs; runs != end; runs += kTokens) {
+  const uint32_t* words = work.panel.codes + first_input / 8 * kEightInputs + lane;
+  GroupCursor group(work.format, first_input);
+  const auto* const first_runs = static_cast<const InputRun<kRoom>*>(work.inputs);
+  const auto* const end = first_runs + work.runs.size() * kTokens;
+  for (const auto* runs = first_runs; runs != end; runs += kTokens) {
+    // Without kFactors, the compiler drops these.
+    const RunFactors factors[] = {{work, group.at() + lane, kVnni},
+                                  {work, group.at() + lane + kHalfPanel, kVnni}};
+    group.Advance(run_inputs);
     Integers sums[kTokens][2];
-    const auto for_each_sum = [&](auto visit) HWY_ATTR {
+    CHORUS_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
       CHORUS_UNROLL
-      for (int half = 0; half < 2; ++half) visit(half);
-    };
-    const auto add_offsets = [&](auto add) HWY_ATTR {
-      if (!format.has_zeros) {
-        CHORUS_UNROLL
-        for (int t = 0; t < kTokens; ++t) {
-          for_each_sum([&](int half)
-                           HWY_ATTR { add(sums[t][half], hn::Set(kIntegers, runs[t].offset)); });
-        }
-        return;
+      for (int half = 0; half < 2; ++half) {
+        sums[t][half] = Weights::kShortSums ? hn::Zero(kIntegers)
+                        : kFactors          ? factors[half].Offsets(runs[t].offset)
+                                            : hn::Set(kIntegers, runs[t].offset);
       }
-      for_each_sum([&](int half) HWY_ATTR {
-        // Only each lane's low half counts, as the high half of its zero is 0.
-        const Integers zeros = LoadIntegers<uint8_t>(panel.zeros + group_at + half * kHalfPanel);
-        const auto factors =
-            hn::Sub(hn::BitCast(kShorts, zeros),
-                    hn::BitCast(kShorts, hn::Set(kIntegers, CodeBias(kCode, kVnni))));
-        CHORUS_UNROLL
-        for (int t = 0; t < kTokens; ++t) {
-          const auto offset = hn::BitCast(kShorts, hn::Set(kIntegers, runs[t].offset));
-          add(sums[t][half], hn::WidenMulPairwiseAdd(kIntegers, factors, offset));
-        }
-      });
-    };
-    if constexpr (Weights::kShortSums) {
-      CHORUS_UNROLL
-      for (auto& both : sums) both[0] = both[1] = hn::Zero(kIntegers);
-    } else {
-      add_offsets([](Integers& sum, Integers offset) HWY_ATTR { sum = offset; });
     }
 
+    int input = 0;
     CHORUS_NO_UNROLL
-    for (int input = 0; input < run_inputs; input += 8) {
+    do {
       CHORUS_UNROLL
-      for (int place = 0; place < kPlaces; ++place)
-        hwy::Prefetch(prefetch + place * place_stride);
+      for (int place = 0; place < kPlaces; ++place) hwy::Prefetch(prefetch + place * place_stride);
       prefetch += prefetch_step;
       CHORUS_UNROLL
       for (int four = 0; four < 2; ++four) {
@@ -187,38 +194,22 @@ HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const c
         }
       }
       words += kEightInputs;
-    }
+      input += 8;
+    } while (input < run_inputs);
 
-    if constexpr (Weights::kShortSums) {
-      add_offsets([](Integers& sum, Integers offset)
-                      HWY_ATTR { sum = hn::Add(AddNeighbors(hn::BitCast(kShorts, sum)), offset); });
-    }
-    const auto add_to_total = [&](int t, int half, Vec scale) HWY_ATTR {
-      float* total = totals + t * kSumsStride + half * kHalfPanel;
-      hn::Store(hn::MulAdd(hn::ConvertTo(kFloats, sums[t][half]), scale, LoadWide(total)), kFloats,
-                total);
-    };
-    if (format.groups == 0) {
-      CHORUS_UNROLL
-      for (int t = 0; t < kTokens; ++t) {
-        const Vec scale = Splat(runs[t].scale);
-        for_each_sum([&](int half) HWY_ATTR { add_to_total(t, half, scale); });
-      }
-      continue;
-    }
-    const Vec group_scales[] = {
-        LoadScales(format.scale, panel.group_scales, group_at),
-        LoadScales(format.scale, panel.group_scales, group_at + kHalfPanel)};
+    asm("" : "+r"(totals));  // or the compiler keeps each total's address, on the stack
     CHORUS_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       const Vec scale = Splat(runs[t].scale);
-      for_each_sum([&](int half)
-                       HWY_ATTR { add_to_total(t, half, hn::Mul(scale, group_scales[half])); });
-    }
-    left_in_group -= run_inputs;
-    if (left_in_group == 0) {
-      left_in_group = group_size;
-      group_at += kPanelRows;
+      CHORUS_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        Integers sum = sums[t][half];
+        if constexpr (Weights::kShortSums)
+          sum = hn::Add(AddNeighbors(hn::BitCast(kShorts, sum)),
+                        factors[half].Offsets(runs[t].offset));
+        AddScaled(sum, kFactors ? hn::Mul(scale, factors[half].scales) : scale,
+                  totals + t * kSumsStride + half * kHalfPanel);
+      }
     }
   }
 }

@@ -46,7 +46,7 @@ QuantizedPanels::QuantizedPanels(const MatrixShape& shape)
     : parts_(shape.parts), panels_(PanelCount(shape)) {
   constexpr int64_t kCacheLine = 64;
   const WeightFormat& format = shape.format;
-  const int64_t columns = RoundUp(shape.columns, kCodeBlock);
+  const int64_t columns = RoundUp(shape.columns, std::max(kCodeBlock, RunInputs(format)));
   // The padding may begin a group, which then has a scale of zero.
   const int64_t groups =
       format.group_size > 0 ? CeilDiv(columns, format.group_size) : format.groups;

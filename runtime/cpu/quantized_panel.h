@@ -14,8 +14,16 @@
 
 namespace chorus::cpu {
 
-// Panels are padded to a multiple of this many inputs.
+// Panels are padded to a multiple of this many inputs, and to whole runs.
 inline constexpr int kCodeBlock = 32;
+
+// Integer products round this many inputs with one scale. A run lies within a group. It is longest
+// for int8 without groups, the commonest weights, which have a kernel of their own.
+inline constexpr int kLongRun = 64;
+constexpr int RunInputs(const WeightFormat& format) {
+  if (format.code == CodeType::kInt8 && format.groups == 0) return kLongRun;
+  return format.group_size % kCodeBlock == 0 ? kCodeBlock : kGroupUnit;
+}
 
 constexpr int InputsInWord(CodeType code) { return 32 / BitsOf(code); }
 
@@ -30,6 +38,31 @@ struct QuantizedPanel {
   uint8_t* zeros;
   uint32_t* codes;
   uint16_t* group_map;
+};
+
+// Follows a panel's regular groups from input to input, as divisions are too slow for that.
+class GroupCursor {
+ public:
+  GroupCursor(const WeightFormat& format, int input)
+      : size_(format.group_size > 0 ? format.group_size : INT32_MAX),
+        at_(input / size_ * kPanelRows),
+        left_(size_ - input % size_) {}
+
+  // Where the group's column of scales or zeros starts.
+  int at() const { return at_; }
+  // `inputs` don't reach past the group's end. True if they end it.
+  bool Advance(int inputs) {
+    left_ -= inputs;
+    if (left_ > 0) return false;
+    left_ = size_;
+    at_ += kPanelRows;
+    return true;
+  }
+
+ private:
+  int size_;
+  int at_;
+  int left_;
 };
 
 class QuantizedPanels {

@@ -19,6 +19,13 @@ static_assert(kCodeBlock == kGroupInputs);
 template <typename Narrower>
 struct FloatsOf {};
 
+// Veltkamp's splitting, which takes half the work of rounding the bits. It gives the nearest bf16,
+// with ties to even, for 0 and any magnitude from 2^-126 to 2^111.
+HWY_INLINE Vec RoundedToBf16(Vec values) {
+  const Vec raised = hn::Mul(values, Splat(0x1p16F + 1));
+  return hn::Sub(raised, hn::Sub(raised, values));
+}
+
 // Both rounded to bf16, the first in the low half.
 template <typename T>
 HWY_INLINE Vec PairOf(Vec first, Vec second) {
@@ -34,8 +41,8 @@ HWY_INLINE Vec PairOf(Vec first, Vec second) {
                                     apart, hn::IndicesFromVec(halves, hn::BitCast(halves, order))));
   }
 #endif
-  const auto low = hn::ShiftRight<16>(hn::BitCast(kWords, RoundHighHalves(first)));
-  return hn::Or(hn::BitCast(kFloats, low), SecondOfPairs(RoundHighHalves(second)));
+  const auto low = hn::ShiftRight<16>(hn::BitCast(kWords, RoundedToBf16(first)));
+  return hn::Or(hn::BitCast(kFloats, low), SecondOfPairs(RoundedToBf16(second)));
 }
 
 // Writes one vector of rows for a block of inputs. `value(input)` gives them in fp32.
@@ -50,18 +57,15 @@ HWY_INLINE void StoreBlock(T /*kind*/, Value value, float* to) {
 
 template <typename Narrower, typename Value>
 HWY_INLINE void StoreBlock(FloatsOf<Narrower> /*kind*/, Value value, float* to) {
-  CHORUS_NO_UNROLL
-  for (int first = 0; first < kCodeBlock; first += 8) {
-    CHORUS_UNROLL
-    for (int i = 0; i < 8; ++i) {
-      Vec rounded = value(first + i);
-      if constexpr (std::is_same_v<Narrower, BF16>) {
-        rounded = SecondOfPairs(RoundHighHalves(rounded));
-      } else if constexpr (std::is_same_v<Narrower, F16>) {
-        rounded = hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<F16, Floats>(), rounded));
-      }
-      hn::Store(rounded, kFloats, to + (first + i) * kPanelRows);
+#pragma GCC unroll kCodeBlock
+  for (int i = 0; i < kCodeBlock; ++i) {
+    Vec rounded = value(i);
+    if constexpr (std::is_same_v<Narrower, BF16>) {
+      rounded = RoundedToBf16(rounded);
+    } else if constexpr (std::is_same_v<Narrower, F16>) {
+      rounded = hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<F16, Floats>(), rounded));
     }
+    hn::Store(rounded, kFloats, to + i * kPanelRows);
   }
 }
 
@@ -71,13 +75,13 @@ struct GroupFactors {
   Integers zero;
 };
 
+// `at` is their place among the panel's scales.
 template <CodeType kCode>
 HWY_INLINE GroupFactors FactorsOf(const WeightFormat& format, const QuantizedPanel& panel,
-                                  int64_t group, int slot) {
+                                  int64_t at) {
   constexpr bool kFp4 = kCode == CodeType::kFp4;
-  GroupFactors factors{LoadWide(panel.row_scales + slot),
+  GroupFactors factors{LoadWide(panel.row_scales + at % kPanelRows),
                        hn::Set(kIntegers, kFp4 ? kFp4Zero : format.usual_zero())};
-  const int64_t at = group * kPanelRows + slot;
   if (format.groups > 0)
     factors.scale = hn::Mul(factors.scale, LoadScales(format.scale, panel.group_scales, at));
   if (format.has_zeros) factors.zero = LoadIntegers<uint8_t>(panel.zeros + at);
@@ -111,40 +115,50 @@ template <CodeType kCode>
 HWY_NOINLINE void WidenByMap(const WeightFormat& format, const QuantizedPanel& panel,
                              const uint32_t* words, int64_t first_input, int slot, float* values) {
   for (int i = 0; i < kCodeBlock; ++i) {
-    const auto factors = FactorsOf<kCode>(format, panel, panel.group_map[first_input + i], slot);
+    const auto factors =
+        FactorsOf<kCode>(format, panel, panel.group_map[first_input + i] * kPanelRows + slot);
     hn::Store(ValueOf<kCode>(words, i, factors), kFloats, values + i * kLanes);
   }
 }
 
 template <CodeType kCode, typename Kind>
 HWY_NOINLINE void WidenBlocks(const WeightFormat format, const QuantizedPanel panel, Range inputs,
-                              float* to) {
+                              float* panel_to) {
   constexpr int kBlockWords = kCodeBlock / InputsInWord(kCode) * kPanelRows;
+  constexpr int kBlockFloats = (kIsPair<Kind> ? kGroupPairs : kCodeBlock) * kPanelRows;
+  constexpr int kSlotWords = kBlockWords * kLanes / kPanelRows;  // each fetches its share
   constexpr int kLineWords = 16;
   constexpr int kWordsAhead = 1024;
-  const int group_size = format.group_size > 0 ? format.group_size : INT32_MAX;
-  for (auto first = static_cast<int>(inputs.begin); first < inputs.end; first += kCodeBlock) {
-    const uint32_t* block = panel.codes + first / kCodeBlock * kBlockWords;
-    for (int at = 0; at < kBlockWords; at += kLineWords) hwy::Prefetch(block + kWordsAhead + at);
-    const int groups[] = {first / group_size, (first + kGroupUnit) / group_size};
-    for (int slot = 0; slot < kPanelRows; slot += kLanes) {
+  const GroupCursor first_group(format, static_cast<int>(inputs.begin));
+  for (int slot = 0; slot < kPanelRows; slot += kLanes) {
+    const uint32_t* block = panel.codes + inputs.begin / kCodeBlock * kBlockWords;
+    float* to = panel_to + slot;
+    GroupCursor group = first_group;
+    GroupFactors low = FactorsOf<kCode>(format, panel, group.at() + slot);
+    for (int64_t first = inputs.begin; first < inputs.end;
+         first += kCodeBlock, block += kBlockWords, to += kBlockFloats) {
+      CHORUS_UNROLL
+      for (int at = 0; at < kSlotWords; at += kLineWords)
+        hwy::Prefetch(block + kWordsAhead + slot / kLanes * kSlotWords + at);
       if (format.is_mapped()) {
         HWY_ALIGN float values[kCodeBlock * kLanes];
         WidenByMap<kCode>(format, panel, block + slot, first, slot, values);
-        StoreBlock(
-            Kind(), [&](int i) HWY_ATTR { return LoadWide(values + i * kLanes); }, to + slot);
+        const auto load = [&](int i) HWY_ATTR
+            __attribute__((always_inline)) { return LoadWide(values + i * kLanes); };
+        StoreBlock(Kind(), load, to);
         continue;
       }
-      GroupFactors factors[2];
-      factors[0] = FactorsOf<kCode>(format, panel, groups[0], slot);
-      factors[1] =
-          groups[1] == groups[0] ? factors[0] : FactorsOf<kCode>(format, panel, groups[1], slot);
-      const auto value = [&](unsigned i) HWY_ATTR {
-        return ValueOf<kCode>(block + slot, i, factors[i / kGroupUnit]);
+      GroupFactors high = low;
+      if (group.Advance(kGroupUnit)) high = FactorsOf<kCode>(format, panel, group.at() + slot);
+      const auto value = [&](unsigned i) HWY_ATTR __attribute__((always_inline)) {
+        return i < kGroupUnit ? ValueOf<kCode>(block + slot, i, low)
+                              : ValueOf<kCode>(block + slot, i, high);
       };
-      StoreBlock(Kind(), value, to + slot);
+      StoreBlock(Kind(), value, to);
+      low = high;
+      if (group.Advance(kGroupUnit) && first + kCodeBlock < inputs.end)
+        low = FactorsOf<kCode>(format, panel, group.at() + slot);
     }
-    to += (kIsPair<Kind> ? kGroupPairs : kCodeBlock) * kPanelRows;
   }
 }
 

@@ -173,7 +173,7 @@ void KernelChoices::Set(const OpShape& shape, int64_t size, Kernel kernel) {
 Kernel KernelChoices::For(const OpShape& shape, int64_t size) const {
   const auto untried = [&](bool fp8) {
     if (!trusts_blas) return Kernel::kPortable;
-    return fp8 ? Kernel::kFirstFp8Blas : Kernel::kFirstBlas;
+    return fp8 && trusts_fp8_blas ? Kernel::kFirstFp8Blas : Kernel::kFirstBlas;
   };
   Kernel kernel = untried(Fp8BlasSupports(shape, size));
   for (const Entry& entry : entries_) {

@@ -14,8 +14,9 @@ namespace chorus::cuda {
 // How many of the algorithms that cuBLASLt suggests for a product are candidates.
 inline constexpr int kBlasAlgorithms = 8;
 inline constexpr int kFp8BlasAlgorithms = 4;
-// cuBLASLt's products with block scales take a multiple of this many tokens.
-inline constexpr int kBlockScaledTokens = 4;
+// cuBLASLt's products with block scales take a multiple of this many tokens. Its manual says 4,
+// but NVIDIA's Transformer Engine has observed 8.
+inline constexpr int kBlockScaledTokens = 8;
 // The vendor kernels are machine code for Hopper alone.
 inline constexpr int kVendorCapability = 90;
 
@@ -63,8 +64,9 @@ class KernelChoices {
 
   // cuBLASLt's algorithms differ from size to size, so one that has won is used only at its own. At
   // other sizes, and for a shape with no choice at all, a product takes cuBLASLt's first suggestion
-  // if this is set, in FP8 where it may, and else our kernel.
+  // if this is set, and else our kernel.
   bool trusts_blas = true;
+  bool trusts_fp8_blas = true;  // that suggestion is then in FP8 where it may be
   // A chosen kernel also gets the steps that ours would be faster for, as it is being tested.
   bool insists = false;
 

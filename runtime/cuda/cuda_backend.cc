@@ -324,6 +324,7 @@ class CudaBackend final : public Backend {
     if (!options_.takes_candidates() || options_.choices == nullptr) return absl::OkStatus();
     KernelChoices& taken = selection_.choices;
     taken.trusts_blas = options_.choices->trusts_blas;
+    taken.trusts_fp8_blas = options_.choices->trusts_fp8_blas;
     taken.insists = options_.choices->insists;
     bool needs_vendor = false;
     for (const auto& [shape, by_size] : options_.choices->entries()) {

@@ -31,10 +31,11 @@ Fp8Rows Fp8Inputs::Offer(const Tensor& output, const WeightFormat& next_format) 
 }
 
 Fp8Rows Fp8Inputs::Take(const Tensor& input) {
-  const Fp8Rows room = RoomFor(input);
+  // A product with block scales may take only the copy's first rows.
   const bool is_copied = launcher_.stream.calls() == copied_by_ && input.data == copied_.data &&
-                         input.rows == copied_.rows && input.columns == copied_.columns &&
+                         input.rows <= copied_.rows && input.columns == copied_.columns &&
                          input.stride == copied_.stride;
+  const Fp8Rows room = RoomFor(is_copied ? copied_ : input);
   if (room.codes != nullptr && !is_copied) {
     launcher_("launch a rounding to FP8", Kernels().QuantizeRows, input, room);
   }

@@ -126,8 +126,7 @@ void TrialOp::Describe(const cuda::AttentionShape& shape, int64_t tokens) {
              .kv_heads = shape.kv_heads,
              .head_dim = shape.head_dim,
              .expanded_key_dim = shape.expanded_key_dim,
-             .expanded_value_dim = shape.expanded_value_dim,
-             .quantized_cache = shape.code != CodeType::kNone};
+             .expanded_value_dim = shape.expanded_value_dim};
 }
 
 void TrialOp::Describe(const cuda::ScanShape& shape, int64_t tokens) {

@@ -28,6 +28,7 @@ struct Choice {
 struct Verdict {
   std::vector<Choice> choices;
   bool trusts_blas = true;
+  bool trusts_fp8_blas = true;
   Json record = {{"chosen", Json::object()}, {"rejected", Json::object()}};
 
   void Add(const HeavyOp& op, Kernel kernel) {
@@ -52,6 +53,7 @@ absl::Status Spread(Verdict& verdict, Communicator& ranks) {
   RETURN_IF_ERROR(ranks.Broadcast(BytesOfValue(count), 0));
   verdict.choices.resize(count);
   RETURN_IF_ERROR(ranks.Broadcast(std::as_writable_bytes(std::span(verdict.choices)), 0));
+  RETURN_IF_ERROR(ranks.Broadcast(BytesOfValue(verdict.trusts_fp8_blas), 0));
   return ranks.Broadcast(BytesOfValue(verdict.trusts_blas), 0);
 }
 
@@ -87,10 +89,15 @@ class Tuner {
       for (const auto& [kernel, why] : results.rejections) {
         verdict.record["rejected"][shape][cuda::CandidateOf(kernel).name] = why;
         rejections_.try_emplace(kernel, absl::StrCat(shape, ": ", why));
-        if (kernel == Kernel::kFirstBlas || kernel == Kernel::kFirstFp8Blas)
-          verdict.trusts_blas = false;
       }
     }
+    verdict.trusts_blas = !rejections_.contains(Kernel::kFirstBlas);
+    // The GPU's self-check has no FP8 products, so only a trial vouches for them.
+    const auto is_fp8 = [](const Choice& choice) {
+      return cuda::CandidateOf(choice.kernel).source == cuda::KernelSource::kCublasLtFp8;
+    };
+    verdict.trusts_fp8_blas = std::ranges::any_of(verdict.choices, is_fp8) &&
+                              !rejections_.contains(Kernel::kFirstFp8Blas);
     for (const auto& [kernel, example] : rejections_) {
       console_.Notice(absl::StrCat("the kernel ", cuda::CandidateOf(kernel).name,
                                    " is rejected for ", example, "; chorus doctor lists all",
@@ -179,6 +186,7 @@ absl::StatusOr<Json> ChooseKernels(const JobToTune& job, Communicator& ranks, De
 
   cuda::KernelChoices& choices = *device.choices;
   choices.trusts_blas = verdict.trusts_blas;
+  choices.trusts_fp8_blas = verdict.trusts_fp8_blas;
   choices.insists = forced.has_value();
   if (root_identity == *identity) {
     for (const auto& [op, kernel] : verdict.choices) {

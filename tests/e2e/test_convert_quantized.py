@@ -60,7 +60,7 @@ def assert_both_widen_alike():
 
 
 def assert_same_bytes(model, code):
-    flags = ["--quantize", code, "--quantize-activations"]
+    flags = ["--quantize", code]
     assert output("packed", *flags) == output(model, *flags)
 
 

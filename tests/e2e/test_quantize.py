@@ -200,7 +200,9 @@ def test_plan_counts_quantised_weights_and_caches_and_suggests_them():
     assert "It fits with --gpus 2" in refusal and "with --quantize " in refusal
     layout = first_layout(model, *gpu, "--quantize", "int4", "--kv-cache-dtype", "fp8")
     [rank] = layout["stages"]
-    assert rank["weight_bytes"] == pytest.approx(count_parameters(model) * 4.5 / 8, rel=5e-3)
+    head = 128256 * 8192
+    bits = 4.5 * (count_parameters(model) - head) + 8 * head
+    assert rank["weight_bytes"] == pytest.approx(bits / 8, rel=5e-3)
     token_bytes = 80 * 8 * 2 * (128 + 4)
     assert rank["cache_bytes"] == pytest.approx(layout["cache_tokens"] * token_bytes, rel=5e-3)
 
@@ -210,5 +212,6 @@ def test_plan_gives_the_memory_that_a_run_takes(tiny):
         model, flags = tiny / "qwen3_5_moe", ["--quantize", code]
         [rank] = first_layout(model, "--device", "cpu", *flags)["stages"]
         assert (
-            rank["weight_bytes"] == generate(model, ROWS[:1], *FLAGS, *flags).record["layout"]["weight_bytes"]
+            rank["weight_bytes"]
+            == generate(model, ROWS[:1], *FLAGS, *flags).record["layout"]["weight_bytes"]
         )

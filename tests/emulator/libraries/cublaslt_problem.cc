@@ -124,6 +124,10 @@ cublasStatus_t ValidateScales(const Problem& problem) {
   if (mode == kScalesOf128 && (d.rows | d.columns) % 4 != 0) {
     return refuse("with block scales, M and N must be multiples of 4");
   }
+  // Not in the manual, but NVIDIA's Transformer Engine has observed it.
+  if (mode == kScalesOf128 && d.columns % 8 != 0) {
+    return refuse("with block scales, N must be a multiple of 8");
+  }
   for (const float* scales : operation.scales) {
     if (!scales || reinterpret_cast<uintptr_t>(scales) % kWidestLoad != 0) {
       return Refuse(CUBLAS_STATUS_INVALID_VALUE, "scales are missing, or not aligned to 16 bytes");

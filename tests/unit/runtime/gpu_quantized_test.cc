@@ -221,14 +221,14 @@ TEST_P(Fp8ProductsTest, CublasLtMatchesATwinWithTheSameRoundedInputs) {
   for (const auto& [tokens, gated, format] : {std::tuple{1, false, kFp8ByRows},
                                               {11, true, kFp8ByRows},
                                               {12, true, kFp8ByBlocks},
-                                              {7, false, narrow_scales}}) {
+                                              {15, false, narrow_scales}}) {
     SCOPED_TRACE(absl::StrCat(tokens, " tokens"));
     ReserveRoom(tokens, kColumns, int64_t{48} * kColumns);
     const CodedWeight weight(backend(), {48, kColumns, dtype(), gated, 1, format});
     Workbench bench(backend());
     const Values input = RandomInputs(tokens, kColumns);
-    // With block scales, our own kernel takes the tokens beyond a multiple of 4.
-    const int64_t in_fp8 = format.group_size > 0 ? tokens - tokens % 4 : tokens;
+    // With block scales, our own kernel takes the tokens beyond a multiple of 8.
+    const int64_t in_fp8 = format.group_size > 0 ? tokens - tokens % 8 : tokens;
     Expected expected;
     for (int64_t token = 0; token < tokens; ++token) {
       const auto row = std::span(input).subspan(token * kColumns, kColumns);

@@ -227,7 +227,9 @@ TEST_P(QuantizedLinearTest, EmbedsTheWidenedRows) {
 
 // The arithmetic that cpu/integer_tiles-inl.h describes.
 float IntegerTwin(const RandomMatrix& weights, int64_t row, std::span<const float> input) {
-  const size_t run = weights.shape.format.group_size % 32 == 0 ? 32 : 16;
+  const WeightFormat& format = weights.shape.format;
+  const bool plain_bytes = format.code == CodeType::kInt8 && format.groups == 0;
+  const size_t run = plain_bytes ? 64 : format.group_size % 32 == 0 ? 32 : 16;
   const size_t start = row * input.size();
   float total = 0;
   for (size_t first = 0; first < input.size(); first += run) {
