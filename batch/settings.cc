@@ -32,6 +32,14 @@ void AddReplySettings(const TaskOptions& options, Json& settings) {
   if (response.messages) settings["return_messages"] = true;
 }
 
+// Under one name each, however the flags spell them.
+void AddQuantizeSettings(const QuantizeOptions& quantize, Json& settings) {
+  if (quantize.cache != CodeType::kNone) settings["kv_cache_dtype"] = NameOf(quantize.cache);
+  if (quantize.weights == CodeType::kNone) return;
+  settings["quantize"] = NameOf(quantize.weights);
+  settings["quantize_activations"] = quantize.activations.value_or(true);
+}
+
 // The effective settings, including defaults and what the model and device decide. Older journals
 // are compared with these, so a new key must be absent by default. A flag declared as
 // kShapesResults needs no key here, as SettingsRecord adds it.
@@ -81,6 +89,7 @@ Json SettledSettings(const JobFacts& job) {
   if (options.prompt.as_first_release) settings["as_first_release"] = true;
   if (!options.sampling.column.empty()) settings["sampling_column"] = options.sampling.column;
   AddReplySettings(options, settings);
+  AddQuantizeSettings(options.model.quantize, settings);
   if (!IsScoring(options.kind)) return settings;
   for (const char* key : {"openai_batch", "n", "plain_sampling", "chat_sampling",
                           "return_log_probs", "skip_prompt_log_probs", "trim", "split_reasoning"}) {
@@ -123,7 +132,9 @@ Json SettingsFingerprint(const JobFacts& job) {
   }
   settings["add_special_tokens"] = OrNull(job.options.prompt.add_special_tokens);
   if (!job.setup.config.decoder.latent) settings.erase("cache_mla_latents");
-  if (job.options.model.quantize.cache == CodeType::kNone) settings.erase("kv_cache_dtype");
+  const QuantizeOptions& quantize = job.options.model.quantize;
+  if (quantize.weights == CodeType::kNone) settings.erase("quantize");
+  if (quantize.cache == CodeType::kNone) settings.erase("kv_cache_dtype");
   for (const char* key : {"bf16_products", "openai_batch", "split_reasoning"}) {
     if (!settings.value(key, false))
       settings.erase(key);  // false must match older journals, which lack the key

@@ -7,9 +7,11 @@ namespace chorus {
 
 std::string DescribeArithmetic(const ModelOptions& options, const ModelConfig& config) {
   std::string text(NameOf(options.dtype));
-  if (config.decoder.quantization != nullptr) text += ", stored quantised";
+  const bool stored = config.decoder.quantization != nullptr;
+  if (stored) text += ", stored quantised";
   if (options.quantize.weights != CodeType::kNone)
-    absl::StrAppend(&text, ", quantised to ", NameOf(options.quantize.weights));
+    absl::StrAppend(&text, stored ? " and the rest as " : ", quantised to ",
+                    NameOf(options.quantize.weights));
   if (options.quantize.cache != CodeType::kNone)
     absl::StrAppend(&text, ", ", NameOf(options.quantize.cache), " cache");
   return text;

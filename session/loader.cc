@@ -104,6 +104,9 @@ void SessionLoader::NoteIdleFlags() const {
   if (engine.sequence_parallel && engine.parallel.tensor == 1) {
     own_notices().Notice("--sequence-parallel has no effect without --tp");
   }
+  if (model.quantization != nullptr && options_.model.quantize.weights != CodeType::kNone) {
+    own_notices().Notice("this checkpoint is quantised, so --quantize takes only the rest of it");
+  }
   if (engine.cache_latents && !model.latent) {
     own_notices().Notice(
         "--[no-]cache-mla-latents has no effect on a model without latent attention");
@@ -168,6 +171,12 @@ void SessionLoader::NoteFormats() const {
   for (const Matrix* matrix : session_->weights().matrices()) {
     setup_->weight_bytes += static_cast<int64_t>(matrix->memory.size());
     takes_inputs |= setup_->device.backend->QuantizesInputs(matrix->format);
+  }
+  if (const auto& widened = session_->weights().widened(); !widened.empty()) {
+    own_notices().Notice(
+        absl::StrCat("matrices that are multiplied as one differ in how they are quantised, so ",
+                     widened.size(), " such sets are widened to ", NameOf(options_.model.dtype),
+                     ", as is that of ", *widened.begin()));
   }
   if (!options_.model.quantize.activations.value_or(false) || takes_inputs) return;
   own_notices().Notice(absl::StrCat(

@@ -16,8 +16,11 @@ namespace {
 
 void DeclareQuantize(FlagGroup& group, QuantizeOptions& quantize) {
   group.Choice("--quantize", kShapesResults, quantize.weights,
-               {{"int8", CodeType::kInt8}, {"int4", CodeType::kInt4}, {"fp8", CodeType::kFp8}},
-               "Quantise the 16-bit weights as they are read: int8, int4 or fp8");
+               {{"none", CodeType::kNone},
+                {"int8", CodeType::kInt8},
+                {"int4", CodeType::kInt4},
+                {"fp8", CodeType::kFp8}},
+               "Quantise the 16-bit weights as they are read: none (default), int8, int4 or fp8");
 }
 
 }  // namespace
@@ -28,7 +31,10 @@ void DeclareQuantization(FlagGroup group, QuantizeOptions& quantize) {
              quantize.activations,
              "Round the inputs of quantised products to 8 bits; on if the weights call for it");
   group.Choice("--kv-cache-dtype", kShapesResults, quantize.cache,
-               {{"auto", CodeType::kNone}, {"fp8", CodeType::kFp8}, {"int8", CodeType::kInt8}},
+               {{"auto", CodeType::kNone},
+                {"fp8", CodeType::kFp8},
+                {"fp8_e4m3", CodeType::kFp8},
+                {"int8", CodeType::kInt8}},
                "auto (default): that of --dtype; fp8 or int8");
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "models/torch/strided_read.h"
 #include "util/json.h"
 #include "util/status.h"
@@ -87,12 +88,20 @@ std::vector<std::string> TensorFiles::Names() const {
 }
 
 absl::StatusOr<StoredTensor> TensorFiles::Describe(std::string_view name) const {
-  if (!Has(name)) return Invalid(folder_, ": tensor ", name, " is missing from the weights");
+  if (!Has(name)) {
+    const std::string_view module = absl::StripSuffix(name, ".weight");
+    const bool packed =
+        Has(absl::StrCat(module, ".qweight")) || Has(absl::StrCat(module, ".weight_packed"));
+    return Invalid(folder_, ": tensor ", name, " is missing from the weights",
+                   packed ? "; it is there in a packed form, which config.json's "
+                            "quantization_config does not declare"
+                          : "");
+  }
   const Entry& entry = entries_.at(name);
   const std::optional<DType> dtype = ParseDType(entry.dtype_name);
   if (!dtype) {
     return Unsupported(entry.file->name(), ": tensor ", name, " is ", entry.dtype_name,
-                       "; chorus reads BF16, F16 and F32 weights, and quantised ones that "
+                       "; chorus reads BF16, F16 and F32 weights, and F8_E4M3 or integer ones that "
                        "config.json declares in a quantization_config");
   }
   return StoredTensor{entry.file->name(), *dtype, entry.shape};

@@ -151,6 +151,7 @@ absl::StatusOr<bool> WeightLoader::AreEqual(const WeightSpec& first, const Weigh
 absl::Status WeightLoader::LoadMatrix(std::span<const WeightSpec> parts, const Storage& storage,
                                       Matrix& matrix) {
   RETURN_IF_ERROR(store_.BeginMatrix(ShapeOf(parts, storage), matrix));
+  if (storage.mixed) store_.NoteWidened(parts.front().segments.front().tensor);
   for (int64_t part = 0; part < matrix.parts; ++part) {
     if (storage.whole.is_quantized()) {
       RETURN_IF_ERROR(LoadQuantizedPart(parts[part], storage, part * matrix.rows, matrix));

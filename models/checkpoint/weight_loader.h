@@ -74,6 +74,7 @@ class WeightLoader {
   struct Storage {
     WeightFormat whole;   // of whole rows, before this rank's columns are taken
     bool rounds = false;  // they are quantised here, and not in the checkpoint
+    bool mixed = false;   // it is widened, as its stored tensors differ in format
   };
 
   struct PendingWeight {
@@ -114,7 +115,9 @@ class WeightLoader {
   absl::Status CheckMemory() const;
 
   // In weight_loader_quantized.cc.
-  absl::StatusOr<WeightFormat> StoredFormat(std::span<const WeightSpec> parts) const;
+  absl::StatusOr<StoredTensor> DescribeOrPredict(const WeightSpec& spec,
+                                                 const Segment& segment) const;
+  absl::StatusOr<Storage> StoredFormat(std::span<const WeightSpec> parts) const;
   absl::StatusOr<Storage> ChooseStorage(std::span<const WeightSpec> parts,
                                         const Matrix& target) const;
   MatrixShape ShapeOf(std::span<const WeightSpec> parts, const Storage& storage) const;

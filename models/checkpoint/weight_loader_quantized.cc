@@ -29,6 +29,23 @@ bool HoldAlike(WeightFormat one, const WeightFormat& other) {
   return one == other;
 }
 
+// An expert that calibration never reached has its groups in order, where the others have a map.
+std::optional<WeightFormat> CommonFormat(WeightFormat one, WeightFormat other) {
+  if (one.is_mapped() || other.is_mapped()) one.group_size = other.group_size = 0;
+  return HoldAlike(one, other) ? std::optional(one) : std::nullopt;
+}
+
+std::string InWords(const WeightFormat& format) {
+  constexpr const char* kScaleNames[] = {"fp32", "bf16", "fp16", "E4M3", "E8M0", "int8"};
+  if (!format.is_quantized()) return "not quantised";
+  if (format.groups == 0) return absl::StrCat(NameOf(format.code), " by rows");
+  return absl::StrCat(
+      NameOf(format.code), " in ",
+      format.is_mapped() ? "reordered groups" : absl::StrCat("groups of ", format.group_size),
+      " with ", kScaleNames[static_cast<int>(format.scale)], " scales",
+      format.has_zeros ? " and zeros" : "");
+}
+
 WeightSpec WithWholeRows(WeightSpec spec) {
   spec.column_share = {0, spec.columns};
   return spec;
@@ -36,49 +53,57 @@ WeightSpec WithWholeRows(WeightSpec spec) {
 
 }  // namespace
 
+absl::StatusOr<StoredTensor> WeightLoader::DescribeOrPredict(const WeightSpec& spec,
+                                                             const Segment& segment) const {
+  if (checkpoint_.has_values()) return checkpoint_.Describe(StoredName(segment.tensor));
+  StoredTensor predicted;
+  ASSIGN_OR_RETURN(predicted.format,
+                   DeclaredFormat(*options_.declared, segment.tensor, spec.columns,
+                                  spec.role == MatrixRole::kProjection));
+  return predicted;
+}
+
 // A matrix has one format, so it is widened if its segments or its parts differ in theirs. All
 // parts count, so that every rank decides alike.
-absl::StatusOr<WeightFormat> WeightLoader::StoredFormat(std::span<const WeightSpec> parts) const {
+absl::StatusOr<WeightLoader::Storage> WeightLoader::StoredFormat(
+    std::span<const WeightSpec> parts) const {
   const WeightSpec& shape = parts.front();
-  if (shape.transposed || shape.role == MatrixRole::kWide) return WeightFormat();
-  if (!checkpoint_.has_values()) {
-    if (options_.declared == nullptr) return WeightFormat();
-    return DeclaredFormat(*options_.declared, shape.segments.front().tensor, shape.columns,
-                          shape.role == MatrixRole::kProjection);
-  }
+  if (shape.transposed || shape.role == MatrixRole::kWide) return Storage();
+  if (!checkpoint_.has_values() && options_.declared == nullptr) return Storage();
   std::optional<WeightFormat> common;
   for (const WeightSpec& spec : parts) {
     std::optional<uint64_t> map;
     for (const Segment& segment : spec.segments) {
-      ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Describe(StoredName(segment.tensor)));
-      if (!common) common = stored.format;
-      if (!map) map = stored.group_map_digest;
-      if (!common->is_quantized() || !HoldAlike(stored.format, *common) ||
-          stored.group_map_digest != map) {
-        return WeightFormat();
-      }
+      ASSIGN_OR_RETURN(const StoredTensor stored, DescribeOrPredict(spec, segment));
+      common = CommonFormat(common.value_or(stored.format), stored.format);
+      if (!common || stored.group_map_digest != map.value_or(stored.group_map_digest))
+        return Storage{.mixed = true};
+      map = stored.group_map_digest;
     }
   }
-  return common.value_or(WeightFormat());
+  return Storage{common.value_or(WeightFormat())};
 }
 
 absl::StatusOr<WeightLoader::Storage> WeightLoader::ChooseStorage(std::span<const WeightSpec> parts,
                                                                   const Matrix& target) const {
   const WeightSpec& shape = parts.front();
-  ASSIGN_OR_RETURN(const WeightFormat stored, StoredFormat(parts));
-  const WeightFormat rounded = RoundedFormat(shape, options_.quantize.weights);
+  ASSIGN_OR_RETURN(const Storage stored, StoredFormat(parts));
+  const Storage rounded{RoundedFormat(shape, options_.quantize.weights), /*rounds=*/true};
   if (!store_.Holds(target))
-    return stored.is_quantized() ? Storage{stored} : Storage{rounded, true};
+    return rounded.whole.is_quantized() && !stored.whole.is_quantized() ? rounded : stored;
 
   // New weights go into the old ones' memory.
   if (!target.format.is_quantized()) return Storage();
-  for (const Storage& storage : {Storage{stored}, Storage{rounded, true}}) {
+  for (const Storage& storage : {stored, rounded}) {
     if (HoldAlike(FormatOfShare(storage.whole, shape.column_share), target.format)) return storage;
   }
-  return Invalid("tensor ", shape.segments.front().tensor,
-                 " is not quantised as the running model's is (", NameOf(target.format.code),
-                 ", with the same groups and scales); to load weights of any format, start from "
-                 "16-bit ones, with --quantize if they are to be quantised");
+  const std::string name = StoredName(shape.segments.front().tensor);
+  ASSIGN_OR_RETURN(const StoredTensor tensor, checkpoint_.Describe(name));
+  return Invalid(tensor.file, ": tensor ", name, " is ",
+                 InWords(FormatOfShare(stored.whole, shape.column_share)),
+                 ", and the running model's is ", InWords(target.format),
+                 "; to load weights of any format, start from 16-bit ones, with --quantize if they "
+                 "are to be quantised");
 }
 
 bool WeightLoader::WouldQuantize(const WeightSpec& spec, const Matrix& target) const {
@@ -131,7 +156,14 @@ absl::Status WeightLoader::ReadCodes(const WeightSpec& spec, size_t segment, boo
                                      int64_t first, const QuantizedRows& target) {
   ASSIGN_OR_RETURN(const Source source, Locate(spec, segment));
   const Range rows = Range{0, target.rows} + (source.rows.begin + first);
-  if (!rounds) return checkpoint_.ReadQuantized(source.name, rows, target);
+  if (!rounds) {
+    ASSIGN_OR_RETURN(const StoredTensor tensor, checkpoint_.Describe(source.name));
+    QuantizedRows stored = target;
+    stored.format = tensor.format;
+    for (int64_t column = 0; !stored.format.is_mapped() && column < target.map_pitch(); ++column)
+      target.group_map[column] = static_cast<uint16_t>(stored.GroupOf(column));
+    return checkpoint_.ReadQuantized(source.name, rows, stored);
+  }
   ASSIGN_OR_RETURN(const Tensor values, ReadRows(spec, source, rows, source.dtype));
   ShareRows(target.rows, [&](Range some) { Quantize(values.Rows(some), target.Rows(some)); });
   return absl::OkStatus();

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -19,6 +21,9 @@ class WeightStore {
   bool empty() const { return weights_.empty(); }
   bool Holds(const Matrix& matrix) const { return weights_.contains(&matrix); }
   std::vector<const Matrix*> matrices() const;
+  // The matrices that were widened because their tensors differ in format, each by its first one.
+  const std::set<std::string>& widened() const { return widened_; }
+  void NoteWidened(const std::string& tensor) { widened_.insert(tensor); }
 
   // Goes before WriteRows, which must then write all of the matrix.
   absl::Status BeginMatrix(const MatrixShape& shape, Matrix& matrix);
@@ -54,6 +59,7 @@ class WeightStore {
 
   Backend& backend_;
   std::map<const void*, Weight> weights_;  // by the address of the matrix or table
+  std::set<std::string> widened_;
 };
 
 }  // namespace chorus

@@ -30,14 +30,6 @@ bool FitsWildcards(std::string_view pattern, std::string_view name) {
   return pattern.find_first_not_of('*', at) == std::string_view::npos;
 }
 
-// A pattern that takes too long counts as not fitting.
-bool FitsRegex(const reply::Regex& regex, std::string_view name) {
-  const std::string text = RepairUtf8(name);
-  reply::StepBudget budget(text.size());
-  const auto match = reply::Search(regex, text, budget).At(0);
-  return match.ok() && match->has_value();
-}
-
 }  // namespace
 
 size_t ModuleRules::Add(int value) {
@@ -63,7 +55,24 @@ absl::Status ModuleRules::AddRegex(std::string_view pattern, int value) {
   return absl::OkStatus();
 }
 
-size_t ModuleRules::FirstBefore(size_t limit, std::string_view module) const {
+absl::StatusOr<size_t> ModuleRules::FirstRegex(std::string_view module) const {
+  if (regexes_.empty()) return values_.size();
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = first_regexes_.find(module); known != first_regexes_.end())
+    return known->second;
+  const std::string text = RepairUtf8(module);
+  reply::StepBudget budget(text.size());
+  for (const auto& [regex, place] : regexes_) {
+    const auto match = reply::Search(regex, text, budget).At(0);
+    if (!match.ok()) {
+      return Invalid("config.json: the patterns of its quantisation take too long to match ", text);
+    }
+    if (match->has_value()) return first_regexes_[module] = place;
+  }
+  return first_regexes_[module] = values_.size();
+}
+
+absl::StatusOr<size_t> ModuleRules::FirstBefore(size_t limit, std::string_view module) const {
   const auto look_up = [&](const auto& rules, std::string_view key) {
     if (const auto rule = rules.find(key); rule != rules.end())
       limit = std::min(limit, rule->second);
@@ -78,17 +87,16 @@ size_t ModuleRules::FirstBefore(size_t limit, std::string_view module) const {
   for (const auto& [pattern, place] : wildcards_) {
     if (place < limit && FitsWildcards(pattern, module)) limit = place;
   }
-  for (const auto& [regex, place] : regexes_) {
-    if (place < limit && FitsRegex(regex, module)) limit = place;
-  }
-  return limit;
+  ASSIGN_OR_RETURN(const size_t regex, FirstRegex(module));
+  return std::min(limit, regex);
 }
 
-std::optional<int> ModuleRules::Find(std::string_view module) const {
-  size_t first = FirstBefore(values_.size(), module);
+absl::StatusOr<std::optional<int>> ModuleRules::Find(std::string_view module) const {
+  ASSIGN_OR_RETURN(size_t first, FirstBefore(values_.size(), module));
   if (absl::ConsumePrefix(&module, "model.")) {
     const bool multimodal = absl::ConsumePrefix(&module, "language_model.");
-    first = FirstBefore(first, absl::StrCat("model.", multimodal ? "" : "language_model.", module));
+    const std::string other = absl::StrCat("model.", multimodal ? "" : "language_model.", module);
+    ASSIGN_OR_RETURN(first, FirstBefore(first, other));
   }
   if (first == values_.size()) return std::nullopt;
   return values_[first];

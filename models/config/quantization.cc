@@ -57,7 +57,8 @@ class MethodReader {
     }
     CheckStorage(settings_);
     const Json* groups = settings_.Find("config_groups");
-    if (groups == nullptr || !groups->is_object() ||
+    if (groups == nullptr) return;  // only the cache has a scheme, or the weights are only sparse
+    if (!groups->is_object() ||
         !std::all_of(groups->begin(), groups->end(), std::mem_fn(&Json::is_object))) {
       return settings_.Refuse("config_groups", "expected an object for each group");
     }

@@ -3,6 +3,7 @@
 #include "absl/strings/strip.h"
 #include "models/config/quantization.h"
 #include "parallel/range.h"
+#include "util/status.h"
 
 namespace chorus {
 
@@ -21,14 +22,14 @@ WeightFormat QuantizationScheme::FormatFor(int64_t columns) const {
   return format;
 }
 
-WeightFormat DeclaredFormat(const QuantizationConfig& config, std::string_view tensor,
-                            int64_t columns, bool usual) {
+absl::StatusOr<WeightFormat> DeclaredFormat(const QuantizationConfig& config,
+                                            std::string_view tensor, int64_t columns, bool usual) {
   const std::string_view module = absl::StripSuffix(tensor, ".weight");
   // transformers' routers and tables are no linear layers, so patterns pass over them.
-  if (!usual && module != "lm_head") return {};
-  const int place =
-      config.rules.Find(module).value_or(usual ? config.of_projections : config.of_head);
-  if (place == QuantizationConfig::kNotQuantized) return {};
+  if (!usual && module != "lm_head") return WeightFormat();
+  ASSIGN_OR_RETURN(const std::optional<int> named, config.rules.Find(module));
+  const int place = named.value_or(usual ? config.of_projections : config.of_head);
+  if (place == QuantizationConfig::kNotQuantized) return WeightFormat();
   return config.schemes[place].FormatFor(columns);
 }
 

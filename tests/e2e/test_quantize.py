@@ -169,7 +169,8 @@ def test_a_job_resumes_only_with_the_same_quantisation(llama):
     stop_after_steps(6, [*job, *flags])
     for changed, setting in [(["--quantize", "int8"], "quantize"), ([WEIGHTS_ONLY], "activations")]:
         assert setting in chorus(*job, *flags, *changed, code=2).stderr
-    chorus(*job, *flags, "--tp", 2, ranks=2)
+    respelled = ["--quantize-activations", "--kv-cache-dtype", "fp8_e4m3"]
+    chorus(*job, *flags, *respelled, "--tp", 2, ranks=2)
     resumed = Path("out.jsonl").read_bytes()
     assert resumed == generate(llama, ROWS, *flags).data
 

@@ -161,6 +161,45 @@ def test_faulty_tensors_are_named(packed, name):
         (model / "model.safetensors").write_bytes(sound)
 
 
+def test_an_expert_with_its_groups_in_order_stays_quantised_beside_reordered_ones(packed):
+    in_order, reordered = gptq(4, 32, sym=False), gptq(4, 32, sym=False, desc_act=True)
+
+    def pack(module, weight):
+        return (in_order if ".experts.1." in module else reordered).pack(module, weight)
+
+    model, twin = packed(Format(reordered.settings, pack), "moe")
+    job = generate(model, ROWS, *FLAGS)
+    assert "widened" not in job.stderr and job.data == output(twin)
+
+
+def test_tensors_of_one_matrix_that_differ_are_widened_with_a_notice_and_planned_so(packed):
+    form = gptq(4, 32, sym=False)
+    model, twin = packed(form)
+    up = load(twin)[f"{UP}.weight"]
+
+    def leave_wide(tensors):
+        for name in [name for name in tensors if name.startswith(UP)]:
+            del tensors[name]
+        tensors[f"{UP}.weight"] = up
+
+    edit_weights(model, leave_wide)
+    dynamic = form.settings["dynamic"] | {f"-:{UP}": {}}
+    edit_json(model / "config.json", quantization_config=form.settings | dict(dynamic=dynamic))
+    job = generate(model, ROWS, *FLAGS)
+    assert "widened to bf16" in job.stderr and job.data == output(twin)
+    plan = json.loads(chorus("plan", "--model", model, "--device", "cpu", "--json").stdout)
+    assert plan["layouts"][0]["stages"][0]["weight_bytes"] == job.record["layout"]["weight_bytes"]
+
+
+def test_slow_patterns_and_missing_settings_are_named(packed):
+    model, _ = packed("int4-group")
+    slow = FORMATS["int4-group"].settings | dict(ignore=[r"re:(.*)*(.*)*(.*)*\1x0$"] * 100)
+    edit_json(model / "config.json", quantization_config=slow)
+    assert "take too long to match" in refusal(model)
+    edit_json(model / "config.json", quantization_config=...)
+    assert "in a packed form" in refusal(model)
+
+
 def test_other_schemes_are_refused_by_name(originals):
     model = copy_model(originals["dense"])
     awq, usual, int4 = (FORMATS[name].settings for name in ("awq", "gptq8-v2", "int4-group"))

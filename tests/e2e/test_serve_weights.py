@@ -173,7 +173,7 @@ def test_weights_may_come_in_fp8(llama):
     with serve(in_fp8(copy_model(llama)), *FLAGS) as server:
         reload(server, folder)
         plain = copy_model(llama, "plain")
-        assert "is not quantised as the running model's is" in reload(server, plain, status=400)
+        assert "not quantised, and the running model's is fp8" in reload(server, plain, status=400)
         assert answers(server) == expected
 
 

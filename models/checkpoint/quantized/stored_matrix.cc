@@ -306,7 +306,8 @@ absl::StatusOr<StoredMatrix> FitMatrix(const TensorFiles& files, const Quantizat
   const auto fit = [&](const QuantizationScheme& scheme) {
     return SchemeFitter(files, config.packing, name, names, scheme).Fit();
   };
-  const int named = config.rules.Find(module).value_or(QuantizationConfig::kNotQuantized);
+  ASSIGN_OR_RETURN(const std::optional<int> rule, config.rules.Find(module));
+  const int named = rule.value_or(QuantizationConfig::kNotQuantized);
   if (named != QuantizationConfig::kNotQuantized) return fit(config.schemes[named]);
   if (config.schemes.empty()) return Invalid(where, " is quantised, and config.json has no scheme");
   // A config may spell a module otherwise than its files do, so the tensors decide.

@@ -205,7 +205,7 @@ TEST_F(QuantizedTest, AnyBlockOfAnyMatrixHasItsValuesAndItsDeclaredFormat) {
     ASSERT_OK(stored);
     ASSERT_EQ(stored->shape, (Sizes{rows, columns}));
     WeightFormat declared =
-        DeclaredFormat(**ParseSettings(matrix.Settings()), kMatrix, columns, true);
+        DeclaredFormat(**ParseSettings(matrix.Settings()), kMatrix, columns, true).value();
     declared.scale = ScaleType::kF32;
     EXPECT_EQ(stored->format, declared);
     EXPECT_EQ(stored->group_map_digest != 0, declared.is_mapped());
@@ -297,7 +297,7 @@ TEST(DeclaredFormat, FollowsTargetsAndIgnoreLists) {
     const auto config = ParseSettings(settings);
     ASSERT_OK(config);
     const auto bits = [&](const std::string& module, bool usual = true) {
-      const WeightFormat format = DeclaredFormat(**config, module + ".weight", 256, usual);
+      const WeightFormat format = DeclaredFormat(**config, module + ".weight", 256, usual).value();
       return format.is_quantized() ? BitsOf(format.code) : 16;
     };
     SCOPED_TRACE(DumpJson(settings));
@@ -312,12 +312,13 @@ TEST(DeclaredFormat, FollowsTargetsAndIgnoreLists) {
 TEST(DeclaredFormat, OfDeepseekV3) {
   const auto config = ParseSettings(*ParseJson(R"({"activation_scheme": "dynamic", "fmt": "e4m3",
       "quant_method": "fp8", "weight_block_size": [128, 128]})"));
-  EXPECT_EQ(DeclaredFormat(**config, kMatrix, 7168, true), (WeightFormat{.code = CodeType::kFp8,
-                                                                         .scale = ScaleType::kF32,
-                                                                         .quantized_inputs = true,
-                                                                         .groups = 56,
-                                                                         .group_size = 128}));
-  EXPECT_FALSE(DeclaredFormat(**config, "lm_head.weight", 7168, false).is_quantized());
+  EXPECT_EQ(DeclaredFormat(**config, kMatrix, 7168, true).value(),
+            (WeightFormat{.code = CodeType::kFp8,
+                          .scale = ScaleType::kF32,
+                          .quantized_inputs = true,
+                          .groups = 56,
+                          .group_size = 128}));
+  EXPECT_FALSE(DeclaredFormat(**config, "lm_head.weight", 7168, false).value().is_quantized());
 }
 
 TEST(DeclaredFormat, OddSettingsGiveASoundFormatOrAreNamed) {
@@ -339,7 +340,7 @@ TEST(DeclaredFormat, OddSettingsGiveASoundFormatOrAreNamed) {
       continue;
     }
     ++accepted;
-    const WeightFormat format = DeclaredFormat(**config, kMatrix, 200, true);
+    const WeightFormat format = DeclaredFormat(**config, kMatrix, 200, true).value();
     EXPECT_EQ(format.group_size % kGroupUnit, 0);
     EXPECT_EQ(format.groups, format.group_size > 0 ? CeilDiv(200, format.group_size)
                                                    : std::clamp(format.groups, 0, 200));
