@@ -68,7 +68,8 @@ class ZeroPacker {
     const uint8_t* zero = rows.zeros;
     for (int64_t row = 0; row < rows.rows; ++row) {
       for (uint32_t& word : words_) word |= uint32_t{*zero++} << (done_ % 8 * 4);
-      if (++done_ % 8 != 0 && done_ != rows_) continue;
+      ++done_;
+      if (done_ % 8 != 0 && done_ != rows_) continue;
       for (uint32_t& word : words_) bytes += LittleEndian(std::exchange(word, 0), 4);
     }
     return bytes;

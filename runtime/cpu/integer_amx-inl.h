@@ -11,10 +11,10 @@
 #include "runtime/cpu/amx.h"
 #include "runtime/cpu/integer_tiles-inl.h"
 
+#if HWY_TARGET == HWY_AVX3
+
 HWY_BEFORE_NAMESPACE();
 namespace chorus::cpu::HWY_NAMESPACE {
-
-#if HWY_TARGET == HWY_AVX3
 
 // Their weights and sums stay in the first cache.
 inline constexpr int kAmxRunsAtOnce = 8;
@@ -77,9 +77,9 @@ HWY_NOINLINE void MultiplyIntegersOnAmx(const IntegerWork& work, int /*lane*/,
   }
 }
 
-#endif
-
 }  // namespace chorus::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#endif
 
 #endif

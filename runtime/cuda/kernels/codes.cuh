@@ -20,7 +20,7 @@ __device__ __forceinline__ PairOf<T> AsPair(uint32_t bits) {
 }
 
 template <typename Pair>
-__device__ __forceinline__ uint32_t BitsOfPair(Pair pair) {
+__device__ __forceinline__ uint32_t BitsOfPair(const Pair& pair) {
   return reinterpret_cast<const uint32_t&>(pair);
 }
 
