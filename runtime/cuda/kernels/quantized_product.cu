@@ -144,8 +144,8 @@ class UnitStream {
     const int count = min(static_cast<int>(part.columns) - column, kGroupUnit);
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      (i < kChunkValues ? first : second)[i % kChunkValues] =
-          Narrow<T>(part.Value(row_, column + i));
+      T* chunk = i < kChunkValues ? first : second;
+      chunk[i % kChunkValues] = Narrow<T>(part.Value(row_, column + i));
     }
   }
 
