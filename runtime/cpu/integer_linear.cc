@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 #include "runtime/cpu/integer_amx-inl.h"
 #include "runtime/cpu/integer_tiles-inl.h"
+#include "runtime/cpu/integer_unpacked-inl.h"
 #include "runtime/cpu/quantized_products-inl.h"
 // clang-format on
 
@@ -19,6 +20,9 @@ namespace {
 
 // As kPieceInputs, for inputs that take a third of the room.
 constexpr int64_t kIntegerPieceInputs = 2048;
+
+// With fewer, unpacking weights first costs more than it saves.
+constexpr int64_t kTilesToUnpack = 3;
 
 static_assert(sizeof(InputRun<kCodeBlock>) <= kGroupUnit * sizeof(float),
               "they must fit the floats' scratch");
@@ -85,7 +89,13 @@ TileKernel VectorKernelOf(int tokens) {
 }
 
 template <CodeType kCode, int kRoom = kCodeBlock>
-TileKernel KernelOf(IntegerProducts way, int tokens) {
+TileKernel KernelOf(IntegerProducts way, bool unpacked, int tokens) {
+  if (unpacked) {
+    TileKernel kernel = nullptr;
+    WithConstant<IntegerTileTokens(/*vnni=*/false)>(
+        tokens, [&](auto count) { kernel = MultiplyUnpackedTile<kCode, kRoom, count>; });
+    return kernel;
+  }
 #if HWY_TARGET == HWY_AVX3
   if (way == IntegerProducts::kByAmx) return MultiplyIntegersOnAmx<kCode, kRoom>;
 #endif
@@ -93,11 +103,20 @@ TileKernel KernelOf(IntegerProducts way, int tokens) {
                                         : VectorKernelOf<kCode, kRoom, kMayHaveVnni>(tokens);
 }
 
-TileKernel KernelOf(const WeightFormat& format, IntegerProducts way, int tokens) {
-  if (RunInputs(format) == kLongRun) return KernelOf<CodeType::kInt8, kLongRun>(way, tokens);
-  if (format.code == CodeType::kInt8) return KernelOf<CodeType::kInt8>(way, tokens);
-  if (format.code == CodeType::kInt4) return KernelOf<CodeType::kInt4>(way, tokens);
-  return KernelOf<CodeType::kFp4>(way, tokens);
+TileKernel KernelOf(const WeightFormat& format, IntegerProducts way, bool unpacked, int tokens) {
+  if (RunInputs(format) == kLongRun)
+    return KernelOf<CodeType::kInt8, kLongRun>(way, unpacked, tokens);
+  if (format.code == CodeType::kInt8) return KernelOf<CodeType::kInt8>(way, unpacked, tokens);
+  if (format.code == CodeType::kInt4) return KernelOf<CodeType::kInt4>(way, unpacked, tokens);
+  return KernelOf<CodeType::kFp4>(way, unpacked, tokens);
+}
+
+void Unpack(const IntegerWork& work, int lane, UnpackedWeights& unpacked) {
+  if (work.format.code == CodeType::kInt8)
+    return UnpackWeights<CodeType::kInt8>(work, lane, unpacked);
+  if (work.format.code == CodeType::kInt4)
+    return UnpackWeights<CodeType::kInt4>(work, lane, unpacked);
+  UnpackWeights<CodeType::kFp4>(work, lane, unpacked);
 }
 
 // A few tokens wait for memory, and gain nothing by AMX.
@@ -124,7 +143,8 @@ class IntegerBlock {
         run_inputs_(RunInputs(format_)),
         run_bytes_(run_inputs_ == kLongRun ? sizeof(RunOf<kLongRun>) : sizeof(RunOf<kCodeBlock>)),
         runs_(CeilDiv(op.weight->columns, run_inputs_)),
-        tiles_(CeilDiv(tokens.size(), TileTokens(way_))) {}
+        tiles_(CeilDiv(tokens.size(), TileTokens(way_))),
+        unpacks_(way_ == IntegerProducts::kPlain && tiles_ >= kTilesToUnpack) {}
 
   // Does share number `index` of the work.
   void RoundInputs(int64_t index = 0, int64_t shares = 1) const {
@@ -152,7 +172,8 @@ class IntegerBlock {
     }
     const QuantizedPanels layout(*op_.weight);
     const auto panel_at = [&](int64_t panel) { return layout.At(*op_.weight, op_.part, panel); };
-    const int64_t pieces = tiles_ == 1 ? 1 : CeilDiv(op_.weight->columns, kIntegerPieceInputs);
+    const int64_t piece_inputs = unpacks_ ? kUnpackedInputs : kIntegerPieceInputs;
+    const int64_t pieces = tiles_ == 1 ? 1 : CeilDiv(op_.weight->columns, piece_inputs);
     for (int64_t piece = 0; piece < pieces; ++piece) {
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         // After the last piece of the last panel comes the next task's first.
@@ -184,9 +205,11 @@ class IntegerBlock {
                      float* sums) const {
     constexpr int kPasses = kHalfPanel / kLanes;
     const int64_t steps = runs.size() * run_inputs_ / 8;  // in a pass
-    const int64_t place_stride = std::ssize(next) / PrefetchPlaces(format_.code);
+    const int64_t place_stride = std::ssize(next) / (unpacks_ ? 1 : PrefetchPlaces(format_.code));
+    UnpackedWeights unpacked;
     IntegerWork work{.format = format_,
                      .panel = panel,
+                     .unpacked = &unpacked,
                      .run_inputs = run_inputs_,
                      .runs = runs,
                      .place_stride = place_stride,
@@ -199,14 +222,14 @@ class IntegerBlock {
       work.prefetch_step = CeilDiv(std::ssize(next), steps);
       work.place_stride = work.prefetch_step / PrefetchPlaces(format_.code);
     }
-    for (int64_t tile = 0; tile < tiles_; ++tile) {
-      const Range rows = Share(tokens_.size(), tile, tiles_);
-      work.tokens = static_cast<int>(rows.size());
-      const TileKernel kernel = KernelOf(format_, way_, work.tokens);
-      work.inputs = RunAt((tokens_.begin + rows.begin) * runs_ + runs.begin * work.tokens);
-      work.sums = sums + rows.begin * kSumsStride;
-      for (int lane = 0; lane < kHalfPanel; lane += kLanes) {
-        kernel(work, lane, prefetch);
+    for (int lane = 0; lane < kHalfPanel; lane += kLanes) {
+      if (unpacks_) Unpack(work, lane, unpacked);
+      for (int64_t tile = 0; tile < tiles_; ++tile) {
+        const Range rows = Share(tokens_.size(), tile, tiles_);
+        work.tokens = static_cast<int>(rows.size());
+        work.inputs = RunAt((tokens_.begin + rows.begin) * runs_ + runs.begin * work.tokens);
+        work.sums = sums + rows.begin * kSumsStride;
+        KernelOf(format_, way_, unpacks_, work.tokens)(work, lane, prefetch);
         prefetch += steps * work.prefetch_step;
       }
     }
@@ -232,6 +255,7 @@ class IntegerBlock {
   int64_t run_bytes_;
   int64_t runs_;  // of a token
   int64_t tiles_;
+  bool unpacks_;
 };
 
 }  // namespace

@@ -40,10 +40,13 @@ constexpr int CodeBias(CodeType code, bool vnni) {
   return code == CodeType::kInt8 && !vnni ? 128 : 0;
 }
 
+struct UnpackedWeights;
+
 // Some tokens by one panel.
 struct IntegerWork {
   WeightFormat format;
   QuantizedPanel panel;
+  const UnpackedWeights* unpacked;  // for MultiplyUnpackedTile
   int run_inputs;
   Range runs;
   int tokens;
@@ -71,9 +74,34 @@ HWY_INLINE Integers DotByVnni([[maybe_unused]] Bytes weights, [[maybe_unused]] I
 }
 
 inline constexpr hn::Repartition<int16_t, Floats> kShorts;
+inline constexpr hn::Repartition<int8_t, Floats> kSignedBytes;
+using SignedBytes = hn::Vec<decltype(kSignedBytes)>;
 
 HWY_INLINE Integers AddNeighbors(hn::Vec<decltype(kShorts)> values) {
   return hn::WidenMulPairwiseAdd(kIntegers, values, hn::Set(kShorts, 1));
+}
+
+// Then, without VNNI, a run's sums fit 16 bits, and stay in pairs of those until its end.
+constexpr bool HasShortSums(CodeType code) { return code == CodeType::kInt4; }
+
+// As DotByVnni, without it.
+template <CodeType kCode>
+HWY_INLINE Integers AddPlainProducts(Bytes weights, SignedBytes inputs, Integers sums) {
+  const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, weights, inputs);
+  sums = HasShortSums(kCode) ? hn::BitCast(kIntegers, hn::Add(hn::BitCast(kShorts, sums), pairs))
+                             : hn::Add(sums, AddNeighbors(pairs));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2 && !defined(__clang_analyzer__)
+  // Or the compiler regroups the additions, and runs out of registers.
+  asm volatile("" : "+v"(sums.raw));
+#endif
+  return sums;
+}
+
+// The same four in each lane.
+HWY_INLINE Integers FourInputs(const int8_t* codes) {
+  int32_t word = 0;
+  hwy::CopyBytes<sizeof(word)>(codes, &word);
+  return hn::Set(kIntegers, word);
 }
 
 HWY_INLINE void AddScaled(Integers sums, Vec scales, float* totals) {
@@ -84,8 +112,7 @@ HWY_INLINE void AddScaled(Integers sums, Vec scales, float* totals) {
 template <CodeType kCode, bool kVnni>
 class FourWeights {
  public:
-  // Then a run's sums fit 16 bits, and stay in pairs of those until its end.
-  static constexpr bool kShortSums = kCode == CodeType::kInt4 && !kVnni;
+  static constexpr bool kShortSums = HasShortSums(kCode) && !kVnni;
 
   // `words` hold eight inputs.
   HWY_INLINE FourWeights(const uint32_t* words, bool second) {
@@ -104,21 +131,24 @@ class FourWeights {
     if constexpr (kVnni) return DotByVnni(values_, inputs, sums);
     auto factors = hn::BitCast(kSignedBytes, inputs);
     if constexpr (kSigned) factors = hn::IfNegativeThenNegOrUndefIfZero(signs_, factors);
-    const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, values_, factors);
-    return kShortSums ? hn::BitCast(kIntegers, hn::Add(hn::BitCast(kShorts, sums), pairs))
-                      : hn::Add(sums, AddNeighbors(pairs));
+    return AddPlainProducts<kCode>(values_, factors, sums);
   }
+
+  // Magnitudes, if the weights have a CodeBias.
+  HWY_INLINE Bytes values() const { return values_; }
+  // Then -1 for each negative weight, and 0 for the others.
+  HWY_INLINE SignedBytes negatives() const { return hn::BroadcastSignBit(signs_); }
 
  private:
   static constexpr bool kSigned = CodeBias(kCode, kVnni) != 0;
-  static constexpr hn::Repartition<int8_t, Floats> kSignedBytes{};
 
   Bytes values_;
-  hn::Vec<decltype(kSignedBytes)> signs_;
+  SignedBytes signs_;
 };
 
 // What a vector of rows has in one group. Weights without groups have scales of 1.
 struct RunFactors {
+  RunFactors() = default;
   HWY_INLINE RunFactors(const IntegerWork& work, int64_t at, bool vnni) {
     const WeightFormat& format = work.format;
     const int usual = format.code == CodeType::kFp4 ? kFp4Zero : format.usual_zero();
@@ -186,9 +216,7 @@ HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const c
         const Weights high(words + kHalfPanel, four == 1);
         CHORUS_UNROLL
         for (int t = 0; t < kTokens; ++t) {
-          int32_t codes = 0;
-          hwy::CopyBytes<sizeof(codes)>(runs[t].codes + input + 4 * four, &codes);
-          const Integers inputs = hn::Set(kIntegers, codes);
+          const Integers inputs = FourInputs(runs[t].codes + input + 4 * four);
           sums[t][0] = low.AddProducts(inputs, sums[t][0]);
           sums[t][1] = high.AddProducts(inputs, sums[t][1]);
         }

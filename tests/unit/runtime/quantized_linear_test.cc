@@ -312,14 +312,21 @@ TEST(CpuIntegerProducts, AreExactForTheLargestCodes) {
     weights.shape.format.quantized_inputs = true;
     weights.Part(0).row_scales[0] = 1;
     for (int column = 0; column < 64; ++column) weights.Part(0).SetCode(0, column, stored);
-    Values input(64, 127);
-    input.resize(128, -127);
-    const auto sum = static_cast<float>(64 * 127 * level);
-    ForEachIntegerKernel([&](Backend& backend) {
-      ReserveFor(backend, weights.shape, 2);
-      Workbench bench(backend);
-      EXPECT_EQ(Multiply(bench, weights.Put(backend), input, Layout::kDense), (Values{sum, -sum}));
-    });
+    // Many tokens have a kernel of their own.
+    for (const int tokens : {2, 40}) {
+      Values input;
+      Values sums;
+      for (int token = 0; token < tokens; ++token) {
+        const int value = token % 2 == 0 ? 127 : -127;
+        input.resize(input.size() + 64, static_cast<float>(value));
+        sums.push_back(static_cast<float>(64 * value * level));
+      }
+      ForEachIntegerKernel([&](Backend& backend) {
+        ReserveFor(backend, weights.shape, tokens);
+        Workbench bench(backend);
+        EXPECT_EQ(Multiply(bench, weights.Put(backend), input, Layout::kDense), sums);
+      });
+    }
   }
 }
 
