@@ -169,12 +169,47 @@ struct RunFactors {
   Vec scales;
 };
 
+// A tile's sums start from their offsets. Short sums have no room for those, and get them at the
+// end.
+template <bool kShortSums, int kRoom, int kTokens>
+HWY_INLINE void StartRun(const RunFactors (&factors)[2], const InputRun<kRoom>* runs,
+                         Integers (&sums)[kTokens][2]) {
+  CHORUS_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    CHORUS_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      sums[t][half] = kShortSums          ? hn::Zero(kIntegers)
+                      : kRoom != kLongRun ? factors[half].Offsets(runs[t].offset)
+                                          : hn::Set(kIntegers, runs[t].offset);
+    }
+  }
+}
+
+// Scales a run's sums, and adds them to the tile's totals.
+template <bool kShortSums, int kRoom, int kTokens>
+HWY_INLINE void EndRun(const RunFactors (&factors)[2], const InputRun<kRoom>* runs,
+                       const Integers (&sums)[kTokens][2], float*& totals) {
+  asm("" : "+r"(totals));  // or the compiler keeps each total's address, on the stack
+  CHORUS_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    const Vec scale = Splat(runs[t].scale);
+    CHORUS_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      Integers sum = sums[t][half];
+      if constexpr (kShortSums)
+        sum =
+            hn::Add(AddNeighbors(hn::BitCast(kShorts, sum)), factors[half].Offsets(runs[t].offset));
+      AddScaled(sum, kRoom != kLongRun ? hn::Mul(scale, factors[half].scales) : scale,
+                totals + t * kSumsStride + half * kHalfPanel);
+    }
+  }
+}
+
 // Takes one vector of rows from each half of the panel, starting at `lane`. While its sums are in
 // registers, it has no branch but that of its loop, or the compiler would move them to memory.
 template <CodeType kCode, int kRoom, bool kVnni, int kTokens>
 HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const char* prefetch) {
   using Weights = FourWeights<kCode, kVnni>;
-  constexpr bool kFactors = kRoom != kLongRun;
   constexpr int kEightInputs = 8 / InputsInWord(kCode) * kPanelRows;  // words
   constexpr int kPlaces = PrefetchPlaces(kCode);
   // Copied, or each store would have them read again.
@@ -189,20 +224,12 @@ HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const c
   const auto* const first_runs = static_cast<const InputRun<kRoom>*>(work.inputs);
   const auto* const end = first_runs + work.runs.size() * kTokens;
   for (const auto* runs = first_runs; runs != end; runs += kTokens) {
-    // Without kFactors, the compiler drops these.
+    // For long runs, the compiler drops these.
     const RunFactors factors[] = {{work, group.at() + lane, kVnni},
                                   {work, group.at() + lane + kHalfPanel, kVnni}};
     group.Advance(run_inputs);
     Integers sums[kTokens][2];
-    CHORUS_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
-      CHORUS_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        sums[t][half] = Weights::kShortSums ? hn::Zero(kIntegers)
-                        : kFactors          ? factors[half].Offsets(runs[t].offset)
-                                            : hn::Set(kIntegers, runs[t].offset);
-      }
-    }
+    StartRun<Weights::kShortSums>(factors, runs, sums);
 
     int input = 0;
     CHORUS_NO_UNROLL
@@ -225,20 +252,7 @@ HWY_NOINLINE void MultiplyIntegerTile(const IntegerWork& work, int lane, const c
       input += 8;
     } while (input < run_inputs);
 
-    asm("" : "+r"(totals));  // or the compiler keeps each total's address, on the stack
-    CHORUS_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
-      const Vec scale = Splat(runs[t].scale);
-      CHORUS_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        Integers sum = sums[t][half];
-        if constexpr (Weights::kShortSums)
-          sum = hn::Add(AddNeighbors(hn::BitCast(kShorts, sum)),
-                        factors[half].Offsets(runs[t].offset));
-        AddScaled(sum, kFactors ? hn::Mul(scale, factors[half].scales) : scale,
-                  totals + t * kSumsStride + half * kHalfPanel);
-      }
-    }
+    EndRun<Weights::kShortSums>(factors, runs, sums, totals);
   }
 }
 

@@ -25,11 +25,11 @@ static_assert(kUnpackedInputs % kLongRun == 0);
 // That gives -input - 1, so each such product lacks its weight's magnitude.
 struct UnpackedWeights {
   struct Run {
-    RunFactors factors;
-    Integers lacking;
+    RunFactors factors[2];
+    Integers lacking[2];
   };
 
-  Run runs[kUnpackedInputs / kGroupUnit][2];
+  Run runs[kUnpackedInputs / kGroupUnit];
   Bytes values[kUnpackedInputs / 4][2];
   Bytes flips[kUnpackedInputs / 4][2];
 };
@@ -62,8 +62,8 @@ HWY_NOINLINE void UnpackWeights(const IntegerWork& work, int lane, UnpackedWeigh
     }
     CHORUS_UNROLL
     for (int half = 0; half < 2; ++half) {
-      run[half] = {{work, group.at() + lane + half * kHalfPanel, /*vnni=*/false},
-                   AddNeighbors(lacking[half])};
+      run.factors[half] = {work, group.at() + lane + half * kHalfPanel, /*vnni=*/false};
+      run.lacking[half] = AddNeighbors(lacking[half]);
     }
     group.Advance(run_inputs);
   }
@@ -72,7 +72,6 @@ HWY_NOINLINE void UnpackWeights(const IntegerWork& work, int lane, UnpackedWeigh
 // As MultiplyIntegerTile. It prefetches at one place.
 template <CodeType kCode, int kRoom, int kTokens>
 HWY_NOINLINE void MultiplyUnpackedTile(const IntegerWork& work, int lane, const char* prefetch) {
-  constexpr bool kFactors = kRoom != kLongRun;
   const UnpackedWeights& weights = *work.unpacked;
   const int run_inputs = work.run_inputs;
   const int64_t prefetch_step = work.prefetch_step;
@@ -82,11 +81,13 @@ HWY_NOINLINE void MultiplyUnpackedTile(const IntegerWork& work, int lane, const 
   int64_t step = 0;  // of four inputs
   for (const auto& run : std::span(weights.runs, work.runs.size())) {
     Integers sums[kTokens][2];
-    CHORUS_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
+    StartRun<HasShortSums(kCode)>(run.factors, runs, sums);
+    if constexpr (kCode == CodeType::kInt8) {
       CHORUS_UNROLL
-      for (int half = 0; half < 2; ++half)
-        sums[t][half] = kCode == CodeType::kInt8 ? run[half].lacking : hn::Zero(kIntegers);
+      for (auto& halves : sums) {
+        halves[0] = hn::Add(halves[0], run.lacking[0]);
+        halves[1] = hn::Add(halves[1], run.lacking[1]);
+      }
     }
 
     int input = 0;
@@ -110,21 +111,7 @@ HWY_NOINLINE void MultiplyUnpackedTile(const IntegerWork& work, int lane, const 
       }
     } while (input < run_inputs);
 
-    asm("" : "+r"(totals));  // or the compiler keeps each total's address, on the stack
-    CHORUS_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
-      const Vec scale = Splat(runs[t].scale);
-      CHORUS_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        const RunFactors& factors = run[half].factors;
-        Integers sum = sums[t][half];
-        if constexpr (HasShortSums(kCode)) sum = AddNeighbors(hn::BitCast(kShorts, sum));
-        sum = hn::Add(
-            sum, kFactors ? factors.Offsets(runs[t].offset) : hn::Set(kIntegers, runs[t].offset));
-        AddScaled(sum, kFactors ? hn::Mul(scale, factors.scales) : scale,
-                  totals + t * kSumsStride + half * kHalfPanel);
-      }
-    }
+    EndRun<HasShortSums(kCode)>(run.factors, runs, sums, totals);
     runs += kTokens;
   }
 }
