@@ -37,13 +37,17 @@ chorus_interface_digest(runtime/cuda/kernels/table.h CHORUS_KERNEL_DIGEST)
 
 set(CHORUS_KERNEL_SOURCES
   chunked_scan.cu
+  decode_attention.cu
   expand_latents.cu
+  few_token_product.cu
   flash_attention.cu
   float_product.cu
   grouped_product.cu
+  norms.cu
   plain_attention.cu
   prepare_attention.cu
   prepare_chunked_scan.cu
+  prepare_usual_attention.cu
   quantized_product.cu
   random.cu
   recurrence.cu
@@ -51,6 +55,7 @@ set(CHORUS_KERNEL_SOURCES
   rowwise.cu
   sample.cu
   step.cu
+  streamed_codes_product.cu
   sum_rows.cu
   table.cu
   tensor_core_product.cu)

@@ -41,6 +41,7 @@ struct WorkLimits {
   RecurrentShape recurrence;
   int64_t quantized_values = 0;   // in the largest quantised matrix of a LinearOp
   bool quantized_inputs = false;  // whether the format of any weight allows them
+  bool quantized_keys = false;    // whether an 8-bit cache holds keys and values
 };
 
 struct StepSize {

@@ -50,6 +50,7 @@ void Workspace::ExpectAttention(int64_t heads, const KvCacheView& cache) {
   Raise(limits_.heads, heads);
   Raise(limits_.kv_heads, cache.heads);
   Raise(limits_.head_dim, cache.head_dim);
+  limits_.quantized_keys |= cache.code != CodeType::kNone && cache.kind != CacheKind::kLatents;
 }
 
 void Workspace::ExpectExpansion(int64_t key_dim, int64_t value_dim) {

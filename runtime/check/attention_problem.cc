@@ -64,7 +64,8 @@ WorkLimits AttentionProblem::Limits() const {
   return {.tokens = TokensOfLargestStep(sequences),
           .heads = shape.heads,
           .kv_heads = shape.kv_heads(),
-          .head_dim = shape.head_dim};
+          .head_dim = shape.head_dim,
+          .quantized_keys = cache_code != CodeType::kNone};
 }
 
 absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t slots) const {

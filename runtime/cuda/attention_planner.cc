@@ -30,6 +30,7 @@ AttentionPlanner::AttentionPlanner(const WorkLimits& limits, int multiprocessors
       heads_per_kv_(CeilDiv(limits.heads, std::max<int64_t>(limits.kv_heads, 1))),
       concurrent_tasks_(static_cast<int>(CeilDiv(kBlocksPerMultiprocessor * multiprocessors,
                                                  std::max<int64_t>(limits.kv_heads, 1)))),
+      spare_tasks_of_few_(std::max(concurrent_tasks_ / kBlocksPerMultiprocessor - 1, 1)),
       shared_task_tokens_(static_cast<int>(kTaskTokens / std::max<int64_t>(heads_per_kv_, 1))),
       partial_capacity_(PartialCapacity(limits, multiprocessors) *
                         (deterministic ? kDeterministicRoom : 1)) {}
@@ -37,6 +38,10 @@ AttentionPlanner::AttentionPlanner(const WorkLimits& limits, int multiprocessors
 int64_t AttentionPlanner::MostLightTasks(int64_t tokens) const {
   return std::min<int64_t>(tokens / 2, kMostLightRuns) + tokens / std::max(shared_task_tokens_, 1) +
          concurrent_tasks_;
+}
+
+int64_t AttentionPlanner::SingleTaskBlocks(int64_t tokens) const {
+  return tokens + (HasFewTokens(tokens) ? spare_tasks_of_few_ : concurrent_tasks_);
 }
 
 void AttentionPlanner::Plan(std::span<const TokenRun> runs, bool light) {
@@ -85,6 +90,10 @@ void AttentionPlanner::PlanKind(std::span<const TokenRun> runs, RunKind kind) {
   }
   if (tiles_.empty()) return;
   // One token's partial result is tiny beside its span of keys, and a tile's is not.
+  if (single && HasFewTokens(tokens_)) {
+    AssignTiles(1, spare_tasks_of_few_, tasks);
+    return;
+  }
   if (single) {
     AssignTiles(std::max(static_cast<int32_t>(FairShare(tiles_) / 2), 1), INT32_MAX, tasks);
     return;

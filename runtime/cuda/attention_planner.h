@@ -34,6 +34,9 @@ class AttentionPlanner {
   // small enough to leave no block idle, and a step of `tokens` has at most this many.
   int64_t MostLightTasks(int64_t tokens) const;
 
+  // How many blocks, for each key head, share out the single tasks of a step that is recorded.
+  int64_t SingleTaskBlocks(int64_t tokens) const;
+
   void Plan(std::span<const TokenRun> runs, bool light = false);
 
   // Each list has the tasks of single runs, then of short ones, then of long ones. Among those the
@@ -61,6 +64,10 @@ class AttentionPlanner {
     int32_t spans;
   };
 
+  // Such a step gets only enough pieces to keep the memory busy: one block has to merge all of a
+  // token's, and idle blocks would delay the next kernel. A deterministic cut needs one for each
+  // span.
+  bool HasFewTokens(int64_t tokens) const { return tokens <= kFewTokens && !deterministic_; }
   void PlanKind(std::span<const TokenRun> runs, RunKind kind);
   // Returns false if there is no room for its partial results, or its runs are faster apart.
   bool AssignGroup(const SharingGroup& group, std::vector<AttentionTask>& own_tasks);
@@ -76,6 +83,7 @@ class AttentionPlanner {
   bool deterministic_;
   int64_t heads_per_kv_;
   int concurrent_tasks_;
+  int spare_tasks_of_few_;
   int shared_task_tokens_;
   int64_t partial_capacity_;
 

@@ -17,14 +17,14 @@ const ProductShape* AsBlasProduct(const OpShape& any, int64_t tokens) {
   return fits ? shape : nullptr;
 }
 
-// A quantised weight is first widened. That moves several times its bytes, which only a product
-// that is bound by arithmetic can afford.
+// A quantised weight is first widened. That moves several times its bytes, which a few tokens
+// cannot make up for.
 bool BlasSupports(const OpShape& any, int64_t tokens) {
-  constexpr int64_t kMostTokensBoundByMemory = 128;
+  constexpr int64_t kMostTokensOnCodes = 32;
   const ProductShape* shape = AsBlasProduct(any, tokens);
-  return shape != nullptr && (shape->weight.code == CodeType::kNone ||
-                              (tokens > kMostTokensBoundByMemory && shape->dtype != DType::kF32 &&
-                               shape->inputs % 8 == 0));
+  return shape != nullptr &&
+         (shape->weight.code == CodeType::kNone ||
+          (tokens > kMostTokensOnCodes && shape->dtype != DType::kF32 && shape->inputs % 8 == 0));
 }
 
 // All rows must be multiples of 16 bytes.
@@ -47,10 +47,10 @@ bool FitsPagedKernels(const AttentionShape& shape) {
   const bool even_groups =
       shape.kv_heads == 1 ||
       (shape.head_offset == 0 && shape.heads == shape.kv_heads * shape.heads_per_kv);
-  return even_groups && shape.value_dim == shape.head_dim && shape.code == CodeType::kNone &&
-         FitsFlashAttention(shape.cache());
+  return even_groups && shape.value_dim == shape.head_dim && FitsFlashAttention(shape.cache());
 }
 
+// An 8-bit cache is first widened.
 bool PrefillSupports(const OpShape& any, int64_t /*tokens*/) {
   const AttentionShape* shape = AsVendorAttention(any, false, CacheKind::kKeysAndValues);
   return shape != nullptr && FitsPagedKernels(*shape);
@@ -66,7 +66,7 @@ bool RaggedSupports(const OpShape& any, int64_t /*tokens*/) {
 // Its pieces take a second kernel to merge.
 bool DecodeSupports(const OpShape& any, int64_t tokens) {
   const AttentionShape* shape = AsVendorAttention(any, true, CacheKind::kKeysAndValues);
-  return shape != nullptr && FitsPagedKernels(*shape) &&
+  return shape != nullptr && FitsPagedKernels(*shape) && shape->code == CodeType::kNone &&
          shape->heads <= shape->kv_heads * kDecodeTileHeads && tokens > kFewTokens;
 }
 

@@ -34,7 +34,8 @@ class CudaBackend final : public Backend {
         launcher_{stream_,
                   {.stream = stream_.handle(),
                    .multiprocessors = gpu().multiprocessors,
-                   .early_launch = !options_.portable && Kernels().CanLaunchEarly()}},
+                   .early_launch = !options_.portable && Kernels().CanLaunchEarly(),
+                   .deterministic = options_.deterministic}},
         watchdog_(options_.timeout_seconds, options_.on_stuck) {}
 
   absl::Status Start() {

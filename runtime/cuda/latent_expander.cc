@@ -133,7 +133,7 @@ bool LatentExpander::Attend(const Batch& batch, const AttentionOp& op) const {
   const Tensor expanded{
       scratch_.data() + plan_.expanded_at, dtype, plan_.keys,
       plan_.heads_in_pass * (limits_.expanded_key_dim + limits_.expanded_value_dim)};
-  launcher_("launch a copy", Kernels().GatherLatents, batch, contexts_, op.cache, latents,
+  launcher_("launch a copy", Kernels().GatherSlots, batch, contexts_, op.cache, latents,
             row_numbers.data());
 
   const bool ragged = ragged_ && shape_ == ShapeOf(op, /*decoding=*/false) &&

@@ -12,8 +12,7 @@ namespace chorus::cuda {
 
 class LinearRunner {
  public:
-  // With our kernels, a token's result doesn't depend on the other tokens or outputs. `blas` may be
-  // null, and `selection` outlives this.
+  // `blas` may be null, and `selection` outlives this.
   LinearRunner(Launcher launcher, std::unique_ptr<Blas> blas, const Selection& selection)
       : launcher_(launcher), blas_(std::move(blas)), selection_(selection), fp8_inputs_(launcher) {}
 

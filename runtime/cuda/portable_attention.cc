@@ -36,9 +36,8 @@ void PortableAttention::Plan(const AttentionStep& step, Packer& packer) {
                   .launch_width = most_shared};
   work_.tiled = {.tasks = packer.Put(planner_.tiled(), most_tiled).data(),
                  .launch_width = most_tiled};
-  // A block for each sequence, and enough more to fill the GPU when few are split into many.
   work_.single = {.tasks = packer.Put(planner_.single()).data(),
-                  .launch_width = tokens + concurrent};
+                  .launch_width = static_cast<int>(planner_.SingleTaskBlocks(tokens))};
   if (kind_ == StepKind::kDecode && tokens <= kFewTokens && !step.shares_spans) {
     work_.finished_pieces = finished_pieces_.as<int32_t>().data();
   }

@@ -21,16 +21,26 @@ bool ExpandsLatents(const WorkLimits& limits, const CudaOptions& options) {
          ExpansionBytes(limits, options.dtype) > 0;
 }
 
+// For the contexts of a step's prompts. A step with longer ones takes the portable kernel.
+int64_t WidenedKeysBytes(const WorkLimits& limits) {
+  constexpr int64_t kKeysForToken = 8;
+  constexpr int64_t kLeastKeys = 2048;
+  if (!limits.quantized_keys) return 0;
+  const int64_t keys = std::max(kKeysForToken * limits.tokens, kLeastKeys);
+  return std::min(keys * WidenedKeyBytes(limits.kv_heads, limits.head_dim), kGiB / 4);
+}
+
 // For the pieces of FlashInfer's attention, or the operands of CUTLASS's product.
 int64_t VendorScratchBytes(const WorkLimits& limits, int multiprocessors) {
   const bool latents = limits.head_dim == kLatentDim + kLatentRopeDim;
-  const int64_t head_bytes = limits.head_dim * SizeOf(DType::kBF16) + 2 * sizeof(float);
+  const int64_t pieces = PieceBytes(MostPieces(limits.tokens, multiprocessors, latents),
+                                    limits.heads, limits.head_dim);
   const int64_t route_values = limits.expert_inputs + limits.expert_outputs;
   const int64_t ones =
       limits.quantized_inputs
           ? UnitScaleBytes(limits.routes, limits.expert_outputs, limits.expert_inputs)
           : 0;
-  return std::max(MostPieces(limits.tokens, multiprocessors, latents) * limits.heads * head_bytes,
+  return std::max(pieces + WidenedKeysBytes(limits),
                   limits.routes > 0 ? ExpertScratchBytes(limits.routes, route_values) + ones : 0);
 }
 

@@ -52,7 +52,15 @@ void VendorAttention::Plan(const AttentionStep& step, Packer& packer) {
 
 bool VendorAttention::PlanPrompts(const AttentionStep& step, Packer& packer) {
   const int multiprocessors = launcher_.queue.multiprocessors;
-  const Cascade cascade = FindCascade(step, shape_);
+  Cascade cascade = FindCascade(step, shape_);
+  if (shape_.code != CodeType::kNone) {
+    const GatheredCascade gathered = GatherKeys(cascade, shape_.window, step.seats.block_size);
+    const int64_t bytes = PieceBytes(step.tokens(), shape_.heads, shape_.value_dim) +
+                          gathered.keys * WidenedKeyBytes(shape_.kv_heads, shape_.head_dim);
+    if (bytes > std::ssize(scratch_)) return false;
+    contexts_ = packer.Put(gathered.contexts);
+    gathered_keys_ = gathered.keys;
+  }
   const PrefillPlan rests =
       PlanPrefill(cascade.rests, shape_, /*causal=*/true, multiprocessors, packer);
   const PrefillPlan prefixes =
@@ -70,7 +78,9 @@ Pieces VendorAttention::PiecesFor(int64_t count) const {
 }
 
 void VendorAttention::Run(const Batch& batch, const AttentionOp& op) const {
-  if (kernel_ == Kernel::kFlashInferPrefill) return RunPrompts(batch, op);
+  if (kernel_ == Kernel::kFlashInferPrefill) {
+    return shape_.code == CodeType::kNone ? RunPrompts(batch, op) : RunWidenedPrompts(batch, op);
+  }
   const bool latents = kernel_ == Kernel::kFlashInferLatent;
   const Pieces pieces =
       PiecesFor(MostPieces(op.qkv.rows, launcher_.queue.multiprocessors, latents));
@@ -82,18 +92,33 @@ void VendorAttention::Run(const Batch& batch, const AttentionOp& op) const {
   launcher_("launch a merge", Vendor().MergePieces, op, merges_, pieces, nullptr);
 }
 
-void VendorAttention::RunPrompts(const Batch& batch, const AttentionOp& op) const {
+// The widened slots become a 16-bit cache with blocks of one key, which lie in order.
+void VendorAttention::RunWidenedPrompts(const Batch& batch, const AttentionOp& op) const {
+  const Tensor slots{scratch_.data() + PieceBytes(op.qkv.rows, shape_.heads, shape_.value_dim),
+                     shape_.dtype, gathered_keys_, int64_t{2} * shape_.kv_heads * shape_.head_dim};
+  const std::span row_numbers(slots.row<int32_t>(slots.rows), slots.rows);
+  SeatState by_entry = batch;
+  by_entry.blocks_per_seat = 1;
+  launcher_("launch a widening", Kernels().GatherSlots, by_entry, contexts_, op.cache, slots,
+            row_numbers.data());
+  AttentionOp widened = op;
+  widened.cache.data = slots.data;
+  widened.cache.code = CodeType::kNone;
+  RunPrompts({.block_tables = row_numbers, .blocks_per_seat = 1, .block_size = 1}, widened);
+}
+
+void VendorAttention::RunPrompts(const SeatState& seats, const AttentionOp& op) const {
   if (merges_.launch_width == 0) {
-    return launcher_("launch FlashInfer", Vendor().PagedPrefill, batch, op, PrefillPass{rests_});
+    return launcher_("launch FlashInfer", Vendor().PagedPrefill, seats, op, PrefillPass{rests_});
   }
   const int64_t tokens = op.qkv.rows;
   const Pieces pieces = PiecesFor(tokens);
   float* output_log_sums = pieces.log_sums + tokens * op.heads;
   AttentionOp to_pieces = op;
   to_pieces.output = {pieces.values, op.output.dtype, tokens, op.output.columns};
-  launcher_("launch FlashInfer", Vendor().PagedPrefill, batch, to_pieces,
+  launcher_("launch FlashInfer", Vendor().PagedPrefill, seats, to_pieces,
             PrefillPass{prefixes_, /*causal=*/false, pieces.log_sums});
-  launcher_("launch FlashInfer", Vendor().PagedPrefill, batch, op,
+  launcher_("launch FlashInfer", Vendor().PagedPrefill, seats, op,
             PrefillPass{rests_, /*causal=*/true, output_log_sums});
   launcher_("launch a merge", Vendor().MergePieces, op, merges_, pieces, output_log_sums);
 }

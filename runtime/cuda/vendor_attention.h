@@ -28,9 +28,10 @@ class VendorAttention {
 
  private:
   Kernel Choose(const AttentionStep& step) const;
-  // False if ours is faster for this step.
+  // False if ours is faster for this step, or its widened keys would not fit.
   bool PlanPrompts(const AttentionStep& step, Packer& packer);
-  void RunPrompts(const Batch& batch, const AttentionOp& op) const;
+  void RunPrompts(const SeatState& seats, const AttentionOp& op) const;
+  void RunWidenedPrompts(const Batch& batch, const AttentionOp& op) const;
   // The scratch memory, as that many pieces.
   Pieces PiecesFor(int64_t count) const;
 
@@ -42,6 +43,8 @@ class VendorAttention {
   Kernel kernel_ = Kernel::kPortable;
   PrefillLists prefixes_;  // used only if there are merges
   PrefillLists rests_;
+  std::span<const GatheredContext> contexts_;  // of an 8-bit cache
+  int64_t gathered_keys_ = 0;
   DecodeLists decode_;
   LatentLists latent_;
   MergeList merges_;

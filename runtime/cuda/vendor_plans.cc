@@ -145,6 +145,21 @@ Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape) {
   return cascade;
 }
 
+GatheredCascade GatherKeys(Cascade& cascade, int window, int block_size) {
+  GatheredCascade gathered;
+  for (std::vector<PrefillRun>* runs : {&cascade.prefixes, &cascade.rests}) {
+    for (PrefillRun& run : *runs) {
+      const int unseen = window > 0 ? std::max(run.keys - run.tokens + 1 - window, 0) : 0;
+      const auto first_row = static_cast<int32_t>(gathered.keys);
+      gathered.contexts.push_back({run.first_key + unseen / block_size, first_row});
+      run.first_key = first_row;
+      run.keys -= unseen / block_size * block_size;
+      gathered.keys += run.keys;
+    }
+  }
+  return gathered;
+}
+
 SplitPlan<DecodeLists> PlanPagedDecode(const AttentionStep& step, const AttentionShape& shape,
                                        int multiprocessors, Packer& packer) {
   std::vector<TokenRun> runs;
@@ -275,7 +290,7 @@ int64_t MostVendorPlanBytes(int64_t tokens, int64_t heads, int64_t multiprocesso
   constexpr int64_t kValuesOfPiece = 16;  // with the merges
   constexpr int64_t kSections = 32;
   return (tiles * kValuesOfTile + pieces * kValuesOfPiece) * int64_t{sizeof(int32_t)} +
-         kSections * kSectionAlignment;
+         2 * (tokens / kLongRun) * int64_t{sizeof(GatheredContext)} + kSections * kSectionAlignment;
 }
 
 }  // namespace chorus::cuda

@@ -35,6 +35,15 @@ struct Cascade {
 };
 Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape);
 
+// Renumbers the keys of a cascade as rows of one tensor, into which its contexts are to be
+// gathered. Blocks that lie wholly before a `window` are left out. A context may begin at any entry
+// of the block tables, so its "seat" is that entry: read the tables as if each seat had one block.
+struct GatheredCascade {
+  std::vector<GatheredContext> contexts;
+  int64_t keys = 0;
+};
+GatheredCascade GatherKeys(Cascade& cascade, int window, int block_size);
+
 template <typename Lists>
 struct SplitPlan {
   Lists lists;
@@ -51,6 +60,14 @@ SplitPlan<LatentLists> PlanLatentDecode(const AttentionStep& step, const Attenti
 // The most pieces that any of these plans has, and the most that one shape's plans pack.
 constexpr int64_t MostPieces(int64_t tokens, int64_t multiprocessors, bool latents) {
   return 2 * multiprocessors + (latents ? 0 : tokens);
+}
+// The pieces of `count` tokens, and two log sums for each.
+constexpr int64_t PieceBytes(int64_t count, int64_t heads, int64_t dim) {
+  return RoundUp(count * heads * (dim * SizeOf(DType::kBF16) + 2 * sizeof(float)), 256);
+}
+// A widened key with its value, and its row's number.
+constexpr int64_t WidenedKeyBytes(int64_t kv_heads, int64_t dim) {
+  return 2 * kv_heads * dim * SizeOf(DType::kBF16) + sizeof(int32_t);
 }
 int64_t MostVendorPlanBytes(int64_t tokens, int64_t heads, int64_t multiprocessors);
 

@@ -35,6 +35,15 @@ std::vector<tuning::Trial> TrialsOfAllCandidates(const cuda::Gpu& gpu) {
       add(shape, 9);
     }
   }
+  add(cuda::AttentionShape{.dtype = kType,
+                           .kind = CacheKind::kKeysAndValues,
+                           .heads = 4,
+                           .kv_heads = 2,
+                           .heads_per_kv = 2,
+                           .head_dim = 128,
+                           .value_dim = 128,
+                           .code = CodeType::kFp8},
+      260);
   cuda::AttentionShape latents{.decoding = true,
                                .dtype = kType,
                                .kind = CacheKind::kLatents,

@@ -121,12 +121,15 @@ void TrialOp::Describe(const cuda::AttentionShape& shape, int64_t tokens) {
   int64_t values = tokens * (op.qkv.columns + op.output.columns);
   for (const TrialRun& run : runs_) values += (run.context + run.tokens) * slot_values;
   recorded_ = {.op = op, .bytes = 1.0 * values * SizeOf(shape.dtype)};
-  limits_ = {.tokens = tokens,
+  // The room for widening an 8-bit cache grows with a step's tokens, and must hold a whole window.
+  const int64_t window_room = shape.code != CodeType::kNone ? PastWindow(shape.window) / 4 : 0;
+  limits_ = {.tokens = std::max(tokens, window_room),
              .heads = shape.heads,
              .kv_heads = shape.kv_heads,
              .head_dim = shape.head_dim,
              .expanded_key_dim = shape.expanded_key_dim,
-             .expanded_value_dim = shape.expanded_value_dim};
+             .expanded_value_dim = shape.expanded_value_dim,
+             .quantized_keys = shape.code != CodeType::kNone && shape.kind != CacheKind::kLatents};
 }
 
 void TrialOp::Describe(const cuda::ScanShape& shape, int64_t tokens) {

@@ -110,6 +110,18 @@ def test_hot_kernels_use_tensor_cores_and_wide_copies(chip, family):
             assert re.search(instruction, code), f"{name} has no {instruction}"
 
 
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("family", ["DecodeAttention", "FewTokenProduct", "StreamedCodesProduct"])
+@MACHINE_CODE
+@SAME_WORKER
+def test_kernels_for_few_tokens_use_tensor_cores_and_wide_loads(chip, family):
+    kernels = {name: code for name, code in machine_code(chip).items() if family in name}
+    assert kernels
+    for name, code in kernels.items():
+        for instruction in (r"\bHMMA\.16816\.F32", r"\bLDG(STS)?\.[\w.]*\.(128|64)\b"):
+            assert re.search(instruction, code), f"{name} has no {instruction}"
+
+
 @MACHINE_CODE
 @SAME_WORKER
 def test_no_kernel_touches_memory_before_it_has_waited_for_earlier_kernels():

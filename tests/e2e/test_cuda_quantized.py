@@ -117,13 +117,12 @@ LATENTS = dict(first_k_dense_replace=1, num_key_value_heads=2, q_lora_rank=32)
 @pytest.mark.parametrize(
     ("family", "settings", "code"), [("llama", {}, "int8"), ("deepseek_v3", LATENTS, "fp8")]
 )
-def test_flashinfer_never_reads_an_8_bit_cache(llama, family, settings, code):
+def test_flashinfer_reads_an_8_bit_cache_only_once_it_is_widened(llama, family, settings, code):
     model = small(llama, family, **settings)
     flags = ["--kv-cache-dtype", code]
     on_gpu = losses(model, *flags, *CUDA, "--no-cuda-graphs", **hopper(trace="trace"))
-    # This one reads keys and values that have been expanded to 16 bits.
-    expanded = {"flashinfer-ragged"} if family == "deepseek_v3" else set()
-    assert {name for name in libraries() if "flashinfer" in name} == expanded
+    prefill = "flashinfer-ragged" if family == "deepseek_v3" else "flashinfer-prefill"
+    assert {name for name in libraries() if "flashinfer" in name} == {prefill}
     assert distance(on_gpu, losses(model, *flags)) < BF16_BOUND
 
 

@@ -70,7 +70,7 @@ struct TaskList {
   int launch_width = 0;  // blocks that share the list; 0 for no launch
 };
 
-// A sequence's cached latents, as adjacent rows of a tensor.
+// A sequence's cache slots, as adjacent rows of a tensor.
 struct GatheredContext {
   int32_t seat;
   int32_t first_row;

@@ -115,6 +115,22 @@ __device__ __forceinline__ uint4 WidenCacheCodes(CodeType code, uint2 codes, flo
   return WidenInt8<T>({codes.x ^ kSigns, codes.y ^ kSigns}, scale, 0x80);
 }
 
+// Two codes of a cache, each extended to 16 bits with its sign, become their values in bf16.
+template <CodeType kCode>
+__device__ __forceinline__ uint32_t WidenCodePair(uint32_t codes) {
+  const auto pair = [](uint32_t bits) { return AsPair<__nv_bfloat16>(bits); };
+  if constexpr (kCode == CodeType::kFp8) {
+    // With its fields in those of a bf16, a code is 2^-120 of its value. A NaN becomes a number,
+    // but its vector's scale is not finite either.
+    return BitsOfPair(__hmul2(pair(codes << 4 & 0x87F0 * kEachHalf), pair(0x7B80 * kEachHalf)));
+  } else {
+    // The low bits go on top of 128. The sign makes another 128 into 256.
+    constexpr uint32_t kBases = 0x4300 * kEachHalf;
+    return BitsOfPair(__hsub2(pair((codes & 0x7F * kEachHalf) | kBases),
+                              pair((codes & 0x80 * kEachHalf) | kBases)));
+  }
+}
+
 // A unit is kGroupUnit columns of a weight's row. In a regular format they have one scale.
 struct WideUnit {
   uint4 first;

@@ -5,8 +5,10 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <numbers>
 #include <type_traits>
 
+#include "runtime/cuda/kernels/ptx.cuh"
 #include "runtime/tensor.h"
 
 namespace chorus::cuda {
@@ -27,7 +29,15 @@ __device__ __forceinline__ float Widen(float value) { return value; }
 __device__ __forceinline__ float Widen(__half value) { return __half2float(value); }
 __device__ __forceinline__ float Widen(__nv_bfloat16 value) { return __bfloat162float(value); }
 
-__device__ __forceinline__ float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
+// For a result in T. In 16 bits, two approximate instructions do in place of about twenty.
+template <typename T = float>
+__device__ __forceinline__ float Sigmoid(float x) {
+  if constexpr (sizeof(T) == 2) {
+    return Reciprocal(1 + Exp2(-std::numbers::log2e_v<float> * x));
+  } else {
+    return 1 / (1 + expf(-x));
+  }
+}
 
 template <typename T>
 __device__ __forceinline__ T Narrow(float value) {
@@ -52,6 +62,15 @@ __device__ __forceinline__ uint32_t PackPair(float first, float second) {
   }
 }
 
+template <typename T>
+__device__ __forceinline__ float2 UnpackPair(uint32_t pair) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half22float2(reinterpret_cast<const __half2&>(pair));
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+  }
+}
+
 // Adjacent values that move in one instruction.
 template <typename T, int kCount = 16 / sizeof(T)>
 struct alignas(kCount * sizeof(T)) Chunk {
@@ -64,6 +83,12 @@ struct alignas(kCount * sizeof(T)) Chunk {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) chunk.values[i] = i < available ? from[i] : Narrow<T>(0);
     return chunk;
+  }
+
+  // For a chunk that is known to be whole and aligned. That takes far less code.
+  __device__ __forceinline__ static Chunk& At(T* at) { return *reinterpret_cast<Chunk*>(at); }
+  __device__ __forceinline__ static Chunk At(const T* at) {
+    return *reinterpret_cast<const Chunk*>(at);
   }
 
   __device__ __forceinline__ void Store(T* to, int64_t available = kCount) const {
@@ -86,6 +111,43 @@ struct alignas(kCount * sizeof(T)) Chunk {
 
   T values[kCount];
 };
+
+template <typename T, int kCount>
+__device__ __forceinline__ Chunk<float, kCount> Widen(const Chunk<T, kCount>& chunk) {
+  Chunk<float, kCount> wide;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) wide.values[i] = chunk[i];
+  return wide;
+}
+
+template <typename T, int kCount>
+__device__ __forceinline__ Chunk<T, kCount> Narrow(const Chunk<float, kCount>& wide) {
+  Chunk<T, kCount> chunk;
+  if constexpr (sizeof(T) == 2) {
+    auto& pairs = reinterpret_cast<Chunk<uint32_t, kCount / 2>&>(chunk).values;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) pairs[i] = PackPair<T>(wide[2 * i], wide[2 * i + 1]);
+  } else {
+    chunk = wide;
+  }
+  return chunk;
+}
+
+// A chunk of 16-bit values that is kept for long is best kept as words. The compiler would give
+// each value a register of its own.
+template <typename T>
+__device__ __forceinline__ uint4 WordsOf(const Chunk<T>& chunk) {
+  return reinterpret_cast<const uint4&>(chunk);
+}
+
+template <typename T>
+__device__ __forceinline__ Chunk<float, 8> WidenWords(uint4 words) {
+  const float2 a = UnpackPair<T>(words.x);
+  const float2 b = UnpackPair<T>(words.y);
+  const float2 c = UnpackPair<T>(words.z);
+  const float2 d = UnpackPair<T>(words.w);
+  return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
 
 template <typename T>
 __device__ __forceinline__ void StorePair(T* to, float first, float second, int64_t available = 2) {

@@ -6,21 +6,6 @@
 
 namespace chorus::cuda {
 
-__device__ __forceinline__ float Activated(Activation activation, float x) {
-  switch (activation) {
-    case Activation::kSilu:
-      return x / (1 + expf(-x));
-    case Activation::kGeluTanh:
-      // (1 + tanh(u)) / 2 is the sigmoid of 2u.
-      return x / (1 + expf(-1.5957691216F * fmaf(0.044715F * x * x, x, x)));
-    case Activation::kRelu:
-      return x < 0 ? 0 : x;
-    case Activation::kNone:
-      break;
-  }
-  return x;
-}
-
 template <typename T>
 struct Epilogue {
   explicit Epilogue(const LinearOp& op)
@@ -30,14 +15,40 @@ struct Epilogue {
         gated(op.weight->gated),
         scale(op.scale) {}
 
-  // `up` is the sum of the matching row in a gated weight's second half. A column past the last
-  // gives a value of no meaning.
-  __device__ __forceinline__ float operator()(int column, float sum, float up) const {
-    if (bias != nullptr && column < outputs) {
-      sum += Widen(bias[column]);
-      if (gated) up += Widen(bias[outputs + column]);
+  // The outputs from `column` on. `ups` are the sums of the matching rows in a gated weight's
+  // second half. A column past the last gives a value of no meaning.
+  template <int kCount>
+  __device__ __forceinline__ Chunk<float, kCount> operator()(int column, Chunk<float, kCount> sums,
+                                                             Chunk<float, kCount> ups) const {
+    // Each choice is made once for all values. Made for each, they would be most of a kernel's
+    // code.
+    const auto for_each = [&](auto change) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) sums.values[i] = change(sums[i], i);
+    };
+    if (bias != nullptr) {
+      for_each([&](float sum, int i) {
+        const int at = min(column + i, outputs - 1);
+        if (gated) ups.values[i] += Widen(bias[outputs + at]);
+        return sum + Widen(bias[at]);
+      });
     }
-    return scale * Activated(activation, sum) * (gated ? up : 1.0F);
+    if (activation == Activation::kSilu) {
+      for_each([](float x, int) { return x * Sigmoid<T>(x); });
+    } else if (activation == Activation::kGeluTanh) {
+      // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+      for_each([](float x, int) {
+        return x * Sigmoid<T>(1.5957691216F * fmaf(0.044715F * x * x, x, x));
+      });
+    } else if (activation == Activation::kRelu) {
+      for_each([](float x, int) { return x < 0 ? 0 : x; });
+    }
+    for_each([&](float x, int i) { return scale * x * (gated ? ups[i] : 1.0F); });
+    return sums;
+  }
+
+  __device__ __forceinline__ float operator()(int column, float sum, float up) const {
+    return (*this)(column, Chunk<float, 1>{{sum}}, Chunk<float, 1>{{up}})[0];
   }
 
   const T* bias;

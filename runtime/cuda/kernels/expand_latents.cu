@@ -1,15 +1,36 @@
-// Makes the operands of the two products that expand cached latents into keys and values.
+// Makes 16-bit keys and values for prefill: gathers contexts from the cache, and for latents makes
+// the weight that expands them.
 #include "runtime/cuda/kernels/attention.cuh"
 #include "runtime/cuda/kernels/chunk_grid.cuh"
+#include "runtime/cuda/kernels/codes.cuh"
 
 namespace chorus::cuda {
 namespace {
 
+// The chunk from `at` on of a slot's keys and values, or of its latent.
+template <typename T>
+__device__ __forceinline__ uint4 WidenedChunk(const KvCacheView& cache, const CodedCache& coded,
+                                              int64_t slot, int at) {
+  if (cache.kind == CacheKind::kLatents) {
+    Chunk<T> values;
+    // The rotated end, which has its own scale, may begin inside the chunk.
+#pragma unroll
+    for (int i = 0; i < Chunk<T>::kSize; ++i) values.Set(i, coded.KeyAt(slot, 0, at + i));
+    return WordsOf(values);
+  }
+  const int keys = cache.heads * cache.head_dim;
+  const float scale =
+      at < keys ? coded.Scales(slot, at / cache.head_dim)[CodedCache::kKeyScale]
+                : coded.Scales(slot, (at - keys) / cache.value_dim)[CodedCache::kValueScale];
+  return WidenCacheCodes<T>(coded.code(), *reinterpret_cast<const uint2*>(coded.Key(slot, 0) + at),
+                            scale);
+}
+
 // A block takes one row.
 template <typename T>
-__global__ void GatherLatentsKernel(SeatState seats, std::span<const GatheredContext> contexts,
-                                    Rows<const T> cache, CodedCache coded, int columns,
-                                    Rows<T> latents, int32_t* row_numbers) {
+__global__ void __launch_bounds__(kPieceThreads)
+    GatherSlotsKernel(SeatState seats, std::span<const GatheredContext> contexts, KvCacheView cache,
+                      CodedCache coded, int columns, Rows<T> slots, int32_t* row_numbers) {
   AwaitEarlierKernels();
   const int row = blockIdx.x;
   size_t low = 0;
@@ -21,18 +42,15 @@ __global__ void GatherLatentsKernel(SeatState seats, std::span<const GatheredCon
       high = middle;
     }
   }
-  const int at = FirstColumn<T>();
-  if (at == 0) row_numbers[row] = row;
-  if (at >= columns) return;
+  if (threadIdx.x == 0) row_numbers[row] = row;
   const int64_t slot = seats.CacheSlot(contexts[low].seat, row - contexts[low].first_row);
-  Chunk<T> values;
-  if (coded.code() == CodeType::kNone) {
-    values = Chunk<T>::Load(cache[slot] + at);
-  } else {
-#pragma unroll
-    for (int i = 0; i < Chunk<T>::kSize; ++i) values.Set(i, coded.KeyAt(slot, 0, at + i));
+  const T* plain = reinterpret_cast<const T*>(cache.data) + slot * columns;
+#pragma unroll 2
+  for (int at = threadIdx.x * Chunk<T>::kSize; at < columns; at += blockDim.x * Chunk<T>::kSize) {
+    *reinterpret_cast<uint4*>(slots[row] + at) = coded.code() == CodeType::kNone
+                                                     ? *reinterpret_cast<const uint4*>(plain + at)
+                                                     : WidenedChunk<T>(cache, coded, slot, at);
   }
-  values.Store(latents[row] + at);
 }
 
 // A block takes one row, which gives one dimension of one head's key.
@@ -60,14 +78,13 @@ __global__ void KeyWeightKernel(Rows<const T> key_up, int latent_dim, int plain_
 
 }  // namespace
 
-cudaError_t GatherLatents(Queue queue, const SeatState& seats,
-                          std::span<const GatheredContext> contexts, const KvCacheView& cache,
-                          const Tensor& latents, int32_t* row_numbers) {
-  const Tensor slots{.data = cache.data, .dtype = cache.dtype, .columns = cache.head_dim};
+cudaError_t GatherSlots(Queue queue, const SeatState& seats,
+                        std::span<const GatheredContext> contexts, const KvCacheView& cache,
+                        const Tensor& slots, int32_t* row_numbers) {
   return WithHalfType(cache.dtype, [&]<typename T>(T) {
-    return Launch(queue, ChunkGrid<T>(latents.rows, latents.columns), GatherLatentsKernel<T>, seats,
-                  contexts, Rows<const T>(slots), CodedCache(cache), cache.head_dim,
-                  Rows<T>(latents), row_numbers);
+    const Grid grid{slots.rows, ThreadsFor(slots.columns / Chunk<T>::kSize / 4, kPieceThreads)};
+    return Launch(queue, grid, GatherSlotsKernel<T>, seats, contexts, cache, CodedCache(cache),
+                  static_cast<int>(slots.columns), Rows<T>(slots), row_numbers);
   });
 }
 

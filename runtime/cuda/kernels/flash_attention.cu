@@ -3,6 +3,7 @@
 #include <numbers>
 #include <type_traits>
 
+#include "runtime/cuda/kernels/decode_attention.cuh"
 #include "runtime/cuda/kernels/key_stream.cuh"
 #include "runtime/cuda/kernels/online_softmax.cuh"
 #include "runtime/cuda/kernels/partials.cuh"
@@ -192,8 +193,7 @@ __device__ __forceinline__ QueryRows RunBlock(const Attention<T>& op, Task task,
                                               int blocks, float* partials) {
   const int row_blocks = blocks / op.kv_heads;
   const int kv_head = block / row_blocks;
-  const int first_head = max(kv_head * op.heads_per_kv - op.head_offset, 0);
-  const int heads = min((kv_head + 1) * op.heads_per_kv - op.head_offset, op.heads) - first_head;
+  const auto [first_head, heads] = GroupOfKeyHead(op, kv_head);
   const int first_row = block % row_blocks * Tiles::kRows;
   const QueryRows rows{first_head, heads, first_row,
                        min(first_row + Tiles::kRows, task.tokens * heads)};
@@ -210,17 +210,8 @@ __global__ void __launch_bounds__(kThreads)
   for (int index = *list.begin + blockIdx.y; index < *list.end; index += gridDim.y) {
     const AttentionTask task = list.tasks[index];
     const QueryRows rows = RunBlock<Tiles>(op, task, blockIdx.x, gridDim.x, partials);
-    if (finished_pieces == nullptr || task.partial == kNoPartial || rows.first >= rows.end)
-      continue;
-    int32_t* finished = finished_pieces + task.first_token * op.heads + rows.Head(rows.first);
-    if (!FinishesLastPiece(finished, /*pieces=*/task.partial_stride)) continue;
-    const MergeTask* merge = merges;
-    while (merge->token != task.first_token) ++merge;
-    constexpr int kRowThreads = Tiles::kValueDim / kMergedDims;
-    for (int row = rows.first + threadIdx.x / kRowThreads; row < rows.end;
-         row += kThreads / kRowThreads) {
-      MergePartials(op, *merge, partials, rows.Head(row), threadIdx.x % kRowThreads * kMergedDims);
-    }
+    MergeIfLast<Tiles::kValueDim>(op, task, {rows.first_head + rows.first, rows.end - rows.first},
+                                  partials, merges, finished_pieces);
   }
 }
 
@@ -290,10 +281,15 @@ cudaError_t LaunchForCache(Queue queue, const Attention<T>& op, const AttentionW
 
 cudaError_t FlashAttention(Queue queue, const Batch& batch, const AttentionOp& op,
                            const AttentionWork& work) {
+  AttentionWork rest = work;
+  if (!queue.deterministic && FitsDecodeAttention(op)) {
+    if (const cudaError_t error = DecodeAttention(queue, {batch, op}, work)) return error;
+    rest.single.launch_width = 0;
+  }
   return WithHalfType(op.cache.dtype, [&]<typename T>(T) {
     const Attention<T> typed(batch, op);
-    return op.cache.code == CodeType::kNone ? LaunchForCache<false>(queue, typed, work)
-                                            : LaunchForCache<true>(queue, typed, work);
+    return op.cache.code == CodeType::kNone ? LaunchForCache<false>(queue, typed, rest)
+                                            : LaunchForCache<true>(queue, typed, rest);
   });
 }
 

@@ -21,6 +21,7 @@ struct Queue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   bool early_launch = false;  // see AwaitEarlierKernels; it needs sm_90
+  bool deterministic = true;  // else a few tokens get kernels that sum in another order
 };
 
 // Matrices are row-major, part after part, and every row starts at a multiple of this. Quantised
@@ -66,7 +67,7 @@ struct Fp8Rows {
   float* scales = nullptr;   // one for each row
 };
 
-// rowwise.cu. Those that take a `copy` also write their output there.
+// norms.cu and rowwise.cu. Those that take a `copy` also write their output there.
 cudaError_t AddNorm(Queue queue, const AddNormOp& op, Fp8Rows copy);
 cudaError_t GatedNorm(Queue queue, const GatedNormOp& op);
 cudaError_t CopyHeads(Queue queue, const CopyHeadsOp& op);
@@ -101,9 +102,9 @@ struct Grouping {
   int output_step = 0;
 };
 
-// Our own products, whose every sum walks the inputs in order. The first two take 16-bit operands,
-// and the first needs HasAlignedRows(op.input). They don't take a quantised weight, for which there
-// is QuantizedProduct. FloatProduct takes either kind.
+// Our own products. In a deterministic queue, every sum walks the inputs in order. The first two
+// take 16-bit operands, and the first needs HasAlignedRows(op.input). They don't take a quantised
+// weight, for which there is QuantizedProduct. FloatProduct takes either kind.
 cudaError_t TensorCoreProduct(Queue queue, const LinearOp& op);
 cudaError_t GroupedProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
 cudaError_t QuantizedProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
@@ -117,11 +118,11 @@ cudaError_t PlainAttention(Queue queue, const Batch& batch, const AttentionOp& o
 cudaError_t FlashAttention(Queue queue, const Batch& batch, const AttentionOp& op,
                            const AttentionWork& work);
 
-// expand_latents.cu, for 16-bit dtypes. Each row of `latents` also gets its number in
-// `row_numbers`.
-cudaError_t GatherLatents(Queue queue, const SeatState& seats,
-                          std::span<const GatheredContext> contexts, const KvCacheView& cache,
-                          const Tensor& latents, int32_t* row_numbers);
+// expand_latents.cu, for 16-bit dtypes and head sizes in multiples of 8. Each aligned row of
+// `slots` gets a cache slot, widened if that has codes, and its own number in `row_numbers`.
+cudaError_t GatherSlots(Queue queue, const SeatState& seats,
+                        std::span<const GatheredContext> contexts, const KvCacheView& cache,
+                        const Tensor& slots, int32_t* row_numbers);
 // A weight that turns a cache slot into a whole key for each of the first heads of `key_up`, which
 // is as in LatentExpansion: it projects the latent, and passes the rotated part on.
 cudaError_t MakeKeyWeight(Queue queue, const Matrix& key_up, const Tensor& weight);

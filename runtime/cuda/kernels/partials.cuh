@@ -23,7 +23,7 @@ __device__ __forceinline__ void MergePartials(const Attention<T>& op, MergeTask 
   const int pieces = task.cut.PiecesIn(SpansUpTo(position));
   Softmax merged;
   float sums[kMergedDims] = {};
-#pragma unroll 4
+#pragma unroll 8
   for (int piece = task.cut.PieceOf(op.FirstVisible(position) / kSpan); piece < pieces; ++piece) {
     const float* partial = PartialOf(op, partials, task.first_partial + piece, head);
     const auto pair_at = [&](int at) {
@@ -53,6 +53,37 @@ __device__ __forceinline__ bool FinishesLastPiece(int32_t* finished, int pieces)
   if (last) *finished = 0;
   __threadfence();
   return __syncthreads_or(last ? 1 : 0) != 0;
+}
+
+// Adjacent query heads.
+struct HeadGroup {
+  int first;
+  int count;
+};
+
+template <typename T>
+__device__ __forceinline__ HeadGroup GroupOfKeyHead(const Attention<T>& op, int kv_head) {
+  const int first = max(kv_head * op.heads_per_kv - op.head_offset, 0);
+  return {first, min((kv_head + 1) * op.heads_per_kv - op.head_offset, op.heads) - first};
+}
+
+// The whole block calls it, once it has done a task of one token for `heads`. If the step has
+// `finished_pieces`, and that was the token's last piece, it merges them all.
+template <int kValueDim, typename T>
+__device__ __forceinline__ void MergeIfLast(const Attention<T>& op, AttentionTask task,
+                                            HeadGroup heads, float* partials,
+                                            const MergeTask* merges, int32_t* finished_pieces) {
+  if (finished_pieces == nullptr || task.partial == kNoPartial || heads.count <= 0) return;
+  const MergeTask* found = merges;
+  while (found->token != task.first_token) ++found;
+  const MergeTask merge = *found;
+  int32_t* finished = finished_pieces + task.first_token * op.heads + heads.first;
+  if (!FinishesLastPiece(finished, /*pieces=*/task.partial_stride)) return;
+  constexpr int kHeadThreads = kValueDim / kMergedDims;
+  for (int item = threadIdx.x; item < heads.count * kHeadThreads; item += blockDim.x) {
+    MergePartials(op, merge, partials, heads.first + item / kHeadThreads,
+                  item % kHeadThreads * kMergedDims);
+  }
 }
 
 }  // namespace chorus::cuda

@@ -1,41 +1,13 @@
-// QK-norm, rope and the write to the cache, in one pass.
+// QK-norm, rope and the write to the cache, in one pass, for heads of any kind.
 #include "runtime/cuda/kernels/attention.cuh"
 #include "runtime/cuda/kernels/fp8_inputs.cuh"
+#include "runtime/cuda/kernels/prepare_attention.cuh"
 #include "runtime/cuda/kernels/reduce.cuh"
 
 namespace chorus::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-
-template <typename T>
-struct HeadNorm {
-  explicit HeadNorm(const NormWeights& norm)
-      : weight(norm.weight.row<const T>(0)),
-        bias(norm.bias.row<const T>(0)),
-        centered(norm.centered),
-        epsilon(norm.epsilon),
-        weight_shift(norm.weight_shift) {}
-
-  const T* weight;  // null for no norm
-  const T* bias;
-  bool centered;
-  float epsilon;
-  float weight_shift;
-};
-
-struct Rotation {
-  explicit Rotation(const AttentionOp& op)
-      : table(op.rope_table),
-        first(op.rope_offset),
-        pairs(op.rope_table ? static_cast<int>(op.rope_table.columns) / 2 : 0),
-        interleaved(op.rope_interleaved) {}
-
-  Rows<const float> table;
-  int first;  // dimension
-  int pairs;
-  bool interleaved;
-};
 
 // A warp normalises and rotates one head, in place.
 template <typename T>
@@ -188,6 +160,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes)
 }  // namespace
 
 cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp& op) {
+  if (HasUsualHeads(op)) return PrepareUsualAttention(queue, batch, op);
   return WithType(op.cache.dtype, [&]<typename T>(T) {
     const auto room = static_cast<int>(RoundUp(op.cache.head_dim, Chunk<T>::kSize));
     const Grid grid{.width = op.qkv.rows,

@@ -9,7 +9,7 @@ namespace chorus::cuda {
 
 // A block multiplies kTokens inputs by kRows rows of the weight, kDepth columns to a stage.
 template <int tokens, int rows, int depth, int stages, int warp_tokens, int warp_rows,
-          bool any_alignment = false>
+          bool any_alignment = false, int fetching_warps = 0>
 struct Tiling {
   static constexpr int kTokens = tokens;
   static constexpr int kRows = rows;
@@ -18,12 +18,14 @@ struct Tiling {
   static constexpr int kWarpTokens = warp_tokens;
   static constexpr int kWarpRows = warp_rows;
   static constexpr bool kAnyAlignment = any_alignment;  // of the inputs; it costs registers
-  static constexpr int kThreads = kWarpLanes * (tokens / warp_tokens) * (rows / warp_rows);
+  static constexpr int kSummingWarps = (tokens / warp_tokens) * (rows / warp_rows);
+  static constexpr int kFetchingWarps = fetching_warps;  // which only help with the copies
+  static constexpr int kThreads = kWarpLanes * (kSummingWarps + fetching_warps);
 };
 
 // All tilings fit the 99 KiB of shared memory that every chip from sm_80 on has.
 using MediumTiles = Tiling<64, 64, 64, 4, 32, 32>;
-using LargeTiles = Tiling<128, 128, 64, 3, 64, 64>;
+using LargeTiles = Tiling<128, 128, 64, 3, 64, 32>;
 
 // Blocks that run together cover this many tiles of tokens, whose inputs then stay in the L2 cache.
 inline constexpr int kBandTiles = 16;
@@ -41,64 +43,80 @@ int RowTiles(const MatrixShape& weight) {
       CeilDiv(weight.outputs(), weight.gated ? Tiles::kRows / 2 : Tiles::kRows));
 }
 
-// Copies a thread's chunks of a block's rows, a stage at a time. Rows that don't exist are left as
-// they are, since they reach only outputs that don't exist.
+// Copies a thread's chunks of a block's rows, a stage at a time. Rows that don't exist reach only
+// outputs that don't exist, so they may hold anything.
 template <typename T, int kRows, typename Tiles, bool kAnyAlignment = false>
 class RowFetcher {
  public:
-  // `row_of` gives each row's start, or null.
+  // `row_of` gives each row's start, or null. The first row exists.
   template <typename RowOf>
   __device__ __forceinline__ explicit RowFetcher(RowOf row_of) {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) rows_[pass] = row_of(RowIn(pass));
+    for (int pass = 0; pass < kPasses; ++pass) {
+      rows_[pass] = row_of(RowIn(pass));
+      if (!kSkipsRows && rows_[pass] == nullptr) rows_[pass] = row_of(0);
+    }
   }
 
   // Columns from `depth` on become zeros.
   __device__ __forceinline__ void Fetch(Tile<T, kRows, Tiles::kDepth>& tile, int first,
                                         int depth) const {
+    if (first + Tiles::kDepth <= depth) return Copy</*kWhole=*/true>(tile, first, depth);
+    Copy</*kWhole=*/false>(tile, first, depth);
+  }
+
+ private:
+  // At least a cache line, and as many more as leave no thread without a row.
+  static constexpr int kRowThreads = std::max(8, Tiles::kThreads / kRows);
+  static constexpr int kPassRows = Tiles::kThreads / kRowThreads;
+  static constexpr int kPasses = kRows / kPassRows;
+  // In a larger tile, testing for absent rows would cost more than copying another in their place.
+  static constexpr bool kSkipsRows = kRows <= 64;
+  // The tile permutes rows alike that are this many passes apart, so those share an address.
+  static constexpr int kPeriod = std::max(8 / kPassRows, 1);
+
+  __device__ __forceinline__ static int RowIn(int pass) {
+    return pass * kPassRows + threadIdx.x / kRowThreads;
+  }
+
+  template <bool kWhole>
+  __device__ __forceinline__ void Copy(Tile<T, kRows, Tiles::kDepth>& tile, int first,
+                                       int depth) const {
 #pragma unroll
     for (int run = 0; run < Tiles::kDepth / kChunkValues; run += kRowThreads) {
-      const int chunk = run + threadIdx.x % kRowThreads;
-      const int column = first + chunk * kChunkValues;
-      const int bytes = max(min(depth - column, kChunkValues), 0) * static_cast<int>(sizeof(T));
-      const int offset = bytes > 0 ? column : 0;
+      const int chunk = threadIdx.x % kRowThreads;
+      const int column = first + (run + chunk) * kChunkValues;
+      const int values = kWhole ? kChunkValues : max(min(depth - column, kChunkValues), 0);
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        if (rows_[pass] == nullptr) continue;
-        const T* from = rows_[pass] + offset;
-        T* to = tile.At(RowIn(pass), chunk);
+        if (kSkipsRows && rows_[pass] == nullptr) continue;
+        const T* from = rows_[pass] + (values > 0 ? column : 0);
+        T* to = tile.At(RowIn(pass % kPeriod), chunk) + run * kChunkValues +
+                pass / kPeriod * kPeriod * kPassRows * Tiles::kDepth;
         if (kAnyAlignment && reinterpret_cast<uintptr_t>(from) % kRowAlignment != 0) {
-          *reinterpret_cast<Chunk<T>*>(to) = Chunk<T>::Load(from, depth - column);
+          Chunk<T>::At(to) = Chunk<T>::Load(from, values);
         } else {
-          CopyAsync(to, from, bytes);
+          CopyAsync(to, from, values * sizeof(T));
         }
       }
     }
   }
 
- private:
-  static constexpr int kRowThreads = 8;  // a cache line; more would give each thread more rows
-  static constexpr int kPasses = kRows * kRowThreads / Tiles::kThreads;
-
-  __device__ __forceinline__ static int RowIn(int pass) {
-    return pass * (Tiles::kThreads / kRowThreads) + threadIdx.x / kRowThreads;
-  }
-
   const T* rows_[kPasses];
 };
 
+using EightSums = Chunk<float, kChunkValues>;
+
+// Finishes the outputs from `column` on, in the token's row that begins at `row_start`.
 template <typename T>
 __device__ __forceinline__ void StoreOutputs(const Product<T>& product, int64_t row_start,
-                                             int column, const float* sums, const float* ups) {
+                                             int column, EightSums sums, EightSums ups) {
+  const EightSums values = product.epilogue(column, sums, ups);
   const int left = product.epilogue.outputs - column;
-  if (left <= 0) return;
-  const float first = product.epilogue(column, sums[0], ups[0]);
-  const float second = product.epilogue(column + 1, sums[1], ups[1]);
   if (product.float_output) {
-    auto* output = reinterpret_cast<float*>(product.output.data);
-    StorePair(output + row_start + column, first, second, left);
+    values.Store(reinterpret_cast<float*>(product.output.data) + row_start + column, left);
   } else {
-    StorePair(product.output.data + row_start + column, first, second, left);
+    Narrow<T>(values).Store(product.output.data + row_start + column, left);
   }
 }
 
@@ -145,10 +163,23 @@ __device__ __forceinline__ auto InputFetcher(const Product<T>& product, const To
   });
 }
 
+// A warp adds to the sums of 16 rows by 8 tokens. A sum may take its columns in any order, so each
+// four lanes just have the same four chunks: of an upper row, of a lower row, and of a token.
+template <typename T>
+__device__ __forceinline__ void MultiplyChunks(float (&sums)[4], uint4 upper, uint4 lower,
+                                               uint4 token) {
+  MultiplyAccumulate<T>(sums, {upper.x, lower.x, upper.y, lower.y}, token.x, token.y);
+  MultiplyAccumulate<T>(sums, {upper.z, lower.z, upper.w, lower.w}, token.z, token.w);
+}
+
 // A warp's share of a tile's sums.
 template <typename T, typename Tiles>
 class WarpSums {
  public:
+  // The padding spreads the rows over the banks.
+  using StagedFragment = float[kFragment][Tiles::kWarpRows + 8];
+  using Staging = StagedFragment[Tiles::kSummingWarps];
+
   __device__ __forceinline__ void Add(Tile<T, Tiles::kTokens, Tiles::kDepth>& input_tile,
                                       Tile<T, Tiles::kRows, Tiles::kDepth>& weight_tile) {
 #pragma unroll
@@ -171,25 +202,29 @@ class WarpSums {
     }
   }
 
+  // The sums pass through `staging`, so that one short loop can finish them and store whole chunks.
+  // Unrolled for each register, that code would take longer to fetch than the product to compute.
   template <typename Tokens>
   __device__ __forceinline__ void Store(const Product<T>& product, const Tokens& group,
-                                        TilePlace place) const {
-#pragma unroll
+                                        TilePlace place, Staging& staging) const {
+    auto& staged = staging[Warp()];
+    const bool gated = product.epilogue.gated;
+    const int row_chunks = Tiles::kWarpRows / (gated ? kFragment : kChunkValues);
+#pragma unroll 1
     for (int t = 0; t < kTokenFragments; ++t) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int token = place.first_token + FirstToken() + t * kFragment + SumRow(half);
-        if (token >= group.tokens) continue;
-        const int64_t row_start = group.OutputAt(token, product.output.stride);
-#pragma unroll
-        for (int r = 0; r < kRowFragments; ++r) {
-          const int column =
-              OutputColumn(product, place.first_row + FirstRow() + r * kFragment) + SumColumn();
-          const float* low = &sums_[t][r][0][2 * half];
-          const float* high = &sums_[t][r][1][2 * half];
-          StoreOutputs(product, row_start, column, low, high);
-          if (!product.epilogue.gated) StoreOutputs(product, row_start, column + 8, high, high);
-        }
+      __syncwarp();
+      Stage(t, staged);
+      __syncwarp();
+#pragma unroll 1
+      for (int item = Lane(); item < kFragment * row_chunks; item += kWarpLanes) {
+        const int in_fragment = gated ? item / kRowFragments : item / (2 * kRowFragments);
+        const int row = (item - in_fragment * row_chunks) * (gated ? kFragment : kChunkValues);
+        const int token = place.first_token + FirstToken() + t * kFragment + in_fragment;
+        const int column = OutputColumn(product, place.first_row + FirstRow() + row);
+        if (token >= group.tokens || column >= product.epilogue.outputs) continue;
+        const auto* sums = reinterpret_cast<const EightSums*>(&staged[in_fragment][row]);
+        StoreOutputs(product, group.OutputAt(token, product.output.stride), column, sums[0],
+                     sums[gated ? 1 : 0]);
       }
     }
   }
@@ -203,6 +238,23 @@ class WarpSums {
     return Warp() / kRowWarps * Tiles::kWarpTokens;
   }
   __device__ __forceinline__ static int FirstRow() { return Warp() % kRowWarps * Tiles::kWarpRows; }
+
+  // Registers cannot be indexed at run time, so this looks for the fragment.
+  __device__ __forceinline__ void Stage(int fragment, StagedFragment& staged) const {
+#pragma unroll
+    for (int t = 0; t < kTokenFragments; ++t) {
+      if (t != fragment) continue;
+#pragma unroll
+      for (int piece = 0; piece < 2 * kRowFragments; ++piece) {
+        const float (&sums)[4] = sums_[t][piece / 2][piece % 2];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          Chunk<float, 2>::At(&staged[SumRow(half)][8 * piece + SumColumn()]) = {
+              {sums[2 * half], sums[2 * half + 1]}};
+        }
+      }
+    }
+  }
 
   float sums_[kTokenFragments][kRowFragments][2][4] = {};
 };
@@ -218,9 +270,10 @@ __device__ __forceinline__ void MultiplyTile(const Product<T>& product, const To
     const int row = WeightRow(product, place.first_row + tile_row);
     return row >= 0 ? product.weight[group.part * product.part_rows + row] : nullptr;
   });
-  const auto fetch = [&](int step) {
-    const int first = step * Tiles::kDepth;
-    if (first < product.depth) {
+  const unsigned steps = (product.depth + Tiles::kDepth - 1) / Tiles::kDepth;
+  const auto fetch = [&](unsigned step) {
+    if (step < steps) {
+      const int first = step * Tiles::kDepth;
       input_rows.Fetch(stages.inputs[step % Tiles::kStages], first, product.depth);
       weight_rows.Fetch(stages.weights[step % Tiles::kStages], first, product.depth);
     }
@@ -228,14 +281,20 @@ __device__ __forceinline__ void MultiplyTile(const Product<T>& product, const To
   };
 
   WarpSums<T, Tiles> sums;
+  const bool multiplies = Tiles::kFetchingWarps == 0 || Warp() < Tiles::kSummingWarps;
+#pragma unroll 1
   for (int step = 0; step < Tiles::kStages - 1; ++step) fetch(step);
-  for (int step = 0; step * Tiles::kDepth < product.depth; ++step) {
+#pragma unroll 1
+  for (unsigned step = 0; step < steps; ++step) {
     WaitForCopies<Tiles::kStages - 2>();
     __syncthreads();  // this stage has landed, and the one before it is free
     fetch(step + Tiles::kStages - 1);
-    sums.Add(stages.inputs[step % Tiles::kStages], stages.weights[step % Tiles::kStages]);
+    if (multiplies)
+      sums.Add(stages.inputs[step % Tiles::kStages], stages.weights[step % Tiles::kStages]);
   }
-  sums.Store(product, group, place);
+  __syncthreads();  // all stages are free
+  if (multiplies)
+    sums.Store(product, group, place, Reuse<typename WarpSums<T, Tiles>::Staging>(stages));
 }
 
 }  // namespace chorus::cuda

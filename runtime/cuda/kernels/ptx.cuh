@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "runtime/small_floats.h"
+
 namespace chorus::cuda {
 
 // The block's dynamic shared memory. Kernels use no other, so that the emulator can guard it.
@@ -16,14 +18,47 @@ __device__ __forceinline__ T& SharedMemory() {
   return *reinterpret_cast<T*>(dynamic_shared);
 }
 
-// Every kernel's first statement. From sm_90 on, a kernel may be launched while the one before it
-// still runs (programmatic dependent launch). This waits until that one has ended and its writes
-// can be seen, and lets the next one be launched in turn.
-__device__ __forceinline__ void AwaitEarlierKernels() {
+// From sm_90 on, a kernel may be launched while the one before it still runs (programmatic
+// dependent launch). That happens once all of this kernel's blocks have called this, or ended.
+__device__ __forceinline__ void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// Waits until the kernel before this one has ended and its writes can be seen. Every kernel calls
+// it before it reads or writes memory.
+__device__ __forceinline__ void AwaitEarlierKernels(bool let_next_start = true) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  if (let_next_start) LetNextKernelStart();
+}
+
+// Starts to bring `bytes` into the L2 cache, on sm_90 and later. They and the address are multiples
+// of 16. All writes pass through that cache, so this may come before AwaitEarlierKernels.
+__device__ __forceinline__ void Prefetch([[maybe_unused]] const void* global,
+                                         [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
+               "r"(bytes));
+#endif
+}
+
+// Loads aligned words that won't be needed again, so the caches drop them first. A step's small
+// tables and its kernels' code then outlast the gigabytes that stream past them.
+template <int kWords>
+__device__ __forceinline__ void LoadOnce(uint32_t (&to)[kWords], const void* global) {
+  if constexpr (kWords == 4) {
+    asm volatile("ld.global.cs.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(__cvta_generic_to_global(global)));
+  } else {
+    static_assert(kWords == 2);
+    asm volatile("ld.global.cs.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "l"(__cvta_generic_to_global(global)));
+  }
 }
 
 __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
@@ -115,6 +150,34 @@ __device__ __forceinline__ uint32_t ConvertFp8Pair(uint16_t codes) {
   return halves;
 }
 #endif
+
+// Two values as ToFp8 rounds them, the first in the low byte. A NaN may stay one.
+__device__ __forceinline__ uint32_t ToFp8Pair(float first, float second) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(second), "f"(first));
+  return codes;
+#else
+  return ToFp8(first) | uint32_t{ToFp8(second)} << 8;
+#endif
+}
+
+// Byte `low` of `first` and byte `high` of `second`, each extended to 16 bits with its sign.
+__device__ __forceinline__ uint32_t SignExtendBytes(uint32_t first, int low, uint32_t second,
+                                                    int high) {
+  uint32_t halves;
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(halves)
+      : "r"(first), "r"(second), "r"(0xC480 + 0x0011 * low + 0x1100 * high));
+  return halves;
+}
+
+// Within 1 ulp. Subnormal arguments and results become 0.
+__device__ __forceinline__ float Reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
 
 // Within 2 ulp; exact at 0 and at -infinity. Subnormal results become 0.
 __device__ __forceinline__ float Exp2(float x) {

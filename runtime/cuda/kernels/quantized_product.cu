@@ -1,9 +1,10 @@
 // The 16-bit product with a quantised weight, dense or grouped. A block's first warps multiply as
 // in product_tiles.cuh, which gives the same bits as the widened weight would. Meanwhile its other
 // warps fetch the codes, and widen the next stage's in shared memory.
-#include "runtime/cuda/kernels/codes.cuh"
+#include "runtime/cuda/kernels/coded_weight.cuh"
 #include "runtime/cuda/kernels/groups.cuh"
 #include "runtime/cuda/kernels/product_tiles.cuh"
+#include "runtime/cuda/kernels/streamed_codes_product.cuh"
 
 namespace chorus::cuda {
 namespace {
@@ -38,23 +39,6 @@ struct WideningStages {
   Tile<T, Tiles::kTokens, Tiles::kDepth> inputs[Tiles::kStages];
   Tile<T, Tiles::kRows, Tiles::kDepth> weights[2];
   Units units[Tiles::kCodeStages][Tiles::kThreadUnits];
-};
-
-struct Codes {
-  explicit Codes(const Matrix& weight)
-      : rows(CodesOf(weight)),
-        whole_units(weight.format.is_mapped() ? 0 : static_cast<int>(weight.columns / kGroupUnit)),
-        group_reciprocal(static_cast<uint32_t>(
-            CeilDiv(int64_t{kGroupUnit} << 31, std::max(weight.format.group_size, kGroupUnit)))) {}
-
-  // A multiplication in place of a division.
-  __device__ __forceinline__ int GroupOf(int unit) const {
-    return static_cast<int>(uint64_t{group_reciprocal} * static_cast<uint32_t>(unit) >> 31);
-  }
-
-  QuantizedRows rows;
-  int whole_units;  // how many of a row's units have all their columns, and one scale
-  uint32_t group_reciprocal;
 };
 
 // One thread's units of one row. It widens only what it has fetched itself, so no barrier comes
@@ -93,8 +77,7 @@ class UnitStream {
       }
       if (all.format.groups == 0) continue;
       const int64_t group = first_group_ + weight_.GroupOf(unit);
-      CopyAhead<4>(&to.scales[Thread()],
-                   all.group_scales + (group * SizeOf(all.format.scale) & ~3));
+      CopyAhead<4>(&to.scales[Thread()], all.group_scales + (group * weight_.scale_bytes & ~3));
       if (all.format.has_zeros) CopyAhead<4>(&to.zeros[Thread()], all.zeros + (group & ~3));
     }
     CommitCopies();  // also when empty, so that the waits count alike
@@ -119,7 +102,7 @@ class UnitStream {
       if (format.groups > 0) {
         const int group = static_cast<int>(first_group_ & 3) + weight_.GroupOf(unit);
         scale *=
-            ScaleIn(format.scale, from.scales[Thread()] >> 8 * (group * SizeOf(format.scale) & 3));
+            ScaleIn(format.scale, from.scales[Thread()] >> 8 * (group * weight_.scale_bytes & 3));
         if (format.has_zeros) zero = static_cast<uint8_t>(from.zeros[Thread()] >> 8 * (group & 3));
       }
       const WideUnit wide = WidenUnit<T>(format.code, from.codes[Thread()], scale, zero);
@@ -157,7 +140,7 @@ class UnitStream {
   float row_scale_;
 };
 
-// The two kinds of warp meet once before each step, and once after the last.
+// The two kinds of warp meet before each step, after the last, and after the sums are stored.
 
 template <typename T, typename Tiles>
 __device__ __forceinline__ void WidenSteps(const Product<T>& product, const Codes& weight, int part,
@@ -173,6 +156,7 @@ __device__ __forceinline__ void WidenSteps(const Product<T>& product, const Code
     stream.Widen(shared, step);
     MeetOtherWarps<Tiles::kAllThreads>();
   }
+  MeetOtherWarps<Tiles::kAllThreads>();
   MeetOtherWarps<Tiles::kAllThreads>();
 }
 
@@ -196,7 +180,8 @@ __device__ __forceinline__ void MultiplySteps(const Product<T>& product, const G
     if (step >= 0) sums.Add(shared.inputs[step % Tiles::kStages], shared.weights[step % 2]);
   }
   MeetOtherWarps<Tiles::kAllThreads>();
-  sums.Store(product, group, place);
+  sums.Store(product, group, place, Reuse<typename WarpSums<T, Tiles>::Staging>(shared.inputs));
+  MeetOtherWarps<Tiles::kAllThreads>();
 }
 
 template <typename T, typename Tiles>
@@ -268,6 +253,8 @@ bool Fills(Queue queue, const LinearOp& op, const Grouping& grouping) {
 
 // The largest tiles that an average group fills, and that keep the GPU busy.
 cudaError_t QuantizedProduct(Queue queue, const LinearOp& op, const Grouping& grouping) {
+  if (!queue.deterministic && FitsStreamedCodesProduct(op, grouping))
+    return StreamedCodesProduct(queue, op, grouping);
   const int tokens = grouping.usual_rows;
   return WithHalfType(op.weight->dtype, [&]<typename T>(T) {
     if (!HasAlignedRows(op.input)) return LaunchTiles<T, FewTokenTiles>(queue, op, grouping);

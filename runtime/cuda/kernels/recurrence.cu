@@ -30,6 +30,8 @@ __device__ __forceinline__ void ForEachRun(RunList runs, Visit visit) {
   }
 }
 
+using Channels = Chunk<float>;  // that a lane takes at a time
+
 // A warp convolves some of a token's channels. Returns this lane's part of their sum of squares.
 template <typename T>
 __device__ __forceinline__ float Convolve(const Recurrence<T>& op, int index, Range channels) {
@@ -39,17 +41,27 @@ __device__ __forceinline__ float Convolve(const Recurrence<T>& op, int index, Ra
   while (taps_in_step < taps && HasNeighbour(op.tokens, index, -taps_in_step)) ++taps_in_step;
 
   float squares = 0;
-  for (int64_t i = channels.begin + Lane(); i < channels.end; i += kWarpLanes) {
-    float sum = op.conv_bias != nullptr ? op.conv_bias[i] : 0;
+  for (int64_t at = channels.begin + Lane() * Channels::kSize; at < channels.end;
+       at += kWarpLanes * Channels::kSize) {
+    const int64_t left = channels.end - at;
+    Channels sums = op.conv_bias != nullptr ? Channels::Load(op.conv_bias + at, left) : Channels{};
     for (int back = 0; back < taps; ++back) {
-      const float input = back < taps_in_step
-                              ? Widen(op.input[index - back][i])
-                              : op.states[token.seat][op.layout.History(token.position - back) + i];
-      sum = fmaf(input, op.conv_weight[op.layout.conv_width - 1 - back][i], sum);
+      const auto weights =
+          Channels::Load(op.conv_weight[op.layout.conv_width - 1 - back] + at, left);
+      const Channels inputs =
+          back < taps_in_step
+              ? Widen(Chunk<T, Channels::kSize>::Load(op.input[index - back] + at, left))
+              : Channels::Load(
+                    op.states[token.seat] + op.layout.History(token.position - back) + at, left);
+#pragma unroll
+      for (int i = 0; i < Channels::kSize; ++i) sums.Set(i, fmaf(inputs[i], weights[i], sums[i]));
     }
-    const float value = sum * Sigmoid(sum);
-    op.scratch[index][i] = value;
-    squares = fmaf(value, value, squares);
+#pragma unroll
+    for (float& value : sums.values) {
+      value *= Sigmoid(value);
+      squares = fmaf(value, value, squares);
+    }
+    sums.Store(op.scratch[index] + at, left);
   }
   return squares;
 }
@@ -79,8 +91,12 @@ __device__ __forceinline__ void PrepareToken(const Recurrence<T>& op, int index)
     if (!op.IsDelta()) return;
     const float length = warp < layout.key_heads ? 1 / sqrtf(layout.key_dim) : 1;
     const float scale = length / sqrtf(ReduceLanes(squares, Sum()) + kDeltaNormEpsilon);
-    for (int64_t i = channels.begin + Lane(); i < channels.end; i += kWarpLanes) {
-      op.scratch[index][i] *= scale;
+    for (int64_t at = channels.begin + Lane() * Channels::kSize; at < channels.end;
+         at += kWarpLanes * Channels::kSize) {
+      auto values = Channels::Load(op.scratch[index] + at, channels.end - at);
+#pragma unroll
+      for (float& value : values.values) value *= scale;
+      values.Store(op.scratch[index] + at, channels.end - at);
     }
   } else if (warp < last_warp) {
     const int64_t first = layout.Value(0) + int64_t{warp - 2 * layout.key_heads} * kValuesPerWarp;

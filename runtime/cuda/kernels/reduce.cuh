@@ -37,6 +37,15 @@ __device__ __forceinline__ T ReduceLanes(T value, Combine combine) {
   return value;
 }
 
+// The same for a power of two that is known only at run time.
+template <typename T, typename Combine>
+__device__ __forceinline__ T ReduceLanes(T value, Combine combine, int lanes) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
 // The sum over this lane and those below it. The whole warp calls it.
 template <typename T>
 __device__ __forceinline__ T SumUpToLane(T value) {

@@ -1,5 +1,6 @@
 // Reduces a row of logits to a token and its log-probabilities. A block takes a row.
 #include <cfloat>
+#include <numbers>
 
 #include "runtime/cuda/kernels/elements.cuh"
 #include "runtime/cuda/kernels/ptx.cuh"
@@ -17,22 +18,26 @@ struct Shared {
   int listed_count;
 };
 
+__device__ Wide MassOf(float weight) { return __float2ull_rn(weight * kMassUnit); }
+
 // A softmax, less the tokens that filters have dropped.
 struct Distribution {
+  __device__ bool is_filtered() const { return least_rank > 0 || least_weight > 0; }
+  __device__ float UnfilteredWeight(float logit) const {
+    return Exp2((logit - maximum) * scale * std::numbers::log2e_v<float>);
+  }
   __device__ float Weight(float logit, TokenId id) const {
-    if (Rank::Of(logit, id) < least_rank) return 0;
-    const float weight = expf((logit - maximum) * scale);
-    return weight < least_weight ? 0 : weight;
+    const float weight = UnfilteredWeight(logit);
+    return Rank::Of(logit, id) < least_rank || weight < least_weight ? 0 : weight;
   }
-  __device__ Wide Mass(float logit, TokenId id) const {
-    return __float2ull_rn(Weight(logit, id) * kMassUnit);
-  }
+  __device__ Wide Mass(float logit, TokenId id) const { return MassOf(Weight(logit, id)); }
 
   const float* logits;
   float maximum;
   float scale = 1;
   Wide least_rank = 0;
   float least_weight = 0;
+  Wide total = 0;  // of the masses, once a draw has summed them
 };
 
 // Every thread of the block makes the same calls, and gets the same results.
@@ -49,13 +54,11 @@ class RowSampler {
     float best = -INFINITY;
     TokenId best_id = 0;
     bool finite = true;
-#pragma unroll 8
-    for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x) {
-      const float logit = logits[id];
+    ForEachLogit(logits, vocab_size_, [&](float logit, TokenId id) {
       finite &= isfinite(logit);
       best_id = logit > best ? id : best_id;
       best = fmaxf(best, logit);
-    }
+    });
     const Wide rank = Reduce(finite ? Rank::Of(best, best_id) : ~Wide{0}, Maximum());
     return rank == ~Wide{0} ? kNoToken : Rank::IdOf(rank);
   }
@@ -144,7 +147,7 @@ class RowSampler {
 
   // The token at `fraction` when the weights are laid end to end in order of id. Each round, the
   // warps sum equal parts of a range, and the part with the point becomes the range.
-  __device__ TokenId Draw(const Distribution& distribution, double fraction) {
+  __device__ TokenId Draw(Distribution& distribution, double fraction) {
     Wide(&part_sums)[kMaxBlockWarps] = shared_.selector.warp_values;
     Wide point = 0;
     int begin = 0;
@@ -152,7 +155,7 @@ class RowSampler {
       const int part_size = CeilDiv(size, Warps());
       const int first = begin + Warp() * part_size;
       const Wide sum = ReduceLanes(
-          SumMass(distribution, first + Lane(), min(first + part_size, begin + size), kWarpLanes),
+          SumMass(distribution, first, min(first + part_size, begin + size), Lane(), kWarpLanes),
           Sum());
       if (Lane() == 0) part_sums[Warp()] = sum;
       __syncthreads();
@@ -161,6 +164,7 @@ class RowSampler {
         for (int warp = 0; warp < Warps(); ++warp) total += part_sums[warp];
         point = static_cast<Wide>(fraction * static_cast<double>(total));
         if (point >= total) point = total - 1;
+        distribution.total = total;
       }
       int part = 0;
       for (; part + 1 < Warps() && point >= part_sums[part]; ++part) point -= part_sums[part];
@@ -182,8 +186,8 @@ class RowSampler {
     };
     if (threadIdx.x == 0) {
       // A target may be one of the tokens that a filter has dropped.
-      const bool filters = distribution.least_rank > 0 || distribution.least_weight > 0;
-      const bool dropped = filters && distribution.Weight(distribution.logits[chosen], chosen) == 0;
+      const bool dropped = distribution.is_filtered() &&
+                           distribution.Weight(distribution.logits[chosen], chosen) == 0;
       result[0] = dropped ? ScoredToken{chosen, -FLT_MAX} : score(chosen);
     }
     const int count = min(alternatives, vocab_size_);
@@ -218,17 +222,23 @@ class RowSampler {
     return ReduceBlock(value, combine, shared_.selector.warp_values);
   }
 
-  __device__ static Wide SumMass(const Distribution& distribution, int begin, int end, int step) {
+  __device__ static Wide SumMass(const Distribution& distribution, int begin, int end, int thread,
+                                 int threads) {
     Wide sum = 0;
-#pragma unroll 4
-    for (TokenId id = begin; id < end; id += step) {
-      sum += distribution.Mass(distribution.logits[id], id);
+    if (distribution.is_filtered()) {
+      ForEachLogit(distribution.logits, begin, end, thread, threads,
+                   [&](float logit, TokenId id) { sum += distribution.Mass(logit, id); });
+    } else {
+      ForEachLogit(distribution.logits, begin, end, thread, threads, [&](float logit, TokenId) {
+        sum += MassOf(distribution.UnfilteredWeight(logit));
+      });
     }
     return sum;
   }
 
   __device__ Wide TotalMass(const Distribution& distribution) {
-    return Reduce(SumMass(distribution, threadIdx.x, vocab_size_, blockDim.x), Sum());
+    if (distribution.total > 0) return distribution.total;
+    return Reduce(SumMass(distribution, 0, vocab_size_, threadIdx.x, blockDim.x), Sum());
   }
 
   int vocab_size_;
@@ -264,6 +274,8 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   const bool samples = request.target == kSample;
   const bool processed = request.logprobs_mode == LogprobsMode::kProcessed;
   const SamplingParams& sampling = request.sampling;
+  if (request.logprobs_mode == LogprobsMode::kTemperature)
+    reported.scale = sampling.inverse_temperature();
   if (samples || processed) {
     Distribution sampled{logits, reported.maximum, sampling.inverse_temperature()};
     if (request.changes_logits()) sampled.logits = sampler.Adjust(logits, batch, token, request);
@@ -279,10 +291,10 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
         chosen = sampler.Draw(sampled, RandomUniform(request.random_stream, token.position));
     }
     if (samples) record(chosen);
-    if (processed) reported = sampled;
+    const bool is_same =
+        sampled.logits == logits && sampled.scale == reported.scale && !sampled.is_filtered();
+    if (processed || is_same) reported = sampled;
   }
-  if (request.logprobs_mode == LogprobsMode::kTemperature)
-    reported.scale = sampling.inverse_temperature();
 
   const TokenId scored = samples ? chosen : request.target;
   if (request.alternatives < 0) {

@@ -2,6 +2,7 @@
 // integers, so the order in which threads arrive changes nothing.
 #pragma once
 
+#include "runtime/cuda/kernels/elements.cuh"
 #include "runtime/cuda/kernels/reduce.cuh"
 
 namespace chorus::cuda {
@@ -21,6 +22,36 @@ struct Rank {
 
   static constexpr uint32_t kSign = 0x80000000;
 };
+
+// Some `threads` share out the ids from `begin` to `end`. Each calls visit(logit, id) for its own,
+// in rising order.
+template <typename Visit>
+__device__ __forceinline__ void ForEachLogit(const float* logits, int begin, int end, int thread,
+                                             int threads, Visit visit) {
+  constexpr int kSize = Chunk<float>::kSize;
+  constexpr int kAtOnce = 4;  // chunks that are loaded before the first is used
+  const int lead = -(reinterpret_cast<uintptr_t>(logits + begin) / sizeof(float)) % kSize;
+  if (thread < min(lead, end - begin)) visit(logits[begin + thread], begin + thread);
+  const int step = threads * kSize;
+  int first = begin + lead;
+  for (; first + kAtOnce * step <= end; first += kAtOnce * step) {
+    const int mine = first + thread * kSize;
+    Chunk<float> chunks[kAtOnce];
+#pragma unroll
+    for (int c = 0; c < kAtOnce; ++c) chunks[c] = Chunk<float>::At(logits + mine + c * step);
+#pragma unroll
+    for (int i = 0; i < kAtOnce * kSize; ++i)
+      visit(chunks[i / kSize][i % kSize], mine + i / kSize * step + i % kSize);
+  }
+#pragma unroll 4
+  for (TokenId id = first + thread; id < end; id += threads) visit(logits[id], id);
+}
+
+// For the whole block, and the whole row.
+template <typename Visit>
+__device__ __forceinline__ void ForEachLogit(const float* logits, int vocab_size, Visit visit) {
+  ForEachLogit(logits, 0, vocab_size, threadIdx.x, blockDim.x, visit);
+}
 
 inline constexpr int kDigitBits = 8;
 inline constexpr int kDigitValues = 1 << kDigitBits;
@@ -49,10 +80,9 @@ class Selector {
   __device__ void Collect(Wanted wanted) {
     if (threadIdx.x == 0) shared_.candidates = 0;
     __syncthreads();
-#pragma unroll 4
-    for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x) {
-      if (wanted(logits_[id], id)) candidates_[atomicAdd(&shared_.candidates, 1)] = id;
-    }
+    ForEachLogit(logits_, vocab_size_, [&](float logit, TokenId id) {
+      if (wanted(logit, id)) candidates_[atomicAdd(&shared_.candidates, 1)] = id;
+    });
     __syncthreads();
     count_ = shared_.candidates;
     __syncthreads();
@@ -64,10 +94,8 @@ class Selector {
     uint32_t bound = 0;
     if (count <= static_cast<int>(blockDim.x)) {
       uint32_t best = 0;
-#pragma unroll 4
-      for (TokenId id = threadIdx.x; id < vocab_size_; id += blockDim.x) {
-        best = max(best, Rank::OfLogit(logits_[id]));
-      }
+      ForEachLogit(logits_, vocab_size_,
+                   [&](float logit, TokenId) { best = max(best, Rank::OfLogit(logit)); });
       shared_.group_best[threadIdx.x] = 0;
       __syncthreads();
       atomicMax(&shared_.group_best[threadIdx.x % count], best);

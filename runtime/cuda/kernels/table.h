@@ -40,7 +40,7 @@ struct KernelTable {
   CHORUS_KERNEL(PrepareAttention);
   CHORUS_KERNEL(PlainAttention);
   CHORUS_KERNEL(FlashAttention);
-  CHORUS_KERNEL(GatherLatents);
+  CHORUS_KERNEL(GatherSlots);
   CHORUS_KERNEL(MakeKeyWeight);
   CHORUS_KERNEL(Recur);
   CHORUS_KERNEL(ChunkedRecur);

@@ -1,4 +1,5 @@
-// The 16-bit matrix product of --deterministic.
+// The dense 16-bit matrix product. Its tiles give a token the same bits in any batch.
+#include "runtime/cuda/kernels/few_token_product.cuh"
 #include "runtime/cuda/kernels/product_tiles.cuh"
 
 namespace chorus::cuda {
@@ -6,7 +7,7 @@ namespace {
 
 // Sums are never split, so with few tokens only narrow tiles give every multiprocessor a share of
 // the weights.
-using SmallTiles = Tiling<16, 16, 128, 6, 16, 16>;
+using SmallTiles = Tiling<16, 16, 256, 4, 16, 16, /*any_alignment=*/false, /*fetching_warps=*/3>;
 
 // A Group of all the rows, in order.
 struct AllTokens {
@@ -40,6 +41,7 @@ cudaError_t LaunchTiles(Queue queue, const LinearOp& op) {
 
 // The largest tiles that the tokens fill, and that leave few multiprocessors idle.
 cudaError_t TensorCoreProduct(Queue queue, const LinearOp& op) {
+  if (!queue.deterministic && FitsFewTokenProduct(op)) return FewTokenProduct(queue, op);
   return WithHalfType(op.weight->dtype, [&]<typename T>(T) {
     const int64_t tokens = op.input.rows;
     if (tokens > MediumTiles::kTokens && BlocksFor<LargeTiles>(op) >= queue.multiprocessors) {

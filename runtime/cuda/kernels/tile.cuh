@@ -13,6 +13,13 @@ inline constexpr int kFragment = 16;    // one load brings this many rows and co
 __device__ __forceinline__ int SumRow(int half) { return Lane() / 4 + 8 * half; }
 __device__ __forceinline__ int SumColumn() { return 2 * (Lane() % 4); }
 
+// Shared memory that its first use no longer needs.
+template <typename Second, typename First>
+__device__ __forceinline__ Second& Reuse(First& first) {
+  static_assert(sizeof(Second) <= sizeof(First));
+  return reinterpret_cast<Second&>(first);
+}
+
 template <typename T, int kRows, int kColumns>
 struct alignas(128) Tile {
   static constexpr int kChunks = kColumns / kChunkValues;  // in a row

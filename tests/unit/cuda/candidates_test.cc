@@ -71,7 +71,7 @@ TEST(KernelChoices, NoKernelFor16BitsGetsCodes) {
   for (const bool decoding : {false, true}) {
     AttentionShape shape{decoding, DType::kBF16, CacheKind::kKeysAndValues, 32, 8, 4, 0, 128, 128};
     shape.code = CodeType::kFp8;
-    shapes.emplace_back(shape);
+    if (decoding) shapes.emplace_back(shape);  // for prompts, keys are widened first
     shape = {decoding, DType::kBF16, CacheKind::kLatents, 16, 1, 16, 0, 576, 512};
     shape.code = CodeType::kInt8;
     shapes.emplace_back(shape);

@@ -89,6 +89,20 @@ TEST_P(AttentionTest, MergesTheSpansOfALongContext) {
   }
 }
 
+// A GPU's warps take a decoding token's keys in turn. Their number depends on that of the rows.
+TEST_P(AttentionTest, DecodesAtEveryEndOfATile) {
+  if (GetParam().dtype != DType::kBF16) return;
+  for (const AttentionShape shape : {AttentionShape{8, 8, 64}, {5, 4, 128, 1, 150}, {2, 2, 256}}) {
+    std::vector<Chunking> sequences;
+    for (const int length : {200, 2, 3, 17, 18, 33, 34, 65, 66, 129, 130}) {
+      sequences.push_back({length, length - 1, 1});
+    }
+    Check(AttentionProblem(shape, sequences, formats()));
+    sequences.resize(2);
+    Check(AttentionProblem(shape, sequences, formats()));
+  }
+}
+
 // A GPU splits a chunk of several tokens only in a much longer context. One of the small chunks
 // lies across the end of a span. For the large one, a small GPU lacks room for a result from each
 // span.
@@ -218,13 +232,15 @@ TEST_P(AttentionTest, ANonFiniteValueSpoilsOnlyTokensThatSeeIt) {
   constexpr int kPoisoned = 99;
   for (const int dim : {16, 64}) {
     for (const bool in_key : {false, true}) {
-      AttentionProblem problem({2, 1, dim, 0, /*window=*/10}, {{300}, {20}}, formats());
+      // Of the tokens that see it, the last three are decoded.
+      AttentionProblem problem({2, 1, dim, 0, /*window=*/10}, {{120, kPoisoned + 7, 1}, {20}},
+                               formats());
       const Values clean = Solve(problem, backend());
       // The last dimension of the second head.
       const int column = (in_key ? 4 : 6) * dim - 1;
       problem.qkv[0][kPoisoned * problem.shape.qkv_columns() + column] = in_key ? NAN : INFINITY;
       Values output = Solve(problem, backend());
-      ASSERT_EQ(output.size(), 320 * 2 * dim);
+      ASSERT_EQ(output.size(), 140 * 2 * dim);
       for (int token = kPoisoned; token < kPoisoned + 10; ++token) {
         const int end = (token + 1) * 2 * dim;
         EXPECT_FALSE(std::isfinite(output[end - 1])) << dim << " " << in_key << " " << token;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tests/unit/runtime/small_float_twins.h"
+
 namespace chorus::check {
 namespace {
 
@@ -77,6 +79,17 @@ void AttendOneHead(const AttentionProblem& problem, const std::vector<double>& q
   }
 }
 
+void RoundAsCached(CodeType code, DType dtype, std::span<float> vector) {
+  float largest = 0;
+  for (const float value : vector) largest = std::max(largest, std::abs(value));
+  const float scale = largest / (code == CodeType::kFp8 ? 448 : 127);
+  for (float& value : vector) {
+    const float steps = value * (1 / scale);
+    value = RoundedTo(
+        dtype, scale * (code == CodeType::kFp8 ? NearestE4m3(steps) : std::nearbyint(steps)));
+  }
+}
+
 }  // namespace
 
 Expected ScalarTwin(const AttentionProblem& problem, DType activations) {
@@ -90,6 +103,31 @@ Expected ScalarTwin(const AttentionProblem& problem, DType activations) {
     }
   }
   return expected;
+}
+
+void ForEachCachedVector(AttentionProblem& problem,
+                         absl::FunctionRef<void(std::span<float>)> visit) {
+  const AttentionShape& shape = problem.shape;
+  const bool latents = shape.kind == CacheKind::kLatents;
+  for (Values& qkv : problem.qkv) {
+    for (size_t token = 0; token < qkv.size(); token += shape.qkv_columns()) {
+      std::span<float> rest =
+          std::span(qkv).subspan(token + size_t{1} * shape.heads * shape.head_dim);
+      for (const int size : {latents ? shape.value_dim : shape.head_dim,
+                             latents ? shape.head_dim - shape.value_dim : shape.value_dim}) {
+        for (int head = 0; head < shape.kv_heads(); ++head, rest = rest.subspan(size))
+          visit(rest.first(size));
+      }
+    }
+  }
+}
+
+AttentionProblem WithRoundedKeysAndValues(AttentionProblem problem) {
+  ForEachCachedVector(problem, [&](std::span<float> vector) {
+    RoundAsCached(problem.cache_code, problem.cache_dtype, vector);
+  });
+  problem.cache_code = CodeType::kNone;
+  return problem;
 }
 
 }  // namespace chorus::check

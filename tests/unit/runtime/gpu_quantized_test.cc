@@ -145,6 +145,30 @@ TEST_P(GpuQuantizedTest, EverySizeOfTileGivesTheBitsOfTheWidenedMatrix) {
   }
 }
 
+// The rows are long enough for each warp to take several turns.
+TEST_P(GpuQuantizedTest, AFewTokensMatchTheTwinOfTheWidenedMatrix) {
+  Use({.portable = true});
+  constexpr WeightFormat kFp4{.code = CodeType::kFp4, .scale = ScaleType::kE8M0, .group_size = 32};
+  for (const auto& [tokens, rows, columns, format] :
+       {std::tuple{1, 21, 4256, kInt4WithZeros},
+        {8, 38, 2208, kFp8ByBlocks},
+        {9, 20, 2208, kFp4},
+        {16, 26, 1040, WeightFormat{.code = CodeType::kInt8}},
+        {70, 150, 544, kInt4WithZeros},
+        {3, 200 * multiprocessors() + 3, 48, kFp8ByRows}}) {
+    ReserveRoom(tokens, columns, 0);
+    CodedWeight weight(backend(), {rows, columns, dtype(), /*gated=*/tokens % 8 == 0, 1, format});
+    for (float& value : weight.values) value = RoundedTo(dtype(), value);
+    const Values inputs = RandomInputs(tokens, columns);
+    Expected expected;
+    for (int token = 0; token < tokens; ++token)
+      weight.AddOutputs(std::span(inputs).subspan(size_t{1} * token * columns), 0, 0, expected);
+    Workbench bench(backend());
+    const LinearOp op = NewProduct(bench, bench.Put(inputs, tokens).value(), weight.matrix);
+    ExpectNear(RunProduct(bench, op), expected, 1e-4);
+  }
+}
+
 TEST_P(GpuQuantizedTest, WidensEveryFp8CodeAsItsDefinitionSays) {
   Use({.deterministic = true});
   constexpr int kCodes = 256;

@@ -58,12 +58,13 @@ Expected ScalarTwin(const LinearProblem& problem, DType activations) {
 
 class LinearTest : public OpTest {
  protected:
-  // On CUDA with cuBLASLt, then with our own product.
+  // On CUDA with our deterministic product, with cuBLASLt, and with our product for few tokens.
   void Check(const std::vector<LinearShape>& shapes) {
-    for (const bool deterministic : {false, true}) {
-      if (!deterministic && !on_cuda()) continue;
-      Use({.deterministic = deterministic});
+    for (const Kernels kernels : {Kernels{.deterministic = true}, {}, {.portable = true}}) {
+      if (!kernels.deterministic && !on_cuda()) continue;
+      Use(kernels);
       for (size_t i = 0; i < shapes.size(); ++i) {
+        if (kernels.portable && shapes[i].tokens > 17) continue;
         LinearProblem problem(shapes[i], formats());
         problem.layout = kLayouts[i % std::size(kLayouts)];
         CheckEverywhere(problem, ScalarTwin(problem, formats().activations), kLinearTolerance);
@@ -92,6 +93,17 @@ TEST_P(LinearTest, MatchesItsScalarTwinOnAwkwardShapes) {
                         .scale = 0.5F});
     }
   }
+  Check(shapes);
+}
+
+// A GPU's warps take 64 columns in turn, and load several turns ahead.
+TEST_P(LinearTest, SumsLongRowsForAFewTokens) {
+  std::vector<LinearShape> shapes;
+  for (const int tokens : {1, 8, 9, 16}) {
+    shapes.push_back({tokens, 4296, 19, /*gated=*/tokens % 2 == 0, /*biased=*/true});
+    shapes.push_back({.tokens = tokens, .inputs = 2080, .outputs = 33, .fp32_output = true});
+  }
+  shapes.push_back({2, 1096, 32 * multiprocessors() + 5});
   Check(shapes);
 }
 

@@ -76,6 +76,7 @@ Backend& OpTest::backend() {
           ? MakeCudaBackend({.share = {gpu_},
                              .dtype = GetParam().dtype,
                              .deterministic = kernels_.deterministic,
+                             .portable = kernels_.portable,
                              .plain_attention = kernels_.plain_attention,
                              .graphs = kernels_.graphs,
                              .choices = choices_,

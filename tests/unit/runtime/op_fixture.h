@@ -57,6 +57,7 @@ std::ostream& operator<<(std::ostream& stream, const Target& target);
 // The kernels to use, where a back end has a choice.
 struct Kernels {
   bool deterministic = false;
+  bool portable = false;
   bool plain_attention = false;
   bool graphs = true;
 };

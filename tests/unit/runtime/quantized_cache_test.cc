@@ -8,34 +8,17 @@
 namespace chorus::check {
 namespace {
 
-void RoundAsCached(CodeType code, DType dtype, std::span<float> vector) {
-  float largest = 0;
-  for (const float value : vector) largest = std::max(largest, std::abs(value));
-  const float scale = largest / (code == CodeType::kFp8 ? 448 : 127);
-  for (float& value : vector) {
-    const float steps = value * (1 / scale);
-    value = RoundedTo(
-        dtype, scale * (code == CodeType::kFp8 ? NearestE4m3(steps) : std::nearbyint(steps)));
-  }
-}
-
-// The problem with a plain cache that holds what the 8-bit one would.
-AttentionProblem WithRoundedKeysAndValues(AttentionProblem problem) {
-  const AttentionShape& shape = problem.shape;
-  const bool latents = shape.kind == CacheKind::kLatents;
-  for (Values& qkv : problem.qkv) {
-    for (size_t token = 0; token < qkv.size(); token += shape.qkv_columns()) {
-      std::span<float> rest =
-          std::span(qkv).subspan(token + size_t{1} * shape.heads * shape.head_dim);
-      for (const int size : {latents ? shape.value_dim : shape.head_dim,
-                             latents ? shape.head_dim - shape.value_dim : shape.value_dim}) {
-        for (int head = 0; head < shape.kv_heads(); ++head, rest = rest.subspan(size))
-          RoundAsCached(problem.cache_code, problem.cache_dtype, rest.first(size));
-      }
-    }
-  }
-  problem.cache_code = CodeType::kNone;
-  return problem;
+// Gives the vectors one of three powers of two as their scale. A code times its scale is then exact
+// in bf16, so it doesn't matter when a kernel applies the scale.
+void MakeScalesExact(AttentionProblem& problem) {
+  const float top_code = problem.cache_code == CodeType::kFp8 ? 448 : 127;
+  int turn = 0;
+  ForEachCachedVector(problem, [&](std::span<float> vector) {
+    const float largest = std::abs(std::ranges::max(vector, {}, [](float x) { return x * x; }));
+    vector[turn % vector.size()] =
+        std::ldexp(top_code, std::ilogb(largest / top_code) + 1 + turn % 3);
+    ++turn;
+  });
 }
 
 AttentionShape Unrotated(AttentionShape shape) {
@@ -72,6 +55,28 @@ TEST_P(QuantizedCacheTest, GivesTheBitsOfAPlainCacheOfTheRoundedValues) {
   Check(Unrotated(ExpandedShape(2, 128, 64, 128)), {{20, 18, 1}}, 16);
 }
 
+// Unless it is deterministic, a GPU multiplies a decoding token by the codes themselves.
+TEST_P(QuantizedCacheTest, DecodingMatchesTheScalarTwinOfTheRoundedValues) {
+  if (!on_cuda() || GetParam().dtype != DType::kBF16) return;
+  for (const CodeType code : {CodeType::kInt8, CodeType::kFp8}) {
+    for (const auto& [shape, length] : {std::pair{AttentionShape{3, 3, 64}, 530},
+                                        {{9, 8, 128, 2}, 170},
+                                        {{2, 2, 256, 0, /*window=*/70}, 100}}) {
+      // Beyond eight rows, blocks have fewer warps and so take more turns.
+      for (const int rows : {2, 9}) {
+        std::vector<Chunking> sequences = {{length, length - 2, 1}};
+        sequences.resize(rows, {3, 1});
+        AttentionProblem problem(shape, sequences, formats());
+        problem.cache_code = code;
+        problem.block_size = rows == 2 ? 16 : 7;
+        MakeScalesExact(problem);
+        CheckEverywhere(problem, ScalarTwin(WithRoundedKeysAndValues(problem), DType::kBF16),
+                        kAttentionTolerance);
+      }
+    }
+  }
+}
+
 TEST_P(QuantizedCacheTest, ScalesALatentAndItsRotatedEndApart) {
   Use({.deterministic = true});
   Check(Unrotated(AbsorbedShape(2, 512, 64)), {{35, 33, 1}}, 16);
@@ -89,7 +94,7 @@ TEST_P(QuantizedCacheTest, AValueThatIsNotFiniteSpoilsOnlyTheTokensThatSeeIt) {
   constexpr int kSpoiled = 11;
   for (const CodeType code : {CodeType::kInt8, CodeType::kFp8}) {
     for (const float bad : {NAN, INFINITY}) {
-      AttentionProblem problem({1, 1, 64}, {{kLength}}, formats());
+      AttentionProblem problem({1, 1, 64}, {{kLength, kLength - 3, 1}}, formats());
       problem.cache_code = code;
       problem.qkv[0][(kSpoiled + 1) * problem.shape.qkv_columns() - 1] = bad;
       const Values result = Solve(problem, backend());

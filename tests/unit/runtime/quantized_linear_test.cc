@@ -206,6 +206,29 @@ TEST_P(QuantizedLinearTest, GivesTheBitsOfTheWidenedMatrix) {
   }
 }
 
+// Unless it is deterministic, a GPU sums in another order. That may tip the rounding of a result.
+TEST_P(QuantizedLinearTest, InAnyOrderOfSumsComesNearTheWidenedMatrix) {
+  if (!on_cuda() || GetParam().dtype == DType::kF32) return;
+  Use({.portable = true});
+  std::mt19937 random(1);
+  for (const Scheme& scheme : kSchemes) {
+    for (const auto [tokens, outputs, inputs, parts] :
+         {std::array{1, 17, 1280, 1}, {19, 33, 384, 3}, {70, 72, 128, 3}}) {
+      const bool gated = random() % 2 == 0;
+      RandomMatrix weights(
+          scheme, {(gated ? 2 : 1) * int64_t{outputs}, inputs, GetParam().dtype, gated, parts},
+          random);
+      SCOPED_TRACE(TraceOf(weights.shape, tokens));
+      const Values input = RandomValues(int64_t{tokens} * inputs, formats().activations, random);
+      ReserveFor(backend(), weights.shape, tokens);
+      Workbench bench(backend());
+      EXPECT_OK(Compare(Multiply(bench, weights.Put(backend()), input, Layout::kPadded),
+                        Multiply(bench, weights.PutWidened(bench), input, Layout::kPadded),
+                        2 * RoundingError(GetParam().dtype)));
+    }
+  }
+}
+
 TEST_P(QuantizedLinearTest, EmbedsTheWidenedRows) {
   std::mt19937 random(2);
   for (const Scheme& scheme : kSchemes) {

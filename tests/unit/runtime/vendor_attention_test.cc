@@ -12,7 +12,7 @@ class VendorAttentionTest : public OpTest {
  protected:
   void SetUp() override { SetUpForVendorKernels(); }
 
-  void ChooseFor(const AttentionShape& shape, Kernel kernel) {
+  void ChooseFor(const AttentionShape& shape, Kernel kernel, CodeType code = CodeType::kNone) {
     Choose(cuda::AttentionShape{.decoding = kernel != Kernel::kFlashInferPrefill,
                                 .dtype = DType::kBF16,
                                 .kind = shape.kind,
@@ -22,7 +22,8 @@ class VendorAttentionTest : public OpTest {
                                 .head_offset = shape.head_offset,
                                 .head_dim = shape.head_dim,
                                 .value_dim = shape.value_dim,
-                                .window = shape.window},
+                                .window = shape.window,
+                                .code = code},
            kernel);
   }
 
@@ -95,6 +96,43 @@ TEST_P(VendorAttentionTest, PromptsAttendToASharedPrefixTogether) {
   const Values expected = last_token();
   std::fill_n(problem.qkv[2].begin(), 256 * problem.shape.qkv_columns(), 1.0F);
   EXPECT_OK(Compare(last_token(), expected, 0));
+}
+
+// The contexts are widened for it, so it gets the very values that a plain cache would give it.
+TEST_P(VendorAttentionTest, PromptsOnAn8BitCacheGiveTheBitsOfTheRoundedValues) {
+  for (const auto& [shape, code] :
+       {std::pair{AttentionShape{4, 2, 128}, CodeType::kFp8}, {{3, 1, 64}, CodeType::kInt8}}) {
+    AttentionProblem problem(
+        shape, {{40, 17, 23}, {280, 260, 20}, {290, 256, 17, 1}, {300, 270, 30, 1}}, formats());
+    problem.cache_code = code;
+    for (const CodeType each : {CodeType::kNone, code})
+      ChooseFor(shape, Kernel::kFlashInferPrefill, each);
+    const Values plain = Solve(WithRoundedKeysAndValues(problem), backend());
+    const int uses = UsesOf(Kernel::kFlashInferPrefill);
+    EXPECT_OK(Compare(Solve(problem, backend()), plain, 0));
+    EXPECT_GT(UsesOf(Kernel::kFlashInferPrefill), uses);
+    Use({});
+  }
+}
+
+// Its scratch memory has room for eight keys for each token of a step.
+TEST_P(VendorAttentionTest, AContextTooLongToWidenTakesThePortableKernel) {
+  AttentionProblem problem({1, 1, 64}, {{2600, 100}}, formats());
+  problem.cache_code = CodeType::kFp8;
+  ChooseFor(problem.shape, Kernel::kFlashInferPrefill, problem.cache_code);
+  ExpectNear(Solve(problem, backend()), ScalarTwin(WithRoundedKeysAndValues(problem), DType::kBF16),
+             kAttentionTolerance);
+  EXPECT_GT(UsesOf(Kernel::kFlashInferPrefill), 0);
+  EXPECT_LT(UsesOf(Kernel::kFlashInferPrefill), 26);
+}
+
+TEST_P(VendorAttentionTest, OnlyTheWindowOfALongContextIsWidened) {
+  AttentionProblem problem({1, 1, 64, 0, /*window=*/50}, {{2600, 100}}, formats());
+  problem.cache_code = CodeType::kInt8;
+  ChooseFor(problem.shape, Kernel::kFlashInferPrefill, problem.cache_code);
+  ExpectNear(Solve(problem, backend()), ScalarTwin(WithRoundedKeysAndValues(problem), DType::kBF16),
+             kAttentionTolerance);
+  EXPECT_EQ(UsesOf(Kernel::kFlashInferPrefill), 26);
 }
 
 // 130 heads take two clusters of two blocks.
