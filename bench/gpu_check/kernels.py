@@ -14,12 +14,17 @@ NEEDS_HOPPER = "are for sm_90 alone"  # why the tests of the vendor kernels skip
 # cuBLASLt's barriers are NVIDIA's concern, and the pointers that we give it are ours.
 OUR_KERNELS = ["--kernel-name", "kns=chorus"]
 TOOLS = {
+    "racecheck": OUR_KERNELS,  # the slowest, so it starts first
     # chorus checks each call's result itself, and libraries make calls that they expect to fail.
     "memcheck": ["--report-api-errors", "no"],
-    "racecheck": OUR_KERNELS,
     "synccheck": OUR_KERNELS,
     "initcheck": [],
 }
+# These two fail on NVIDIA's GEMMs for Hopper: racecheck ends with an internal error, and initcheck
+# takes their outputs for unwritten. So they run without cuBLASLt, CUTLASS and FlashInfer.
+TOOLS_FOR_OUR_KERNELS = {"racecheck", "initcheck"}
+LIBRARY_SUITES = re.compile(r"Vendor|Fp8Products")
+LIBRARY_TESTS = "*CublasLt*"
 # fp16 shares its code with bf16. The tests left out are larger than the others, and no different.
 SANITIZED_TESTS = (
     "{suite}.*/bf16:{suite}.*/fp32-*RealVocabulary*:*LargerThanAnUploadBuffer*:" + REAL_SIZES
@@ -105,9 +110,11 @@ def find_sanitizer() -> str | None:
 def sanitize_suite(session: Session, sanitizer: Path, tool: str, suite: str) -> None:
     command: list[object] = [sanitizer, "--tool", tool, *TOOLS[tool], "--print-limit", 20]
     command += ["--error-exitcode", ERRORS_EXIT_CODE, "--max-connections", 64]
-    command += ops_test(session, SANITIZED_TESTS.format(suite=suite))
+    pattern, env = SANITIZED_TESTS.format(suite=suite), {}
+    if tool in TOOLS_FOR_OUR_KERNELS:
+        pattern, env = f"{pattern}:{LIBRARY_TESTS}", {"CHORUS_TEST_NO_CUBLASLT": "1"}
     check = f"{tool} {suite}"
-    run = session.run(check, command, 120)
+    run = session.run(check, [*command, *ops_test(session, pattern)], 120, env=env)
     if "Device not supported" in run.output:
         session.skip(check, "compute-sanitizer does not support this device")
     else:
@@ -121,5 +128,10 @@ def sanitize(session: Session) -> None:
             session.skip(tool, "needs a GPU" if session.emulated else "no compute-sanitizer")
         return
     suites = list_suites(session)
-    pairs = [(tool, suite) for tool in TOOLS for suite in suites]
+    pairs = [
+        (tool, suite)
+        for tool in TOOLS
+        for suite in suites
+        if not (tool in TOOLS_FOR_OUR_KERNELS and LIBRARY_SUITES.search(suite))
+    ]
     session.each(lambda pair: sanitize_suite(session, Path(sanitizer), *pair), pairs)

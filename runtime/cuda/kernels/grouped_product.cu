@@ -35,7 +35,7 @@ cudaError_t GroupedProduct(Queue queue, const LinearOp& op, const Grouping& grou
   const bool aligned = HasAlignedRows(op.input) && grouping.input_step % kChunkValues == 0;
   const int tokens = grouping.usual_rows;
   return WithHalfType(op.weight->dtype, [&]<typename T>(T) {
-    if (aligned && tokens > MediumTiles::kTokens) {
+    if (aligned && tokens > MediumTiles::kTokens && FitsDepth<LargeTiles>(*op.weight)) {
       return LaunchTiles<T, LargeTiles>(queue, op, grouping);
     }
     if (aligned && tokens > FewTokenTiles::kTokens) {

@@ -18,6 +18,8 @@ struct Tiling {
   static constexpr int kWarpTokens = warp_tokens;
   static constexpr int kWarpRows = warp_rows;
   static constexpr bool kAnyAlignment = any_alignment;  // of the inputs; it costs registers
+  // The largest tiles have no registers to spare for rows that end inside a chunk.
+  static constexpr bool kAnyDepth = tokens <= 64;
   static constexpr int kSummingWarps = (tokens / warp_tokens) * (rows / warp_rows);
   static constexpr int kFetchingWarps = fetching_warps;  // which only help with the copies
   static constexpr int kThreads = kWarpLanes * (kSummingWarps + fetching_warps);
@@ -35,6 +37,11 @@ struct Stages {
   Tile<T, Tiles::kTokens, Tiles::kDepth> inputs[Tiles::kStages];
   Tile<T, Tiles::kRows, Tiles::kDepth> weights[Tiles::kStages];
 };
+
+template <typename Tiles>
+bool FitsDepth(const MatrixShape& weight) {
+  return Tiles::kAnyDepth || weight.columns % kChunkValues == 0;
+}
 
 // How many tiles cover one part of a weight.
 template <typename Tiles>
@@ -79,6 +86,13 @@ class RowFetcher {
     return pass * kPassRows + threadIdx.x / kRowThreads;
   }
 
+  // CopyAsync could take part of a chunk too, but compute-sanitizer reports that as a read of all.
+  __device__ __forceinline__ static void CopyRowEnd(T* to, const T* from, int values) {
+    *reinterpret_cast<uint4*>(to) = {};
+#pragma unroll 1
+    for (int i = 0; i < values; ++i) to[i] = from[i];
+  }
+
   template <bool kWhole>
   __device__ __forceinline__ void Copy(Tile<T, kRows, Tiles::kDepth>& tile, int first,
                                        int depth) const {
@@ -93,7 +107,9 @@ class RowFetcher {
         const T* from = rows_[pass] + (values > 0 ? column : 0);
         T* to = tile.At(RowIn(pass % kPeriod), chunk) + run * kChunkValues +
                 pass / kPeriod * kPeriod * kPassRows * Tiles::kDepth;
-        if (kAnyAlignment && reinterpret_cast<uintptr_t>(from) % kRowAlignment != 0) {
+        if (Tiles::kAnyDepth && values % kChunkValues != 0) {
+          CopyRowEnd(to, from, values);
+        } else if (kAnyAlignment && reinterpret_cast<uintptr_t>(from) % kRowAlignment != 0) {
           Chunk<T>::At(to) = Chunk<T>::Load(from, values);
         } else {
           CopyAsync(to, from, values * sizeof(T));

@@ -258,7 +258,8 @@ cudaError_t QuantizedProduct(Queue queue, const LinearOp& op, const Grouping& gr
   const int tokens = grouping.usual_rows;
   return WithHalfType(op.weight->dtype, [&]<typename T>(T) {
     if (!HasAlignedRows(op.input)) return LaunchTiles<T, FewTokenTiles>(queue, op, grouping);
-    if (tokens > SquareTiles::kTokens && Fills<ManyTokenTiles>(queue, op, grouping)) {
+    if (tokens > SquareTiles::kTokens && FitsDepth<ManyTokenTiles>(*op.weight) &&
+        Fills<ManyTokenTiles>(queue, op, grouping)) {
       return LaunchTiles<T, ManyTokenTiles>(queue, op, grouping);
     }
     if (tokens > FewTokenTiles::kTokens && Fills<SquareTiles>(queue, op, grouping)) {

@@ -44,7 +44,8 @@ cudaError_t TensorCoreProduct(Queue queue, const LinearOp& op) {
   if (!queue.deterministic && FitsFewTokenProduct(op)) return FewTokenProduct(queue, op);
   return WithHalfType(op.weight->dtype, [&]<typename T>(T) {
     const int64_t tokens = op.input.rows;
-    if (tokens > MediumTiles::kTokens && BlocksFor<LargeTiles>(op) >= queue.multiprocessors) {
+    if (tokens > MediumTiles::kTokens && FitsDepth<LargeTiles>(*op.weight) &&
+        BlocksFor<LargeTiles>(op) >= queue.multiprocessors) {
       return LaunchTiles<T, LargeTiles>(queue, op);
     }
     if (tokens > SmallTiles::kTokens && 2 * BlocksFor<MediumTiles>(op) >= queue.multiprocessors) {

@@ -71,6 +71,7 @@ std::unique_ptr<Backend> OpTest::NewCpu(int threads, const std::string& instruct
 
 Backend& OpTest::backend() {
   if (backend_ != nullptr) return *backend_;
+  choices_->trusts_blas = std::getenv("CHORUS_TEST_NO_CUBLASLT") == nullptr;
   backend_ =
       on_cuda()
           ? MakeCudaBackend({.share = {gpu_},
