@@ -20,7 +20,11 @@ int PastWindow(int window) { return std::min(window, 8192) + 3; }
 
 std::vector<TrialRun> DecodingRuns(int rows, int window) {
   std::vector<TrialRun> runs = {{std::max(2047, PastWindow(window)), 1}};
-  for (int row = 1; row < rows; ++row) runs.push_back({(row - 1) * 397 % 2000, 1});
+  // Which kernel wins depends on the contexts, and many rows fit in a cache only if theirs are
+  // short.
+  constexpr int kAllKeys = 256'000;
+  const int longest = std::min(2 * kAllKeys / rows, 2000);
+  for (int row = 1; row < rows; ++row) runs.push_back({(row - 1) * 397 % longest, 1});
   return runs;
 }
 

@@ -56,8 +56,8 @@ TEST(KernelChoices, AQuantisedProductWithNoTrialTakesFp8OrIsWidenedForALargeBatc
   ProductShape shape = kDown;
   shape.weight = KindOf({.code = CodeType::kInt4, .quantized_inputs = true});
   const KernelChoices choices;
-  EXPECT_EQ(choices.For(shape, 128), Kernel::kPortable);
-  EXPECT_EQ(choices.For(shape, 129), Kernel::kFirstBlas);
+  EXPECT_EQ(choices.For(shape, 32), Kernel::kPortable);
+  EXPECT_EQ(choices.For(shape, 33), Kernel::kFirstBlas);
   shape.weight = KindOf({.code = CodeType::kFp8, .quantized_inputs = true});
   EXPECT_EQ(choices.For(shape, 1), Kernel::kFirstFp8Blas);
   shape.inputs += 8;

@@ -160,7 +160,14 @@ TEST_P(EitherPlanner, SplitsOnlyContextsThatWouldHoldUpTheStep) {
   std::vector<PlannedToken> tokens;
   Append(tokens, 100 * kSpan - 1, 1);
   planner.Plan(RunsOf(tokens));
-  EXPECT_EQ(planner.single().size(), 100);
+  // A lone token gets a block on nearly each multiprocessor, or if deterministic one for each span.
+  const int64_t blocks = std::ssize(planner.single()) * kQwen3.kv_heads;
+  if (GetParam()) {
+    EXPECT_EQ(planner.single().size(), 100);
+  } else {
+    EXPECT_GT(blocks, kH100 * 3 / 4);
+    EXPECT_LT(blocks, kH100 + kQwen3.kv_heads);
+  }
 
   for (int i = 0; i < 500; ++i) Append(tokens, 1000, 1);
   planner.Plan(RunsOf(tokens));
@@ -188,7 +195,11 @@ TEST_P(EitherPlanner, SpreadsManyLongContextsOverAnH100) {
     for (int i = 0; i < sequences; ++i) Append(tokens, length - 1, 1);
     planner.Plan(RunsOf(tokens));
     EXPECT_EQ(planner.merges().size(), sequences);
-    const int64_t even_share = sequences * (length / kSpan) / planner.concurrent_tasks();
+    // A few tokens need only one block on each multiprocessor.
+    const bool few = sequences <= kFewTokens && !GetParam();
+    const int spans = sequences * (length / kSpan);
+    const int64_t even_share =
+        few ? CeilDiv(spans, kH100 / limits.kv_heads) : spans / planner.concurrent_tasks();
     for (const auto& pieces : PiecesByToken(planner, tokens)) {
       EXPECT_LE(LongestPiece(pieces), even_share);
     }
