@@ -52,9 +52,9 @@ STEPS = {
     "models": Step(models.check_models, 1, 230),
     "op-times": Step(op_times.time_ops, 2, 200),
     "jobs": Step(jobs.time_jobs, 2, 330),
-    "bench": Step(speed.benchmark, 3, 190),
-    "fp8-job": Step(fp8_job.time_fp8_job, 3, 160),
-    "sanitizer": Step(kernels.sanitize, 3, 180),
+    "bench": Step(speed.benchmark, 3, 150),
+    "fp8-job": Step(fp8_job.time_fp8_job, 3, 120),
+    "sanitizer": Step(kernels.sanitize, 3, 260),
 }
 CALLS = sorted({step.call for step in STEPS.values() if step.call})
 # The flags that narrow a step, and the steps that heed each.

@@ -16,7 +16,7 @@ from gpu_check.results import Record
 from gpu_check.session import Session
 
 MODELS = ["qwen3-4b", "qwen3-30b-a3b", "qwen3.5-9b"]
-# In the order of running. On paper each takes 5 to 15 s on an H100.
+# In the order of running. Each takes 5 to 45 s on an H100.
 SCALES = {"mixed": 48, "single": 6, "rollouts": 16, "long-prompts": 24, "shared-prefix": 96}
 LEAST_SECONDS = 3
 

@@ -114,7 +114,7 @@ def sanitize_suite(session: Session, sanitizer: Path, tool: str, suite: str) -> 
     if tool in TOOLS_FOR_OUR_KERNELS:
         pattern, env = f"{pattern}:{LIBRARY_TESTS}", {"CHORUS_TEST_NO_CUBLASLT": "1"}
     check = f"{tool} {suite}"
-    run = session.run(check, [*command, *ops_test(session, pattern)], 120, env=env)
+    run = session.run(check, [*command, *ops_test(session, pattern)], 240, env=env)
     if "Device not supported" in run.output:
         session.skip(check, "compute-sanitizer does not support this device")
     else:

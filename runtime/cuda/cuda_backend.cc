@@ -74,6 +74,9 @@ class CudaBackend final : public Backend {
   absl::StatusOr<Matrix> AllocateMatrix(const MatrixShape& shape) override {
     Matrix matrix{shape};
     ASSIGN_OR_RETURN(matrix.memory, Allocate(MatrixBytes(shape)));
+    // Products fetch scales and zeros in whole words, which may reach into a plane's padding.
+    if (shape.format.is_quantized())
+      Zero(matrix.memory.as<std::byte>().subspan(QuantizedPlanes(shape).group_scales));
     return matrix;
   }
 

@@ -106,7 +106,7 @@ def test_collectives_are_inside_the_graph(llama):
 
 def test_products_that_cublaslt_refuses_go_to_our_own_kernel(llama):
     rows, flags = token_rows([4, 9]), [*CUDA, "--return-log-probs", "--max-new-tokens", 5]
-    own = generate(llama, rows, *flags, "--deterministic", **emulated())
+    own = generate(llama, rows, *flags, "--kernels", "portable", **emulated())
     assert generate(llama, rows, *flags, **emulated(no_algorithm=1)).data == own.data
     assert generate(llama, rows, *flags, **emulated()).data != own.data
 
