@@ -98,7 +98,7 @@ TEST_P(AttentionTest, DecodesAtEveryEndOfATile) {
       sequences.push_back({length, length - 1, 1});
     }
     Check(AttentionProblem(shape, sequences, formats()));
-    sequences.resize(2);
+    sequences.erase(sequences.begin() + 2, sequences.end());
     Check(AttentionProblem(shape, sequences, formats()));
   }
 }
