@@ -89,11 +89,11 @@ void AttentionPlanner::PlanKind(std::span<const TokenRun> runs, RunKind kind) {
     }
   }
   if (tiles_.empty()) return;
-  // One token's partial result is tiny beside its span of keys, and a tile's is not.
   if (single && HasFewTokens(tokens_)) {
     AssignTiles(1, spare_tasks_of_few_, tasks);
     return;
   }
+  // One token's partial result is tiny beside its span of keys, and a tile's is not.
   if (single) {
     AssignTiles(std::max(static_cast<int32_t>(FairShare(tiles_) / 2), 1), INT32_MAX, tasks);
     return;

@@ -96,6 +96,14 @@ def test_no_kernel_spills_or_uses_local_memory(chip):
     assert_no_spills(usage)
 
 
+def assert_family_has(instructions, chip, family):
+    kernels = {name: code for name, code in machine_code(chip).items() if family in name}
+    assert kernels
+    for name, code in kernels.items():
+        for instruction in instructions:
+            assert re.search(instruction, code), f"{name} has no {instruction}"
+
+
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(
     "family", ["FlashAttention", "TensorCoreProduct", "GroupedProduct", "QuantizedProduct"]
@@ -103,11 +111,8 @@ def test_no_kernel_spills_or_uses_local_memory(chip):
 @MACHINE_CODE
 @SAME_WORKER
 def test_hot_kernels_use_tensor_cores_and_wide_copies(chip, family):
-    kernels = {name: code for name, code in machine_code(chip).items() if family in name}
-    assert kernels
-    for name, code in kernels.items():
-        for instruction in (r"\bHMMA\.16816\.F32", r"\bLDSM\.", r"\bLDGSTS\.[\w.]*128\b"):
-            assert re.search(instruction, code), f"{name} has no {instruction}"
+    instructions = (r"\bHMMA\.16816\.F32", r"\bLDSM\.", r"\bLDGSTS\.[\w.]*128\b")
+    assert_family_has(instructions, chip, family)
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -115,11 +120,8 @@ def test_hot_kernels_use_tensor_cores_and_wide_copies(chip, family):
 @MACHINE_CODE
 @SAME_WORKER
 def test_kernels_for_few_tokens_use_tensor_cores_and_wide_loads(chip, family):
-    kernels = {name: code for name, code in machine_code(chip).items() if family in name}
-    assert kernels
-    for name, code in kernels.items():
-        for instruction in (r"\bHMMA\.16816\.F32", r"\bLDG(STS)?\.[\w.]*\.(128|64)\b"):
-            assert re.search(instruction, code), f"{name} has no {instruction}"
+    instructions = (r"\bHMMA\.16816\.F32", r"\bLDG(STS)?\.[\w.]*\.(128|64)\b")
+    assert_family_has(instructions, chip, family)
 
 
 @MACHINE_CODE

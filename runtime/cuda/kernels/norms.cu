@@ -1,6 +1,5 @@
 // The norms of a token's row, and of groups within it. Each has a kernel for any operands, and a
 // faster one for the usual ones that gives the same bits.
-#include <bit>
 
 #include "runtime/cuda/kernels/chunk_grid.cuh"
 #include "runtime/cuda/kernels/held_row.cuh"

@@ -89,7 +89,8 @@ TEST_P(AttentionTest, MergesTheSpansOfALongContext) {
   }
 }
 
-// A GPU's warps take a decoding token's keys in turn. Their number depends on that of the rows.
+// A GPU's warps take a decoding token's keys in turn. Up to eight rows, the same kernel then merges
+// a row's pieces. Beyond that, a second one does.
 TEST_P(AttentionTest, DecodesAtEveryEndOfATile) {
   if (GetParam().dtype != DType::kBF16) return;
   for (const AttentionShape shape : {AttentionShape{8, 8, 64}, {5, 4, 128, 1, 150}, {2, 2, 256}}) {

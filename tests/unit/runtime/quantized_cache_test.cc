@@ -62,7 +62,7 @@ TEST_P(QuantizedCacheTest, DecodingMatchesTheScalarTwinOfTheRoundedValues) {
     for (const auto& [shape, length] : {std::pair{AttentionShape{3, 3, 64}, 530},
                                         {{9, 8, 128, 2}, 170},
                                         {{2, 2, 256, 0, /*window=*/70}, 100}}) {
-      // Beyond eight rows, blocks have fewer warps and so take more turns.
+      // Beyond eight rows, a second kernel merges a row's pieces.
       for (const int rows : {2, 9}) {
         std::vector<Chunking> sequences = {{length, length - 2, 1}};
         sequences.resize(rows, {3, 1});
