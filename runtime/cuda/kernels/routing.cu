@@ -13,20 +13,23 @@ struct Candidates {
   float scores[kMaxExperts];
   float keys[kMaxExperts];  // -infinity in a dropped group, and NaN once chosen
   float group_keys[kMaxExperts / 2];
+  int chosen[kMaxExpertsPerToken];
 };
 
 __device__ __forceinline__ void Score(const float* logits, int experts, bool sigmoid,
                                       float* scores) {
+#pragma unroll 8
+  for (int e = Lane(); e < experts; e += kWarpLanes) scores[e] = logits[e];
   if (sigmoid) {
-    for (int e = Lane(); e < experts; e += kWarpLanes) scores[e] = Sigmoid(logits[e]);
+    for (int e = Lane(); e < experts; e += kWarpLanes) scores[e] = Sigmoid(scores[e]);
     return;
   }
   float maximum = -INFINITY;
-  for (int e = Lane(); e < experts; e += kWarpLanes) maximum = fmaxf(maximum, logits[e]);
+  for (int e = Lane(); e < experts; e += kWarpLanes) maximum = fmaxf(maximum, scores[e]);
   maximum = ReduceLanes(maximum, Maximum());
   float total = 0;
   for (int e = Lane(); e < experts; e += kWarpLanes) {
-    scores[e] = expf(logits[e] - maximum);
+    scores[e] = expf(scores[e] - maximum);
     total += scores[e];
   }
   total = ReduceLanes(total, Sum());
@@ -59,17 +62,23 @@ __device__ __forceinline__ void KeepBestGroups(const RoutingRule& rule, int expe
   __syncwarp();
 }
 
+// An integer that is ordered as the keys are, and above 0.
+__device__ __forceinline__ uint32_t RankOf(float key) {
+  const uint32_t bits = __float_as_uint(key + 0.0F);  // -0 becomes 0
+  return bits >> 31 != 0 ? ~bits : bits | 1U << 31;
+}
+
 __device__ __forceinline__ int TakeBest(float* keys, int experts) {
-  float key = -INFINITY;
+  uint32_t rank = 0;
   int best = kMaxExperts;
+#pragma unroll 4
   for (int e = Lane(); e < experts; e += kWarpLanes) {
-    if (keys[e] > key || (keys[e] == key && e < best)) {
-      key = keys[e];
-      best = e;
-    }
+    const uint32_t other = isnan(keys[e]) ? 0 : RankOf(keys[e]);
+    best = other > rank ? e : best;
+    rank = max(rank, other);
   }
-  const bool greatest = ReduceLanes(key, Maximum()) == key;
-  best = -ReduceLanes(greatest ? -best : -kMaxExperts, Maximum());
+  const bool greatest = __reduce_max_sync(kAllLanes, rank) == rank;
+  best = __reduce_min_sync(kAllLanes, greatest ? best : kMaxExperts);
   if (best % kWarpLanes == Lane()) keys[best] = NAN;
   return best;
 }
@@ -106,11 +115,11 @@ __global__ void __launch_bounds__(kWarpLanes)
   for (int i = 0; i < rule.top_k; ++i) {
     const int expert = TakeBest(shared.keys, experts);
     total += shared.scores[expert];
-    if (i % kWarpLanes == Lane()) chosen[i].expert = expert;
+    if (i % kWarpLanes == Lane()) shared.chosen[i] = expert;
   }
   const float divisor = rule.normalize ? total + 1e-20F : 1;
   for (int i = Lane(); i < rule.top_k; i += kWarpLanes) {
-    chosen[i].weight = shared.scores[chosen[i].expert] / divisor * rule.scale;
+    chosen[i] = {shared.chosen[i], shared.scores[shared.chosen[i]] / divisor * rule.scale};
   }
 }
 
@@ -134,11 +143,22 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   shared.earlier[thread] = 0;
   shared.later[thread] = 0;
   __syncthreads();
-#pragma unroll 8
-  for (int route = thread; route < count; route += blockDim.x) {
-    const int expert = routes[route].expert - first_expert;
-    int* tallies = route < begin ? shared.earlier : shared.later;
-    if (expert >= 0 && expert < experts) atomicAdd(&tallies[expert], 1);
+  // Left to itself, the compiler would start each load only after the last one's tally.
+  constexpr int kTogether = 16;
+  for (int first = thread; first < count; first += kTogether * blockDim.x) {
+    int chosen[kTogether];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int route = first + i * blockDim.x;
+      chosen[i] = route < count ? routes[route].expert : kNoExpert;
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int route = first + i * blockDim.x;
+      const int expert = chosen[i] - first_expert;
+      int* tallies = route < begin ? shared.earlier : shared.later;
+      if (expert >= 0 && expert < experts) atomicAdd(&tallies[expert], 1);
+    }
   }
   __syncthreads();
 
@@ -169,13 +189,35 @@ __global__ void CombineExpertsKernel(Rows<const T> results, const Route* routes,
   const int at = FirstColumn<T>();
   if (at >= columns) return;
   float sums[kSize] = {};
-  const auto add = [&](const T* row, float weight) {
-    const auto values = Chunk<T>::Load(row + at, columns - at);
+  const auto add_chunk = [&](const Chunk<T>& values, float weight) {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) sums[i] = fmaf(weight, values[i], sums[i]);
   };
+  const auto add = [&](const T* row, float weight) {
+    add_chunk(Chunk<T>::Load(row + at, columns - at), weight);
+  };
   if (top_k == 0) add(results[token], 1);
-  for (int route = token * top_k; route < (token + 1) * top_k; ++route) {
+  int route = token * top_k;
+  const int end = route + top_k;
+  // A few tokens only wait for memory, so several routes' loads start together.
+  constexpr int kTogether = 4;
+  if (Chunk<T>::IsWhole(results[0] + at, columns - at) && results.stride % kSize == 0) {
+    for (; route + kTogether <= end; route += kTogether) {
+      Route some[kTogether];
+      Chunk<T> values[kTogether] = {};
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) some[i] = routes[route + i];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        if (experts.contains(some[i].expert)) values[i] = Chunk<T>::At(results[route + i] + at);
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        if (experts.contains(some[i].expert)) add_chunk(values[i], some[i].weight);
+      }
+    }
+  }
+  for (; route < end; ++route) {
     if (experts.contains(routes[route].expert)) add(results[route], routes[route].weight);
   }
   if (shared.data != nullptr) {

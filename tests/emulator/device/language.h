@@ -7,6 +7,7 @@
 // Unlike <cmath>, it promises the overloads in the global namespace.
 #include <math.h>
 
+#include <algorithm>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -89,6 +90,18 @@ T __shfl_down_sync(unsigned mask, T value, unsigned by, int width = 32,
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32, Site site = Site::current()) {
   return ShuffleValue(mask, value, ShuffleMode::kXor, bits, width, site);
+}
+
+template <std::integral T>
+T __reduce_max_sync(unsigned mask, T value, Site site = Site::current()) {
+  for (int bits = 16; bits > 0; bits /= 2)
+    value = std::max(value, __shfl_xor_sync(mask, value, bits, 32, site));
+  return value;
+}
+
+template <std::integral T>
+T __reduce_min_sync(unsigned mask, T value, Site site = Site::current()) {
+  return ~__reduce_max_sync(mask, ~value, site);
 }
 
 // One thread runs at a time, so any update is atomic.
