@@ -10,8 +10,8 @@ namespace chorus::cuda::decode {
 
 using Element = __nv_bfloat16;
 
-inline constexpr int kMostHeads =
-    8;  // that share a key head: the columns of one tensor-core product
+// How many query heads may share a key head. They are the columns of one tensor-core product.
+inline constexpr int kMostHeads = 8;
 
 // Tensor cores see a warp as 8 quads of 4 lanes.
 __device__ __forceinline__ int Quad() { return Lane() / 4; }

@@ -47,18 +47,10 @@ __device__ __forceinline__ void Prefetch([[maybe_unused]] const void* global,
 
 // Loads aligned words that won't be needed again, so the caches drop them first. A step's small
 // tables and its kernels' code then outlast the gigabytes that stream past them.
-template <int kWords>
-__device__ __forceinline__ void LoadOnce(uint32_t (&to)[kWords], const void* global) {
-  if constexpr (kWords == 4) {
-    asm volatile("ld.global.cs.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "l"(__cvta_generic_to_global(global)));
-  } else {
-    static_assert(kWords == 2);
-    asm volatile("ld.global.cs.v2.u32 {%0, %1}, [%2];"
-                 : "=r"(to[0]), "=r"(to[1])
-                 : "l"(__cvta_generic_to_global(global)));
-  }
+__device__ __forceinline__ void LoadOnce(uint32_t (&to)[4], const void* global) {
+  asm volatile("ld.global.cs.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(__cvta_generic_to_global(global)));
 }
 
 __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {

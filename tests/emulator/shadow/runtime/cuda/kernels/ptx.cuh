@@ -33,9 +33,7 @@ inline void Prefetch(const void* global, int bytes) {
   [[maybe_unused]] const char ends[] = {first[0], first[bytes - 1]};
 }
 
-template <int kWords>
-void LoadOnce(uint32_t (&to)[kWords], const void* global) {
-  static_assert(kWords == 2 || kWords == 4);
+inline void LoadOnce(uint32_t (&to)[4], const void* global) {
   if (reinterpret_cast<uintptr_t>(global) % sizeof(to) != 0)
     emulator::Fault("a wide load is misaligned");
   std::memcpy(to, global, sizeof(to));
