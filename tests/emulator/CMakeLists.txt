@@ -1,7 +1,10 @@
 # The CUDA runtime's C API on the CPU. See docs/emulator.md.
 add_library(chorus_emulator SHARED
+  device/barriers.cc
+  device/copy_engine.cc
   device/fiber.cc
   device/grid.cc
+  device/group_products.cc
   device/shared_memory.cc
   device/warp_operations.cc
   faults.cc
@@ -30,7 +33,8 @@ set_target_properties(chorus_emulator PROPERTIES
 chorus_unity(chorus_emulator)
 # The inner loops check the addresses that kernels give them, and guards.cc touches poisoned bytes.
 set_source_files_properties(
-  device/fiber.cc device/grid.cc device/shared_memory.cc device/warp_operations.cc guards.cc
+  device/barriers.cc device/copy_engine.cc device/fiber.cc device/grid.cc device/group_products.cc
+  device/shared_memory.cc device/warp_operations.cc guards.cc
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all;-fno-strict-aliasing")
 
 # chorus_emulated_kernels(TARGET STATIC|MODULE SOURCES...): a library of .cu files, compiled as C++.

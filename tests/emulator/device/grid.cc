@@ -4,12 +4,15 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/str_format.h"
 #include "tests/emulator/device/fiber.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/device/tile_engines.h"
 #include "tests/emulator/host/call.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/settings.h"
@@ -50,6 +53,7 @@ struct Warp {
   uint32_t live;
   uint32_t ready;
   uint32_t meeting;
+  uint32_t asleep;
   // What the lanes in `meeting` passed to MeetWarp.
   LaneRequests requests;
   std::array<uint32_t, kLanes> masks;
@@ -92,12 +96,14 @@ uint3 Coordinates(uint64_t index, dim3 size) {
           static_cast<unsigned>(index / size.x / size.y)};
 }
 
-// A barrier alone cannot hang, as threads that exit count as arrived: some warp is always at fault.
+// __syncthreads alone cannot hang, as threads that exit count as arrived.
 [[noreturn]] void ReportDeadlock() {
+  block.running = -1;
+  if (std::ranges::any_of(block.warps, &Warp::asleep))
+    Fault("a thread waits for a barrier's phase, or for its warp group, for ever");
   const auto warp = std::ranges::find_if(block.warps, [](const Warp& w) { return w.meeting != 0; });
   const int lane = std::countr_zero(warp->meeting);
   const uint32_t exited = warp->masks[lane] & ~warp->live;
-  block.running = -1;
   Fault(absl::StrFormat("the warp operation at %s never completes: in warp %d, %s",
                         Describe(warp->sites[lane]), warp - block.warps.begin(),
                         exited != 0 ? absl::StrFormat("lanes %#010x have exited", exited)
@@ -159,6 +165,7 @@ void YieldAtBarrier() {
 
 void RunBlock(int threads) {
   ResetSharedMemory(threads);
+  ResetBarriers();
   block.live_threads = threads;
   block.warp_count = (threads + kLanes - 1) / kLanes;
   block.interleave_warps = block.order.Below(4) == 0;
@@ -167,6 +174,7 @@ void RunBlock(int threads) {
     warp.live = warp.ready = kAllLanes >> (kLanes - std::min(kLanes, threads - i * kLanes));
   }
   Yield(-1);
+  CheckProductsHaveEnded();
 }
 
 // Whether all the lanes in `mask` have come to the operation that `lane` has.
@@ -245,6 +253,16 @@ void MeetWarp(uint32_t mask, void* request, WarpOperation operation, Site site) 
     change_warp = block.interleave_warps && block.order.Below(8) == 0;
   }
   Yield(change_warp ? -1 : static_cast<int>(self / kLanes));
+}
+
+void Sleep() {
+  block.warps[block.running / kLanes].asleep |= 1U << block.running % kLanes;
+  Yield(block.running / kLanes);
+}
+
+void WakeSleepers() {
+  for (Warp& warp : std::span(block.warps).first(block.warp_count))
+    warp.ready |= std::exchange(warp.asleep, 0);
 }
 
 bool InKernel() { return block.running >= 0; }

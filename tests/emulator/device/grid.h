@@ -25,6 +25,10 @@ using WarpOperation = void (*)(const LaneRequests& requests, uint32_t mask);
 // Waits for the lanes in `mask`. The last to arrive runs `operation` for them all.
 void MeetWarp(uint32_t mask, void* request, WarpOperation operation, Site site);
 
+// The running thread waits until another wakes all that do.
+void Sleep();
+void WakeSleepers();
+
 bool InKernel();
 int ThreadInBlock();
 

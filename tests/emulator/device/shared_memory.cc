@@ -1,9 +1,11 @@
 #include "tests/emulator/device/shared_memory.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -11,6 +13,7 @@
 #include "tests/emulator/device/hooks.h"
 #include "tests/emulator/guards.h"
 #include "tests/emulator/memory.h"
+#include "tests/emulator/settings.h"
 #include "tests/emulator/stand_in.h"
 
 namespace chorus::emulator {
@@ -20,7 +23,7 @@ std::byte* shared_memory = nullptr;
 namespace {
 
 constexpr size_t kRowBytes = 16;
-constexpr size_t kRegionBytes = 128 << 10;
+constexpr size_t kRegionBytes = 228 << 10;
 constexpr size_t kGuardBytes = 1 << 20;
 
 // The block's bytes come last in the region, so that even a read past their last row faults.
@@ -55,6 +58,15 @@ void CheckAligned(const void* pointer, size_t bytes, const char* instruction) {
   }
 }
 
+void Finish(const Copy& copy) {
+  std::memset(copy.to, 0, copy.bytes);
+  if (copy.source_bytes > 0) std::memcpy(copy.to, copy.from, copy.source_bytes);
+}
+
+}  // namespace
+
+size_t MostSharedBytes() { return (GetSettings().capability == 90 ? 227 : 99) << 10; }
+
 void CheckShared(const void* pointer, size_t bytes, const char* instruction) {
   const size_t offset =
       reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(shared_memory);
@@ -64,7 +76,11 @@ void CheckShared(const void* pointer, size_t bytes, const char* instruction) {
   CheckAligned(pointer, bytes, instruction);
 }
 
-}  // namespace
+void CheckSource(const void* global, size_t bytes, const char* instruction) {
+  const Allocation* source = InDeviceArena(global) ? FindAllocation(global) : nullptr;
+  if (source == nullptr || !source->Holds(global, bytes))
+    Fault(absl::StrCat(instruction, " from out of bounds of device memory"));
+}
 
 void ResizeSharedMemory(size_t bytes) {
   if (region.empty()) {
@@ -105,12 +121,7 @@ void StartCopy(void* shared, const void* global, int bytes, int source_bytes) {
   if (source_bytes < 0 || source_bytes > bytes) {
     Fault(absl::StrCat("cp.async of ", source_bytes, " bytes"));
   }
-  if (source_bytes > 0) {
-    const Allocation* source = InDeviceArena(global) ? FindAllocation(global) : nullptr;
-    if (source == nullptr || !source->Holds(global, source_bytes)) {
-      Fault("cp.async from out of bounds of device memory");
-    }
-  }
+  if (source_bytes > 0) CheckSource(global, source_bytes, "cp.async");
   std::memset(shared, kNanByte, bytes);
   Copies& copies = CopiesOf(ThreadInBlock());
   copies.pending.push_back({shared, global, bytes, source_bytes, copies.groups});
@@ -122,10 +133,15 @@ void WaitForCopyGroups(int most_pending) {
   Copies& copies = CopiesOf(ThreadInBlock());
   auto copy = copies.pending.begin();
   for (; copy != copies.pending.end() && copy->group < copies.groups - most_pending; ++copy) {
-    std::memset(copy->to, 0, copy->bytes);
-    if (copy->source_bytes > 0) std::memcpy(copy->to, copy->from, copy->source_bytes);
+    Finish(*copy);
   }
   copies.pending.erase(copies.pending.begin(), copy);
+}
+
+std::function<void()> TakeStartedCopies() {
+  return [copies = std::exchange(CopiesOf(ThreadInBlock()).pending, {})] {
+    std::ranges::for_each(copies, Finish);
+  };
 }
 
 }  // namespace chorus::emulator

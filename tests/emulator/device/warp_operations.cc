@@ -1,4 +1,4 @@
-// Votes, shuffles, ldmatrix and mma, each computed for a whole warp at once.
+// Votes, shuffles, ldmatrix, stmatrix and mma, each computed for a whole warp at once.
 #include <cuda_fp16.h>
 
 #include <array>
@@ -11,6 +11,7 @@
 #include "tests/emulator/device/grid.h"
 #include "tests/emulator/device/hooks.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/device/tile_engines.h"
 #include "tests/emulator/settings.h"
 #include "tests/emulator/stand_in.h"
 
@@ -92,6 +93,23 @@ void RunLoad(const LaneRequests& requests, uint32_t /*mask*/) {
       to[matrix] = at(TileRow(lane), TileColumn(lane)) | at(TileRow(lane), TileColumn(lane) + 1)
                                                              << 16;
     }
+  }
+}
+
+struct StoreRequest {
+  void* row;
+  const uint32_t* from;
+};
+
+void RunTransposedStore(const LaneRequests& requests, uint32_t /*mask*/) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int matrix = lane / 8;
+    const int column = lane % 8;
+    uint16_t values[8];
+    for (int row = 0; row < 8; ++row)
+      values[row] =
+          Of<StoreRequest>(requests, 4 * row + column / 2).from[matrix] >> column % 2 * 16;
+    std::memcpy(Of<StoreRequest>(requests, lane).row, values, sizeof values);
   }
 }
 
@@ -181,6 +199,12 @@ void LoadMatrices(uint32_t (&to)[4], const void* shared_row, bool transposed, Si
   CheckSharedRow(shared_row, "ldmatrix");
   LoadRequest request{to, shared_row};
   MeetWarp(kAllLanes, &request, transposed ? RunLoad<true> : RunLoad<false>, site);
+}
+
+void StoreMatricesTransposed(void* shared_row, const uint32_t (&from)[4], Site site) {
+  CheckSharedRow(shared_row, "stmatrix");
+  StoreRequest request{shared_row, from};
+  MeetWarp(kAllLanes, &request, RunTransposedStore, site);
 }
 
 void Mma(MmaType type, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,

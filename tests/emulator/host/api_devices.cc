@@ -30,9 +30,9 @@ cudaDeviceProp Properties(int device) {
   properties.totalGlobalMem = settings.memory_bytes;
   properties.l2CacheSize = 16 << 10;  // tiny, as benchmarks size their data by it
   properties.sharedMemPerBlock = kDefaultSharedBytes;
-  properties.sharedMemPerBlockOptin = kMostSharedBytes;
+  properties.sharedMemPerBlockOptin = MostSharedBytes();
   properties.reservedSharedMemPerBlock = 1024;
-  properties.sharedMemPerMultiprocessor = kMostSharedBytes + properties.reservedSharedMemPerBlock;
+  properties.sharedMemPerMultiprocessor = MostSharedBytes() + properties.reservedSharedMemPerBlock;
   properties.warpSize = kLanes;
   properties.maxThreadsPerBlock = kMostThreads;
   properties.maxThreadsPerMultiProcessor = 1536;

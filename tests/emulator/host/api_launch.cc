@@ -11,6 +11,7 @@
 #include "tests/emulator/device/grid.h"
 #include "tests/emulator/device/hooks.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/device/tile_engines.h"
 #include "tests/emulator/host/call.h"
 #include "tests/emulator/host/stream.h"
 #include "tests/emulator/memory.h"
@@ -106,6 +107,16 @@ extern "C" cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, con
   });
 }
 
+extern "C" cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
+                                                        unsigned /*version*/,
+                                                        unsigned long long /*flags*/,
+                                                        cudaDriverEntryPointQueryResult* result) {
+  if (std::string_view(symbol) != "cuTensorMapEncodeTiled" || result != nullptr)
+    Fault(absl::StrFormat("this search for %s is not emulated", symbol));
+  *function = reinterpret_cast<void*>(static_cast<decltype(&cuTensorMapEncodeTiled)>(EncodeTiled));
+  return cudaSuccess;
+}
+
 extern "C" cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute,
                                             int value) {
   return ApiCall([&] {
@@ -113,7 +124,7 @@ extern "C" cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttrib
       Fault(absl::StrFormat("cudaFuncAttribute %d is not emulated", attribute));
     }
     if (function == nullptr) return cudaErrorInvalidDeviceFunction;
-    if (value < 0 || static_cast<size_t>(value) > kMostSharedBytes) return cudaErrorInvalidValue;
+    if (value < 0 || static_cast<size_t>(value) > MostSharedBytes()) return cudaErrorInvalidValue;
     SharedLimit(function) = value;
     return cudaSuccess;
   });
