@@ -60,6 +60,8 @@ set(CHORUS_KERNEL_SOURCES
   table.cu
   tensor_core_product.cu)
 list(TRANSFORM CHORUS_KERNEL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/)
+# These have machine code for Hopper alone, and no PTX.
+set(CHORUS_HOPPER_SOURCES ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels/hopper/product.cu)
 
 # chorus_kernel_library(TARGET KIND LOADER FLAGS...): makes the module TARGET, which has the sources
 # above, the kernels of all programs that link LOADER. KIND is cuda or emulated. FLAGS are those
@@ -74,10 +76,19 @@ function(chorus_kernel_library target kind loader)
     ${interface} CHORUS_KERNEL_LIBRARY="$<TARGET_FILE:${target}>")
   add_dependencies(${loader} ${target})
 
+  set(objects $<TARGET_OBJECTS:${target}>)
+  if(kind STREQUAL cuda)
+    add_library(${target}_hopper OBJECT ${CHORUS_HOPPER_SOURCES})
+    set_target_properties(${target}_hopper PROPERTIES
+      CUDA_ARCHITECTURES 90a-real CUDA_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
+    target_link_libraries(${target} PRIVATE ${target}_hopper)
+    string(APPEND objects $<SEMICOLON>$<TARGET_OBJECTS:${target}_hopper>)
+  endif()
+
   list(JOIN ARGN "\", \"" flags)
   file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/generated/kernels-${kind}.json CONTENT "{
   \"library\": \"$<TARGET_FILE:${target}>\",
-  \"objects\": [\"$<JOIN:$<TARGET_OBJECTS:${target}>,\"$<COMMA> \">\"],
+  \"objects\": [\"$<JOIN:${objects},\"$<COMMA> \">\"],
   \"interface\": \"${CHORUS_KERNEL_DIGEST}\",
   \"cuda_version\": \"${CUDAToolkit_VERSION}\",
   \"flags\": [\"${flags}\"]

@@ -42,7 +42,7 @@ def object_names(flags: Sequence[str]) -> dict[Path, str]:
     Contents count and times do not, as a copied checkout has new times.
     """
     names = {}
-    for source in sorted(FOLDER.glob("*.cu")):
+    for source in sorted(FOLDER.rglob("*.cu")):
         contents = [file.read_bytes() for file in included_files(source, flags)]
         names[source] = f"{source.stem}-{digest([' '.join(flags).encode(), *contents])}.o"
     return names

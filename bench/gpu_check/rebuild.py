@@ -36,14 +36,18 @@ class Rebuild:
             return None
         if self.session.emulated:
             return [os.environ.get("CXX", "c++"), "-isystem", toolkit / "include"]
-        chip = self.session.capability
-        return [toolkit / "bin/nvcc", f"-gencode=arch=compute_{chip},code=sm_{chip}"]
+        return [toolkit / "bin/nvcc"]
+
+    def chip_flags(self, for_hopper: bool = False) -> list[str]:
+        chip = "90a" if for_hopper else self.session.capability
+        return [] if self.session.emulated else [f"-gencode=arch=compute_{chip},code=sm_{chip}"]
 
     def compile(self, compiler: list[object], source: Path, target: Path) -> bool:
         kind = "emulated" if self.session.emulated else "cuda"
         interface = f'-DCHORUS_KERNEL_INTERFACE="{kind}-{self.recipe.interface}"'
         draft = target.with_suffix(".part")  # so that one which is cut off is not used later
-        command = [*compiler, *self.flags, interface, "-c", source, "-o", draft]
+        chip = self.chip_flags(for_hopper=source.parent.name == "hopper")
+        command = [*compiler, *chip, *self.flags, interface, "-c", source, "-o", draft]
         run = self.session.run(source.name, command, self.session.seconds_left, cwd=ROOT)
         if run.code != 0:
             self.session.add(run.outcome(f"{source.name} compiles"))
@@ -61,7 +65,8 @@ class Rebuild:
             self.fail("there is no nvcc on PATH, in CUDA_HOME or in /usr/local/cuda")
             return None
         version = session.run("version", [compiler[0], "--version"], 20).output
-        cache = FOLDER / kernel_sources.digest(str(part).encode() for part in [*compiler, version])
+        setting = [*compiler, *self.chip_flags(), version]
+        cache = FOLDER / kernel_sources.digest(str(part).encode() for part in setting)
         cache.mkdir(parents=True, exist_ok=True)
         # An object registers its kernels through calls that are private to its toolkit's runtime.
         same_toolkit = session.emulated or f"V{self.recipe.cuda_version}" in version

@@ -95,6 +95,28 @@ bool Fp8CutlassSupports(const OpShape& any, int64_t /*routes*/) {
   return shape != nullptr && shape->weight.fp8_inputs && shape->inputs % kFp8Alignment == 0;
 }
 
+// Its copies and stores move 16 bytes, and it takes a scale for at least 32 columns.
+bool FitsWarpGroups(const auto& shape, bool fp32_output) {
+  const bool whole_stores = fp32_output ? !shape.gated : shape.rows % (shape.gated ? 16 : 8) == 0;
+  return shape.dtype == DType::kBF16 && shape.inputs > 0 && shape.inputs % 8 == 0 &&
+         shape.rows > 0 && whole_stores && shape.weight.group_size % 32 == 0;
+}
+
+bool WarpGroupsSupport(const OpShape& any, int64_t size) {
+  if (const auto* shape = std::get_if<ExpertsShape>(&any))
+    return shape->experts > 0 && FitsWarpGroups(*shape, /*fp32_output=*/false);
+  const auto* shape = std::get_if<ProductShape>(&any);
+  return shape != nullptr && size > kFewTokens && FitsWarpGroups(*shape, shape->fp32_output);
+}
+
+bool Fp8WarpGroupsSupport(const OpShape& any, int64_t size) {
+  const auto allows = [](const auto* shape) {
+    return shape != nullptr && shape->weight.fp8_inputs && shape->inputs % kFp8Alignment == 0;
+  };
+  return WarpGroupsSupport(any, size) &&
+         (allows(std::get_if<ProductShape>(&any)) || allows(std::get_if<ExpertsShape>(&any)));
+}
+
 bool ChunkedScanSupports(const OpShape& any, int64_t tokens) {
   const auto* shape = std::get_if<ScanShape>(&any);
   return shape != nullptr && FitsChunkedScan(shape->sizes(), shape->dtype) && tokens >= kLongRun;
@@ -134,6 +156,8 @@ constexpr Candidate kKernels[] = {
     {Kernel::kCutlassBy128, "cutlass-128", kVendor, CutlassSupports},
     {Kernel::kCutlassBy32, "cutlass-32", kVendor, CutlassSupports},
     {Kernel::kCutlassFp8, "cutlass-fp8", kVendor, Fp8CutlassSupports},
+    {Kernel::kWarpGroups, "warp-groups", KernelSource::kOursForHopper, WarpGroupsSupport},
+    {Kernel::kFp8WarpGroups, "warp-groups-fp8", KernelSource::kOursForHopper, Fp8WarpGroupsSupport},
     {Kernel::kChunkedScan, "chunked-scan", KernelSource::kOurs, ChunkedScanSupports},
 };
 
@@ -172,6 +196,7 @@ void KernelChoices::Set(const OpShape& shape, int64_t size, Kernel kernel) {
 
 Kernel KernelChoices::For(const OpShape& shape, int64_t size) const {
   const auto untried = [&](bool fp8) {
+    if (takes_warp_groups) return Kernel::kWarpGroups;
     if (!trusts_blas) return Kernel::kPortable;
     return fp8 && trusts_fp8_blas ? Kernel::kFirstFp8Blas : Kernel::kFirstBlas;
   };

@@ -17,7 +17,7 @@ inline constexpr int kFp8BlasAlgorithms = 4;
 // cuBLASLt's products with block scales take a multiple of this many tokens. Its manual says 4,
 // but NVIDIA's Transformer Engine has observed 8.
 inline constexpr int kBlockScaledTokens = 8;
-// The vendor kernels are machine code for Hopper alone.
+// The vendor kernels and our warp-group product are machine code for Hopper alone.
 inline constexpr int kVendorCapability = 90;
 
 enum class Kernel : int32_t {
@@ -31,10 +31,12 @@ enum class Kernel : int32_t {
   kCutlassBy128,
   kCutlassBy32,
   kCutlassFp8,
+  kWarpGroups,
+  kFp8WarpGroups,
   kChunkedScan,
 };
 
-enum class KernelSource { kOurs, kCublasLt, kCublasLtFp8, kVendorLibrary };
+enum class KernelSource { kOurs, kOursForHopper, kCublasLt, kCublasLtFp8, kVendorLibrary };
 
 struct Candidate {
   Kernel kernel;
@@ -67,6 +69,8 @@ class KernelChoices {
   // if this is set, and else our kernel.
   bool trusts_blas = true;
   bool trusts_fp8_blas = true;  // that suggestion is then in FP8 where it may be
+  // Products take the warp-group kernel wherever it applies, as it gives the portable one's bits.
+  bool takes_warp_groups = false;
   // A chosen kernel also gets the steps that ours would be faster for, as it is being tested.
   bool insists = false;
 

@@ -45,12 +45,12 @@ class CudaBackend final : public Backend {
     if (options_.takes_candidates()) {
       ASSIGN_OR_RETURN(blas, StartBlas());
     }
-    if (HasFp8Products(options_)) {
-      has_fp8_blas_ = blas != nullptr && Blas::CheckFp8().ok();
-      has_fp8_cutlass_ =
-          options_.dtype == DType::kBF16 && CheckSource(KernelSource::kVendorLibrary, gpu()).ok();
-    }
+    has_fp8_blas_ = HasFp8Products(options_) && blas != nullptr && Blas::CheckFp8().ok();
+    has_fp8_ = has_fp8_blas_ ||
+               (HasFp8Products(options_) && options_.dtype == DType::kBF16 &&
+                (Runs(KernelSource::kVendorLibrary) || Runs(KernelSource::kOursForHopper)));
     linear_.emplace(launcher_, std::move(blas), selection_);
+    selection_.choices = ChoicesWithoutTrials();
     return absl::OkStatus();
   }
 
@@ -91,7 +91,7 @@ class CudaBackend final : public Backend {
   }
 
   bool QuantizesInputs(const WeightFormat& format) const override {
-    return (has_fp8_blas_ || has_fp8_cutlass_) && FitsFp8Products(format);
+    return has_fp8_ && FitsFp8Products(format);
   }
 
   void RandomizeMatrixRows(const RandomField& field, Range rows, Matrix& matrix) override {
@@ -116,10 +116,10 @@ class CudaBackend final : public Backend {
     graphs_.Clear();
     limits_ = limits;
     const ScratchSizes sizes(limits, options_, linear_->has_blas());
-    RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear, has_fp8_blas_ ? sizes.fp8_inputs : 0));
+    RETURN_IF_ERROR(linear_->Reserve(memory_, sizes.linear, has_fp8_ ? sizes.fp8_inputs : 0));
     shared_scratch_ = {};
     ASSIGN_OR_RETURN(shared_scratch_, Allocate(sizes.shared));
-    selection_ = {.on_use = options_.on_candidate, .scratch = shared_scratch_.as<std::byte>()};
+    selection_ = {ChoicesWithoutTrials(), options_.on_candidate, shared_scratch_.as<std::byte>()};
     RETURN_IF_ERROR(TakeChoices());
     attention_.emplace(launcher_, *linear_, limits, selection_, options_.deterministic);
     RETURN_IF_ERROR(attention_->Allocate(memory_, sizes));
@@ -324,19 +324,34 @@ class CudaBackend final : public Backend {
     if (options_.on_notice) options_.on_notice(text);
   }
 
+  KernelChoices ChoicesWithoutTrials() const {
+    KernelChoices choices;
+    choices.trusts_blas = linear_->has_blas();
+    choices.trusts_fp8_blas = has_fp8_blas_;
+    choices.takes_warp_groups =
+        options_.deterministic && !options_.portable && Runs(KernelSource::kOursForHopper);
+    return choices;
+  }
+
+  bool Runs(KernelSource source) const {
+    if (source == KernelSource::kCublasLt) return linear_->has_blas();
+    if (source == KernelSource::kCublasLtFp8) return has_fp8_blas_;
+    return CheckSource(source, gpu()).ok();
+  }
+
   absl::Status TakeChoices() {
     if (!options_.takes_candidates() || options_.choices == nullptr) return absl::OkStatus();
     KernelChoices& taken = selection_.choices;
-    taken.trusts_blas = options_.choices->trusts_blas;
-    taken.trusts_fp8_blas = options_.choices->trusts_fp8_blas;
+    taken.trusts_blas &= options_.choices->trusts_blas;
+    taken.trusts_fp8_blas &= options_.choices->trusts_fp8_blas;
     taken.insists = options_.choices->insists;
     bool needs_vendor = false;
     for (const auto& [shape, by_size] : options_.choices->entries()) {
       for (const auto [size, kernel] : by_size) {
-        const bool of_vendor = CandidateOf(kernel).source == KernelSource::kVendorLibrary;
-        const bool runs = !of_vendor || CheckSource(KernelSource::kVendorLibrary, gpu()).ok();
+        const KernelSource source = CandidateOf(kernel).source;
+        const bool runs = Runs(source);
         taken.Set(shape, size, runs ? kernel : Kernel::kPortable);
-        needs_vendor = needs_vendor || (of_vendor && runs);
+        needs_vendor = needs_vendor || (runs && source == KernelSource::kVendorLibrary);
       }
     }
     if (!needs_vendor) return absl::OkStatus();
@@ -362,7 +377,7 @@ class CudaBackend final : public Backend {
   Selection selection_;
   std::optional<LinearRunner> linear_;
   bool has_fp8_blas_ = false;
-  bool has_fp8_cutlass_ = false;
+  bool has_fp8_ = false;  // by any kernel
 
   WorkLimits limits_;
   Buffer shared_scratch_;

@@ -6,21 +6,21 @@
 
 namespace chorus::cuda {
 
+Fp8Rows Fp8RowsIn(std::span<std::byte> memory, const Tensor& rows) {
+  if (!rows || rows.dtype == DType::kF32 || rows.columns % kFp8Alignment != 0 ||
+      Fp8InputBytes(rows.rows, rows.columns) > memory.size()) {
+    return {};
+  }
+  return {reinterpret_cast<uint8_t*>(memory.data()),
+          reinterpret_cast<float*>(memory.data() + rows.rows * rows.columns)};
+}
+
 absl::Status Fp8Inputs::Reserve(DeviceMemory& memory, size_t bytes) {
   Forget();
   memory_ = {};
   if (bytes == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(memory_, memory.Allocate(bytes));
   return absl::OkStatus();
-}
-
-Fp8Rows Fp8Inputs::RoomFor(const Tensor& rows) const {
-  if (!rows || rows.dtype == DType::kF32 || rows.columns % kFp8Alignment != 0 ||
-      Fp8InputBytes(rows.rows, rows.columns) > memory_.size()) {
-    return {};
-  }
-  return {memory_.as<uint8_t>().data(),
-          reinterpret_cast<float*>(memory_.data() + rows.rows * rows.columns)};
 }
 
 Fp8Rows Fp8Inputs::Offer(const Tensor& output, const WeightFormat& next_format) {

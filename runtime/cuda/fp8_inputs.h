@@ -5,13 +5,15 @@
 
 namespace chorus::cuda {
 
+// A place in `memory` for these rows in FP8. None if they have no such form, or don't fit.
+Fp8Rows Fp8RowsIn(std::span<std::byte> memory, const Tensor& rows);
+
 class Fp8Inputs {
  public:
   explicit Fp8Inputs(Launcher launcher) : launcher_(launcher) {}
 
   // With 0 bytes, it never has room.
   absl::Status Reserve(DeviceMemory& memory, size_t bytes);
-  bool is_reserved() const { return memory_.size() > 0; }
 
   // Where the stream's very next kernel should copy its `output` to. None if a weight of
   // `next_format` has no use for that.
@@ -23,7 +25,7 @@ class Fp8Inputs {
   void Forget() { copied_ = {}; }
 
  private:
-  Fp8Rows RoomFor(const Tensor& rows) const;
+  Fp8Rows RoomFor(const Tensor& rows) const { return Fp8RowsIn(memory_.as<std::byte>(), rows); }
 
   Launcher launcher_;
   Buffer memory_;

@@ -41,21 +41,16 @@ Tensor LinearRunner::Scratch(int64_t rows, int64_t columns, DType dtype) {
   return {};
 }
 
-Kernel LinearRunner::Choose(const LinearOp& op) const {
-  if (!blas_) return Kernel::kPortable;
-  ProductShape shape = ShapeOf(op);
-  const Kernel kernel = selection_.choices.For(shape, op.input.rows);
-  if (CandidateOf(kernel).source != KernelSource::kCublasLtFp8 || fp8_inputs_.is_reserved())
-    return kernel;
-  // A product with no trial got that by default, on a GPU or a library that lacks it.
-  shape.weight.fp8_inputs = false;
-  return selection_.choices.For(shape, op.input.rows);
-}
-
 void LinearRunner::Run(const LinearOp& op) {
   if (op.input.rows == 0 || !launcher_.stream.status().ok()) return;
-  const Kernel kernel = Choose(op);
+  const Kernel kernel = selection_.choices.For(ShapeOf(op), op.input.rows);
   if (kernel == Kernel::kPortable) return RunOwnKernel(op);
+  if (CandidateOf(kernel).source == KernelSource::kOursForHopper) {
+    const Fp8Rows inputs =
+        kernel == Kernel::kFp8WarpGroups ? fp8_inputs_.Take(op.input) : Fp8Rows();
+    if (!RunWarpGroups(op, {.rows = static_cast<int>(op.input.rows)}, inputs)) RunOwnKernel(op);
+    return;
+  }
   const bool by_blocks =
       CandidateOf(kernel).source == KernelSource::kCublasLtFp8 && op.weight->format.groups > 0;
   const int64_t tokens = op.input.rows;
@@ -79,23 +74,45 @@ void LinearRunner::Run(const HeadLinearOp& op) {
 void LinearRunner::Run(const ExpertLinearOp& op) {
   const Kernel kernel = selection_.choices.For(ShapeOf(op), std::ssize(op.sorted.order));
   const WeightFormat& format = op.weight->format;
+  const KernelSource source = CandidateOf(kernel).source;
   // CUTLASS reads block scales where they lie, and only in fp32.
-  if (kernel != Kernel::kPortable && (format.groups == 0 || format.scale == ScaleType::kF32)) {
+  if (source == KernelSource::kVendorLibrary &&
+      (format.groups == 0 || format.scale == ScaleType::kF32)) {
     auto product = Vendor().Fp8ExpertProduct;
     if (kernel == Kernel::kCutlassBy128) product = Vendor().ExpertProductBy128;
     if (kernel == Kernel::kCutlassBy32) product = Vendor().ExpertProductBy32;
     launcher_("launch CUTLASS", product, op, selection_.scratch);
     return selection_.NoteUse(kernel);
   }
-  RunGrouped(
-      {.input = op.input, .weight = op.weight, .activation = op.activation, .output = op.output},
-      {.parts = static_cast<int>(op.weight->parts),
-       .rows = static_cast<int>(op.output.rows),
-       .usual_rows = static_cast<int>(op.output.rows /
-                                      std::max({op.all_experts, op.weight->parts, int64_t{1}})),
-       .offsets = op.sorted.offsets.data(),
-       .order = op.sorted.order.data(),
-       .routes_per_input = op.routes_per_input});
+  const LinearOp product{
+      .input = op.input, .weight = op.weight, .activation = op.activation, .output = op.output};
+  const int64_t all_experts = std::max({op.all_experts, op.weight->parts, int64_t{1}});
+  const Grouping grouping{.parts = static_cast<int>(op.weight->parts),
+                          .rows = static_cast<int>(op.output.rows),
+                          .usual_rows = static_cast<int>(op.output.rows / all_experts),
+                          .offsets = op.sorted.offsets.data(),
+                          .order = op.sorted.order.data(),
+                          .routes_per_input = op.routes_per_input};
+  if (source == KernelSource::kOursForHopper) {
+    const Fp8Rows inputs = kernel == Kernel::kFp8WarpGroups ? RoundInputs(op) : Fp8Rows();
+    if (RunWarpGroups(product, grouping, inputs)) return;
+  }
+  RunGrouped(product, grouping);
+}
+
+Fp8Rows LinearRunner::RoundInputs(const ExpertLinearOp& op) {
+  const Fp8Rows room = Fp8RowsIn(selection_.scratch, op.input);
+  if (room.codes != nullptr)
+    launcher_("launch a rounding to FP8", Kernels().QuantizeRoutedRows, op, room);
+  return room;
+}
+
+bool LinearRunner::RunWarpGroups(const LinearOp& op, const Grouping& grouping, Fp8Rows inputs) {
+  if (!HasAlignedRows(op.input) || (op.output.dtype != DType::kF32 && !HasAlignedRows(op.output)))
+    return false;
+  launcher_("launch a product", Kernels().WarpGroupProduct, op, grouping, inputs);
+  selection_.NoteUse(inputs.codes != nullptr ? Kernel::kFp8WarpGroups : Kernel::kWarpGroups);
+  return true;
 }
 
 void LinearRunner::RunGrouped(const LinearOp& op, const Grouping& grouping) {

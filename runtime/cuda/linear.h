@@ -24,7 +24,10 @@ class LinearRunner {
   void Run(const ExpertLinearOp& op);
 
  private:
-  Kernel Choose(const LinearOp& op) const;
+  // False if the operands are not aligned.
+  bool RunWarpGroups(const LinearOp& op, const Grouping& grouping, Fp8Rows inputs);
+  // None if there is no room for them.
+  Fp8Rows RoundInputs(const ExpertLinearOp& op);
   // These give false if cuBLASLt has no such algorithm for the operands, or no room was reserved.
   absl::StatusOr<bool> RunBlas(const LinearOp& op, Kernel kernel);
   // Both fill in the weight of `product`.

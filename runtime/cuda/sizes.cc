@@ -110,11 +110,12 @@ ScratchSizes::ScratchSizes(const WorkLimits& limits, const CudaOptions& options,
   if (!options.takes_candidates()) return;
   if (FitsChunkedScan(limits.recurrence, options.dtype))
     shared = std::max(shared, ChunkedScanScratchBytes(limits.recurrence, limits.tokens));
+  if (limits.quantized_inputs && HasFp8Products(options))
+    fp8_inputs = Fp8InputBytes(limits.tokens, limits.linear_inputs);
   if (with_blas && options.dtype != DType::kF32) {
     size_t bytes =
         std::min<int64_t>(limits.quantized_values * SizeOf(options.dtype), kMostWidenedBytes);
     if (limits.quantized_inputs && HasFp8Products(options)) {
-      fp8_inputs = Fp8InputBytes(limits.tokens, limits.linear_inputs);
       // For SpreadScales. The weight's own scales take far less than widening it does.
       bytes += limits.tokens * CeilDiv(limits.linear_inputs, kFp8Block) * sizeof(float);
     }

@@ -208,7 +208,7 @@ constexpr SamplingParams kEverySetting{.repetition_penalty = 1.25F,
 
 void AddAllQuantized(int multiprocessors, CheckList& list) {
   for (const WeightFormat& format : kCheckedFormats) {
-    list.AddLinear({2, 296, 20, /*gated=*/true, /*biased=*/false, Activation::kSilu},
+    list.AddLinear({10, 296, 16, /*gated=*/true, /*biased=*/false, Activation::kSilu},
                    Layout::kPadded, format);
   }
   // These reach each size of tile.
@@ -229,8 +229,8 @@ void AddQuantizedOfJob(const DecoderConfig& model, const QuantizeOptions& quanti
                        CheckList& list) {
   for (const WeightFormat& format : kCheckedFormats) {
     if (model.quantization == nullptr && format.code != quantize.weights) continue;
-    list.AddLinear({2, 136, 20}, Layout::kPadded, format);
-    if (model.experts) list.AddExperts({{3, 1, 2}, 72, 8}, Layout::kUnaligned, format);
+    list.AddLinear({10, 136, 16}, Layout::kPadded, format);
+    if (model.experts) list.AddExperts({{3, 1, 2}, 72, 8}, Layout::kPadded, format);
   }
   if (quantize.cache == CodeType::kNone) return;
   if (const auto& latent = model.latent) {
@@ -250,7 +250,7 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   list.AddLinear({1, 520, 96, /*gated=*/true, /*biased=*/false, Activation::kSilu});
   list.AddLinear({19, 67, 45, /*gated=*/false, /*biased=*/true, Activation::kGeluTanh},
                  Layout::kUnaligned);
-  list.AddLinear({.tokens = 5, .inputs = 128, .outputs = 521, .scale = 0.5F, .fp32_output = true});
+  list.AddLinear({.tokens = 10, .inputs = 128, .outputs = 521, .scale = 0.5F, .fp32_output = true});
   // The portable GEMM picks larger tiles while they still fill the GPU, so these reach each size.
   list.AddLinear(
       {40, 136, 64 * multiprocessors, /*gated=*/false, /*biased=*/true, Activation::kRelu});
@@ -306,7 +306,9 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype,
                                const QuantizeOptions& quantize) {
   CheckList list(dtype);
   list.AddLinear({19, 72, 24, !model.names.gate.empty(), model.mlp_bias, model.activation});
-  list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
+  // On Hopper, these tokens take another kernel together than in thirds. Sums in fp32 show any bit
+  // by which the two differ.
+  list.AddLinear({.tokens = 10, .inputs = 200, .outputs = 40, .fp32_output = true});
   list.AddRowOps(/*columns=*/72, model.rope ? model.head_dim : 2, model.layer_norm);
   if (const auto& latent = model.latent) {
     list.AddAbsorbedAttention(latent->latent_rank, latent->rope_dim);

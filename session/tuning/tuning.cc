@@ -81,11 +81,18 @@ class Tuner {
   Verdict Judge(std::span<const HeavyOp> ops) {
     RunMissingTrials(ops);
     Verdict verdict;
+    bool fp8_pays = false;  // in some trial that cuBLASLt's FP8 products have passed
     for (const HeavyOp& op : ops) {
       const auto found = results_.find(ResultsKey(op.shape, block_size_));
       if (found == results_.end()) continue;
       const auto& [shape, results] = *found;
-      if (results.by_size.contains(op.size)) verdict.Add(op, results.WinnerAt(op.size));
+      if (const auto times = results.by_size.find(op.size); times != results.by_size.end()) {
+        const Kernel winner = results.WinnerAt(op.size);
+        verdict.Add(op, winner);
+        fp8_pays |=
+            cuda::CandidateOf(winner).source == cuda::KernelSource::kCublasLtFp8 ||
+            (winner == Kernel::kFp8WarpGroups && times->second.contains(Kernel::kFirstFp8Blas));
+      }
       for (const auto& [kernel, why] : results.rejections) {
         verdict.record["rejected"][shape][cuda::CandidateOf(kernel).name] = why;
         rejections_.try_emplace(kernel, absl::StrCat(shape, ": ", why));
@@ -93,11 +100,7 @@ class Tuner {
     }
     verdict.trusts_blas = !rejections_.contains(Kernel::kFirstBlas);
     // The GPU's self-check has no FP8 products, so only a trial vouches for them.
-    const auto is_fp8 = [](const Choice& choice) {
-      return cuda::CandidateOf(choice.kernel).source == cuda::KernelSource::kCublasLtFp8;
-    };
-    verdict.trusts_fp8_blas = std::ranges::any_of(verdict.choices, is_fp8) &&
-                              !rejections_.contains(Kernel::kFirstFp8Blas);
+    verdict.trusts_fp8_blas = fp8_pays && !rejections_.contains(Kernel::kFirstFp8Blas);
     for (const auto& [kernel, example] : rejections_) {
       console_.Notice(absl::StrCat("the kernel ", cuda::CandidateOf(kernel).name,
                                    " is rejected for ", example, "; chorus doctor lists all",

@@ -57,6 +57,10 @@ def machine_code(chip):
     return by_function(cuobjdump("-sass", "-arch", chip))
 
 
+def for_any_chip(names):
+    return {name for name in names if "WarpGroupProduct" not in name}
+
+
 def assert_no_spills(usage):
     # Spilled registers and indexed arrays both go to the stack frame.
     figures = (f"{name}: {text.strip().splitlines()[0]}" for name, text in usage.items())
@@ -84,7 +88,7 @@ def test_every_kernel_has_machine_code(chip):
 def test_every_kernel_has_ptx_for_later_chips():
     ptx = cuobjdump("-ptx")
     assert set(re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)) == {CHIPS[-1]}
-    assert set(re.findall(r"\.entry (\w+)", ptx)) == set(machine_code(CHIPS[-1]))
+    assert set(re.findall(r"\.entry (\w+)", ptx)) == for_any_chip(machine_code(CHIPS[-1]))
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -126,9 +130,18 @@ def test_kernels_for_few_tokens_use_tensor_cores_and_wide_loads(chip, family):
 
 @MACHINE_CODE
 @SAME_WORKER
+def test_the_warp_group_product_keeps_hoppers_tensor_cores_busy():
+    assert_family_has((r"\b[HQ]GMMA\.64x128", r"\bUTMALDG\."), "sm_90", "WarpGroupProduct")
+    for name, code in machine_code("sm_90").items():
+        # Where ptxas cannot prove products independent, it waits after each, and only warns.
+        assert 2 * code.count(", gsb0") <= len(re.findall(r"\b[HQ]GMMA\.", code)), name
+
+
+@MACHINE_CODE
+@SAME_WORKER
 def test_no_kernel_touches_memory_before_it_has_waited_for_earlier_kernels():
     for name, code in machine_code("sm_90").items():
-        first = re.search(r"\b(ACQBULK|LDG|STG|LDGSTS|ATOMG|REDG?|LD|ST)\b", code)
+        first = re.search(r"\b(ACQBULK|UTMALDG|LDG|STG|LDGSTS|ATOMG|REDG?|LD|ST)\b", code)
         assert first[1] == "ACQBULK", name  # which is griddepcontrol.wait
 
 

@@ -128,6 +128,35 @@ def test_portable_kernels_use_no_library(tiny, flags):
     assert not Path("cache").exists()
 
 
+WARP_GROUPS = {"CHORUS_TEST_WARP_GROUPS": "1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "ranks"),
+    with_quick(
+        [
+            ("qwen3_moe", (), None),
+            ("qwen3_moe", ("--quantize", "int4"), None),
+            ("deepseek_v3", ("--tp", 2), 2),
+            ("mixtral", ("--ep", 2), 2),
+        ],
+        ("qwen3_moe", (), None),
+    ),
+)
+def test_warp_groups_keep_the_bytes_of_the_portable_kernels(tiny, name, flags, ranks):
+    def data(**options):
+        return generate(tiny / name, ROWS[2:], *FLAGS, "--deterministic", *flags, **options).data
+
+    assert data(ranks=ranks, **hopper("", WARP_GROUPS)) == data(ranks=ranks, **emulated())
+
+
+def test_only_the_tests_take_warp_groups(tiny):
+    flags = [tiny / "mixtral", ROWS[2:], *FLAGS]
+    assert "warp-groups" not in chosen_kernels(generate(*flags, **hopper("last")))
+    assert "warp-groups" in chosen_kernels(generate(*flags, **hopper("last", WARP_GROUPS)))
+    assert_right(tiny / "mixtral")
+
+
 def test_an_fp16_hybrid_keeps_its_precision(tiny):
     job = generate(tiny / "qwen3_5", ROWS[2:4], *FLAGS, "--dtype", "fp16", **hopper("first"))
     assert_matches_transformers(tiny / "qwen3_5", "out.jsonl", "--dtype", "fp16", "--greedy")
@@ -219,9 +248,10 @@ def test_a_cache_that_cannot_be_written_costs_only_a_notice(small_model):
 def test_the_doctor_shows_choices_and_rejections(small_model):
     options = with_trials(library_fault="wrong:flashinfer-latent,wrong:cutlass", devices=1)
     generate(small_model, TRIAL_ROWS, *TRIAL_FLAGS, **options)
+    options["env"] |= WARP_GROUPS
     report = chorus("doctor", **options).stdout
     working = ["cublaslt-8", "flashinfer-prefill", "flashinfer-ragged", "chunked-scan"]
-    for kernel in [*working, "cublaslt-fp8-4", "cutlass-fp8"]:
+    for kernel in [*working, "cublaslt-fp8-4", "cutlass-fp8", "warp-groups", "warp-groups-fp8"]:
         assert f"GPU 0, {kernel}: agrees with the portable kernel" in report
     assert re.search("flashinfer-latent: REJECTED for Attention .*it is wrong", report)
     assert re.search(r"Attention for prompts \(bf16, 2 x 64.*: flashinfer-prefill at 24", report)

@@ -1,6 +1,7 @@
 # The CUDA back end and the program again, on the emulator in place of a GPU.
 set(cuda ${PROJECT_SOURCE_DIR}/runtime/cuda)
-chorus_emulated_kernels(chorus_emulated_kernels MODULE ${CHORUS_KERNEL_SOURCES})
+chorus_emulated_kernels(chorus_emulated_kernels MODULE
+  ${CHORUS_KERNEL_SOURCES} ${CHORUS_HOPPER_SOURCES})
 set_target_properties(chorus_emulated_kernels PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -107,6 +107,14 @@ __device__ __forceinline__ uint4 WidenFp4(uint32_t codes, float scale) {
   });
 }
 
+// 4-bit codes are in the first word.
+template <typename T, CodeType kCode>
+__device__ __forceinline__ uint4 WidenEight(uint2 codes, float scale, int zero) {
+  if constexpr (kCode == CodeType::kInt8) return WidenInt8<T>(codes, scale, zero);
+  if constexpr (kCode == CodeType::kInt4) return WidenInt4<T>(codes.x, scale, zero);
+  return kCode == CodeType::kFp8 ? WidenFp8<T>(codes, scale) : WidenFp4<T>(codes.x, scale);
+}
+
 // As in cache_codes.h.
 template <typename T>
 __device__ __forceinline__ uint4 WidenCacheCodes(CodeType code, uint2 codes, float scale) {

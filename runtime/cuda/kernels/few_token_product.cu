@@ -172,7 +172,7 @@ template <typename T, int kRowEights>
 cudaError_t LaunchRows(Queue queue, const LinearOp& op) {
   constexpr int kRows = kRowEights * kEight;
   const Matrix& weight = *op.weight;
-  const int64_t blocks = CeilDiv(weight.outputs(), weight.gated ? kRows / 2 : kRows);
+  const int64_t blocks = RowTiles(weight, kRows);
   if (blocks == 0) return cudaSuccess;
   const auto tokens = static_cast<int>(op.input.rows);
   const auto kernel = tokens <= kEight ? FewTokenProductKernel<T, kRowEights, 1>

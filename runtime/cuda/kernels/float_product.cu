@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes, 4)
                        int column_tiles) {
   AwaitEarlierKernels();
   for (int block = blockIdx.x;; block += gridDim.x) {
-    const Group group = FindGroup<kTokens>(grouping, block / column_tiles);
+    const Group group = FindGroup(grouping, block / column_tiles, kTokens);
     if (group.tokens == 0) return;
     MultiplyTile(product, codes, group, block - group.first_tile * column_tiles);
   }

@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(Tiles::kThreads, 2)
     GroupedProductKernel(Product<T> product, Grouping grouping, int row_tiles) {
   AwaitEarlierKernels();
   for (int block = blockIdx.x;; block += gridDim.x) {
-    const Group group = FindGroup<Tiles::kTokens>(grouping, block / row_tiles);
+    const Group group = FindGroup(grouping, block / row_tiles, Tiles::kTokens);
     if (group.tokens == 0) return;
     MultiplyTile<T, Tiles>(product, group, block - group.first_tile * row_tiles, row_tiles);
     __syncthreads();  // the stages are free again
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(Tiles::kThreads, 2)
 
 template <typename T, typename Tiles>
 cudaError_t LaunchTiles(Queue queue, const LinearOp& op, const Grouping& grouping) {
-  const int row_tiles = RowTiles<Tiles>(*op.weight);
+  const int row_tiles = RowTiles(*op.weight, Tiles::kRows);
   const Grid grid{GroupedBlocks(queue, grouping, Tiles::kTokens, row_tiles), Tiles::kThreads,
                   sizeof(Stages<T, Tiles>)};
   return Launch(queue, grid, GroupedProductKernel<T, Tiles>, Product<T>(op), grouping, row_tiles);

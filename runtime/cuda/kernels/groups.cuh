@@ -24,10 +24,9 @@ struct Group {
 };
 
 // The group that holds `tile`, with no tokens if that is past the last. The whole warp calls it.
-template <int kTileTokens>
-__device__ __forceinline__ Group FindGroup(const Grouping& grouping, int tile) {
+__device__ __forceinline__ Group FindGroup(const Grouping& grouping, int tile, int tile_tokens) {
   if (grouping.offsets == nullptr) {
-    const int tiles = (grouping.rows + kTileTokens - 1) / kTileTokens;
+    const int tiles = (grouping.rows + tile_tokens - 1) / tile_tokens;
     const int head = tile / tiles;
     if (head >= grouping.parts) return {};
     return {.tokens = grouping.rows,
@@ -40,7 +39,7 @@ __device__ __forceinline__ Group FindGroup(const Grouping& grouping, int tile) {
   // Each lane counts the tiles of a run of experts, and then looks for the tile in its run.
   const int32_t* offsets = grouping.offsets;
   const auto tiles_of = [&](int expert) {
-    return (offsets[expert + 1] - offsets[expert] + kTileTokens - 1) / kTileTokens;
+    return (offsets[expert + 1] - offsets[expert] + tile_tokens - 1) / tile_tokens;
   };
   const int end = grouping.parts * (Lane() + 1) / kWarpLanes;
   int expert = grouping.parts * Lane() / kWarpLanes;

@@ -74,6 +74,8 @@ cudaError_t CopyHeads(Queue queue, const CopyHeadsOp& op);
 // Does the rest of `op`, given its bare `products`, [tokens, weight rows].
 cudaError_t Activate(Queue queue, const Tensor& products, const LinearOp& op, Fp8Rows copy);
 cudaError_t QuantizeRows(Queue queue, const Tensor& rows, Fp8Rows copy);
+// Rounds at least the rows of the input that this rank's routes have.
+cudaError_t QuantizeRoutedRows(Queue queue, const ExpertLinearOp& op, Fp8Rows copy);
 // For a weight with regular groups, writes each value's whole scale as [groups, rows], and repeats
 // the tokens' scales as [groups, tokens].
 cudaError_t SpreadScales(Queue queue, const Matrix& weight, float* weight_scales,
@@ -109,6 +111,11 @@ cudaError_t TensorCoreProduct(Queue queue, const LinearOp& op);
 cudaError_t GroupedProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
 cudaError_t QuantizedProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
 cudaError_t FloatProduct(Queue queue, const LinearOp& op, const Grouping& grouping);
+// hopper/product.cu, for sm_90 alone and where its candidate supports the op. The rows of the input
+// and of a 16-bit output are aligned. It multiplies by `inputs` if there are any, and else should
+// give the bits of the products above.
+cudaError_t WarpGroupProduct(Queue queue, const LinearOp& op, const Grouping& grouping,
+                             Fp8Rows inputs);
 // Fills the aligned rows of `output` from a quantised 16-bit matrix of one part.
 cudaError_t WidenRows(Queue queue, const Matrix& weight, int64_t first_row, const Tensor& output);
 

@@ -44,10 +44,8 @@ bool FitsDepth(const MatrixShape& weight) {
 }
 
 // How many tiles cover one part of a weight.
-template <typename Tiles>
-int RowTiles(const MatrixShape& weight) {
-  return static_cast<int>(
-      CeilDiv(weight.outputs(), weight.gated ? Tiles::kRows / 2 : Tiles::kRows));
+inline int RowTiles(const MatrixShape& weight, int tile_rows) {
+  return static_cast<int>(CeilDiv(weight.outputs(), weight.gated ? tile_rows / 2 : tile_rows));
 }
 
 // Copies a thread's chunks of a block's rows, a stage at a time. Rows that don't exist reach only
@@ -142,14 +140,19 @@ struct TilePlace {
   int first_row;
 };
 
-template <typename Tiles>
-__device__ __forceinline__ TilePlace PlaceOfTile(int tokens, int block, int row_tiles) {
-  const int token_tiles = CeilDiv(tokens, Tiles::kTokens);
+__device__ __forceinline__ TilePlace PlaceInBands(int block, int token_tiles, int tile_tokens,
+                                                  int row_tiles, int tile_rows) {
   const int band_blocks = kBandTiles * row_tiles;
   const int band_start = block / band_blocks * kBandTiles;
   const int band_tiles = min(token_tiles - band_start, kBandTiles);
-  return {(band_start + block % band_blocks % band_tiles) * Tiles::kTokens,
-          block % band_blocks / band_tiles * Tiles::kRows};
+  return {(band_start + block % band_blocks % band_tiles) * tile_tokens,
+          block % band_blocks / band_tiles * tile_rows};
+}
+
+template <typename Tiles>
+__device__ __forceinline__ TilePlace PlaceOfTile(int tokens, int block, int row_tiles) {
+  return PlaceInBands(block, CeilDiv(tokens, Tiles::kTokens), Tiles::kTokens, row_tiles,
+                      Tiles::kRows);
 }
 
 // In tiles, a gated weight alternates 8 rows of the gate with 8 of the other half, so that a lane

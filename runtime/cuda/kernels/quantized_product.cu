@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(Tiles::kAllThreads, 2)
   AwaitEarlierKernels();
   const int steps = (product.depth + Tiles::kDepth - 1) / Tiles::kDepth;
   for (int block = blockIdx.x;; block += gridDim.x) {
-    const Group group = FindGroup<Tiles::kTokens>(grouping, block / row_tiles);
+    const Group group = FindGroup(grouping, block / row_tiles, Tiles::kTokens);
     if (group.tokens == 0) return;
     const TilePlace place =
         PlaceOfTile<Tiles>(group.tokens, block - group.first_tile * row_tiles, row_tiles);
@@ -234,7 +234,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
 template <typename T, typename Tiles>
 cudaError_t LaunchTiles(Queue queue, const LinearOp& op, const Grouping& grouping) {
   static_assert(sizeof(WideningStages<T, Tiles>) <= 99 << 10, "the most on sm_86 and sm_89");
-  const int row_tiles = RowTiles<Tiles>(*op.weight);
+  const int row_tiles = RowTiles(*op.weight, Tiles::kRows);
   const Grid grid{GroupedBlocks(queue, grouping, Tiles::kTokens, row_tiles), Tiles::kAllThreads,
                   sizeof(WideningStages<T, Tiles>)};
   return Launch(queue, grid, QuantizedProductKernel<T, Tiles>, Product<T>(op), Codes(*op.weight),
@@ -245,7 +245,7 @@ cudaError_t LaunchTiles(Queue queue, const LinearOp& op, const Grouping& groupin
 template <typename Tiles>
 bool Fills(Queue queue, const LinearOp& op, const Grouping& grouping) {
   const int64_t blocks =
-      GroupedBlocks(queue, grouping, Tiles::kTokens, RowTiles<Tiles>(*op.weight));
+      GroupedBlocks(queue, grouping, Tiles::kTokens, RowTiles(*op.weight, Tiles::kRows));
   return 4 * blocks >= 3 * queue.multiprocessors;
 }
 

@@ -58,6 +58,18 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   if (threadIdx.x == 0) copy.scales[blockIdx.x] = scale;
 }
 
+// Only the device knows how many routes there are, so a block takes every gridDim.x-th.
+template <typename T>
+__global__ void __launch_bounds__(kMaxBlockThreads)
+    QuantizeRoutedRowsKernel(Rows<const T> rows, int columns, SortedRoutes sorted, Fp8Rows copy) {
+  AwaitEarlierKernels();
+  for (int i = blockIdx.x, end = sorted.offsets.back(); i < end; i += gridDim.x) {
+    const int64_t row = sorted.order[i];
+    const float scale = QuantizeRow(rows[row], columns, copy.codes + row * columns);
+    if (threadIdx.x == 0) copy.scales[row] = scale;
+  }
+}
+
 // The grid's height has the groups. Along its width come the weight's rows, and then the tokens.
 __global__ void SpreadScalesKernel(QuantizedRows weight, float* weight_scales,
                                    std::span<const float> of_tokens, float* input_scales) {
@@ -129,6 +141,17 @@ cudaError_t QuantizeRows(Queue queue, const Tensor& rows, Fp8Rows copy) {
   return WithHalfType(rows.dtype, [&]<typename T>(T) {
     return Launch(queue, HoldingGrid(rows, /*held=*/2), QuantizeRowsKernel<T>, Rows<const T>(rows),
                   static_cast<int>(rows.columns), copy);
+  });
+}
+
+cudaError_t QuantizeRoutedRows(Queue queue, const ExpertLinearOp& op, Fp8Rows copy) {
+  if (op.routes_per_input > 1) return QuantizeRows(queue, op.input, copy);
+  constexpr int64_t kBlocksPerMultiprocessor = 32;
+  Grid grid = HoldingGrid(op.input, /*held=*/2);
+  grid.width = std::min(grid.width, kBlocksPerMultiprocessor * queue.multiprocessors);
+  return WithHalfType(op.input.dtype, [&]<typename T>(T) {
+    return Launch(queue, grid, QuantizeRoutedRowsKernel<T>, Rows<const T>(op.input),
+                  static_cast<int>(op.input.columns), op.sorted, copy);
   });
 }
 

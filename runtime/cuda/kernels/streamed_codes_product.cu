@@ -228,7 +228,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     StreamedCodesProductKernel(Product<T> product, Codes weight, Grouping grouping, Cut cut) {
   AwaitEarlierKernels();
   for (int block = blockIdx.x;; block += gridDim.x) {
-    const Group group = FindGroup<kTileTokens>(grouping, block / cut.row_tiles);
+    const Group group = FindGroup(grouping, block / cut.row_tiles, kTileTokens);
     if (group.tokens == 0) return;
     const TilePlace place{(block / cut.row_tiles - group.first_tile) * kTileTokens,
                           block % cut.row_tiles * cut.rows()};
@@ -256,7 +256,7 @@ Cut CutFor(Queue queue, const Matrix& weight, const Grouping& grouping) {
   const auto with_split = [&](int bits) {
     Cut cut{4 * PieceColumns(weight.format.code) / kChunkValues, bits,
             static_cast<int>(RoundUp(std::min(grouping.rows, kTileTokens), 8)), 0};
-    cut.row_tiles = CeilDiv(weight.outputs(), weight.gated ? cut.rows() / 2 : cut.rows());
+    cut.row_tiles = RowTiles(weight, cut.rows());
     return cut;
   };
   Cut cut = with_split(0);

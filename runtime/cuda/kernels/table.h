@@ -25,6 +25,7 @@ struct KernelTable {
   CHORUS_KERNEL(CopyHeads);
   CHORUS_KERNEL(Activate);
   CHORUS_KERNEL(QuantizeRows);
+  CHORUS_KERNEL(QuantizeRoutedRows);
   CHORUS_KERNEL(SpreadScales);
   CHORUS_KERNEL(JoinShares);
   CHORUS_KERNEL(GatherRows);
@@ -36,6 +37,7 @@ struct KernelTable {
   CHORUS_KERNEL(GroupedProduct);
   CHORUS_KERNEL(QuantizedProduct);
   CHORUS_KERNEL(FloatProduct);
+  CHORUS_KERNEL(WarpGroupProduct);
   CHORUS_KERNEL(WidenRows);
   CHORUS_KERNEL(PrepareAttention);
   CHORUS_KERNEL(PlainAttention);

@@ -27,14 +27,14 @@ __global__ void __launch_bounds__(Tiles::kThreads, 2)
 
 template <typename Tiles>
 int64_t BlocksFor(const LinearOp& op) {
-  return CeilDiv(op.input.rows, Tiles::kTokens) * RowTiles<Tiles>(*op.weight);
+  return CeilDiv(op.input.rows, Tiles::kTokens) * RowTiles(*op.weight, Tiles::kRows);
 }
 
 template <typename T, typename Tiles>
 cudaError_t LaunchTiles(Queue queue, const LinearOp& op) {
   return Launch(queue, {BlocksFor<Tiles>(op), Tiles::kThreads, sizeof(Stages<T, Tiles>)},
                 TensorCoreProductKernel<T, Tiles>, Product<T>(op), static_cast<int>(op.input.rows),
-                RowTiles<Tiles>(*op.weight));
+                RowTiles(*op.weight, Tiles::kRows));
 }
 
 }  // namespace

@@ -77,8 +77,22 @@ TEST(KernelChoices, NoKernelFor16BitsGetsCodes) {
     shapes.emplace_back(shape);
   }
   for (const OpShape& shape : shapes) {
-    for (const Candidate& candidate : AllKernels().subspan(1))
+    for (const Candidate& candidate : AllKernels().subspan(1)) {
+      if (candidate.kernel == Kernel::kWarpGroups) continue;  // it widens codes itself
       EXPECT_FALSE(candidate.supports(shape, 512)) << candidate.name << " " << Describe(shape);
+    }
+  }
+}
+
+TEST(KernelChoices, WarpGroupsTakeOnlyRegularGroupsOfWholeSpans) {
+  ExpertsShape experts{DType::kBF16, 8, 256, 7168, 4096, true, Activation::kSilu, 8};
+  KernelChoices choices;
+  choices.takes_warp_groups = true;
+  for (const int group_size : {0, 32, 96, 128, 16, 48, WeightKind::kMapped}) {
+    experts.weight = {.code = CodeType::kInt4, .group_size = group_size};
+    const bool fits = group_size == 0 || group_size == 32 || group_size >= 96;
+    EXPECT_EQ(choices.For(experts, 512), fits ? Kernel::kWarpGroups : Kernel::kPortable)
+        << group_size;
   }
 }
 

@@ -87,7 +87,7 @@ TEST_P(GroupedLinearTest, ExpertsMatchTheirScalarTwin) {
 
 class VendorExpertsTest : public OpTest {
  protected:
-  void SetUp() override { SetUpForVendorKernels(); }
+  void SetUp() override { SetUpFor(cuda::KernelSource::kVendorLibrary); }
 };
 INSTANTIATE_TEST_SUITE_P(Cuda, VendorExpertsTest, Targets(true, {DType::kBF16}),
                          ::testing::PrintToStringParamName());

@@ -102,7 +102,7 @@ TEST_P(LatentTest, BothFormsMatchTheDefinition) {
 
 class VendorLatentTest : public LatentTest {
  protected:
-  void SetUp() override { SetUpForVendorKernels(); }
+  void SetUp() override { SetUpFor(cuda::KernelSource::kVendorLibrary); }
 
   void ChooseFlashInfer(int heads) {
     cuda::AttentionShape shape{true, DType::kBF16,      CacheKind::kLatents, heads, 1, heads,

@@ -60,11 +60,12 @@ class LinearTest : public OpTest {
  protected:
   // On CUDA with our deterministic product, with cuBLASLt, and with our product for few tokens.
   void Check(const std::vector<LinearShape>& shapes) {
-    for (const Kernels kernels : {Kernels{.deterministic = true}, {}, {.portable = true}}) {
+    for (const Kernels kernels :
+         {Kernels{.deterministic = true, .portable = true}, {}, {.portable = true}}) {
       if (!kernels.deterministic && !on_cuda()) continue;
       Use(kernels);
       for (size_t i = 0; i < shapes.size(); ++i) {
-        if (kernels.portable && shapes[i].tokens > 17) continue;
+        if (kernels.portable && !kernels.deterministic && shapes[i].tokens > 17) continue;
         LinearProblem problem(shapes[i], formats());
         problem.layout = kLayouts[i % std::size(kLayouts)];
         CheckEverywhere(problem, ScalarTwin(problem, formats().activations), kLinearTolerance);

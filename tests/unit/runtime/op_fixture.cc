@@ -39,11 +39,11 @@ void OpTest::SetUp() {
   gpu_ = gpus->front();
 }
 
-void OpTest::SetUpForVendorKernels() {
+void OpTest::SetUpFor(cuda::KernelSource source) {
   OpTest::SetUp();
   if (IsSkipped()) return;
-  const absl::Status status = cuda::CheckSource(cuda::KernelSource::kVendorLibrary, gpu_);
-  if (!status.ok()) GTEST_SKIP() << "needs the vendor kernels: " << status.message();
+  const absl::Status status = cuda::CheckSource(source, gpu_);
+  if (!status.ok()) GTEST_SKIP() << "needs other kernels: " << status.message();
 }
 
 bool OpTest::HasRealSizes() const {

@@ -82,8 +82,8 @@ class OpTest : public ::testing::TestWithParam<Target> {
   // Gives such ops to a candidate, until the next Use.
   void Choose(const cuda::OpShape& shape, cuda::Kernel kernel);
   int UsesOf(cuda::Kernel kernel) { return uses_[kernel]; }
-  // In place of SetUp: it also skips the test where FlashInfer and CUTLASS cannot run.
-  void SetUpForVendorKernels();
+  // In place of SetUp: it also skips the test where such kernels cannot run.
+  void SetUpFor(cuda::KernelSource source);
   // The GPU, or the CPU at its best.
   Backend& backend();
   // Visits the GPU, or each instruction set of the CPU with each number of threads.

@@ -10,7 +10,7 @@ using cuda::Kernel;
 
 class VendorAttentionTest : public OpTest {
  protected:
-  void SetUp() override { SetUpForVendorKernels(); }
+  void SetUp() override { SetUpFor(cuda::KernelSource::kVendorLibrary); }
 
   void ChooseFor(const AttentionShape& shape, Kernel kernel, CodeType code = CodeType::kNone) {
     Choose(cuda::AttentionShape{.decoding = kernel != Kernel::kFlashInferPrefill,
