@@ -117,6 +117,12 @@ bool Fp8WarpGroupsSupport(const OpShape& any, int64_t size) {
          (allows(std::get_if<ProductShape>(&any)) || allows(std::get_if<ExpertsShape>(&any)));
 }
 
+// A small dense product leaves most multiprocessors without one of its large tiles.
+bool PaysForWarpGroups(const OpShape& any, int64_t size) {
+  const auto* shape = std::get_if<ProductShape>(&any);
+  return shape == nullptr || size * shape->rows >= 1 << 17;
+}
+
 bool ChunkedScanSupports(const OpShape& any, int64_t tokens) {
   const auto* shape = std::get_if<ScanShape>(&any);
   return shape != nullptr && FitsChunkedScan(shape->sizes(), shape->dtype) && tokens >= kLongRun;
@@ -196,7 +202,8 @@ void KernelChoices::Set(const OpShape& shape, int64_t size, Kernel kernel) {
 
 Kernel KernelChoices::For(const OpShape& shape, int64_t size) const {
   const auto untried = [&](bool fp8) {
-    if (takes_warp_groups) return Kernel::kWarpGroups;
+    if (takes_warp_groups && (insists || PaysForWarpGroups(shape, size)))
+      return Kernel::kWarpGroups;
     if (!trusts_blas) return Kernel::kPortable;
     return fp8 && trusts_fp8_blas ? Kernel::kFirstFp8Blas : Kernel::kFirstBlas;
   };

@@ -46,9 +46,7 @@ class CudaBackend final : public Backend {
       ASSIGN_OR_RETURN(blas, StartBlas());
     }
     has_fp8_blas_ = HasFp8Products(options_) && blas != nullptr && Blas::CheckFp8().ok();
-    has_fp8_ = has_fp8_blas_ ||
-               (HasFp8Products(options_) && options_.dtype == DType::kBF16 &&
-                (Runs(KernelSource::kVendorLibrary) || Runs(KernelSource::kOursForHopper)));
+    has_fp8_ = has_fp8_blas_ || (HasFp8Products(options_) && options_.dtype == DType::kBF16);
     linear_.emplace(launcher_, std::move(blas), selection_);
     selection_.choices = ChoicesWithoutTrials();
     return absl::OkStatus();
@@ -340,11 +338,12 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status TakeChoices() {
-    if (!options_.takes_candidates() || options_.choices == nullptr) return absl::OkStatus();
+    if (options_.choices == nullptr) return absl::OkStatus();
     KernelChoices& taken = selection_.choices;
+    taken.insists = options_.choices->insists;
+    if (!options_.takes_candidates()) return absl::OkStatus();
     taken.trusts_blas &= options_.choices->trusts_blas;
     taken.trusts_fp8_blas &= options_.choices->trusts_fp8_blas;
-    taken.insists = options_.choices->insists;
     bool needs_vendor = false;
     for (const auto& [shape, by_size] : options_.choices->entries()) {
       for (const auto [size, kernel] : by_size) {

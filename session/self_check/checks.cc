@@ -49,6 +49,12 @@ class CheckList {
     checks_.back().recut = std::make_unique<check::LinearProblem>(std::move(problem));
   }
 
+  // With --deterministic, Hopper gives this to its own kernel, and the pieces to the portable one.
+  // Sums in fp32 show any bit by which the two differ.
+  void AddWarpGroupProduct() {
+    AddLinear({.tokens = 128, .inputs = 32, .outputs = 1024, .fp32_output = true});
+  }
+
   // Prefills a sequence and decodes its last four tokens, in a batch with a short sequence.
   void AddAttention(check::AttentionShape shape, int length, CodeType code = CodeType::kNone) {
     shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
@@ -208,7 +214,7 @@ constexpr SamplingParams kEverySetting{.repetition_penalty = 1.25F,
 
 void AddAllQuantized(int multiprocessors, CheckList& list) {
   for (const WeightFormat& format : kCheckedFormats) {
-    list.AddLinear({10, 296, 16, /*gated=*/true, /*biased=*/false, Activation::kSilu},
+    list.AddLinear({2, 296, 20, /*gated=*/true, /*biased=*/false, Activation::kSilu},
                    Layout::kPadded, format);
   }
   // These reach each size of tile.
@@ -229,7 +235,7 @@ void AddQuantizedOfJob(const DecoderConfig& model, const QuantizeOptions& quanti
                        CheckList& list) {
   for (const WeightFormat& format : kCheckedFormats) {
     if (model.quantization == nullptr && format.code != quantize.weights) continue;
-    list.AddLinear({10, 136, 16}, Layout::kPadded, format);
+    list.AddLinear({2, 136, 20}, Layout::kPadded, format);
     if (model.experts) list.AddExperts({{3, 1, 2}, 72, 8}, Layout::kPadded, format);
   }
   if (quantize.cache == CodeType::kNone) return;
@@ -250,11 +256,12 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   list.AddLinear({1, 520, 96, /*gated=*/true, /*biased=*/false, Activation::kSilu});
   list.AddLinear({19, 67, 45, /*gated=*/false, /*biased=*/true, Activation::kGeluTanh},
                  Layout::kUnaligned);
-  list.AddLinear({.tokens = 10, .inputs = 128, .outputs = 521, .scale = 0.5F, .fp32_output = true});
+  list.AddLinear({.tokens = 5, .inputs = 128, .outputs = 521, .scale = 0.5F, .fp32_output = true});
   // The portable GEMM picks larger tiles while they still fill the GPU, so these reach each size.
   list.AddLinear(
       {40, 136, 64 * multiprocessors, /*gated=*/false, /*biased=*/true, Activation::kRelu});
   list.AddLinear({70, 136, 128 * multiprocessors + 8});
+  list.AddWarpGroupProduct();
 
   list.AddRouting(72, {.top_k = 10, .normalize = false}, /*biased=*/false);
   list.AddRouting(256, {.top_k = 8, .sigmoid = true, .groups = 8, .top_groups = 4, .scale = 2.5F},
@@ -306,9 +313,8 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype,
                                const QuantizeOptions& quantize) {
   CheckList list(dtype);
   list.AddLinear({19, 72, 24, !model.names.gate.empty(), model.mlp_bias, model.activation});
-  // On Hopper, these tokens take another kernel together than in thirds. Sums in fp32 show any bit
-  // by which the two differ.
-  list.AddLinear({.tokens = 10, .inputs = 200, .outputs = 40, .fp32_output = true});
+  list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
+  list.AddWarpGroupProduct();
   list.AddRowOps(/*columns=*/72, model.rope ? model.head_dim : 2, model.layer_norm);
   if (const auto& latent = model.latent) {
     list.AddAbsorbedAttention(latent->latent_rank, latent->rope_dim);

@@ -128,9 +128,6 @@ def test_portable_kernels_use_no_library(tiny, flags):
     assert not Path("cache").exists()
 
 
-WARP_GROUPS = {"CHORUS_TEST_WARP_GROUPS": "1"}
-
-
 @pytest.mark.parametrize(
     ("name", "flags", "ranks"),
     with_quick(
@@ -147,13 +144,12 @@ def test_warp_groups_keep_the_bytes_of_the_portable_kernels(tiny, name, flags, r
     def data(**options):
         return generate(tiny / name, ROWS[2:], *FLAGS, "--deterministic", *flags, **options).data
 
-    assert data(ranks=ranks, **hopper("", WARP_GROUPS)) == data(ranks=ranks, **emulated())
+    assert data(ranks=ranks, **hopper("")) == data(ranks=ranks, **emulated())
 
 
-def test_only_the_tests_take_warp_groups(tiny):
-    flags = [tiny / "mixtral", ROWS[2:], *FLAGS]
-    assert "warp-groups" not in chosen_kernels(generate(*flags, **hopper("last")))
-    assert "warp-groups" in chosen_kernels(generate(*flags, **hopper("last", WARP_GROUPS)))
+def test_a_job_through_the_warp_group_product(tiny):
+    job = generate(tiny / "mixtral", ROWS[2:], *FLAGS, **hopper("last"))
+    assert "warp-groups" in chosen_kernels(job)
     assert_right(tiny / "mixtral")
 
 
@@ -248,7 +244,6 @@ def test_a_cache_that_cannot_be_written_costs_only_a_notice(small_model):
 def test_the_doctor_shows_choices_and_rejections(small_model):
     options = with_trials(library_fault="wrong:flashinfer-latent,wrong:cutlass", devices=1)
     generate(small_model, TRIAL_ROWS, *TRIAL_FLAGS, **options)
-    options["env"] |= WARP_GROUPS
     report = chorus("doctor", **options).stdout
     working = ["cublaslt-8", "flashinfer-prefill", "flashinfer-ragged", "chunked-scan"]
     for kernel in [*working, "cublaslt-fp8-4", "cutlass-fp8", "warp-groups", "warp-groups-fp8"]:
@@ -270,6 +265,6 @@ def test_the_bench_times_every_candidate(tiny):
         "portable",
         *(f"cublaslt-{number}" for number in range(1, 9)),
         *(f"flashinfer-{kind}" for kind in ("prefill", "ragged", "decode", "latent")),
-        *("cutlass-128", "cutlass-32", "chunked-scan"),
+        *("cutlass-128", "cutlass-32", "warp-groups", "chunked-scan"),
     }
     assert all(op["seconds"] == op["kernels"][op["kernel"]] for op in ops if "kernels" in op)

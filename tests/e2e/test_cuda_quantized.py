@@ -142,7 +142,7 @@ def test_fp8_candidates_pass_their_trials_and_a_wrong_one_is_rejected(llama):
     rejected = job.record["kernels"]["rejected"]
     assert {kernel for kernels in rejected.values() for kernel in kernels} == {"cutlass-fp8"}
     assert all("fp8 weights, fp8 inputs" in shape for shape in rejected)
-    assert chosen_kernels(job, "ExpertLinear") == {"portable"}
+    assert chosen_kernels(job, "ExpertLinear") <= {"portable", "warp-groups", "warp-groups-fp8"}
     assert any(name.startswith("cublaslt-fp8") for name in chosen_kernels(job, "Linear"))
 
 
@@ -158,6 +158,6 @@ def test_the_bench_times_quantised_ops(llama):
     assert all(isinstance(seconds, float) for _, seconds in times)
     assert {kernel for kernel, _ in times} == {
         "portable",
-        "cutlass-fp8",
+        *("cutlass-fp8", "warp-groups", "warp-groups-fp8"),
         *(f"cublaslt-fp8-{number}" for number in range(1, 5)),
     }

@@ -96,6 +96,15 @@ TEST(KernelChoices, WarpGroupsTakeOnlyRegularGroupsOfWholeSpans) {
   }
 }
 
+TEST(KernelChoices, SmallDenseProductsKeepThePortableKernel) {
+  const ProductShape shape{.dtype = DType::kBF16, .inputs = 9728, .rows = 2560};
+  KernelChoices choices;
+  choices.trusts_blas = false;
+  choices.takes_warp_groups = true;
+  EXPECT_EQ(choices.For(shape, 32), Kernel::kPortable);
+  EXPECT_EQ(choices.For(shape, 64), Kernel::kWarpGroups);
+}
+
 TEST(WeightKind, DoesNotDependOnHowScalesAreStored) {
   const WeightFormat format{.code = CodeType::kInt4, .groups = 2, .group_size = 128};
   WeightFormat other = format;

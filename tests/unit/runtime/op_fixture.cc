@@ -58,7 +58,7 @@ void OpTest::Use(Kernels kernels) {
 
 void OpTest::Choose(const cuda::OpShape& shape, cuda::Kernel kernel) {
   choices_->Set(shape, 1, kernel);
-  choices_->insists = true;
+  Insist();
 }
 
 std::unique_ptr<Backend> OpTest::NewCpu(int threads, const std::string& instruction_set) const {

@@ -81,6 +81,8 @@ class OpTest : public ::testing::TestWithParam<Target> {
   void Use(Kernels kernels);
   // Gives such ops to a candidate, until the next Use.
   void Choose(const cuda::OpShape& shape, cuda::Kernel kernel);
+  // Until the next Use, a kernel also gets the ops that are too small for it to pay.
+  void Insist() { choices_->insists = true; }
   int UsesOf(cuda::Kernel kernel) { return uses_[kernel]; }
   // In place of SetUp: it also skips the test where such kernels cannot run.
   void SetUpFor(cuda::KernelSource source);

@@ -1,7 +1,5 @@
 // Hopper's warp-group product. With 16-bit inputs it must give the bits of the portable kernels,
 // which other tests compare with their scalar twins.
-#include <cstdlib>
-
 #include "runtime/check/grouped_problems.h"
 #include "runtime/check/linear_problem.h"
 #include "tests/unit/runtime/coded_products.h"
@@ -21,11 +19,7 @@ class WarpGroupTest : public CodedProductTest {
  protected:
   using Kernel = cuda::Kernel;
 
-  void SetUp() override {
-    setenv("CHORUS_TEST_WARP_GROUPS", "1", /*overwrite=*/1);
-    SetUpFor(cuda::KernelSource::kOursForHopper);
-  }
-  void TearDown() override { unsetenv("CHORUS_TEST_WARP_GROUPS"); }
+  void SetUp() override { SetUpFor(cuda::KernelSource::kOursForHopper); }
 
   void ExpectPortableBits(const Problem& problem) {
     SCOPED_TRACE(problem.Describe());
@@ -34,6 +28,7 @@ class WarpGroupTest : public CodedProductTest {
     const Values expected = Solve(problem, backend());
     EXPECT_EQ(UsesOf(Kernel::kWarpGroups), earlier_uses);
     Use({.deterministic = true});
+    Insist();
     EXPECT_OK(Compare(Solve(problem, backend()), expected, 0));
     EXPECT_EQ(UsesOf(Kernel::kWarpGroups), earlier_uses + 1);
   }
@@ -85,6 +80,7 @@ TEST_P(WarpGroupTest, AnyMixOfGateBiasActivationAndScale) {
 
 TEST_P(WarpGroupTest, ExpertsWithFewManyAndNoRoutes) {
   for (const bool first : {true, false}) {
+    ExpectPortableBitsOfExperts({{5, 2, kMaxExperts}, 8, 8, first});
     ExpectPortableBitsOfExperts({{9, 8, 72}, 64, 48, first});
     ExpectPortableBitsOfExperts({{21, 3, 9, {2, 7}}, 904, 40, first});
     ExpectPortableBitsOfExperts({{3, 2, 4, {4, 6}}, 16, 16, first});  // no route comes here

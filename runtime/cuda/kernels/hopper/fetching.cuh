@@ -1,7 +1,7 @@
 // The work of the warp group that fills the stages.
 #pragma once
 
-#include "runtime/cuda/kernels/hopper/tiles.cuh"
+#include "runtime/cuda/kernels/hopper/finding.cuh"
 
 namespace chorus::cuda::hopper {
 
@@ -25,14 +25,17 @@ __device__ __forceinline__ BoxPlace WeightBox(const Job& job, const TileOfWork& 
 template <typename Form>
 class TokenGatherer {
  public:
-  __device__ __forceinline__ TokenGatherer(const Job& job, const TileOfWork& tile) : job_(job) {
+  // Spare tokens of the last pass repeat the tile's last, so that no branch lies between the loads.
+  __device__ __forceinline__ TokenGatherer(const Job& job, const TileOfWork& tile)
+      : job_(job), tokens_(tile.tokens) {
+    if (!job.gathers()) return;
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int token = pass * kPassTokens + ThreadInGroup() / kLineChunks;
-      rows_[pass] = job.gathers() && token < tile.tokens
-                        ? tile.RouteOf(token) / job.grouping.routes_per_input
-                        : -1;
-    }
+    for (int pass = 0; pass < kPasses; ++pass)
+      rows_[pass] = tile.routes[tile.first_token + min(pass * kPassTokens + Token(), tokens_ - 1)];
+    const auto routes_per_input = static_cast<uint32_t>(job.grouping.routes_per_input);
+    if (routes_per_input == 1) return;
+#pragma unroll
+    for (uint32_t& row : rows_) row /= routes_per_input;
   }
 
   __device__ __forceinline__ void Fetch(const Ring<Form>& ring, int step) const {
@@ -41,20 +44,26 @@ class TokenGatherer {
                                           : reinterpret_cast<const uint8_t*>(product.input.data);
     const int row_bytes = product.depth * (Form::kFp8Inputs ? 1 : sizeof(Element));
     const uint32_t pitch = Form::kFp8Inputs ? row_bytes : product.input.stride * sizeof(Element);
-    const int token = ThreadInGroup() / kLineChunks;
     const int chunk = ThreadInGroup() % kLineChunks;
-#pragma unroll
-    for (int line = 0; line < Form::kTokenLines; ++line) {
-      const int at = (step * Form::kTokenLines + line) * kLineBytes + chunk * 16;
-      const uint8_t* from = inputs + (at < row_bytes ? at : 0);
-      std::byte* to = ring.inputs(line) + token * kLineBytes + (chunk ^ token % 8) * 16;
+    const int at = step * Form::kTokenLines * kLineBytes + chunk * 16;
+    const auto copy_all = [&](auto copy) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        if (rows_[pass] < 0) continue;
-        CopyAsync(to + pass * kPassTokens * kLineBytes,
-                  from + uint64_t{pitch} * static_cast<uint32_t>(rows_[pass]),
-                  at < row_bytes ? 16 : 0);
+        if (pass * kPassTokens >= tokens_) break;
+        const int place = (pass * kPassTokens + Token()) * kLineBytes + (chunk ^ Token() % 8) * 16;
+#pragma unroll
+        for (int line = 0; line < Form::kTokenLines; ++line)
+          copy(ring.inputs(line) + place, inputs + uint64_t{pitch} * rows_[pass],
+               at + line * kLineBytes);
       }
+    };
+    // A copy that may be empty takes several times the instructions.
+    if ((step + 1) * Form::kTokenLines * kLineBytes <= row_bytes) {
+      copy_all([](void* to, const uint8_t* row, int byte) { CopyAsync(to, row + byte, 16); });
+    } else {
+      copy_all([&](void* to, const uint8_t* row, int byte) {
+        CopyAsync(to, row + (byte < row_bytes ? byte : 0), byte < row_bytes ? 16 : 0);
+      });
     }
     ArriveAfterCopies(ring.filled());
   }
@@ -64,8 +73,11 @@ class TokenGatherer {
   static constexpr int kPassTokens = kGroupThreads / kLineChunks;
   static constexpr int kPasses = kMostTileTokens / kPassTokens;
 
+  __device__ __forceinline__ static int Token() { return ThreadInGroup() / kLineChunks; }
+
   const Job& job_;
-  int rows_[kPasses];
+  int tokens_;
+  uint32_t rows_[kPasses] = {};  // of the input
 };
 
 // Converts a stage's scales and zeros to SpanScale, so the multiplying warps know of no other
@@ -186,6 +198,7 @@ __device__ __forceinline__ TileOfWork PrefetchFirstTile(const Job& job) {
 template <typename Form>
 __device__ __forceinline__ void FetchTiles(const Job& job, TileOfWork tile) {
   if (ArrivalsToFill<Form>(job) == 1 && Warp() > 0) return;
+  if (job.gathers()) ListExperts(job);
   Ring<Form> ring(job.cut);
   for (int number = blockIdx.x;; number += gridDim.x, tile = {}) {
     if (tile.tokens == 0) tile = FindTile<Form>(job, number);

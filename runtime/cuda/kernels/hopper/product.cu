@@ -79,22 +79,22 @@ struct Estimate {
   double cycles;
 };
 
-// Estimates how long the multiprocessor with the most tiles takes. A step is bound by the tensor
-// cores, which need 2 cycles for a line of a slab and a token, or by its loads from the L2 cache.
-// The two constants are guesses, and have not been fitted to timings.
+// Estimates how long the multiprocessor with the most tiles takes. The constants are fitted to
+// dense bf16 products on an H200. Steps in FP8 take about a third longer at every size.
 template <typename Form>
 double CyclesFor(Queue queue, const Matrix& weight, const Grouping& grouping, int tile_tokens) {
-  constexpr double kBytesInACycle = 48;
-  constexpr double kCyclesBetweenTiles = 1000;
+  constexpr double kCyclesOfAStep = Form::kSlabs == 1 ? 440 : 360;
+  constexpr double kCyclesOfAToken = Form::kSlabs == 1 ? 1.2 : 6;  // in a step
+  constexpr double kCyclesBetweenTiles = 1500;
+  constexpr double kBytesInACycle = 30;  // that one multiprocessor gets from the GPU's memory
   const int64_t busy_parts = std::min(grouping.parts, grouping.rows);
   const int64_t tokens = std::max(grouping.usual_rows, 1);
   const int64_t token_tiles = CeilDiv(tokens, tile_tokens);
   const int width = WidthFor<Form>(CeilDiv(tokens, token_tiles));
   const int64_t turns =
       CeilDiv(busy_parts * token_tiles * RowTiles(weight, Form::kRows), queue.multiprocessors);
-  const double multiplying = 2.0 * kMultiplyingGroups * Form::kSlabs * Form::kTokenLines * width;
-  const double fetching =
-      (Form::kRows * Form::kRowBytes + Form::kTokenLines * width * kLineBytes) / kBytesInACycle;
+  const double multiplying = kCyclesOfAStep + kCyclesOfAToken * width;
+  const double fetching = Form::kRows * Form::kRowBytes / (kBytesInACycle * token_tiles);
   const double steps = 1.0 * weight.columns / Form::kDepth;
   return turns * (steps * std::max(multiplying, fetching) + kCyclesBetweenTiles);
 }

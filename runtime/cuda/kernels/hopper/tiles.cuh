@@ -13,7 +13,6 @@
 #pragma once
 
 #include "runtime/cuda/kernels/coded_weight.cuh"
-#include "runtime/cuda/kernels/groups.cuh"
 #include "runtime/cuda/kernels/hopper/ptx.cuh"
 #include "runtime/cuda/kernels/product_tiles.cuh"
 
@@ -107,12 +106,19 @@ struct OutputStage {
   float input_scales[kMostTileTokens];
 };
 
+// How many routes, and how many tiles of them, the experts before one have.
+struct alignas(8) ExpertStart {
+  int routes;
+  int tiles;
+};
+
 // The stages follow this.
 struct alignas(1024) SharedHead {
   OutputStage outputs[kMultiplyingGroups];
   Barrier filled[kMostStages];
   Barrier freed[kMostStages];
   TileOfWork tiles[kMostStages];
+  ExpertStart experts[kMaxExperts + 1];
 };
 
 __device__ __forceinline__ SharedHead& Head() {
@@ -160,20 +166,5 @@ class Ring {
   int stage_ = 0;
   int lap_ = 0;  // its parity
 };
-
-// The whole warp calls it. A group's tokens are shared out evenly, as a narrow tile takes about as
-// long to fetch as a full one.
-template <typename Form>
-__device__ __forceinline__ TileOfWork FindTile(const Job& job, int number) {
-  const Cut& cut = job.cut;
-  const Group group = FindGroup(job.grouping, number / cut.row_tiles, cut.tile_tokens);
-  if (group.tokens == 0) return {};
-  const int token_tiles = (group.tokens + cut.tile_tokens - 1) / cut.tile_tokens;
-  const int each = ((group.tokens - 1) / token_tiles / kTokenStep + 1) * kTokenStep;
-  const TilePlace place = PlaceInBands(number - group.first_tile * cut.row_tiles, token_tiles, each,
-                                       cut.row_tiles, Form::kRows);
-  return {group.routes, group.part, place.first_token, min(each, group.tokens - place.first_token),
-          place.first_row};
-}
 
 }  // namespace chorus::cuda::hopper
