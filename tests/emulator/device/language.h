@@ -21,6 +21,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier)
 
 #define __launch_bounds__(...)
+#undef __grid_constant__
+#define __grid_constant__
 // Left empty, it would give each thread its own copy. Kernels use SharedMemory<T>().
 #undef __shared__
 

@@ -33,7 +33,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   constexpr int kMultiplyingRegisters = Form::kFp8Inputs && Form::kSlabs == 2 ? 224 : 208;
   if (static_cast<int>(threadIdx.x) < job.cut.stages) {
     StartBarrier(Head().filled[threadIdx.x], ArrivalsToFill<Form>(job));
-    StartBarrier(Head().freed[threadIdx.x], kMultiplyingGroups * kGroupWarps);
+    // One lane could arrive for its warp, but compute-sanitizer would then report races.
+    StartBarrier(Head().freed[threadIdx.x], kMultiplyingGroups * kGroupThreads);
   }
   TileOfWork first{};
   if (!job.gathers() && Warp() < kGroupWarps) first = PrefetchFirstTile<Form>(job);

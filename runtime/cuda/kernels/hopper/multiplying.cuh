@@ -42,11 +42,6 @@ class SlabProduct {
     if (job_.gathers()) ShowWritesToProducts();
   }
 
-  __device__ __forceinline__ static void Free(Barrier& stage) {
-    __syncwarp();
-    if (Lane() == 0) Arrive(stage);
-  }
-
   __device__ __forceinline__ const std::byte* Weights() const {
     return ring_.weights() + first_row_ * Form::kRowBytes;
   }
@@ -74,11 +69,11 @@ class SlabProduct {
       }
       CommitProducts();
       WaitForProducts<1>();
-      if (step > 0) Free(ring_.last_freed());
+      if (step > 0) Arrive(ring_.last_freed());
       ring_.Advance();
     }
     WaitForProducts<0>();
-    Free(ring_.last_freed());
+    Arrive(ring_.last_freed());
   }
 
   // Tensor cores keep few bits of an FP8 sum, so each stage's is added to the total in fp32.
@@ -103,7 +98,7 @@ class SlabProduct {
                                 ring_.scales(0)[RowOf(slab, 1)].scale};
         WaitForProducts<0>();
         PinSums<kTokens>(part);
-        if (slab == Form::kSlabs - 1) Free(ring_.freed());
+        if (slab == Form::kSlabs - 1) Arrive(ring_.freed());
 #pragma unroll
         for (int i = 0; i < kTokens / 2; ++i)
           sums_[slab][i] = fmaf(part[i], scales[i / 2 % 2], sums_[slab][i]);
@@ -138,13 +133,13 @@ class SlabProduct {
           MultiplyFragment<kTokens>(sums_[0], second, inputs.Plus(kStripBytes));
           CommitProducts();
           WaitForProducts<1>();
-          if (half == 0 && line == 0 && step > 0) Free(ring_.last_freed());
+          if (half == 0 && line == 0 && step > 0) Arrive(ring_.last_freed());
         }
       }
       ring_.Advance();
     }
     WaitForProducts<0>();
-    Free(ring_.last_freed());
+    Arrive(ring_.last_freed());
   }
 
   const Job& job_;
