@@ -77,7 +77,7 @@ absl::Status StartGpu(const SessionOptions& options, const std::vector<cuda::Gpu
   device.is_gpu = true;
   device.deterministic = engine.deterministic.value_or(false);
   if (device.deterministic && engine.portable_kernels == false)
-    console.Notice("--deterministic takes no candidates, so --kernels auto has no effect");
+    console.Notice("--deterministic runs no trials, so --kernels auto takes no library's kernels");
   device.gpu = {.share = std::move(share),
                 .dtype = options.model.dtype,
                 .deterministic = device.deterministic,

@@ -29,7 +29,7 @@ SAMPLING: list[dict[str, object]] = [
 
 
 BATCHINGS = [("--max-batch-size", "1"), ("--max-batch-tokens", "16"), ("--no-cuda-graphs",)]
-BATCHINGS += [("--kernels", "portable")]  # which with --deterministic only stops early launches
+BATCHINGS += [("--kernels", "portable")]  # no early launches, and no warp-group GEMM
 TWO_WAY = ("--tp", "2")
 EXPERT_LAYOUTS = [("--ep", "2"), ("--ep", "2", "--inference-moe-token-dispatcher-type", "nvls")]
 

@@ -127,9 +127,9 @@ void DeclareParallel(FlagGroup group, Options& options) {
 }
 
 void DeclareKernels(FlagGroup& group, EngineOptions& engine) {
-  group.Choice("--kernels", kMayChange, engine.portable_kernels,
-               {{"auto", false}, {"portable", true}},
-               "On a GPU. auto (default): the fastest that pass a check; portable: only our own");
+  group.Choice(
+      "--kernels", kMayChange, engine.portable_kernels, {{"auto", false}, {"portable", true}},
+      "On a GPU. auto (default): the fastest that pass a check; portable: those for any GPU");
 }
 
 void DeclareEngine(FlagGroup group, Options& options) {

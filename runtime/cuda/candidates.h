@@ -69,7 +69,7 @@ class KernelChoices {
   // if this is set, and else our kernel.
   bool trusts_blas = true;
   bool trusts_fp8_blas = true;  // that suggestion is then in FP8 where it may be
-  // Products take the warp-group kernel wherever it applies, as it gives the portable one's bits.
+  // All but small products take the warp-group kernel where it applies, which changes no bit.
   bool takes_warp_groups = false;
   // A chosen kernel also gets the steps that ours would be faster for, as it is being tested.
   bool insists = false;

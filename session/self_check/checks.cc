@@ -49,10 +49,12 @@ class CheckList {
     checks_.back().recut = std::make_unique<check::LinearProblem>(std::move(problem));
   }
 
-  // With --deterministic, Hopper gives this to its own kernel, and the pieces to the portable one.
-  // Sums in fp32 show any bit by which the two differ.
-  void AddWarpGroupProduct() {
-    AddLinear({.tokens = 128, .inputs = 32, .outputs = 1024, .fp32_output = true});
+  // With --deterministic, Hopper gives this to the warp-group GEMM, and its pieces to the portable
+  // one. Sums in fp32 show any bit by which the two differ.
+  void AddWarpGroupProduct(CodeType code = CodeType::kNone) {
+    const WeightFormat format{.code = code, .scale = ScaleType::kBF16, .group_size = 32};
+    AddLinear({.tokens = 128, .inputs = 64, .outputs = 1024, .fp32_output = true}, Layout::kPadded,
+              code == CodeType::kNone ? WeightFormat() : format);
   }
 
   // Prefills a sequence and decodes its last four tokens, in a batch with a short sequence.
@@ -249,6 +251,14 @@ void AddQuantizedOfJob(const DecoderConfig& model, const QuantizeOptions& quanti
   }
 }
 
+void AddWarpGroupsOfJob(const DecoderConfig& model, const QuantizeOptions& quantize,
+                        CheckList& list) {
+  list.AddWarpGroupProduct();
+  for (const CodeType code : {CodeType::kInt8, CodeType::kInt4, CodeType::kFp8, CodeType::kFp4}) {
+    if (model.quantization != nullptr || code == quantize.weights) list.AddWarpGroupProduct(code);
+  }
+}
+
 }  // namespace
 
 std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
@@ -309,12 +319,12 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   return list.Take();
 }
 
-std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype,
+std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype, bool deterministic,
                                const QuantizeOptions& quantize) {
   CheckList list(dtype);
   list.AddLinear({19, 72, 24, !model.names.gate.empty(), model.mlp_bias, model.activation});
   list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
-  list.AddWarpGroupProduct();
+  if (deterministic && dtype == DType::kBF16) AddWarpGroupsOfJob(model, quantize, list);
   list.AddRowOps(/*columns=*/72, model.rope ? model.head_dim : 2, model.layer_norm);
   if (const auto& latent = model.latent) {
     list.AddAbsorbedAttention(latent->latent_rank, latent->rope_dim);

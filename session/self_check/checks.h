@@ -23,7 +23,7 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors);
 
 // Every operation once, with the attention variant and head size of `model`, and quantised if the
 // job will be.
-std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype,
+std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype, bool deterministic,
                                const QuantizeOptions& quantize);
 
 absl::Status SolveOnReference(std::span<Check> checks, Backend& reference);
