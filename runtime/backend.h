@@ -162,6 +162,7 @@ class Backend {
   virtual void CopyHeads(const CopyHeadsOp& op) = 0;
   virtual void AddNorm(const AddNormOp& op) = 0;
   virtual void GatedNorm(const GatedNormOp& op) = 0;
+  virtual void Rescale(const RescaleOp& op) = 0;
   virtual void RopeTable(const Batch& batch, const RopeTableOp& op) = 0;
   virtual void Attention(const Batch& batch, const AttentionOp& op) = 0;
   virtual void Recur(const Batch& batch, const RecurrenceOp& op) = 0;

@@ -18,10 +18,13 @@ struct Route {
   float weight;
 };
 
+// From a token's logits to its scores: a softmax over all of them, or a function of each.
+enum class Scoring { kSoftmax, kSigmoid, kSqrtSoftplus };
+
 // How a token's scores choose and weigh its experts.
 struct RoutingRule {
   int top_k = 1;
-  bool sigmoid = false;  // of each logit; else a softmax over all of them
+  Scoring scoring = Scoring::kSoftmax;
   // Experts form equal groups of two or more, and only those of the best groups may be chosen. A
   // group counts as the sum of its two best.
   int groups = 1;
@@ -40,11 +43,23 @@ struct RouteOp {
   std::span<Route> routes;
   std::span<const PlannedToken> tokens;  // optional
   int32_t padding_seat = -1;
+  // These three are fp32, and optional.
+  Tensor logit_bias;     // [1, experts]: added to the logits before they are scored
+  Tensor expert_scales;  // [1, experts]: multiplies the final weight of each route to that expert
+  // [top_k, vocabulary]: each token id's experts, which are then not chosen by score, and keep this
+  // order. Needs `tokens`. An entry that is no expert's number counts as the nearest that is.
+  Tensor experts_by_token;
 
   constexpr bool IsPadding(int64_t token) const {
     return !tokens.empty() && tokens[token].seat == padding_seat;
   }
 };
+
+// For an entry of `experts_by_token`. A NaN gives 0.
+constexpr int NearestExpert(float entry, int experts) {
+  if (entry >= static_cast<float>(experts - 1)) return experts - 1;
+  return entry > 0 ? (static_cast<int>(2 * entry) + 1) / 2 : 0;
+}
 
 // The routes to this rank's experts: order[offsets[e]] up to order[offsets[e + 1]] go to its e-th,
 // in any order.
@@ -70,6 +85,8 @@ struct ExpertLinearOp {
   Activation activation = Activation::kNone;
   Tensor output;
   int64_t all_experts = 0;  // that the routes spread over, if more than this rank's; only tunes
+  Tensor bias;              // [1, parts * weight rows], optional; added before the activation
+  GateShape gate_shape;     // as in LinearOp
 };
 
 // output[t] = the sum of weight * results[route] over t's routes to `experts`, in order and in

@@ -103,7 +103,18 @@ struct EmbedOp {
   Tensor output;
 };
 
-enum class Activation { kNone, kSilu, kGeluTanh, kRelu };
+enum class Activation { kNone, kSilu, kGeluTanh, kRelu, kGelu, kSquaredRelu };
+
+// How some models vary a gated SiLU: g * sigmoid(sharpness * g) * (u + up_shift), where g is the
+// gate, cut off above `limit`, and u is the up projection, clamped to within `limit` of 0.
+struct GateShape {
+  float limit = 0;  // 0 for none
+  float sharpness = 1;
+  float up_shift = 0;
+
+  constexpr bool is_plain() const { return limit == 0 && sharpness == 1 && up_shift == 0; }
+  bool operator==(const GateShape&) const = default;
+};
 
 // output = scale * activation(input * weight^T + bias). With a gated weight, the activation takes
 // the gate half, and its result multiplies the other half. With no gate, activation or bias, the
@@ -118,6 +129,7 @@ struct LinearOp {
   // Of a weight that the next op multiplies all of `output` by, if any. A back end may then
   // quantise that op's inputs as it writes them.
   WeightFormat next_format;
+  GateShape gate_shape;  // only with a gated weight and kSilu
 };
 
 // Multiplies each head by its own part of `weight`. Head h's inputs start at column h * input_step,
@@ -146,7 +158,11 @@ struct NormWeights {
   Tensor bias;            // optional
   bool centered = false;  // LayerNorm, not RMSNorm
   float epsilon = 0;
-  float weight_shift = 0;  // added to each weight, in fp32
+  float weight_shift = 0;   // added to each weight, in fp32
+  bool weightless = false;  // an RMSNorm with no `weight`, whose scale is 1
+
+  // Where a norm is optional, whether there is one.
+  bool normalizes() const { return weight || weightless; }
 };
 
 // residual += delta_scale * delta, if there is a delta; then output = norm(residual), if there is
@@ -170,6 +186,18 @@ struct GatedNormOp {
   Tensor gate;
   bool silu_gate = true;  // else a sigmoid
   Tensor output;
+};
+
+// Changes `values` in place, working in fp32. Each of the three steps is optional.
+struct RescaleOp {
+  Tensor values;  // may be fp32
+  // Multiplies by these: one for each value, or [1, 1] for all. May be fp32.
+  Tensor factors;
+  // Multiplies row t by 1 + growth * ln(1 + floor(tokens[t].position / period)).
+  std::span<const PlannedToken> tokens;
+  float growth = 0;
+  int32_t period = 1;
+  float soft_cap = 0;  // if above 0, x becomes soft_cap * tanh(x / soft_cap)
 };
 
 // output[t] = scale * [cos(position * frequencies), sin(position * frequencies)], in fp32.
@@ -218,6 +246,10 @@ struct AttentionOp {
   KvCacheView cache;
   Tensor output;              // [tokens, heads * value_dim]
   LatentExpansion expansion;  // needed if the back end has reserved room for one
+  // [1, heads], fp32, optional: a logit for each head that joins its softmax and has no value.
+  Tensor sinks;
+  // An earlier op of this step has written these tokens to the cache. `qkv` holds only queries.
+  bool queries_only = false;
 };
 
 // A tensor dimension that is cut into `units` of `unit_size`, such as heads, and shared by ranks.

@@ -77,6 +77,17 @@ def gated_norm(new: Source, s: Shape) -> Call:
     return call
 
 
+def rescale(new: Source, s: Shape) -> Call:
+    values = new(s.tokens, s.columns, fp32=s.fp32)
+    factors = new(s.tokens, s.columns) if s.factors > 1 else new(s.tokens, 1)
+
+    def call() -> Tensor:
+        scaled = values * factors if s.factors or s.grows else values
+        return (scaled / 30).tanh() * 30 if s.soft_cap else scaled
+
+    return call
+
+
 def rope_table(new: Source, s: Shape) -> Call:
     positions, frequencies = new(s.tokens, 1, fp32=True), new(s.columns // 2, fp32=True)
     return lambda: torch.cat([(angles := positions * frequencies).cos(), angles.sin()], dim=-1)
@@ -205,6 +216,7 @@ OPS: dict[str, Callable[[Source, Shape], Call]] = {
     "CopyHeads": copy_heads,
     "AddNorm": add_norm,
     "GatedNorm": gated_norm,
+    "Rescale": rescale,
     "RopeTable": rope_table,
     "Attention": attention,
     "Recur": recur,

@@ -272,16 +272,16 @@ class RunConfigBuilder {
 
   void AddExperts(const ExpertsConfig& experts) {
     const RoutingRule& rule = experts.routing;
-    Require(!rule.sigmoid || rule.normalize == (rule.top_k > 1), "this model's norm_topk_prob");
-    Require(rule.sigmoid || rule.top_k > 1 || !rule.normalize,
-            "one expert with a normalised score");
+    const bool sigmoid = rule.scoring == Scoring::kSigmoid;
+    Require(!sigmoid || rule.normalize == (rule.top_k > 1), "this model's norm_topk_prob");
+    Require(sigmoid || rule.top_k > 1 || !rule.normalize, "one expert with a normalised score");
     const auto sparse = [](const LayerConfig& layer) { return layer.sparse; };
     layers_.update({{"num_moe_experts", experts.count},
                     {"moe_ffn_hidden_size", experts.size},
                     {"moe_layer_freq", StacksLayers(config_) ? Json(1) : LayerFlags(Never, sparse)},
                     {"moe_router_topk", rule.top_k},
-                    {"moe_router_score_function", rule.sigmoid ? "sigmoid" : "softmax"},
-                    {"moe_router_pre_softmax", rule.sigmoid || !rule.normalize},
+                    {"moe_router_score_function", sigmoid ? "sigmoid" : "softmax"},
+                    {"moe_router_pre_softmax", sigmoid || !rule.normalize},
                     {"moe_router_enable_expert_bias", !config_.names.experts.router_bias.empty()},
                     {"moe_router_dtype", "fp32"}});
     if (rule.scale != 1) layers_["moe_router_topk_scaling_factor"] = Shortest(rule.scale);

@@ -105,12 +105,12 @@ class MathsComparison {
 
   void CompareExperts(const ExpertsConfig& experts, const ExpertsConfig& old) {
     const auto& [count, size, routing, shared_size] = experts;
-    const auto& [top_k, sigmoid, groups, top_groups, normalize, scale] = routing;
+    const auto& [top_k, scoring, groups, top_groups, normalize, scale] = routing;
     Compare("the number of experts", count, old.count);
     Compare("an expert's intermediate size", size, old.size);
     Compare("the shared expert's intermediate size", shared_size, old.shared_size);
     Compare("num_experts_per_tok", top_k, old.routing.top_k);
-    Expect("scoring_func", sigmoid == old.routing.sigmoid);
+    Expect("scoring_func", scoring == old.routing.scoring);
     if (top_groups < groups || old.routing.top_groups < old.routing.groups) {
       Compare("n_group", groups, old.routing.groups);
       Compare("topk_group", top_groups, old.routing.top_groups);

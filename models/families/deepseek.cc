@@ -40,7 +40,7 @@ void ReadLatentAttention(ConfigReader& config, DecoderConfig& decoder) {
 void ReadRouting(ConfigReader& config, int experts, RoutingRule& rule) {
   config.Require("scoring_func", "sigmoid");
   config.Require("topk_method", "noaux_tc");
-  rule.sigmoid = true;
+  rule.scoring = Scoring::kSigmoid;
   rule.normalize = ReadUsualFlag(config, "norm_topk_prob");
   rule.scale = static_cast<float>(config.Positive("routed_scaling_factor", 2.5));
   rule.groups = config.Count("n_group", config.IsNull("n_group") ? 1 : 8);

@@ -68,7 +68,8 @@ class FamilyChooser {
     config_["num_experts_per_tok"] = routing_.top_k;
     if (shared_size_ > 0) require("moe_shared_expert_gate", traits.shared_gate);
     require("moe_router_enable_expert_bias", traits.deepseek_router);
-    Require(routing_.sigmoid == traits.deepseek_router, "moe_router_score_function");
+    Require((routing_.scoring == Scoring::kSigmoid) == traits.deepseek_router,
+            "moe_router_score_function");
     Require(routing_.scale == 1 || traits.deepseek_router, "moe_router_topk_scaling_factor");
   }
 

@@ -136,13 +136,14 @@ class Reconciler {
   void CompareRouting() {
     const RoutingRule& ours = config_.experts->routing;
     const RoutingRule theirs = ReadSavedRouting(saved_);
-    if (theirs.sigmoid != ours.sigmoid) {
+    if (theirs.scoring != ours.scoring) {
       saved_.Refuse("moe_router_score_function", "the config's family has the other one");
     }
     Require(theirs.top_k == ours.top_k, "moe_router_topk", {"num_experts_per_tok"},
             "the config has ", ours.top_k);
     Require(theirs.normalize == ours.normalize,
-            theirs.sigmoid ? "moe_router_score_function" : "moe_router_pre_softmax",
+            theirs.scoring == Scoring::kSigmoid ? "moe_router_score_function"
+                                                : "moe_router_pre_softmax",
             {"norm_topk_prob"}, "the config's scores are ", ours.normalize ? "" : "not ",
             "normalised");
     Require(AreClose(theirs.scale, ours.scale), "moe_router_topk_scaling_factor",

@@ -52,7 +52,7 @@ void CheckRouter(ConfigReader& saved) {
     }
   }
   const RoutingRule rule = ReadSavedRouting(saved);
-  if (!rule.sigmoid && rule.groups > 1) {
+  if (rule.scoring != Scoring::kSigmoid && rule.groups > 1) {
     saved.Refuse("moe_router_group_topk", "chorus has groups only with sigmoid scores");
   }
 }
@@ -115,9 +115,11 @@ bool IsSliding(ConfigReader& saved, size_t layer, size_t layers) {
 RoutingRule ReadSavedRouting(ConfigReader& saved) {
   const std::string score = saved.Text("moe_router_score_function", "softmax");
   if (score != "softmax" && score != "sigmoid") saved.Refuse("moe_router_score_function");
-  RoutingRule rule{.top_k = saved.Count("moe_router_topk", 2), .sigmoid = score == "sigmoid"};
+  RoutingRule rule{.top_k = saved.Count("moe_router_topk", 2),
+                   .scoring = score == "sigmoid" ? Scoring::kSigmoid : Scoring::kSoftmax};
   // A softmax over the chosen logits is the same as normalising their share of a whole one.
-  rule.normalize = rule.sigmoid ? rule.top_k > 1 : !saved.Flag("moe_router_pre_softmax", false);
+  rule.normalize =
+      score == "sigmoid" ? rule.top_k > 1 : !saved.Flag("moe_router_pre_softmax", false);
   if (IsOn(saved.Find("moe_router_topk_scaling_factor"))) {
     rule.scale = static_cast<float>(saved.Positive("moe_router_topk_scaling_factor"));
   }

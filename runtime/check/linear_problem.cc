@@ -14,6 +14,10 @@ std::string_view MentionActivation(Activation activation) {
   switch (activation) {
     case Activation::kSilu:
       return ", SiLU";
+    case Activation::kGelu:
+      return ", exact GELU";
+    case Activation::kSquaredRelu:
+      return ", squared ReLU";
     case Activation::kGeluTanh:
       return ", GELU";
     case Activation::kRelu:

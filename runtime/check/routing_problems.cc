@@ -63,7 +63,7 @@ std::string ChooseRoutesProblem::Describe() const {
   const RoutingRule& rule = shape.rule;
   return absl::StrCat(
       "ChooseRoutes (", RouteShape{shape.tokens, rule.top_k, shape.experts}.Describe(),
-      rule.sigmoid ? ", sigmoid" : ", softmax", shape.biased ? ", bias" : "",
+      rule.scoring == Scoring::kSigmoid ? ", sigmoid" : ", softmax", shape.biased ? ", bias" : "",
       rule.groups > 1 ? absl::StrCat(", ", rule.top_groups, " of ", rule.groups, " groups") : "",
       ")");
 }

@@ -224,6 +224,7 @@ class CpuBackend final : public Backend {
   }
 
   void GatedNorm(const GatedNormOp& op) override { cpu::GatedNorm(op, pool_); }
+  void Rescale(const RescaleOp& op) override { cpu::Rescale(op, pool_); }
 
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
     PrepareRecurrence(batch, op, pool_);

@@ -31,12 +31,12 @@ void GateGroup(const GatedNormOp& op, int64_t token, Range columns) {
   const float* weights =
       op.norm.weight ? op.norm.weight.row(0) + columns.begin % op.norm.weight.columns : nullptr;
   float* output = op.output.row(token) + columns.begin;
-  const Vec scale = Splat(weights != nullptr ? InverseRms(values, count, op.norm.epsilon) : 1.0F);
+  const Vec scale = Splat(op.norm.normalizes() ? InverseRms(values, count, op.norm.epsilon) : 1.0F);
   const Vec shift = Splat(op.norm.weight_shift);
   for (int64_t i = 0; i < count; i += kLanes) {
-    Vec value = LoadUpTo(values + i, count - i);
+    Vec value = hn::Mul(LoadUpTo(values + i, count - i), scale);
     if (weights != nullptr) {
-      value = hn::Mul(hn::Mul(value, scale), hn::Add(LoadUpTo(weights + i, count - i), shift));
+      value = hn::Mul(value, hn::Add(LoadUpTo(weights + i, count - i), shift));
     }
     if (gates != nullptr) {
       const Vec gate = LoadUpTo(gates + i, count - i);

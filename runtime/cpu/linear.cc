@@ -269,12 +269,17 @@ void ExpertLinearKernel(const ExpertLinearOp& op, LinearScratch& scratch, Thread
         std::upper_bound(first_blocks, first_blocks + experts, block) - first_blocks - 1;
     const Range routes = Share(offsets[expert + 1] - offsets[expert], block - first_blocks[expert],
                                first_blocks[expert + 1] - first_blocks[expert]);
-    return Product{
-        {.input = op.input, .weight = op.weight, .activation = op.activation, .output = op.output},
-        routes.size(),
-        expert,
-        &op.sorted.order[offsets[expert] + routes.begin],
-        op.routes_per_input};
+    const Range rows = Range{expert, expert + 1} * op.weight->rows;
+    return Product{{.input = op.input,
+                    .weight = op.weight,
+                    .bias = op.bias ? op.bias.Columns(rows) : Tensor(),
+                    .activation = op.activation,
+                    .output = op.output,
+                    .gate_shape = op.gate_shape},
+                   routes.size(),
+                   expert,
+                   &op.sorted.order[offsets[expert] + routes.begin],
+                   op.routes_per_input};
   };
   MultiplyParts(*op.weight, first_blocks[experts], std::min(most_routes, kBlockTokens), product_of,
                 scratch, pool);

@@ -32,6 +32,31 @@ struct Product : LinearOp {
   }
 };
 
+// The chance that a standard normal value is below x, to within 1e-7: formula 7.1.26 of Abramowitz
+// and Stegun.
+HWY_INLINE Vec NormalBelow(Vec x) {
+  const Vec one = Splat(1.0F);
+  const Vec t = hn::Div(one, hn::MulAdd(hn::Abs(x), Splat(0.3275911F * 0.70710678F), one));
+  Vec series = Splat(1.061405429F / 2);
+  CHORUS_UNROLL
+  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::MulAdd(series, t, Splat(term / 2));
+  }
+  const Vec tail = hn::Mul(hn::Mul(series, t), ExpOfNegative(hn::Mul(hn::Mul(x, x), Splat(-0.5F))));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, hn::Sub(one, tail));
+}
+
+// Comparisons keep a NaN, where Min and Max would differ between instruction sets.
+HWY_INLINE Vec ShapedGate(const GateShape& shape, Vec gate, Vec up) {
+  if (shape.limit > 0) {
+    const Vec limit = Splat(shape.limit);
+    gate = hn::IfThenElse(hn::Gt(gate, limit), limit, gate);
+    up = hn::IfThenElse(hn::Gt(hn::Abs(up), limit), hn::CopySignToAbs(limit, up), up);
+  }
+  return hn::Mul(hn::Mul(gate, Sigmoid(hn::Mul(gate, Splat(shape.sharpness)))),
+                 hn::Add(up, Splat(shape.up_shift)));
+}
+
 HWY_INLINE Vec Activate(Activation activation, Vec x) {
   switch (activation) {
     case Activation::kSilu:
@@ -43,6 +68,10 @@ HWY_INLINE Vec Activate(Activation activation, Vec x) {
     }
     case Activation::kRelu:
       return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x);
+    case Activation::kGelu:
+      return hn::Mul(x, NormalBelow(x));
+    case Activation::kSquaredRelu:
+      return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), hn::Mul(x, x));
     case Activation::kNone:
       break;
   }
@@ -56,6 +85,8 @@ void FinishRows(const Product& op, const float* sums, Range tokens, Range panels
   // Copied, or each store would have them read again.
   const int64_t outputs = op.weight->outputs();
   const Activation activation = op.activation;
+  const GateShape shape = op.gate_shape;
+  const bool shaped = !shape.is_plain();
   const Vec scale = Splat(op.scale);
   const Range columns = panels * (kGated ? kHalfPanel : kPanelRows);
   const int64_t count = std::min(columns.end, outputs) - columns.begin;
@@ -68,11 +99,12 @@ void FinishRows(const Product& op, const float* sums, Range tokens, Range panels
       const float* sum = sums + (kGated ? i / kHalfPanel * kPanelRows + i % kHalfPanel : i);
       Vec value = LoadWide(sum);
       if (bias != nullptr) value = hn::Add(value, LoadUpTo(bias + i, count - i));
-      value = Activate(activation, value);
       if constexpr (kGated) {
         Vec up = LoadWide(sum + kHalfPanel);
         if (bias != nullptr) up = hn::Add(up, LoadUpTo(bias + outputs + i, count - i));
-        value = hn::Mul(value, up);
+        value = shaped ? ShapedGate(shape, value, up) : hn::Mul(Activate(activation, value), up);
+      } else {
+        value = Activate(activation, value);
       }
       StoreUpTo(hn::Mul(value, scale), output + i, count - i);
     }

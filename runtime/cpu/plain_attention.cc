@@ -46,9 +46,10 @@ void AttendOneHead(const Batch& batch, const AttentionOp& op, int64_t token, int
   };
 
   // Scoring twice spares a buffer as long as the context.
-  float maximum = -std::numeric_limits<float>::infinity();
+  const float sink = op.sinks ? op.sinks.row(0)[head] : -std::numeric_limits<float>::infinity();
+  float maximum = sink;
   for (int32_t at = visible.begin; at < visible.end; ++at) maximum = std::max(maximum, score(at));
-  float total = 0;
+  float total = op.sinks ? static_cast<float>(std::exp(double{sink - maximum})) : 0;
   std::array<float, kMaxHeadDim> sums{};
   for (int32_t at = visible.begin; at < visible.end; ++at) {
     const auto weight = static_cast<float>(std::exp(double{score(at) - maximum}));

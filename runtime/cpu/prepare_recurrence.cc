@@ -22,20 +22,6 @@ Vec Exp(Vec x) {
   return hn::IfThenElse(hn::Gt(x, hn::Zero(kFloats)), hn::Div(Splat(1.0F), small), small);
 }
 
-// max(x, 0) + log(1 + e), where e = exp(-|x|). The logarithm is 2 atanh(e / (2 + e)), whose series
-// stays accurate for tiny e. Above torch's threshold of 20 it is too small to change x.
-Vec Softplus(Vec x) {
-  const Vec small = ExpOfNegative(hn::Neg(hn::Abs(x)));
-  const Vec ratio = hn::Div(small, hn::Add(Splat(2.0F), small));
-  const Vec square = hn::Mul(ratio, ratio);
-  Vec series = Splat(2.0F / 15);
-  CHORUS_UNROLL
-  for (const float term : {2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F}) {
-    series = hn::MulAdd(series, square, Splat(term));
-  }
-  return hn::MulAdd(series, ratio, hn::ZeroIfNegative(x));
-}
-
 void Convolve(const Batch& batch, const RecurrenceOp& op, int64_t index) {
   const RecurrenceLayout layout{op.shape};
   const PlannedToken& token = batch.tokens[index];

@@ -20,10 +20,12 @@ namespace chorus::cpu::HWY_NAMESPACE {
 namespace {
 
 // `scores` has room for whole sets of logical lanes.
-void Score(const float* logits, int64_t count, bool sigmoid, float* scores) {
-  if (sigmoid) {
+void Score(const float* logits, int64_t count, Scoring scoring, float* scores) {
+  if (scoring != Scoring::kSoftmax) {
     for (int64_t i = 0; i < count; i += kLanes) {
-      hn::StoreU(Sigmoid(LoadUpTo(logits + i, count - i)), kFloats, scores + i);
+      const Vec logit = LoadUpTo(logits + i, count - i);
+      hn::StoreU(scoring == Scoring::kSigmoid ? Sigmoid(logit) : hn::Sqrt(Softplus(logit)), kFloats,
+                 scores + i);
     }
     return;
   }
@@ -66,12 +68,9 @@ void KeepBestGroups(const RoutingRule& rule, std::span<float> keys) {
   }
 }
 
-void RouteToken(const RouteOp& op, int64_t token) {
+void ChooseByScore(const RouteOp& op, const float* scores, std::span<int> best) {
   const RoutingRule& rule = op.rule;
   const int64_t experts = op.logits.columns;
-  float scores[kMaxExperts];
-  Score(op.logits.row(token), experts, rule.sigmoid, scores);
-
   // A NaN comes first, so that it shows in the weights.
   float keys[kMaxExperts];
   for (int64_t i = 0; i < experts; ++i) {
@@ -79,14 +78,38 @@ void RouteToken(const RouteOp& op, int64_t token) {
     keys[i] = std::isnan(key) ? FLT_MAX : std::clamp(key, -FLT_MAX, FLT_MAX);
   }
   if (rule.top_groups < rule.groups) KeepBestGroups(rule, std::span(keys, experts));
+  FindBest(std::span(keys, experts), best);
+}
+
+void RouteToken(const RouteOp& op, int64_t token) {
+  const RoutingRule& rule = op.rule;
+  const int64_t experts = op.logits.columns;
+  const float* logits = op.logits.row(token);
+  float biased[kMaxExperts];
+  if (op.logit_bias) {
+    for (int64_t i = 0; i < experts; ++i) biased[i] = logits[i] + op.logit_bias.row(0)[i];
+    logits = biased;
+  }
+  float scores[kMaxExperts];
+  Score(logits, experts, rule.scoring, scores);
+
   int best[kMaxExpertsPerToken] = {};
-  FindBest(std::span(keys, experts), std::span(best, rule.top_k));
+  if (op.experts_by_token) {
+    for (int i = 0; i < rule.top_k; ++i) {
+      best[i] =
+          NearestExpert(op.experts_by_token.row(i)[op.tokens[token].id], static_cast<int>(experts));
+    }
+  } else {
+    ChooseByScore(op, scores, std::span(best, rule.top_k));
+  }
 
   float total = 0;
   for (int i = 0; i < rule.top_k; ++i) total += scores[best[i]];
   const float divisor = rule.normalize ? total + 1e-20F : 1;
   for (int i = 0; i < rule.top_k; ++i) {
-    op.routes[token * rule.top_k + i] = {best[i], scores[best[i]] / divisor * rule.scale};
+    float weight = scores[best[i]] / divisor * rule.scale;
+    if (op.expert_scales) weight *= op.expert_scales.row(0)[best[i]];
+    op.routes[token * rule.top_k + i] = {best[i], weight};
   }
 }
 

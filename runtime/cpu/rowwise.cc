@@ -18,8 +18,7 @@ namespace chorus::cpu::HWY_NAMESPACE {
 namespace {
 
 // `input` and `output` may be the same.
-void Normalize(const NormWeights& norm, const float* input, float* output) {
-  const int64_t count = norm.weight.columns;
+void Normalize(const NormWeights& norm, const float* input, int64_t count, float* output) {
   const auto add_value = [&](int64_t i, Vec sum)
                              HWY_ATTR { return hn::Add(sum, LoadUpTo(input + i, count - i)); };
   const float mean = norm.centered ? OrderedSum(count, add_value) / count : 0.0F;
@@ -32,9 +31,11 @@ void Normalize(const NormWeights& norm, const float* input, float* output) {
   });
   const Vec scale = Splat(1.0F / std::sqrt(squares / count + norm.epsilon));
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec weight =
-        hn::Add(LoadUpTo(norm.weight.row(0) + i, count - i), Splat(norm.weight_shift));
-    Vec value = hn::Mul(hn::Mul(centered(i), scale), weight);
+    Vec value = hn::Mul(centered(i), scale);
+    if (norm.weight) {
+      const Vec weight = LoadUpTo(norm.weight.row(0) + i, count - i);
+      value = hn::Mul(value, hn::Add(weight, Splat(norm.weight_shift)));
+    }
     if (norm.bias) value = hn::Add(value, LoadUpTo(norm.bias.row(0) + i, count - i));
     StoreUpTo(value, output + i, count - i);
   }
@@ -87,14 +88,16 @@ template <typename T>
 void PrepareToken(const AttentionOp& op, int64_t token, int64_t slot) {
   const int64_t dim = op.cache.head_dim;
   float* heads = op.qkv.row(token);
-  for (int head = 0; head < op.heads + op.cache.heads; ++head) {
+  const int key_heads = op.queries_only ? 0 : op.cache.heads;
+  for (int head = 0; head < op.heads + key_heads; ++head) {
     float* values = heads + head * dim;
     const NormWeights& norm = head < op.heads ? op.query_norm : op.key_norm;
-    if (norm.weight) Normalize(norm, values, values);
+    if (norm.normalizes()) Normalize(norm, values, dim, values);
     if (!op.rope_table) continue;
     const auto rotate = op.rope_interleaved ? RotateNeighbors : RotateHalves;
     rotate(op.rope_table.row(token), op.rope_table.columns / 2, values + op.rope_offset);
   }
+  if (op.queries_only) return;
   const KvLayout<T> cache(op.cache);
   const int64_t value_dim = op.cache.stored_value_dim();
   const float* keys = heads + op.heads * dim;
@@ -110,7 +113,45 @@ void PrepareToken(const AttentionOp& op, int64_t token, int64_t slot) {
   }
 }
 
+Vec Tanh(Vec x) {
+  const Vec one = Splat(1.0F);
+  const Vec small = ExpOfNegative(hn::Mul(hn::Abs(x), Splat(-2.0F)));
+  const Vec far = hn::CopySignToAbs(hn::Div(hn::Sub(one, small), hn::Add(one, small)), x);
+  // Near 0 that difference loses its digits, so Taylor's series takes over.
+  const Vec square = hn::Mul(x, x);
+  Vec series = Splat(62.0F / 2835);
+  for (const float term : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
+    series = hn::MulAdd(series, square, Splat(term));
+  }
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), Splat(0.25F)), hn::Mul(series, x), far);
+}
+
+void RescaleToken(const RescaleOp& op, int64_t token) {
+  const bool one_factor = op.factors && op.factors.rows * op.factors.columns == 1;
+  float of_row = one_factor ? *op.factors.row(0) : 1;
+  if (op.growth != 0) {
+    // Rounding from fp64 hides the last-bit differences between maths libraries.
+    const int32_t periods = op.tokens[token].position / op.period;
+    of_row *= static_cast<float>(1 + op.growth * std::log1p(static_cast<double>(periods)));
+  }
+  const float* factors = op.factors && !one_factor ? op.factors.row(token) : nullptr;
+  const int64_t count = op.values.columns;
+  const Vec cap = Splat(op.soft_cap);
+  float* values = op.values.row(token);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vec value = LoadUpTo(values + i, count - i);
+    if (factors != nullptr) value = hn::Mul(value, LoadUpTo(factors + i, count - i));
+    value = hn::Mul(value, Splat(of_row));
+    if (op.soft_cap > 0) value = hn::Mul(Tanh(hn::Div(value, cap)), cap);
+    StoreUpTo(value, values + i, count - i);
+  }
+}
+
 }  // namespace
+
+void RescaleKernel(const RescaleOp& op, ThreadPool& pool) {
+  ForEachToken(op.values.rows, pool, [&](int64_t token) { RescaleToken(op, token); });
+}
 
 void AddNormKernel(const AddNormOp& op, ThreadPool& pool) {
   const int64_t count = op.residual.columns;
@@ -121,7 +162,7 @@ void AddNormKernel(const AddNormOp& op, ThreadPool& pool) {
       StoreUpTo(hn::MulAdd(delta, Splat(op.delta_scale), LoadUpTo(residual + i, count - i)),
                 residual + i, count - i);
     }
-    if (op.output) Normalize(op.norm, residual, op.output.row(token));
+    if (op.output) Normalize(op.norm, residual, count, op.output.row(token));
   });
 }
 
@@ -140,10 +181,15 @@ HWY_AFTER_NAMESPACE();
 namespace chorus::cpu {
 
 HWY_EXPORT(AddNormKernel);
+HWY_EXPORT(RescaleKernel);
 HWY_EXPORT(PrepareAttentionKernel);
 
 void AddNorm(const AddNormOp& op, ThreadPool& pool) {
   HWY_DYNAMIC_DISPATCH(AddNormKernel)(op, pool);
+}
+
+void Rescale(const RescaleOp& op, ThreadPool& pool) {
+  HWY_DYNAMIC_DISPATCH(RescaleKernel)(op, pool);
 }
 
 void PrepareAttention(const Batch& batch, const AttentionOp& op, ThreadPool& pool) {

@@ -7,6 +7,7 @@
 namespace chorus::cpu {
 
 void AddNorm(const AddNormOp& op, ThreadPool& pool);
+void Rescale(const RescaleOp& op, ThreadPool& pool);
 
 // The first half of an AttentionOp: leaves the finished queries in `op.qkv`, and the step's keys
 // and values in the cache.

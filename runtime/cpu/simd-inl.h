@@ -126,6 +126,20 @@ HWY_INLINE Vec Sigmoid(Vec x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), small, one), hn::Add(one, small));
 }
 
+// max(x, 0) + log(1 + e), where e = exp(-|x|). The logarithm is 2 atanh(e / (2 + e)), whose series
+// stays accurate for tiny e. Above torch's threshold of 20 it is too small to change x.
+HWY_INLINE Vec Softplus(Vec x) {
+  const Vec small = ExpOfNegative(hn::Neg(hn::Abs(x)));
+  const Vec ratio = hn::Div(small, hn::Add(Splat(2.0F), small));
+  const Vec square = hn::Mul(ratio, ratio);
+  Vec series = Splat(2.0F / 15);
+  CHORUS_UNROLL
+  for (const float term : {2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F}) {
+    series = hn::MulAdd(series, square, Splat(term));
+  }
+  return hn::MulAdd(series, ratio, hn::ZeroIfNegative(x));
+}
+
 // Calls `function` with `value`, from 1 to kMax, as a compile-time constant.
 template <int kMax, typename Function>
 HWY_INLINE void WithConstant(int value, Function function) {

@@ -45,6 +45,7 @@ class QueryGroup {
     seats_[count_] = planned.seat;
     shared_spans_[count_] = shared_spans;
     positions_[count_] = planned.position;
+    heads_[count_] = head;
     outputs_[count_] = op_.output.row(token) + head * value_dim_;
     kernel_.SetQuery(count_, op_.qkv.row(token) + head * op_.cache.head_dim);
     ++count_;
@@ -61,6 +62,10 @@ class QueryGroup {
       }
     }
     for (int q = 0; q < count_; ++q) {
+      if (op_.sinks) {  // like a last span with one key, whose value is 0
+        Merge(q, /*first_span=*/false, op_.sinks.row(0)[heads_[q]], /*total=*/1,
+              [](int) HWY_ATTR { return hn::Zero(kFloats); });
+      }
       for (int i = 0; i < value_dim_; i += kLanes) {
         StoreUpTo(hn::Div(LoadWide(rows_.results[q] + i), Splat(totals_[q])), outputs_[q] + i,
                   value_dim_ - i);
@@ -117,6 +122,7 @@ class QueryGroup {
   int32_t positions_[kGroupQueries];
   int32_t seats_[kGroupQueries];
   int32_t shared_spans_[kGroupQueries];  // with the query before
+  int heads_[kGroupQueries];
   float* outputs_[kGroupQueries];
   Range seen_[kGroupQueries];
   GroupRows<Kernel>& rows_;

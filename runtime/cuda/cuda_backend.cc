@@ -282,6 +282,10 @@ class CudaBackend final : public Backend {
     launcher_("launch a norm", Kernels().GatedNorm, op);
   }
 
+  void Rescale(const RescaleOp& op) override {
+    launcher_("launch a rescaling", Kernels().Rescale, op);
+  }
+
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
     const RunList& runs = inputs_->runs();
     if (runs.starts == nullptr ||

@@ -153,6 +153,10 @@ class ObservedBackend final : public Backend {
     const Scope scope = Op("GatedNorm", op.output);
     backend_->GatedNorm(op);
   }
+  void Rescale(const RescaleOp& op) override {
+    const Scope scope = Op("Rescale", op.values);
+    backend_->Rescale(op);
+  }
   void RopeTable(const Batch& batch, const RopeTableOp& op) override {
     const Scope scope = Op("RopeTable", op.output);
     backend_->RopeTable(batch, op);

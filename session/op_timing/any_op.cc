@@ -10,6 +10,7 @@ struct Dispatcher {
   void operator()(const CopyHeadsOp& op) const { backend.CopyHeads(op); }
   void operator()(const AddNormOp& op) const { backend.AddNorm(op); }
   void operator()(const GatedNormOp& op) const { backend.GatedNorm(op); }
+  void operator()(const RescaleOp& op) const { backend.Rescale(op); }
   void operator()(const RopeTableOp& op) const { backend.RopeTable(batch, op); }
   void operator()(const AttentionOp& op) const { backend.Attention(batch, op); }
   void operator()(const RecurrenceOp& op) const { backend.Recur(batch, op); }
@@ -77,6 +78,12 @@ struct Describer {
   }
   Json operator()(const GatedNormOp& op) const {
     return RowsShape(op.output, {{"group", op.group}, {"gate", static_cast<bool>(op.gate)}});
+  }
+  Json operator()(const RescaleOp& op) const {
+    return RowsShape(op.values, {{"factors", op.factors.rows * op.factors.columns},
+                                 {"grows", op.growth != 0},
+                                 {"soft_cap", op.soft_cap > 0},
+                                 {"fp32", op.values.dtype == DType::kF32}});
   }
   Json operator()(const RopeTableOp& op) const { return RowsShape(op.output); }
   Json operator()(const AttentionOp& op) const {

@@ -20,14 +20,14 @@ struct GatherRowsOp {
 };
 
 using AnyOp = std::variant<EmbedOp, LinearOp, HeadLinearOp, CopyHeadsOp, AddNormOp, GatedNormOp,
-                           RopeTableOp, AttentionOp, RecurrenceOp, RouteOp, SortRoutesOp,
+                           RescaleOp, RopeTableOp, AttentionOp, RecurrenceOp, RouteOp, SortRoutesOp,
                            ExpertLinearOp, CombineExpertsOp, JoinSharesOp, GatherRowsOp, SampleOp>;
 
 // The names of Backend's functions, in the same order.
 inline constexpr std::array<std::string_view, std::variant_size_v<AnyOp>> kOpNames = {
-    "Embed",          "Linear",     "HeadLinear", "CopyHeads",    "AddNorm",    "GatedNorm",
-    "RopeTable",      "Attention",  "Recur",      "ChooseRoutes", "SortRoutes", "ExpertLinear",
-    "CombineExperts", "JoinShares", "GatherRows", "Sample"};
+    "Embed",        "Linear",         "HeadLinear", "CopyHeads",  "AddNorm",      "GatedNorm",
+    "Rescale",      "RopeTable",      "Attention",  "Recur",      "ChooseRoutes", "SortRoutes",
+    "ExpertLinear", "CombineExperts", "JoinShares", "GatherRows", "Sample"};
 
 inline std::string_view NameOfOp(const AnyOp& op) { return kOpNames[op.index()]; }
 

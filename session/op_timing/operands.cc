@@ -153,6 +153,14 @@ std::vector<GatedNormOp> Operands::Bind(GatedNormOp op) {
   return Calls(op, &GatedNormOp::values, &GatedNormOp::gate, &GatedNormOp::output);
 }
 
+// The op runs in place, so its factors are about 1, or they would compound over repeated calls.
+std::vector<RescaleOp> Operands::Bind(RescaleOp op) {
+  Share(op.factors, /*center=*/1, /*spread=*/0);
+  op.tokens = step_.batch.tokens.first(op.tokens.size());
+  op.growth *= 1e-9F;
+  return Calls(op, &RescaleOp::values);
+}
+
 std::vector<RopeTableOp> Operands::Bind(RopeTableOp op) {
   Share(op.frequencies, /*center=*/0.5F, /*spread=*/0.5F);
   return Calls(op, &RopeTableOp::output);
@@ -161,6 +169,7 @@ std::vector<RopeTableOp> Operands::Bind(RopeTableOp op) {
 std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
   Share(op.query_norm);
   Share(op.key_norm);
+  Share(op.sinks);
   // Each call rotates the queries in place. With cos = sin = sqrt(0.5), they keep their length.
   Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);
   std::vector ops = Calls(op, &AttentionOp::qkv, &AttentionOp::output);
@@ -190,6 +199,10 @@ std::vector<RecurrenceOp> Operands::Bind(RecurrenceOp op) {
 
 std::vector<RouteOp> Operands::Bind(RouteOp op) {
   Share(op.bias, /*center=*/0, /*spread=*/0.01F);
+  Share(op.logit_bias);
+  Share(op.expert_scales);
+  const float middle = static_cast<float>(op.logits.columns) / 2;
+  Share(op.experts_by_token, /*center=*/middle, /*spread=*/middle);
   op.routes = NewArray<Route>(op.routes.size());
   op.tokens = step_.batch.tokens.first(op.tokens.size());
   return Calls(op, &RouteOp::logits);
@@ -209,6 +222,7 @@ std::vector<SortRoutesOp> Operands::Bind(SortRoutesOp op) {
 
 // Each call has routes of its own, and so reads other experts of a large matrix.
 std::vector<ExpertLinearOp> Operands::Bind(ExpertLinearOp op) {
+  Share(op.bias);
   std::vector ops = Calls(op, &ExpertLinearOp::input, &ExpertLinearOp::output);
   RotateMatrix(ops, &ExpertLinearOp::weight);
   for (ExpertLinearOp& call : ops) {

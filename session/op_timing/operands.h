@@ -67,6 +67,7 @@ class Operands {
   std::vector<CopyHeadsOp> Bind(CopyHeadsOp op);
   std::vector<AddNormOp> Bind(AddNormOp op);
   std::vector<GatedNormOp> Bind(GatedNormOp op);
+  std::vector<RescaleOp> Bind(RescaleOp op);
   std::vector<RopeTableOp> Bind(RopeTableOp op);
   std::vector<AttentionOp> Bind(AttentionOp op);
   std::vector<RecurrenceOp> Bind(RecurrenceOp op);

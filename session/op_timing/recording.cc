@@ -82,6 +82,7 @@ class Recorder final : public Backend {
   void CopyHeads(const CopyHeadsOp& op) override { Note(op); }
   void AddNorm(const AddNormOp& op) override { Note(op); }
   void GatedNorm(const GatedNormOp& op) override { Note(op); }
+  void Rescale(const RescaleOp& op) override { Note(op); }
   void RopeTable(const Batch&, const RopeTableOp& op) override { Note(op); }
   void Attention(const Batch&, const AttentionOp& op) override {
     AttentionOp kept = op;

@@ -170,6 +170,10 @@ void CountingBackend::GatedNorm(const GatedNormOp& op) {
   Charge(BytesOf({op.values, op.gate, op.output}));
 }
 
+void CountingBackend::Rescale(const RescaleOp& op) {
+  Charge(BytesOf({op.values, op.factors, op.values}));
+}
+
 void CountingBackend::RopeTable(const Batch&, const RopeTableOp& op) {
   Charge(BytesOf({op.output}));
 }

@@ -56,6 +56,7 @@ class CountingBackend final : public Backend {
   void CopyHeads(const CopyHeadsOp& op) override;
   void AddNorm(const AddNormOp& op) override;
   void GatedNorm(const GatedNormOp& op) override;
+  void Rescale(const RescaleOp& op) override;
   void RopeTable(const Batch& batch, const RopeTableOp& op) override;
   void Attention(const Batch& batch, const AttentionOp& op) override;
   void Recur(const Batch& batch, const RecurrenceOp& op) override;

@@ -274,8 +274,9 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
   list.AddWarpGroupProduct();
 
   list.AddRouting(72, {.top_k = 10, .normalize = false}, /*biased=*/false);
-  list.AddRouting(256, {.top_k = 8, .sigmoid = true, .groups = 8, .top_groups = 4, .scale = 2.5F},
-                  /*biased=*/true);
+  list.AddRouting(
+      256, {.top_k = 8, .scoring = Scoring::kSigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F},
+      /*biased=*/true);
   list.AddLongSort();
   // The tile size grows with the routes per expert, so these reach each size.
   list.AddExperts({{3, 4, 40}, 35, 19}, Layout::kUnaligned);

@@ -148,7 +148,7 @@ def test_three_calls_under_the_emulator_make_one_results_file(bundles):
     assert results(report["op-times"]) == results(report["jobs"]) == {"passed"}
     ops = records("op")
     assert len({op["model"] for op in ops}) == 5
-    assert {op["op"] for op in ops} == torch_ops.OPS.keys() - {"JoinShares"}
+    assert {op["op"] for op in ops} == torch_ops.OPS.keys() - {"JoinShares", "Rescale"}
     assert all(op["seconds"] > 0 and op["torch_seconds"] > 0 for op in ops)
     assert len({(job["model"], job["workload"]) for job in records("job")}) == 3 * 5
 

@@ -42,6 +42,7 @@ class IdleBackend : public Backend {
   void HeadLinear(const HeadLinearOp&) override {}
   void CopyHeads(const CopyHeadsOp&) override {}
   void GatedNorm(const GatedNormOp&) override {}
+  void Rescale(const RescaleOp&) override {}
   void Recur(const Batch&, const RecurrenceOp&) override {}
   void ChooseRoutes(const RouteOp&) override {}
   void SortRoutes(const SortRoutesOp&) override {}

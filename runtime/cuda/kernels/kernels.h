@@ -70,6 +70,7 @@ struct Fp8Rows {
 // norms.cu and rowwise.cu. Those that take a `copy` also write their output there.
 cudaError_t AddNorm(Queue queue, const AddNormOp& op, Fp8Rows copy);
 cudaError_t GatedNorm(Queue queue, const GatedNormOp& op);
+cudaError_t Rescale(Queue queue, const RescaleOp& op);
 cudaError_t CopyHeads(Queue queue, const CopyHeadsOp& op);
 // Does the rest of `op`, given its bare `products`, [tokens, weight rows].
 cudaError_t Activate(Queue queue, const Tensor& products, const LinearOp& op, Fp8Rows copy);

@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kWarpLanes)
     return;
   }
   auto& shared = SharedMemory<Candidates>();
-  Score(logits[token], experts, rule.sigmoid, shared.scores);
+  Score(logits[token], experts, rule.scoring == Scoring::kSigmoid, shared.scores);
   for (int e = Lane(); e < experts; e += kWarpLanes) {
     // A NaN becomes the greatest key, so that it shows in the weights.
     const float key = shared.scores[e] + (bias != nullptr ? bias[e] : 0);

@@ -31,6 +31,61 @@ __global__ void ActivateKernel(Rows<const T> products, Epilogue<T> epilogue, Row
   Narrow<T>(epilogue(at, Widen(sums), Widen(ups))).Store(output[blockIdx.x] + at, left);
 }
 
+// A RescaleOp as its kernel takes it.
+template <typename T, typename Factor>
+struct Rescaling {
+  Rows<T> values;
+  int columns;
+  Rows<const Factor> factors;
+  bool one_factor;
+  const PlannedToken* tokens;  // null if nothing grows with the position
+  float growth;
+  int32_t period;
+  float soft_cap;
+};
+
+template <typename T, typename Factor>
+__global__ void RescaleKernel(Rescaling<T, Factor> op) {
+  AwaitEarlierKernels();
+  constexpr int kSize = Chunk<T>::kSize;
+  const int at = FirstColumn<T>();
+  const int left = op.columns - at;
+  if (left <= 0) return;
+  float of_row = op.one_factor ? Widen(*op.factors.data) : 1;
+  if (op.tokens != nullptr) {
+    const int32_t periods = op.tokens[blockIdx.x].position / op.period;
+    of_row *= fmaf(op.growth, log1pf(static_cast<float>(periods)), 1);
+  }
+  T* row = op.values[blockIdx.x] + at;
+  auto values = Widen(Chunk<T>::Load(row, left));
+  if (op.factors.data != nullptr && !op.one_factor) {
+    const auto factors = Chunk<Factor, kSize>::Load(op.factors[blockIdx.x] + at, left);
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) values.values[i] *= factors[i];
+  }
+#pragma unroll
+  for (float& value : values.values) {
+    value *= of_row;
+    if (op.soft_cap > 0) value = op.soft_cap * tanhf(value / op.soft_cap);
+  }
+  Narrow<T>(values).Store(row, left);
+}
+
+template <typename T, typename Factor>
+cudaError_t LaunchRescale(Queue queue, const RescaleOp& op) {
+  const Rescaling<T, Factor> rescaling{
+      .values = Rows<T>(op.values),
+      .columns = static_cast<int>(op.values.columns),
+      .factors = Rows<const Factor>(op.factors),
+      .one_factor = op.factors && op.factors.rows * op.factors.columns == 1,
+      .tokens = op.growth != 0 ? op.tokens.data() : nullptr,
+      .growth = op.growth,
+      .period = op.period,
+      .soft_cap = op.soft_cap};
+  return Launch(queue, ChunkGrid<T>(op.values.rows, op.values.columns), RescaleKernel<T, Factor>,
+                rescaling);
+}
+
 constexpr int kHeldActivations = 4;
 
 // A block takes a whole row, as its scale depends on all of that. There is no bias.
@@ -110,6 +165,13 @@ __global__ void GatherRowsKernel(Rows<const T> from, const LogitsRequest* reques
 }
 
 }  // namespace
+
+cudaError_t Rescale(Queue queue, const RescaleOp& op) {
+  return WithType(op.values.dtype, [&]<typename T>(T) {
+    return WithType(op.factors.dtype,
+                    [&]<typename Factor>(Factor) { return LaunchRescale<T, Factor>(queue, op); });
+  });
+}
 
 cudaError_t CopyHeads(Queue queue, const CopyHeadsOp& op) {
   return WithType(op.to.dtype, [&]<typename T>(T) {

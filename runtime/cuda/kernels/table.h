@@ -22,6 +22,7 @@ struct KernelTable {
   CHORUS_KERNEL(RopeTable);
   CHORUS_KERNEL(AddNorm);
   CHORUS_KERNEL(GatedNorm);
+  CHORUS_KERNEL(Rescale);
   CHORUS_KERNEL(CopyHeads);
   CHORUS_KERNEL(Activate);
   CHORUS_KERNEL(QuantizeRows);

@@ -43,7 +43,8 @@ Expected ScalarTwin(const ChooseRoutesProblem& problem) {
     std::vector<double> scores;
     std::vector<double> keys;
     for (int e = 0; e < experts; ++e) {
-      scores.push_back(rule.sigmoid ? Sigmoid(logits[e]) : std::exp(double{logits[e]}) / powers);
+      scores.push_back(rule.scoring == Scoring::kSigmoid ? Sigmoid(logits[e])
+                                                         : std::exp(double{logits[e]}) / powers);
       keys.push_back(scores[e] + (biased ? problem.bias[e] : 0));
     }
     if (rule.groups > 1) DropWorseGroups(rule, keys);
@@ -97,7 +98,7 @@ Expected ScalarTwin(const CombineExpertsProblem& problem, DType activations) {
 }
 
 constexpr RoutingRule kGroupedRule{
-    .top_k = 8, .sigmoid = true, .groups = 8, .top_groups = 4, .scale = 2.5F};
+    .top_k = 8, .scoring = Scoring::kSigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F};
 
 // These operations see no activations.
 using RoutingTest = OpTest;
@@ -112,7 +113,7 @@ TEST_P(RoutingTest, ChoosesAsItsScalarTwinDoes) {
            {0, 8, {.top_k = 2}, /*biased=*/false, /*spare_routes=*/6},
            {0, 8, {.top_k = 2}},
            {9, 72, {.top_k = 10, .normalize = false, .scale = 0.5F}},
-           {5, 37, {.top_k = 37, .sigmoid = true}, /*biased=*/true},
+           {5, 37, {.top_k = 37, .scoring = Scoring::kSigmoid}, /*biased=*/true},
            {11, 256, kGroupedRule, /*biased=*/true},
            {7, 140, {.top_k = 5, .groups = 70, .top_groups = 3}, /*biased=*/true},
            {2, kMaxExperts, {.top_k = kMaxExpertsPerToken}}}) {
