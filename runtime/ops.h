@@ -44,15 +44,29 @@ struct KvCacheView {
   CacheKind kind = CacheKind::kKeysAndValues;
   // kInt8 or kFp8 for an 8-bit cache; see cache_codes.h. Its values are widened to `dtype`.
   CodeType code = CodeType::kNone;
+  // How many positions its readers see, a token's own included; 0 for all. Earlier blocks are
+  // freed, so their entries in the block table must not be followed.
+  int window = 0;
+  // For a cache with a layout of its own, in which a block's bytes must lie together.
+  bool whole_blocks = false;
 
+  // The engine sets these two along with `data`. Find slots through Batch::For.
+  int table = 0;
+  // Above 0 if other caches lie between its slots. Each slot, tile or whole block then starts this
+  // many bytes for each of its slots after the one before it. A multiple of 16.
+  int slot_stride = 0;
+
+  constexpr int64_t StrideOr(int64_t slot_bytes) const {
+    return slot_stride > 0 ? slot_stride : slot_bytes;
+  }
   constexpr int stored_value_dim() const { return kind == CacheKind::kLatents ? 0 : value_dim; }
 };
 
 // The state of the running sequences that lasts from step to step.
 struct SeatState {
-  std::span<int32_t> block_tables;  // [seats, blocks_per_seat]
+  std::span<int32_t> block_tables;  // [tables, seats, blocks_per_seat]
   std::span<TokenId> last_sampled;  // [seats]
-  std::span<TokenId> cached_ids;    // [cache slots]; penalties read a sequence's history here
+  std::span<TokenId> cached_ids;    // by the first table's slots; penalties read a history here
   int32_t blocks_per_seat = 0;
   int32_t block_size = 0;
   int32_t padding_seat = -1;  // of the tokens that only fill a step up
@@ -62,6 +76,9 @@ struct SeatState {
   // For each request of the step that has a mask, the index in here at which that mask starts, or 0
   // if it allows every token. The masks follow. They arrive only just before the sampling.
   std::span<MaskWord> masks;
+  // A model with sliding windows has several block tables. The first covers all positions.
+  int32_t tables = 1;
+  bool has_first_table = true;
 
   constexpr LogitBias Bias(int32_t seat, int32_t index) const {
     const int64_t at = int64_t{seat} * rules_per_seat + 2 * int64_t{index};
@@ -84,6 +101,19 @@ struct SeatState {
     const int64_t block = block_tables[int64_t{seat} * blocks_per_seat + position / block_size];
     return block * block_size + position % block_size;
   }
+  // Where a token of the step is written. A plan gives that only for the first table.
+  constexpr int32_t SlotOf(const PlannedToken& token) const {
+    return has_first_table ? token.cache_slot
+                           : static_cast<int32_t>(CacheSlot(token.seat, token.position));
+  }
+  // Drops the other tables.
+  constexpr void KeepTable(int32_t table) {
+    if (tables == 1) return;
+    const size_t size = block_tables.size() / tables;
+    block_tables = block_tables.subspan(table * size, size);
+    tables = 1;
+    has_first_table = table == 0;
+  }
 };
 
 // A step's plan on the device.
@@ -91,6 +121,13 @@ struct Batch : SeatState {
   std::span<const PlannedToken> tokens;
   std::span<const LogitsRequest> requests;
   int64_t expanded_tokens = 0;  // the last ones; see LatentExpansion
+
+  // The same batch, in which CacheSlot and SlotOf give the slots of `cache`.
+  constexpr Batch For(const KvCacheView& cache) const {
+    Batch batch = *this;
+    batch.KeepTable(cache.table);
+    return batch;
+  }
 };
 
 // output[t] (+)= scale * table[id or position of t - first_row]; zero if the table lacks that row.

@@ -81,7 +81,7 @@ HWY_NOINLINE void WidenTile(const KvCacheView& cache, int64_t slot, int head, co
   }
 }
 
-// The same for up to a tile of a sequence's `positions`, wherever they lie.
+// The same for a sequence's `positions` within one tile, wherever they lie.
 template <typename T>
 HWY_NOINLINE void WidenPositions(const Batch& batch, KvCacheView cache, int32_t seat, int head,
                                  Range positions, int64_t next_position, T* to) {
@@ -89,15 +89,16 @@ HWY_NOINLINE void WidenPositions(const Batch& batch, KvCacheView cache, int32_t 
       cache.code == CodeType::kFp8 ? WidenTile<CodeType::kFp8, T> : WidenTile<CodeType::kInt8, T>;
   const KvLayout<uint8_t> layout(cache);
   if (batch.block_size % kTileSlots == 0) {
-    return widen(cache, batch.CacheSlot(seat, positions.begin), head,
+    return widen(cache, batch.CacheSlot(seat, positions.begin / kTileSlots * kTileSlots), head,
                  layout.Key(batch.CacheSlot(seat, next_position), head), to);
   }
   HWY_ALIGN std::byte tile[kTileSlots * (2 * kMaxHeadDim + kCacheScales * sizeof(float))];
   std::fill_n(tile, kTileSlots * SlotBytes(cache), std::byte{0});
   cache.data = tile;
   const KvLayout<uint8_t> copy(cache);
-  for (int64_t at = 0; at < positions.size(); ++at) {
-    const int64_t slot = batch.CacheSlot(seat, positions.begin + at);
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    const int64_t at = position % kTileSlots;
+    const int64_t slot = batch.CacheSlot(seat, position);
     for (int i = 0; i < cache.head_dim; ++i)
       copy.Key(at, 0)[i * kTileSlots] = layout.Key(slot, head)[i * kTileSlots];
     std::copy_n(layout.Value(slot, head), cache.stored_value_dim(), copy.Value(at, 0));

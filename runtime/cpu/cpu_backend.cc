@@ -151,7 +151,8 @@ class CpuBackend final : public Backend {
     UpdateTables(seats.RulesAsBlocks(), plan.rule_updates);
     histories_.resize(seats.last_sampled.size());
     for (const BlockUpdate& update : plan.block_updates) {
-      if (update.index == 0) histories_[update.seat] = {};  // another sequence takes the seat
+      // Another sequence takes the seat. Rows past the seats' are those of further tables.
+      if (update.index == 0 && update.seat < std::ssize(histories_)) histories_[update.seat] = {};
     }
     tokens_ = plan.tokens;
     requests_ = plan.logits;
@@ -205,7 +206,8 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void Attention(const Batch& batch, const AttentionOp& op) override {
+  void Attention(const Batch& step, const AttentionOp& op) override {
+    const Batch batch = step.For(op.cache);
     PrepareAttention(batch, op, pool_);
     if (options_.plain_attention) {
       PlainAttention(batch, op, pool_);

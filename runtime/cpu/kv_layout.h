@@ -40,10 +40,11 @@ class KvLayout {
  public:
   explicit KvLayout(const KvCacheView& cache)
       : data_(reinterpret_cast<T*>(cache.data)),
-        heads_(cache.heads),
         key_dim_(cache.head_dim),
         value_width_(PaddedHeadDim(cache.stored_value_dim())),
-        tile_size_(kTileSlots * SlotBytes(cache) / int64_t{sizeof(T)}) {}
+        tile_size_(kTileSlots * SlotBytes(cache) / int64_t{sizeof(T)}),
+        tile_stride_(kTileSlots * cache.StrideOr(cache.heads * SlotBytes(cache)) /
+                     int64_t{sizeof(T)}) {}
 
   // The key's dimensions follow every kTileSlots.
   T* Key(int64_t slot, int head) const { return Tile(slot, head) + slot % kTileSlots; }
@@ -59,14 +60,14 @@ class KvLayout {
 
  private:
   T* Tile(int64_t slot, int head) const {
-    return data_ + (slot / kTileSlots * heads_ + head) * tile_size_;
+    return data_ + slot / kTileSlots * tile_stride_ + head * tile_size_;
   }
 
   T* data_;
-  int64_t heads_;
   int64_t key_dim_;
   int64_t value_width_;
-  int64_t tile_size_;
+  int64_t tile_size_;  // of one head
+  int64_t tile_stride_;
 };
 
 }  // namespace chorus::cpu

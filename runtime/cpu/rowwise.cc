@@ -169,7 +169,7 @@ void AddNormKernel(const AddNormOp& op, ThreadPool& pool) {
 void PrepareAttentionKernel(const Batch& batch, const AttentionOp& op, ThreadPool& pool) {
   WithElementType(op.cache.dtype, [&]<typename T>(T) {
     ForEachToken(op.qkv.rows, pool, [&](int64_t token) {
-      PrepareToken<T>(op, token, batch.tokens[token].cache_slot);
+      PrepareToken<T>(op, token, batch.SlotOf(batch.tokens[token]));
     });
   });
 }

@@ -128,7 +128,9 @@ class SpanTiles {
   void Expect(int32_t seat, Range positions) {
     if (view_.code != CodeType::kNone) return;
     for (int64_t tile = 0; tile < kSpan / kTileSlots; ++tile) {
-      const int64_t position = positions.begin / kTileSlots * kTileSlots + tile * kTileSlots;
+      const int64_t first = positions.begin / kTileSlots * kTileSlots + tile * kTileSlots;
+      // A block that is no whole tile may end, and be freed, between `first` and the window.
+      const int64_t position = HasWholeTiles() ? first : std::max(first, positions.begin);
       expected_keys_[tile] =
           position < positions.end ? cache_.Key(batch_.CacheSlot(seat, position), head_) : nullptr;
     }
@@ -136,20 +138,20 @@ class SpanTiles {
 
   // Finds the tiles that hold `positions`, which count from the span's `start`.
   void Locate(int32_t seat, int64_t start, Range positions) {
-    const bool in_place = batch_.block_size % kTileSlots == 0;
     for (int64_t tile = positions.begin / kTileSlots; tile * kTileSlots < positions.end; ++tile) {
       const int64_t first = tile * kTileSlots;
       T* key_copy = copies_ + first * (key_dim_ + value_width_);
       T* value_copy = key_copy + kTileSlots * key_dim_;
       const int64_t end = std::min(first + kTileSlots, positions.end);
+      const Range wanted{start + std::max(first, positions.begin), start + end};
       if (view_.code != CodeType::kNone) {
-        WidenPositions(batch_, view_, seat, head_, {start + first, start + end},
+        WidenPositions(batch_, view_, seat, head_, wanted,
                        start + (end < positions.end ? end : first), key_copy);
         keys_[tile] = key_copy;
-      } else if (in_place) {
+      } else if (HasWholeTiles()) {
         keys_[tile] = cache_.Key(batch_.CacheSlot(seat, start + first), head_);
       } else {
-        Copy(seat, {start + first, start + end}, key_copy, value_copy);
+        Copy(seat, wanted, key_copy, value_copy);
         keys_[tile] = key_copy;
       }
       if (latents_) TurnIntoValues(keys_[tile], value_copy);
@@ -158,10 +160,14 @@ class SpanTiles {
   }
 
  private:
+  bool HasWholeTiles() const { return batch_.block_size % kTileSlots == 0; }
+
+  // `positions` are a part of one tile. The other keys become zeros.
   void Copy(int32_t seat, Range positions, T* keys, T* values) const {
     std::fill_n(keys, kTileSlots * key_dim_, T{});
-    for (int64_t at = 0; at < positions.size(); ++at) {
-      const int64_t slot = batch_.CacheSlot(seat, positions.begin + at);
+    for (int64_t position = positions.begin; position < positions.end; ++position) {
+      const int64_t at = position % kTileSlots;
+      const int64_t slot = batch_.CacheSlot(seat, position);
       const T* key = cache_.Key(slot, head_);
       for (int i = 0; i < key_dim_; ++i) keys[i * kTileSlots + at] = key[i * kTileSlots];
       if (latents_) continue;

@@ -89,7 +89,10 @@ class QueryGroup {
     }
     const Range positions = SeenByAny(seen);
     if (positions.size() <= 0) return;
-    span_.Locate(seats_[queries.begin], start, positions);
+    // Under a window, only the earliest query's sequence is sure to have all those blocks still.
+    const int32_t* earliest =
+        std::min_element(positions_ + queries.begin, positions_ + queries.end);
+    span_.Locate(seats_[earliest - positions_], start, positions);
     kernel_.Attend(static_cast<int>(queries.begin), seen,
                    [&](int q, float maximum, float total, auto result)
                        HWY_ATTR { Merge(q, Visible(q).begin >= start, maximum, total, result); });

@@ -271,7 +271,7 @@ class CudaBackend final : public Backend {
 
   void Attention(const Batch& batch, const AttentionOp& op) override {
     ExpectReserved(op.heads <= limits_.heads && op.cache.head_dim <= limits_.head_dim);
-    attention_->Run(batch, op);
+    attention_->Run(batch.For(op.cache), op);
   }
 
   void CopyHeads(const CopyHeadsOp& op) override {

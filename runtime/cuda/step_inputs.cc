@@ -44,8 +44,11 @@ Batch StepInputs::Send(const StepPlan& plan, const SeatState& seats) {
   const auto tokens = packer.Put(plan.tokens);
   const auto requests = packer.Put(plan.logits);
   PackRuns(packer);
+  // The tables have one shape, so the work lists serve them all.
+  SeatState one_table = seats;
+  one_table.KeepTable(0);
   const int64_t expanded =
-      attention_.Plan({runs_, seats, kind, kind_.shares_spans}, plan.tokens, packer);
+      attention_.Plan({runs_, one_table, kind, kind_.shares_spans}, plan.tokens, packer);
   const auto placed = packer.Put(updates);
   Transfer(packer);
   launcher_("begin a step", Kernels().ApplyPlan, seats, tokens, placed);

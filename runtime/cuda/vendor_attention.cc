@@ -54,7 +54,7 @@ bool VendorAttention::PlanPrompts(const AttentionStep& step, Packer& packer) {
   const int multiprocessors = launcher_.queue.multiprocessors;
   Cascade cascade = FindCascade(step, shape_);
   if (shape_.code != CodeType::kNone) {
-    const GatheredCascade gathered = GatherKeys(cascade, shape_.window, step.seats.block_size);
+    const GatheredCascade gathered = GatherKeys(cascade);
     const int64_t bytes = PieceBytes(step.tokens(), shape_.heads, shape_.value_dim) +
                           gathered.keys * WidenedKeyBytes(shape_.kv_heads, shape_.head_dim);
     if (bytes > std::ssize(scratch_)) return false;
@@ -104,6 +104,7 @@ void VendorAttention::RunWidenedPrompts(const Batch& batch, const AttentionOp& o
   AttentionOp widened = op;
   widened.cache.data = slots.data;
   widened.cache.code = CodeType::kNone;
+  widened.cache.slot_stride = 0;
   RunPrompts({.block_tables = row_numbers, .blocks_per_seat = 1, .block_size = 1}, widened);
 }
 

@@ -138,6 +138,9 @@ Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape) {
   for (size_t i = 0; i < step.runs.size(); ++i) {
     const TokenRun& run = step.runs[i];
     if (run.kind() != RunKind::kLong) continue;
+    // The kernel loads whole tiles, and its mask would not hide a NaN in a block that was freed.
+    if (shape.window > 0)
+      skipped_blocks[i] = std::max(run.keys - run.tokens + 1 - shape.window, 0) / seats.block_size;
     cascade.rests.push_back({run.first_token, run.tokens,
                              FirstBlockOf(run, seats) + skipped_blocks[i],
                              run.keys - skipped_blocks[i] * seats.block_size});
@@ -145,15 +148,13 @@ Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape) {
   return cascade;
 }
 
-GatheredCascade GatherKeys(Cascade& cascade, int window, int block_size) {
+GatheredCascade GatherKeys(Cascade& cascade) {
   GatheredCascade gathered;
   for (std::vector<PrefillRun>* runs : {&cascade.prefixes, &cascade.rests}) {
     for (PrefillRun& run : *runs) {
-      const int unseen = window > 0 ? std::max(run.keys - run.tokens + 1 - window, 0) : 0;
       const auto first_row = static_cast<int32_t>(gathered.keys);
-      gathered.contexts.push_back({run.first_key + unseen / block_size, first_row});
+      gathered.contexts.push_back({run.first_key, first_row});
       run.first_key = first_row;
-      run.keys -= unseen / block_size * block_size;
       gathered.keys += run.keys;
     }
   }

@@ -27,7 +27,8 @@ PrefillPlan PlanPrefill(std::span<const PrefillRun> runs, const AttentionShape& 
                         int multiprocessors, Packer& packer);
 
 // A step's long runs. Where neighbours share a prefix and their tokens fill fewer tiles together,
-// they attend to that together, and then each to the rest of its context.
+// they attend to that together, and then each to the rest of its context. Blocks that lie wholly
+// before a window are left out.
 struct Cascade {
   std::vector<PrefillRun> prefixes;
   std::vector<PrefillRun> rests;   // for all runs
@@ -36,13 +37,13 @@ struct Cascade {
 Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape);
 
 // Renumbers the keys of a cascade as rows of one tensor, into which its contexts are to be
-// gathered. Blocks that lie wholly before a `window` are left out. A context may begin at any entry
-// of the block tables, so its "seat" is that entry: read the tables as if each seat had one block.
+// gathered. A context may begin at any entry of the block tables, so its "seat" is that entry: read
+// the tables as if each seat had one block.
 struct GatheredCascade {
   std::vector<GatheredContext> contexts;
   int64_t keys = 0;
 };
-GatheredCascade GatherKeys(Cascade& cascade, int window, int block_size);
+GatheredCascade GatherKeys(Cascade& cascade);
 
 template <typename Lists>
 struct SplitPlan {

@@ -41,7 +41,8 @@ std::optional<KvCacheView> SelfAttention::CacheSpec() const {
   return KvCacheView{.dtype = context_.dtype,
                      .heads = share_.key_count(),
                      .head_dim = config_.head_dim,
-                     .code = context_.cache_code};
+                     .code = context_.cache_code,
+                     .window = layer_.window};
 }
 
 absl::Status SelfAttention::Forward(const BlockStep& step) const {

@@ -25,7 +25,7 @@ struct Attention {
         head_offset(op.head_offset),
         head_dim(op.cache.head_dim),
         value_dim(op.cache.value_dim),
-        slot_size(kv_heads * (head_dim + op.cache.stored_value_dim())),
+        slot_size(static_cast<int>(SlotStep(op.cache, sizeof(T)))),
         latents(op.cache.kind == CacheKind::kLatents),
         window(op.window),
         scale(op.scale) {}
@@ -59,7 +59,7 @@ struct Attention {
   int head_offset;
   int head_dim;
   int value_dim;
-  int slot_size;
+  int slot_size;  // from one slot to the next
   bool latents;
   int window;
   float scale;

@@ -1,4 +1,4 @@
-// The layout of an 8-bit KV cache on a GPU.
+// The layout of a KV cache on a GPU, above all of an 8-bit one.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,12 @@
 #include "runtime/ops.h"
 
 namespace chorus::cuda {
+
+// In a cache without codes, how many values lie from the start of one slot to that of the next.
+constexpr int64_t SlotStep(const KvCacheView& cache, int64_t value_bytes) {
+  const int64_t values = int64_t{cache.heads} * (cache.head_dim + cache.stored_value_dim());
+  return cache.StrideOr(values * value_bytes) / value_bytes;
+}
 
 // A slot holds each head's key, then each head's value unless they are latents, and then each
 // head's two scales. It starts at a multiple of 16 bytes.
@@ -24,10 +30,11 @@ class CodedCache {
         values_at_(cache.heads * cache.head_dim),
         scales_at_(static_cast<int>(
             RoundUp(values_at_ + cache.heads * cache.stored_value_dim(), kHeadScaleBytes))),
-        slot_bytes_(static_cast<int>(RoundUp(scales_at_ + cache.heads * kHeadScaleBytes, 16))) {}
+        slot_bytes_(static_cast<int>(
+            cache.StrideOr(RoundUp(scales_at_ + cache.heads * kHeadScaleBytes, 16)))) {}
 
   constexpr CodeType code() const { return code_; }  // kNone if the cache is not of this kind
-  constexpr int slot_bytes() const { return slot_bytes_; }
+  constexpr int slot_bytes() const { return slot_bytes_; }  // from one slot to the next
 
   constexpr uint8_t* Key(int64_t slot, int head) const { return Slot(slot) + head * head_dim_; }
   constexpr uint8_t* Value(int64_t slot, int head) const {

@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kPieceThreads)
   }
   if (threadIdx.x == 0) row_numbers[row] = row;
   const int64_t slot = seats.CacheSlot(contexts[low].seat, row - contexts[low].first_row);
-  const T* plain = reinterpret_cast<const T*>(cache.data) + slot * columns;
+  const T* plain = reinterpret_cast<const T*>(cache.data) + slot * SlotStep(cache, sizeof(T));
 #pragma unroll 2
   for (int at = threadIdx.x * Chunk<T>::kSize; at < columns; at += blockDim.x * Chunk<T>::kSize) {
     *reinterpret_cast<uint4*>(slots[row] + at) = coded.code() == CodeType::kNone

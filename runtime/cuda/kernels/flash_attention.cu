@@ -120,18 +120,21 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
     const int token = rows.Token(min(row, rows.end - 1));
     return kShared ? op.tokens[task.first_token + token].position : first_token.position + token;
   };
-  int begin = op.FirstVisible(position_of(rows.first));
+  // Under a window, only the earliest row's sequence is sure to have all the blocks still.
+  int earliest = rows.first;
+  int seat = first_token.seat;
   if constexpr (kShared) {
     for (int row = rows.first; op.window > 0 && row < rows.end + rows.heads; row += rows.heads) {
-      begin = min(begin, op.FirstVisible(position_of(row)));
+      if (position_of(row) < position_of(earliest)) earliest = min(row, rows.end - 1);
     }
+    seat = op.tokens[task.first_token + rows.Token(earliest)].seat;
   }
-  begin = max(begin, task.first_span * kSpan);
+  const int begin = max(op.FirstVisible(position_of(earliest)), task.first_span * kSpan);
   const int end = min(position_of(rows.end) + 1, task.end_span * kSpan);
   if (begin >= end) return;
 
   const int first_tile = begin / Tiles::kKeys * Tiles::kKeys;
-  StreamOf<Tiles> stream(op, first_token.seat, kv_head, begin, end, shared);
+  StreamOf<Tiles> stream(op, seat, kv_head, begin, end, shared);
   LoadQueries<Tiles>(op, task, rows, shared);
 
   const int warp_row = Warp() % Tiles::kRowWarps * kFragment;

@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes)
     first = {queries, queries, dim};
     second = {queries + dim, queries + dim, 2 * warp + 1 < op.heads ? dim : 0};
   } else {
-    const int32_t slot = op.tokens[blockIdx.x].cache_slot;
+    const int32_t slot = op.seats.SlotOf(op.tokens[blockIdx.x]);
     first = {row + (op.heads + kv_head) * dim, op.Key(slot, kv_head), dim};
     second = {row + (op.heads + op.kv_heads) * dim + kv_head * op.value_dim,
               op.Value(slot, kv_head), op.latents ? 0 : op.value_dim};
@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes)
   }
   __syncwarp();
   if (kv_head >= 0 && op.is_coded()) {
-    return StoreCodedHead(op, op.tokens[blockIdx.x].cache_slot, kv_head, staged,
+    return StoreCodedHead(op, op.seats.SlotOf(op.tokens[blockIdx.x]), kv_head, staged,
                           op.latents ? staged : staged + room);
   }
   ForEachChunk(first, second, staged, room, [](Vector<T> vector, int at, T* place) {

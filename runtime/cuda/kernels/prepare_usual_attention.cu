@@ -124,7 +124,7 @@ __device__ __forceinline__ void CacheKeys(const Attention<T>& op, int first, Hea
   const int column = first + Lane() * kSize;
   const bool is_key = column < op.kv_heads * op.head_dim;  // other lanes only join the shuffles
   const T* key = op.qkv[blockIdx.x] + op.heads * op.head_dim + (is_key ? column : 0);
-  const int32_t slot = op.tokens[blockIdx.x].cache_slot;
+  const int32_t slot = op.seats.SlotOf(op.tokens[blockIdx.x]);
   const uint4 key_words = WordsOf(Chunk<T>::Load(key));
   const uint4 value_words = WordsOf(Chunk<T>::Load(key + op.kv_heads * op.head_dim));
   const ChunkFinisher<T> finish(norm, rotation, lanes);
