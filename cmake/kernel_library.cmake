@@ -36,13 +36,16 @@ endfunction()
 chorus_interface_digest(runtime/cuda/kernels/table.h CHORUS_KERNEL_DIGEST)
 
 set(CHORUS_KERNEL_SOURCES
+  choose_entries.cu
   chunked_scan.cu
   decode_attention.cu
+  entries.cu
   expand_latents.cu
   few_token_product.cu
   flash_attention.cu
   float_product.cu
   grouped_product.cu
+  hyper_connections.cu
   norms.cu
   plain_attention.cu
   prepare_attention.cu
@@ -54,6 +57,7 @@ set(CHORUS_KERNEL_SOURCES
   routing.cu
   rowwise.cu
   sample.cu
+  sparse_attention.cu
   step.cu
   streamed_codes_product.cu
   sum_rows.cu

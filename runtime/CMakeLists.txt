@@ -7,9 +7,12 @@ add_library(chorus_backend STATIC
   step_plan.cc
   tensor_parallel.cc
   cpu/amx.cc
+  cpu/choose_entries.cc
   cpu/cores.cc
   cpu/cpu_backend.cc
+  cpu/entries.cc
   cpu/gated_norm.cc
+  cpu/hyper_connections.cc
   cpu/instruction_set.cc
   cpu/integer_linear.cc
   cpu/linear.cc
@@ -24,6 +27,7 @@ add_library(chorus_backend STATIC
   cpu/rowwise.cc
   cpu/sampler.cc cpu/history.cc
   cpu/scan_recurrence.cc
+  cpu/sparse_attention.cc
   cpu/system_files.cc
   cpu/thread_pool.cc
   cpu/tiled_attention.cc

@@ -21,6 +21,14 @@
 namespace chorus {
 
 struct QuantizedRows;
+// sparse_ops.h and hyper_ops.h, which few files need.
+struct RotateOp;
+struct StoreEntriesOp;
+struct CompressOp;
+struct ChooseEntriesOp;
+struct SparseAttentionOp;
+struct ReadStreamsOp;
+struct WriteStreamsOp;
 
 // The largest work that a job will ask for, so that no step has to allocate.
 struct WorkLimits {
@@ -42,6 +50,7 @@ struct WorkLimits {
   int64_t quantized_values = 0;   // in the largest quantised matrix of a LinearOp
   bool quantized_inputs = false;  // whether the format of any weight allows them
   bool quantized_keys = false;    // whether an 8-bit cache holds keys and values
+  bool sparse_attention = false;  // whether there is a SparseAttentionOp or a ChooseEntriesOp
 };
 
 struct StepSize {
@@ -166,6 +175,13 @@ class Backend {
   virtual void RopeTable(const Batch& batch, const RopeTableOp& op) = 0;
   virtual void Attention(const Batch& batch, const AttentionOp& op) = 0;
   virtual void Recur(const Batch& batch, const RecurrenceOp& op) = 0;
+  virtual void Rotate(const RotateOp& op) = 0;
+  virtual void StoreEntries(const Batch& batch, const StoreEntriesOp& op) = 0;
+  virtual void Compress(const Batch& batch, const CompressOp& op) = 0;
+  virtual void ChooseEntries(const Batch& batch, const ChooseEntriesOp& op) = 0;
+  virtual void SparseAttention(const Batch& batch, const SparseAttentionOp& op) = 0;
+  virtual void ReadStreams(const ReadStreamsOp& op) = 0;
+  virtual void WriteStreams(const WriteStreamsOp& op) = 0;
   virtual void ChooseRoutes(const RouteOp& op) = 0;
   virtual void SortRoutes(const SortRoutesOp& op) = 0;
   virtual void ExpertLinear(const ExpertLinearOp& op) = 0;

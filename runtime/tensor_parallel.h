@@ -44,6 +44,7 @@ class TensorParallel {
   // A window holds two tensors from AllocateSums, each with a step's tokens.
   static size_t WindowBytes(int64_t tokens, int64_t columns, DType dtype, int ranks);
 
+  int ranks() const { return group_.size(); }
   Range Mine(SplitAxis axis) const { return axis.ShareOf(group_.rank(), group_.size()); }
 
   // Makes room for joins of up to `rows` rows along `axis`.

@@ -8,6 +8,7 @@
 #include "runtime/cpu/amx.h"
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/gated_norm.h"
+#include "runtime/cpu/hyper_connections.h"
 #include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/kv_layout.h"
 #include "runtime/cpu/linear.h"
@@ -18,6 +19,7 @@
 #include "runtime/cpu/routing.h"
 #include "runtime/cpu/rowwise.h"
 #include "runtime/cpu/sampler.h"
+#include "runtime/cpu/sparse.h"
 #include "util/status.h"
 
 namespace chorus::cpu {
@@ -59,6 +61,10 @@ IntegerProducts ChooseIntegerProducts(const CpuOptions& options, std::string_vie
 
 size_t MatrixBytes(const MatrixShape& shape) {
   return shape.format.is_quantized() ? QuantizedPanels(shape).bytes() : PackedBytes(shape);
+}
+
+int64_t SparseFloats(const WorkLimits& limits) {
+  return limits.sparse_attention ? kSparseScratchFloats : 0;
 }
 
 void UpdateTables(const SeatState& seats, std::span<const BlockUpdate> updates) {
@@ -123,6 +129,7 @@ class CpuBackend final : public Backend {
     attention_scratch_.bf16_products = products_;
     attention_scratch_.run_starts.reserve(limits.tokens + 1);
     runs_.resize(limits.tokens);
+    ASSIGN_OR_RETURN(sparse_scratch_, AllocateActivations(pool_.size(), SparseFloats(limits)));
 
     samplers_.clear();
     for (int thread = 0; thread < pool_.size(); ++thread) samplers_.emplace_back(limits.vocab_size);
@@ -233,6 +240,22 @@ class CpuBackend final : public Backend {
     ScanRecurrence(batch, op, runs_, pool_);
   }
 
+  void Rotate(const RotateOp& op) override { cpu::Rotate(op, pool_); }
+  void StoreEntries(const Batch& batch, const StoreEntriesOp& op) override {
+    cpu::StoreEntries(batch, op, pool_);
+  }
+  void Compress(const Batch& batch, const CompressOp& op) override {
+    cpu::Compress(batch, op, pool_);
+  }
+  void ChooseEntries(const Batch& batch, const ChooseEntriesOp& op) override {
+    cpu::ChooseEntries(batch, op, sparse_scratch_, pool_);
+  }
+  void SparseAttention(const Batch& batch, const SparseAttentionOp& op) override {
+    cpu::SparseAttention(batch, op, sparse_scratch_, pool_);
+  }
+  void ReadStreams(const ReadStreamsOp& op) override { cpu::ReadStreams(op, pool_); }
+  void WriteStreams(const WriteStreamsOp& op) override { cpu::WriteStreams(op, pool_); }
+
   void SumRows(const SumRowsOp& op) override {
     ForEachToken(op.output.rows, pool_, [&](int64_t index) {
       const size_t length = op.rows.size() / op.output.rows;
@@ -295,6 +318,7 @@ class CpuBackend final : public Backend {
   std::vector<LogitsRequest> requests_;
   LinearScratch linear_scratch_;
   AttentionScratch attention_scratch_;
+  OwnedTensor sparse_scratch_;
   std::vector<Range> runs_;         // of a step's tokens, one for each sequence
   std::vector<Sampler> samplers_;   // one for each thread
   std::vector<History> histories_;  // one for each seat
@@ -316,8 +340,9 @@ Footprint CpuFootprint(int threads) {
           .reserved_bytes = [threads](const WorkLimits& limits) -> absl::StatusOr<size_t> {
             // Its pages are never touched.
             ASSIGN_OR_RETURN(const auto linear, cpu::LinearScratch::For(limits, threads));
-            return linear.inputs.size() +
-                   threads * cpu::TiledAttentionScratchFloats(limits.head_dim) * sizeof(float);
+            const int64_t floats =
+                cpu::TiledAttentionScratchFloats(limits.head_dim) + cpu::SparseFloats(limits);
+            return linear.inputs.size() + threads * floats * sizeof(float);
           },
           .quantizes_inputs = cpu::HasIntegerProducts};
 }

@@ -298,6 +298,33 @@ class CudaBackend final : public Backend {
     selection_.NoteUse(Kernel::kChunkedScan);
   }
 
+  void Rotate(const RotateOp& op) override { launcher_("launch rope", Kernels().Rotate, op); }
+
+  void StoreEntries(const Batch& batch, const StoreEntriesOp& op) override {
+    launcher_("launch a cache write", Kernels().StoreEntries, batch, op);
+  }
+
+  void Compress(const Batch& batch, const CompressOp& op) override {
+    launcher_("launch a compressor", Kernels().Compress, batch, op);
+  }
+
+  void ChooseEntries(const Batch& batch, const ChooseEntriesOp& op) override {
+    launcher_("launch an indexer", Kernels().ChooseEntries, batch, op, options_.plain_attention);
+  }
+
+  void SparseAttention(const Batch& batch, const SparseAttentionOp& op) override {
+    launcher_("launch sparse attention", Kernels().SparseAttention, batch, op,
+              options_.plain_attention);
+  }
+
+  void ReadStreams(const ReadStreamsOp& op) override {
+    launcher_("launch a hyper-connection", Kernels().ReadStreams, op);
+  }
+
+  void WriteStreams(const WriteStreamsOp& op) override {
+    launcher_("launch a hyper-connection", Kernels().WriteStreams, op);
+  }
+
   void JoinShares(const JoinSharesOp& op) override {
     launcher_("launch a copy", Kernels().JoinShares, op);
   }

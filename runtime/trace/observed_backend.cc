@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/hyper_ops.h"
+#include "runtime/sparse_ops.h"
 #include "runtime/trace/observed_group.h"
 
 namespace chorus::trace {
@@ -168,6 +170,34 @@ class ObservedBackend final : public Backend {
   void Recur(const Batch& batch, const RecurrenceOp& op) override {
     const Scope scope = Op("Recur", {"rows", op.output.rows}, {"heads", op.shape.heads});
     backend_->Recur(batch, op);
+  }
+  void Rotate(const RotateOp& op) override {
+    const Scope scope = Op("Rotate", {"rows", op.values.rows}, {"heads", op.heads});
+    backend_->Rotate(op);
+  }
+  void StoreEntries(const Batch& batch, const StoreEntriesOp& op) override {
+    const Scope scope = Op("StoreEntries", op.rows);
+    backend_->StoreEntries(batch, op);
+  }
+  void Compress(const Batch& batch, const CompressOp& op) override {
+    const Scope scope = Op("Compress", op.output);
+    backend_->Compress(batch, op);
+  }
+  void ChooseEntries(const Batch& batch, const ChooseEntriesOp& op) override {
+    const Scope scope = Op("ChooseEntries", {"rows", op.queries.rows}, {"heads", op.heads()});
+    backend_->ChooseEntries(batch, op);
+  }
+  void SparseAttention(const Batch& batch, const SparseAttentionOp& op) override {
+    const Scope scope = Op("SparseAttention", {"rows", op.output.rows}, {"heads", op.heads});
+    backend_->SparseAttention(batch, op);
+  }
+  void ReadStreams(const ReadStreamsOp& op) override {
+    const Scope scope = Op("ReadStreams", op.streams);
+    backend_->ReadStreams(op);
+  }
+  void WriteStreams(const WriteStreamsOp& op) override {
+    const Scope scope = Op("WriteStreams", op.streams);
+    backend_->WriteStreams(op);
   }
   void ChooseRoutes(const RouteOp& op) override {
     const Scope scope = Op("ChooseRoutes", op.logits);

@@ -257,7 +257,7 @@ class OpBench {
         const auto time = TimeKernels(op, step, [&]() -> absl::StatusOr<OpTime> {
           RETURN_IF_ERROR(backend.Reserve(recording.limits));  // drops the previous op's CUDA graph
           const BegunStep begun{backend.BeginStep(plan, seats), seating.slots(),
-                                recording.all_experts};
+                                recording.all_experts, step.context};
           return OpTimer(backend, cache_bytes_, flags_.seconds_per_op).Time(op, begun);
         });
         if (time.ok()) {

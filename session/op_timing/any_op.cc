@@ -14,6 +14,13 @@ struct Dispatcher {
   void operator()(const RopeTableOp& op) const { backend.RopeTable(batch, op); }
   void operator()(const AttentionOp& op) const { backend.Attention(batch, op); }
   void operator()(const RecurrenceOp& op) const { backend.Recur(batch, op); }
+  void operator()(const RotateOp& op) const { backend.Rotate(op); }
+  void operator()(const StoreEntriesOp& op) const { backend.StoreEntries(batch, op); }
+  void operator()(const CompressOp& op) const { backend.Compress(batch, op); }
+  void operator()(const ChooseEntriesOp& op) const { backend.ChooseEntries(batch, op); }
+  void operator()(const SparseAttentionOp& op) const { backend.SparseAttention(batch, op); }
+  void operator()(const ReadStreamsOp& op) const { backend.ReadStreams(op); }
+  void operator()(const WriteStreamsOp& op) const { backend.WriteStreams(op); }
   void operator()(const RouteOp& op) const { backend.ChooseRoutes(op); }
   void operator()(const SortRoutesOp& op) const { backend.SortRoutes(op); }
   void operator()(const ExpertLinearOp& op) const { backend.ExpertLinear(op); }
@@ -107,6 +114,41 @@ struct Describer {
             {"value_dim", op.shape.value_dim},
             {"conv_width", op.shape.conv_width},
             {"delta_rule", op.shape.rule == RecurrenceRule::kGatedDelta}};
+  }
+  Json operator()(const RotateOp& op) const {
+    return {{"tokens", op.values.rows}, {"heads", op.heads}, {"size", op.rope_table.columns}};
+  }
+  Json operator()(const StoreEntriesOp& op) const {
+    return WithCode(RowsShape(op.rows, {{"rate", op.cache.rate}, {"context", step.context}}),
+                    "cache", op.cache.code);
+  }
+  Json operator()(const CompressOp& op) const {
+    return RowsShape(op.output,
+                     {{"rate", op.rate}, {"overlaps", op.overlaps}, {"context", step.context}});
+  }
+  Json operator()(const ChooseEntriesOp& op) const {
+    return {{"rows", step.rows},   {"tokens", step.tokens},   {"context", step.context},
+            {"heads", op.heads()}, {"head_dim", op.keys.dim}, {"rate", op.keys.rate},
+            {"chosen", op.count}};
+  }
+  Json operator()(const SparseAttentionOp& op) const {
+    return WithCode({{"rows", step.rows},
+                     {"tokens", step.tokens},
+                     {"context", step.context},
+                     {"heads", op.heads},
+                     {"head_dim", op.format().dim},
+                     {"value_dim", op.value_dim()},
+                     {"window", op.window},
+                     {"rate", op.entries ? op.entries.rate : 0},
+                     {"chosen", op.count}},
+                    "cache", op.format().code);
+  }
+  Json operator()(const ReadStreamsOp& op) const {
+    return RowsShape(op.output,
+                     {{"streams", op.count}, {"write_gates", static_cast<bool>(op.write_gates)}});
+  }
+  Json operator()(const WriteStreamsOp& op) const {
+    return RowsShape(op.delta, {{"streams", op.count}});
   }
   Json operator()(const RouteOp& op) const {
     return {{"tokens", op.logits.rows}, {"experts", op.logits.columns}, {"top_k", op.rule.top_k}};

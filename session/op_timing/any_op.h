@@ -8,6 +8,8 @@
 
 #include "runtime/backend.h"
 #include "runtime/cuda/op_shapes.h"
+#include "runtime/hyper_ops.h"
+#include "runtime/sparse_ops.h"
 #include "session/op_timing/step_shape.h"
 #include "util/json.h"
 
@@ -19,15 +21,19 @@ struct GatherRowsOp {
   Tensor to;
 };
 
-using AnyOp = std::variant<EmbedOp, LinearOp, HeadLinearOp, CopyHeadsOp, AddNormOp, GatedNormOp,
-                           RescaleOp, RopeTableOp, AttentionOp, RecurrenceOp, RouteOp, SortRoutesOp,
-                           ExpertLinearOp, CombineExpertsOp, JoinSharesOp, GatherRowsOp, SampleOp>;
+using AnyOp =
+    std::variant<EmbedOp, LinearOp, HeadLinearOp, CopyHeadsOp, AddNormOp, GatedNormOp, RescaleOp,
+                 RopeTableOp, AttentionOp, RecurrenceOp, RouteOp, SortRoutesOp, ExpertLinearOp,
+                 CombineExpertsOp, JoinSharesOp, GatherRowsOp, SampleOp, RotateOp, StoreEntriesOp,
+                 CompressOp, ChooseEntriesOp, SparseAttentionOp, ReadStreamsOp, WriteStreamsOp>;
 
 // The names of Backend's functions, in the same order.
 inline constexpr std::array<std::string_view, std::variant_size_v<AnyOp>> kOpNames = {
-    "Embed",        "Linear",         "HeadLinear", "CopyHeads",  "AddNorm",      "GatedNorm",
-    "Rescale",      "RopeTable",      "Attention",  "Recur",      "ChooseRoutes", "SortRoutes",
-    "ExpertLinear", "CombineExperts", "JoinShares", "GatherRows", "Sample"};
+    "Embed",         "Linear",          "HeadLinear",   "CopyHeads",      "AddNorm",
+    "GatedNorm",     "Rescale",         "RopeTable",    "Attention",      "Recur",
+    "ChooseRoutes",  "SortRoutes",      "ExpertLinear", "CombineExperts", "JoinShares",
+    "GatherRows",    "Sample",          "Rotate",       "StoreEntries",   "Compress",
+    "ChooseEntries", "SparseAttention", "ReadStreams",  "WriteStreams"};
 
 inline std::string_view NameOfOp(const AnyOp& op) { return kOpNames[op.index()]; }
 

@@ -120,6 +120,22 @@ void Operands::RotateMatrix(std::vector<Op>& ops, const Matrix* Op::* matrix) {
   }
 }
 
+Operands::Copies Operands::RandomCaches(const KvCacheView& cache, CodeType code) {
+  const auto bytes = static_cast<int64_t>(backend_.KvCacheBytes(cache, step_.cache_slots));
+  // No byte of a bf16 in this range is FP8's NaN, and any two make a plausible fp32 scale. So they
+  // suit an 8-bit cache of any layout.
+  return code == CodeType::kNone ? AllocateRandom(bytes, calls_, cache.dtype)
+                                 : AllocateRandom(bytes, calls_, DType::kBF16, 0.0112F, 0.0033F);
+}
+
+template <typename Op>
+void Operands::RotateEntries(std::vector<Op>& ops, EntryCache Op::* cache) {
+  const EntryCache like = ops.front().*cache;
+  if (!like) return;
+  const Copies copies = RandomCaches(like.room, like.code);
+  for (size_t call = 0; call < ops.size(); ++call) (ops[call].*cache).room.data = copies.For(call);
+}
+
 std::vector<EmbedOp> Operands::Bind(EmbedOp op) {
   std::vector ops = Calls(op, &EmbedOp::output);
   RotateMatrix(ops, &EmbedOp::table);
@@ -173,12 +189,7 @@ std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
   // Each call rotates the queries in place. With cos = sin = sqrt(0.5), they keep their length.
   Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);
   std::vector ops = Calls(op, &AttentionOp::qkv, &AttentionOp::output);
-  const auto bytes = static_cast<int64_t>(backend_.KvCacheBytes(op.cache, step_.cache_slots));
-  // No byte of a bf16 in this range is FP8's NaN, and any two make a plausible fp32 scale. So they
-  // suit an 8-bit cache of any layout.
-  const Copies caches = op.cache.code == CodeType::kNone
-                            ? AllocateRandom(bytes, calls_, op.cache.dtype)
-                            : AllocateRandom(bytes, calls_, DType::kBF16, 0.0112F, 0.0033F);
+  const Copies caches = RandomCaches(op.cache, op.cache.code);
   for (size_t call = 0; call < ops.size(); ++call) ops[call].cache.data = caches.For(call);
   if (op.expansion.key_up == nullptr) return ops;
   std::vector expansions = Calls(op.expansion, &LatentExpansion::queries, &LatentExpansion::output);
@@ -195,6 +206,74 @@ std::vector<RecurrenceOp> Operands::Bind(RecurrenceOp op) {
   op.states.stride = op.states.columns;  // without the other layers' states
   return Calls(op, &RecurrenceOp::input, &RecurrenceOp::steps, &RecurrenceOp::betas,
                &RecurrenceOp::states, &RecurrenceOp::scratch, &RecurrenceOp::output);
+}
+
+std::vector<RotateOp> Operands::Bind(RotateOp op) {
+  Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);  // as for attention
+  return Calls(op, &RotateOp::values);
+}
+
+std::vector<StoreEntriesOp> Operands::Bind(StoreEntriesOp op) {
+  // Calls only write the cache, so one without values will do.
+  const size_t bytes = backend_.KvCacheBytes(op.cache.room, step_.cache_slots);
+  op.cache.room.data = NewArray<std::byte>(bytes).data();
+  return Calls(op, &StoreEntriesOp::rows);
+}
+
+std::vector<CompressOp> Operands::Bind(CompressOp op) {
+  Share(op.logit_bias);
+  Share(op.norm);
+  Share(op.frequencies, /*center=*/0.5F, /*spread=*/0.5F);
+  // All calls share the inputs, of which a job keeps only the latest.
+  const size_t bytes = backend_.KvCacheBytes(op.inputs.room, step_.cache_slots);
+  op.inputs.room.data = AllocateRandom(bytes, 1, op.inputs.dtype).first;
+  return Calls(op, &CompressOp::output);
+}
+
+std::vector<ChooseEntriesOp> Operands::Bind(ChooseEntriesOp op) {
+  for (Tensor* written : {&op.scores, &op.chosen})
+    written->data = NewArray<std::byte>(written->bytes().size()).data();
+  std::vector ops = Calls(op, &ChooseEntriesOp::queries, &ChooseEntriesOp::head_weights);
+  RotateEntries(ops, &ChooseEntriesOp::keys);
+  return ops;
+}
+
+// Each token's list is spread evenly over the entries that it can see.
+std::vector<SparseAttentionOp> Operands::Bind(SparseAttentionOp op) {
+  Share(op.sinks);
+  if (op.chosen) {
+    const int64_t tokens = op.queries.rows;
+    const int64_t sequence_tokens = tokens / std::ssize(step_.batch.requests);
+    std::vector<int32_t> lists(tokens * op.count);
+    for (int64_t token = 0; token < tokens; ++token) {
+      const auto position = static_cast<int32_t>(step_.context + token % sequence_tokens);
+      const int count = op.EntriesAt(position);
+      for (int i = 0; i < count; ++i) {
+        const Range among = chorus::Share(op.entries.EntriesAt(position), i, count);
+        lists[token * op.count + i] = static_cast<int32_t>(among.begin + random_() % among.size());
+      }
+    }
+    const std::span<std::byte> placed = std::as_writable_bytes(NewArray<int32_t>(lists.size()));
+    if (status_.ok()) backend_.Upload(std::as_bytes(std::span(lists)), placed.data());
+    op.chosen = {placed.data(), DType::kF32, tokens, op.count};
+  }
+  std::vector ops = Calls(op, &SparseAttentionOp::queries, &SparseAttentionOp::output);
+  RotateEntries(ops, &SparseAttentionOp::recent);
+  RotateEntries(ops, &SparseAttentionOp::entries);
+  return ops;
+}
+
+std::vector<ReadStreamsOp> Operands::Bind(ReadStreamsOp op) {
+  Share(op.scales);
+  Share(op.bias);
+  return Calls(op, &ReadStreamsOp::streams, &ReadStreamsOp::logits, &ReadStreamsOp::write_gates,
+               &ReadStreamsOp::output);
+}
+
+std::vector<WriteStreamsOp> Operands::Bind(WriteStreamsOp op) {
+  // Each call mixes the streams in place. With these gates, they stay bounded.
+  Share(op.gates, /*center=*/0.5F / op.count, /*spread=*/0);
+  return Calls(op, &WriteStreamsOp::streams, &WriteStreamsOp::delta);
 }
 
 std::vector<RouteOp> Operands::Bind(RouteOp op) {

@@ -15,6 +15,7 @@ struct BegunStep {
   Batch batch;
   int64_t cache_slots = 0;
   int all_experts = 0;
+  int32_t context = 0;  // how many tokens each sequence had before it
 };
 
 // The memory that a matrix's values or codes take, without any padding.
@@ -59,6 +60,9 @@ class Operands {
   void Randomize(Matrix& matrix);
   template <typename Op>
   void RotateMatrix(std::vector<Op>& ops, const Matrix* Op::* matrix);
+  Copies RandomCaches(const KvCacheView& cache, CodeType code);
+  template <typename Op>
+  void RotateEntries(std::vector<Op>& ops, EntryCache Op::* cache);
 
   // Each takes a copy of the recorded op, and returns its calls with real operands.
   std::vector<EmbedOp> Bind(EmbedOp op);
@@ -71,6 +75,13 @@ class Operands {
   std::vector<RopeTableOp> Bind(RopeTableOp op);
   std::vector<AttentionOp> Bind(AttentionOp op);
   std::vector<RecurrenceOp> Bind(RecurrenceOp op);
+  std::vector<RotateOp> Bind(RotateOp op);
+  std::vector<StoreEntriesOp> Bind(StoreEntriesOp op);
+  std::vector<CompressOp> Bind(CompressOp op);
+  std::vector<ChooseEntriesOp> Bind(ChooseEntriesOp op);
+  std::vector<SparseAttentionOp> Bind(SparseAttentionOp op);
+  std::vector<ReadStreamsOp> Bind(ReadStreamsOp op);
+  std::vector<WriteStreamsOp> Bind(WriteStreamsOp op);
   std::vector<RouteOp> Bind(RouteOp op);
   std::vector<SortRoutesOp> Bind(SortRoutesOp op);
   std::vector<ExpertLinearOp> Bind(ExpertLinearOp op);

@@ -92,6 +92,13 @@ class Recorder final : public Backend {
     Note(kept);
   }
   void Recur(const Batch&, const RecurrenceOp& op) override { Note(op); }
+  void Rotate(const RotateOp& op) override { Note(op); }
+  void StoreEntries(const Batch&, const StoreEntriesOp& op) override { Note(op); }
+  void Compress(const Batch&, const CompressOp& op) override { Note(op); }
+  void ChooseEntries(const Batch&, const ChooseEntriesOp& op) override { Note(op); }
+  void SparseAttention(const Batch&, const SparseAttentionOp& op) override { Note(op); }
+  void ReadStreams(const ReadStreamsOp& op) override { Note(op); }
+  void WriteStreams(const WriteStreamsOp& op) override { Note(op); }
   void ChooseRoutes(const RouteOp& op) override { Note(op); }
   void SortRoutes(const SortRoutesOp& op) override { Note(op); }
   void CombineExperts(const CombineExpertsOp& op) override { Note(op); }

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_format.h"
+#include "runtime/hyper_ops.h"
 #include "runtime/quantized_rows.h"
+#include "runtime/sparse_ops.h"
 #include "util/status.h"
 
 namespace chorus::plan {
@@ -25,6 +28,10 @@ double BytesInPart(const Matrix& matrix) {
   if (!matrix.format.is_quantized()) return ValuesInPart(matrix) * SizeOf(matrix.dtype);
   return 1.0 * QuantizedPlanes(matrix).bytes / std::max<int64_t>(matrix.parts, 1);
 }
+
+// How many of the step's tokens end a group of `rate` positions. A step that is planned for stands
+// for all those near it, so this is the mean.
+double GroupsEnded(const Batch& batch, int rate) { return 1.0 * batch.tokens.size() / rate; }
 
 }  // namespace
 
@@ -140,6 +147,67 @@ void CountingBackend::Recur(const Batch& batch, const RecurrenceOp& op) {
   double sequences = 0;
   for (size_t i = 0; i < batch.tokens.size(); ++i) sequences += EndsRun(batch.tokens, i) ? 1 : 0;
   Charge(2 * sequences * op.shape.state_floats() * sizeof(float) + BytesOf({op.input, op.output}));
+}
+
+void CountingBackend::Rotate(const RotateOp& op) {
+  Charge(2.0 * op.values.rows * op.heads * op.rope_table.columns * SizeOf(op.values.dtype));
+}
+
+void CountingBackend::StoreEntries(const Batch& batch, const StoreEntriesOp& op) {
+  Charge(GroupsEnded(batch, op.cache.rate) *
+         (op.cache.entry_bytes() + op.cache.dim * SizeOf(op.rows.dtype)));
+}
+
+// Where groups overlap, each reads half of twice as many inputs.
+void CountingBackend::Compress(const Batch& batch, const CompressOp& op) {
+  Charge(GroupsEnded(batch, op.rate) *
+         (1.0 * op.rate * op.inputs.entry_bytes() + op.output.columns * SizeOf(op.output.dtype)));
+}
+
+// A sequence's keys are read once. Each score is written and read.
+void CountingBackend::ChooseEntries(const Batch& batch, const ChooseEntriesOp& op) {
+  double scores = 0;
+  double keys = 0;
+  double listed = 0;
+  for (size_t i = 0; i < batch.tokens.size(); ++i) {
+    const int visible = op.keys.EntriesAt(batch.tokens[i].position);
+    listed += std::min(visible, op.count);
+    if (visible <= op.count) continue;
+    scores += visible;
+    if (EndsRun(batch.tokens, i)) keys += visible;
+  }
+  Charge(keys * op.keys.entry_bytes() + 2 * scores * sizeof(float) + listed * sizeof(int32_t) +
+             BytesOf({op.queries, op.head_weights}),
+         2 * scores * op.queries.columns);
+}
+
+// An entry is read once, however many of the step's tokens attend to it.
+void CountingBackend::SparseAttention(const Batch& batch, const SparseAttentionOp& op) {
+  double attended = 0;
+  double read = 0;
+  double by_sequence = 0;
+  int sequence_tokens = 0;
+  for (size_t i = 0; i < batch.tokens.size(); ++i) {
+    const int32_t position = batch.tokens[i].position;
+    by_sequence += op.KeysAt(position);
+    ++sequence_tokens;
+    if (!EndsRun(batch.tokens, i)) continue;
+    const int recent = op.recent ? std::min(op.window + sequence_tokens - 1, position + 1) : 0;
+    read +=
+        std::min<double>(by_sequence, recent + (op.entries ? op.entries.EntriesAt(position) : 0));
+    attended += std::exchange(by_sequence, 0);
+    sequence_tokens = 0;
+  }
+  Charge(read * op.format().entry_bytes() + BytesOf({op.queries, op.output}),
+         2 * attended * (op.queries.columns + op.output.columns));
+}
+
+void CountingBackend::ReadStreams(const ReadStreamsOp& op) {
+  Charge(BytesOf({op.streams, op.logits, op.write_gates, op.output}));
+}
+
+void CountingBackend::WriteStreams(const WriteStreamsOp& op) {
+  Charge(BytesOf({op.streams, op.streams, op.gates, op.delta}));
 }
 
 void CountingBackend::ChooseRoutes(const RouteOp& op) {

@@ -60,6 +60,13 @@ class CountingBackend final : public Backend {
   void RopeTable(const Batch& batch, const RopeTableOp& op) override;
   void Attention(const Batch& batch, const AttentionOp& op) override;
   void Recur(const Batch& batch, const RecurrenceOp& op) override;
+  void Rotate(const RotateOp& op) override;
+  void StoreEntries(const Batch& batch, const StoreEntriesOp& op) override;
+  void Compress(const Batch& batch, const CompressOp& op) override;
+  void ChooseEntries(const Batch& batch, const ChooseEntriesOp& op) override;
+  void SparseAttention(const Batch& batch, const SparseAttentionOp& op) override;
+  void ReadStreams(const ReadStreamsOp& op) override;
+  void WriteStreams(const WriteStreamsOp& op) override;
   void ChooseRoutes(const RouteOp& op) override;
   void SortRoutes(const SortRoutesOp& op) override;
   void ExpertLinear(const ExpertLinearOp& op) override;

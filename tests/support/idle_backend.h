@@ -44,6 +44,13 @@ class IdleBackend : public Backend {
   void GatedNorm(const GatedNormOp&) override {}
   void Rescale(const RescaleOp&) override {}
   void Recur(const Batch&, const RecurrenceOp&) override {}
+  void Rotate(const RotateOp&) override {}
+  void StoreEntries(const Batch&, const StoreEntriesOp&) override {}
+  void Compress(const Batch&, const CompressOp&) override {}
+  void ChooseEntries(const Batch&, const ChooseEntriesOp&) override {}
+  void SparseAttention(const Batch&, const SparseAttentionOp&) override {}
+  void ReadStreams(const ReadStreamsOp&) override {}
+  void WriteStreams(const WriteStreamsOp&) override {}
   void ChooseRoutes(const RouteOp&) override {}
   void SortRoutes(const SortRoutesOp&) override {}
   void ExpertLinear(const ExpertLinearOp&) override {}

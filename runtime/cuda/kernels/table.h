@@ -6,13 +6,14 @@
 #pragma once
 
 #include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/kernels/sparse_kernels.h"
 
 namespace chorus::cuda {
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration
 #define CHORUS_KERNEL(name) decltype(&cuda::name) name = &cuda::name
 
-// A member for each function of kernels.h. Only the library constructs one.
+// A member for each function of the two headers above. Only the library constructs one.
 struct KernelTable {
   CHORUS_KERNEL(UseGpu);
   CHORUS_KERNEL(FillRandom);
@@ -48,6 +49,13 @@ struct KernelTable {
   CHORUS_KERNEL(Recur);
   CHORUS_KERNEL(ChunkedRecur);
   CHORUS_KERNEL(Sample);
+  CHORUS_KERNEL(Rotate);
+  CHORUS_KERNEL(StoreEntries);
+  CHORUS_KERNEL(Compress);
+  CHORUS_KERNEL(ChooseEntries);
+  CHORUS_KERNEL(SparseAttention);
+  CHORUS_KERNEL(ReadStreams);
+  CHORUS_KERNEL(WriteStreams);
 };
 
 #undef CHORUS_KERNEL

@@ -5,7 +5,7 @@ chorus_test(runtime_test SOURCES executor_test.cc scheduler_test.cc thread_pool_
 add_library(op_suite OBJECT
   attention_test.cc attention_twin.cc gpu_quantized_test.cc grouped_linear_test.cc head_ops_test.cc
   latent_test.cc linear_test.cc op_fixture.cc quantized_cache_test.cc quantized_linear_test.cc real_size_test.cc
-  recurrence_test.cc routing_test.cc row_ops_test.cc sampler_test.cc step_test.cc vendor_attention_test.cc
+  recurrence_test.cc routing_test.cc row_ops_test.cc sampler_test.cc sparse_test.cc step_test.cc vendor_attention_test.cc
   warp_group_test.cc)
 target_link_libraries(op_suite PUBLIC chorus_check GTest::gmock)
 chorus_unity(op_suite)
