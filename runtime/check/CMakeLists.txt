@@ -7,6 +7,7 @@ add_library(chorus_check STATIC
   linear_problem.cc
   random_codes.cc
   recurrence_problem.cc
+  rescale_problem.cc
   routing_problems.cc
   row_problems.cc
   sample_problem.cc

@@ -30,8 +30,11 @@ AttentionProblem::AttentionProblem(const AttentionShape& sizes, std::vector<Chun
                                    Formats formats)
     : shape(sizes), cache_dtype(formats.weights), sequences(std::move(chunkings)) {
   std::mt19937 random(5);
-  query_norm = RandomValues(shape.normed ? shape.head_dim : 0, formats.activations, random);
-  key_norm = RandomValues(shape.normed ? shape.head_dim : 0, formats.activations, random);
+  const int norm_weights = shape.normed && !shape.weightless ? shape.head_dim : 0;
+  query_norm = RandomValues(norm_weights, formats.activations, random);
+  key_norm = RandomValues(norm_weights, formats.activations, random);
+  sinks = RandomValues(shape.sinks ? shape.heads : 0, DType::kF32, random, 2);
+  for (float& sink : sinks) sink += 4;  // so that they still matter beside hundreds of keys
   for (const Chunking& sequence : sequences) {
     qkv.push_back(RandomValues(sequence.length * shape.qkv_columns(), cache_dtype, random));
     if (sequence.shared_spans == 0) continue;
@@ -54,6 +57,8 @@ std::string AttentionProblem::Describe() const {
   if (shape.rotated && shape.rope_dim < shape.head_dim) {
     absl::StrAppend(&text, " on ", shape.rope_dim);
   }
+  absl::StrAppend(&text, shape.weightless ? ", no norm weights" : "", shape.sinks ? ", sinks" : "",
+                  shape.queries_only ? ", only queries" : "");
   if (cache_code != CodeType::kNone) absl::StrAppend(&text, ", ", NameOf(cache_code), " cache");
   absl::StrAppend(&text, ", lengths");
   for (const Chunking& sequence : sequences) absl::StrAppend(&text, " ", sequence.length);
@@ -71,11 +76,13 @@ WorkLimits AttentionProblem::Limits() const {
 absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t slots) const {
   const int64_t tokens = Limits().tokens;
   const DType dtype = bench.backend().activation_dtype();
+  const NormWeights norm{
+      .epsilon = kEpsilon, .weight_shift = shape.weight_shift, .weightless = shape.weightless};
   AttentionOp op{.heads = shape.heads,
                  .heads_per_kv = shape.heads_per_kv,
                  .head_offset = shape.head_offset,
-                 .query_norm = {.epsilon = kEpsilon, .weight_shift = shape.weight_shift},
-                 .key_norm = {.epsilon = kEpsilon, .weight_shift = shape.weight_shift},
+                 .query_norm = norm,
+                 .key_norm = norm,
                  .rope_offset = shape.rope_offset,
                  .rope_interleaved = shape.rope_interleaved,
                  .scale = shape.scale,
@@ -87,6 +94,7 @@ absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t sl
                    bench.NewTensor(tokens, shape.heads * shape.value_dim, dtype, layout));
   ASSIGN_OR_RETURN(op.query_norm.weight, bench.Put(query_norm, 1, layout));
   ASSIGN_OR_RETURN(op.key_norm.weight, bench.Put(key_norm, 1, layout));
+  ASSIGN_OR_RETURN(op.sinks, bench.PutFloats(sinks, 1, layout));
   if (shape.rotated) {
     ASSIGN_OR_RETURN(op.rope_table, bench.NewTensor(tokens, shape.rope_dim, DType::kF32, layout));
   }
@@ -96,28 +104,46 @@ absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t sl
   return op;
 }
 
+absl::StatusOr<AttentionOp> AttentionProblem::NewSecondOp(Workbench& bench,
+                                                          const AttentionOp& first) const {
+  AttentionOp op = first;
+  op.queries_only = true;
+  ASSIGN_OR_RETURN(op.qkv, bench.NewTensor(first.qkv.rows, shape.heads * shape.head_dim,
+                                           first.qkv.dtype, layout));
+  ASSIGN_OR_RETURN(op.output, bench.NewTensor(first.output.rows, first.output.columns,
+                                              first.output.dtype, layout));
+  return op;
+}
+
 absl::StatusOr<Values> AttentionProblem::RunStep(Workbench& bench, const StepPlan& plan,
-                                                 const SeatState& seats, AttentionOp op) const {
+                                                 const SeatState& seats, AttentionOp op,
+                                                 AttentionOp second) const {
   Values inputs;
+  Values queries;
   Values rotations;
   for (const PlannedToken& token : plan.tokens) {
     AppendRow(qkv[token.seat], token.position, op.qkv.columns, inputs);
+    const auto row = inputs.end() - op.qkv.columns;
+    queries.insert(queries.end(), row, row + second.qkv.columns);
     AppendRow(rope_table, token.position, op.rope_table.columns, rotations);
   }
-  for (Tensor* tensor : {&op.qkv, &op.rope_table, &op.output}) {
+  for (Tensor* tensor :
+       {&op.qkv, &op.rope_table, &op.output, &second.qkv, &second.rope_table, &second.output}) {
     if (*tensor) tensor->rows = std::ssize(plan.tokens);
   }
   bench.Write(inputs, op.qkv);
+  if (shape.queries_only) bench.Write(queries, second.qkv);
   if (op.rope_table) bench.Write(rotations, op.rope_table);
 
   Backend& backend = bench.backend();
   const Batch batch = backend.BeginStep(plan, seats);
   const auto queue = [&] {
     backend.Attention(batch, op);
+    if (shape.queries_only) backend.Attention(batch, second);
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(plan.IsDecode() ? backend.Replay(queue) : queue());
-  return bench.Read(op.output);
+  return bench.Read(shape.queries_only ? second.output : op.output);
 }
 
 absl::StatusOr<Values> AttentionProblem::Run(Workbench& bench) const {
@@ -126,8 +152,12 @@ absl::StatusOr<Values> AttentionProblem::Run(Workbench& bench) const {
   Seating seating(lengths, block_size);
   ASSIGN_OR_RETURN(const SeatState seats, seating.NewState(bench));
   ASSIGN_OR_RETURN(const AttentionOp op, NewOp(bench, seating.slots()));
+  AttentionOp second;
+  if (shape.queries_only) {
+    ASSIGN_OR_RETURN(second, NewSecondOp(bench, op));
+  }
   return RunSteps(sequences, seating, op.output.columns,
-                  [&](const StepPlan& plan) { return RunStep(bench, plan, seats, op); });
+                  [&](const StepPlan& plan) { return RunStep(bench, plan, seats, op, second); });
 }
 
 }  // namespace chorus::check

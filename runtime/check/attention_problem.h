@@ -22,7 +22,11 @@ struct AttentionShape {
   int rope_offset = 0;
   int rope_dim = head_dim - rope_offset;
   bool rope_interleaved = false;
-  float weight_shift = 0;  // of the norms
+  float weight_shift = 0;   // of the norms
+  bool weightless = false;  // likewise
+  bool sinks = false;
+  // One op fills the cache, and the result is that of a second one, which has only the queries.
+  bool queries_only = false;
 
   int kv_heads() const { return static_cast<int>(CeilDiv(head_offset + heads, heads_per_kv)); }
   KvCacheView Cache(DType dtype) const {
@@ -51,9 +55,10 @@ class AttentionProblem final : public Problem {
   CodeType cache_code = CodeType::kNone;
   std::vector<Chunking> sequences;
   std::vector<Values> qkv;  // for each sequence
-  Values query_norm;        // these three are empty if the shape has no use for them
+  Values query_norm;        // these four are empty if the shape has no use for them
   Values key_norm;
   Values rope_table;  // by position
+  Values sinks;
   int block_size = 16;
 
  private:
@@ -61,9 +66,11 @@ class AttentionProblem final : public Problem {
   absl::StatusOr<Values> Run(Workbench& bench) const override;
   // With tensors for the largest step.
   absl::StatusOr<AttentionOp> NewOp(Workbench& bench, int64_t slots) const;
+  // The op that follows `first` if the shape has queries_only.
+  absl::StatusOr<AttentionOp> NewSecondOp(Workbench& bench, const AttentionOp& first) const;
   // The result has the plan's tokens in order.
   absl::StatusOr<Values> RunStep(Workbench& bench, const StepPlan& plan, const SeatState& seats,
-                                 AttentionOp op) const;
+                                 AttentionOp op, AttentionOp second) const;
 };
 
 }  // namespace chorus::check

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/check/linear_problem.h"
 #include "runtime/check/random_codes.h"
 
 namespace chorus::check {
@@ -31,11 +32,15 @@ ExpertLinearProblem::ExpertLinearProblem(const ExpertLinearShape& sizes, Formats
                           weight_dtype, random);
   input = RandomValues(shape.routing.routes() / shape.routes_per_input() * shape.inputs,
                        formats.activations, random);
+  bias = RandomValues(shape.biased ? std::ssize(weights) / shape.inputs : 0, formats.activations,
+                      random);
 }
 
 std::string ExpertLinearProblem::Describe() const {
-  return absl::StrCat("ExpertLinear (", shape.routing.Describe(), ", ", shape.inputs, " -> ",
-                      shape.outputs, shape.first ? ", gate, SiLU" : "", Mention(format), ")");
+  return absl::StrCat(
+      "ExpertLinear (", shape.routing.Describe(), ", ", shape.inputs, " -> ", shape.outputs,
+      MentionEpilogue(shape.gated, shape.biased, shape.activation, shape.gate_shape),
+      Mention(format), ")");
 }
 
 WorkLimits ExpertLinearProblem::Limits() const {
@@ -45,25 +50,34 @@ WorkLimits ExpertLinearProblem::Limits() const {
           .quantized_inputs = format.quantized_inputs};
 }
 
-absl::Status ExpertLinearProblem::RunShare(Workbench& bench, Range parts, Range columns,
-                                           const Tensor& inputs, const Tensor& output) const {
+Values ExpertLinearProblem::RowsFor(Range parts, Range columns, const Values& all,
+                                    int64_t width) const {
   Values rows;
   for (int64_t half = parts.begin * shape.halves(); half < parts.end * shape.halves(); ++half) {
-    const Range values = (columns + half * shape.outputs) * shape.inputs;
-    rows.insert(rows.end(), weights.begin() + values.begin, weights.begin() + values.end);
+    const Range values = (columns + half * shape.outputs) * width;
+    rows.insert(rows.end(), all.begin() + values.begin, all.begin() + values.end);
   }
+  return rows;
+}
+
+absl::Status ExpertLinearProblem::RunShare(Workbench& bench, Range parts, Range columns,
+                                           const Tensor& inputs, const Tensor& output) const {
+  const Values rows = RowsFor(parts, columns, weights, shape.inputs);
+  ASSIGN_OR_RETURN(const Tensor biases,
+                   bench.Put(RowsFor(parts, columns, bias, shape.biased ? 1 : 0), 1, layout));
   ASSIGN_OR_RETURN(const Matrix matrix,
                    bench.PutMatrix(rows, {shape.halves() * columns.size(), shape.inputs,
-                                          weight_dtype, shape.first, parts.size(), format}));
+                                          weight_dtype, shape.gated, parts.size(), format}));
   for (int first = 0; first < shape.routing.tokens; first += tokens_at_once) {
     const Range tokens{first, std::min(first + tokens_at_once, shape.routing.tokens)};
     const Range batch = tokens * shape.routing.top_k;
     ASSIGN_OR_RETURN(const SortedRoutes sorted,
                      PutSorted(bench, std::span(routes).subspan(batch.begin, batch.size()),
                                parts + shape.routing.held.begin));
-    bench.backend().ExpertLinear(
-        {inputs.Rows(shape.first ? tokens : batch), shape.routes_per_input(), &matrix, sorted,
-         shape.first ? Activation::kSilu : Activation::kNone, output.Rows(batch).Columns(columns)});
+    bench.backend().ExpertLinear({inputs.Rows(shape.first ? tokens : batch),
+                                  shape.routes_per_input(), &matrix, sorted, shape.activation,
+                                  output.Rows(batch).Columns(columns), /*all_experts=*/0, biases,
+                                  shape.gate_shape});
   }
   return bench.backend().Finish();  // before the matrix goes
 }

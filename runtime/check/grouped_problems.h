@@ -15,12 +15,15 @@ struct ExpertLinearShape {
   RouteShape routing;
   int64_t inputs;
   int64_t outputs;
-  // An expert's first product is gated, with SiLU, and reads its token's row. Its second is plain,
-  // and reads its route's.
+  // An expert's first product reads its token's row, and its second reads its route's.
   bool first = true;
+  bool gated = first;
+  Activation activation = first ? Activation::kSilu : Activation::kNone;
+  bool biased = false;
+  GateShape gate_shape;
 
   int routes_per_input() const { return first ? routing.top_k : 1; }
-  int halves() const { return first ? 2 : 1; }
+  int halves() const { return gated ? 2 : 1; }
 };
 
 // Sorts the routes and multiplies. The result is [routes, outputs].
@@ -35,6 +38,7 @@ class ExpertLinearProblem final : public Problem {
   WeightFormat format;  // see Workbench::PutMatrix
   std::vector<Route> routes;
   Values weights;  // [held experts, halves, outputs, inputs]
+  Values bias;     // one for each of those rows, or none
   Values input;
 
   // The work may be cut into several products, as batches and ranks cut it.
@@ -47,7 +51,8 @@ class ExpertLinearProblem final : public Problem {
  private:
   WorkLimits Limits() const override;
   absl::StatusOr<Values> Run(Workbench& bench) const override;
-  // `parts` counts from the first held expert.
+  // `parts` counts from the first held expert. This gives their rows of `weights` or `bias`.
+  Values RowsFor(Range parts, Range columns, const Values& all, int64_t width) const;
   absl::Status RunShare(Workbench& bench, Range parts, Range columns, const Tensor& inputs,
                         const Tensor& output) const;
 };

@@ -17,12 +17,14 @@ std::string GatedNormProblem::Describe() const {
   return absl::StrCat("GatedNorm (", shape.tokens, " x ", shape.groups, " x ", shape.group_size,
                       ", ", shape.weight_size, " weights, ",
                       kGateNames[static_cast<int>(shape.gate)], shape.in_place ? ", in place" : "",
-                      ")");
+                      shape.weightless ? ", weightless norm" : "", ")");
 }
 
 absl::StatusOr<Values> GatedNormProblem::Run(Workbench& bench) const {
-  GatedNormOp op{.norm = {.epsilon = kEpsilon, .weight_shift = shape.weight_shift},
-                 .group = weight.empty() ? 0 : shape.group_size,
+  GatedNormOp op{.norm = {.epsilon = kEpsilon,
+                          .weight_shift = shape.weight_shift,
+                          .weightless = shape.weightless},
+                 .group = weight.empty() && !shape.weightless ? 0 : shape.group_size,
                  .silu_gate = shape.gate == GatedNormShape::Gate::kSilu};
   ASSIGN_OR_RETURN(op.values, bench.Put(values, shape.tokens, layout));
   ASSIGN_OR_RETURN(op.norm.weight, bench.Put(weight, 1, layout));

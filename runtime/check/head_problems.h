@@ -15,6 +15,7 @@ struct GatedNormShape {
   Gate gate;
   float weight_shift = 0;
   bool in_place = false;
+  bool weightless = false;  // there is a norm, though weight_size is 0
 
   int columns() const { return groups * group_size; }
 };

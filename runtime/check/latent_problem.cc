@@ -5,14 +5,20 @@
 
 namespace chorus::check {
 
-LatentProblem::LatentProblem(int head_count, std::vector<Chunking> chunkings, Formats formats)
-    : heads(head_count), dtype(formats.weights), sequences(std::move(chunkings)) {
+LatentProblem::LatentProblem(int head_count, std::vector<Chunking> chunkings, Formats formats,
+                             ExpandedHead sizes)
+    : heads(head_count),
+      plain_dim(sizes.plain_dim),
+      key_dim(plain_dim + kRopeDim),
+      value_dim(sizes.value_dim),
+      dtype(formats.weights),
+      sequences(std::move(chunkings)) {
   std::mt19937 random(12);
   const float deviation = 1 / std::sqrt(float{kLatentDim});
-  key_up = RandomValues(heads * kLatentDim * kPlainDim, dtype, random, deviation);
-  value_up = RandomValues(heads * kValueDim * kLatentDim, dtype, random, deviation);
+  key_up = RandomValues(heads * kLatentDim * plain_dim, dtype, random, deviation);
+  value_up = RandomValues(heads * value_dim * kLatentDim, dtype, random, deviation);
   for (const Chunking& sequence : sequences) {
-    queries.push_back(RandomValues(sequence.length * heads * kKeyDim, dtype, random));
+    queries.push_back(RandomValues(sequence.length * heads * key_dim, dtype, random));
     latents.push_back(RandomValues(sequence.length * kSlotDim, dtype, random));
   }
   rope_table = RopeTableFor(std::ranges::max(sequences, {}, &Chunking::length).length, kRopeDim);
@@ -32,8 +38,8 @@ WorkLimits LatentProblem::Limits() const {
           .heads = heads,
           .kv_heads = 1,
           .head_dim = kSlotDim,
-          .expanded_key_dim = kKeyDim,
-          .expanded_value_dim = kValueDim};
+          .expanded_key_dim = key_dim,
+          .expanded_value_dim = value_dim};
 }
 
 absl::StatusOr<Values> LatentProblem::RunStep(Workbench& bench, const StepPlan& plan,
@@ -42,7 +48,7 @@ absl::StatusOr<Values> LatentProblem::RunStep(Workbench& bench, const StepPlan& 
   Values qkv;
   Values rotations;
   for (const PlannedToken& token : plan.tokens) {
-    AppendRow(queries[token.seat], token.position, heads * kKeyDim, own_queries);
+    AppendRow(queries[token.seat], token.position, heads * key_dim, own_queries);
     qkv.resize(qkv.size() + heads * kSlotDim, NAN);
     AppendRow(latents[token.seat], token.position, kSlotDim, qkv);
     AppendRow(rope_table, token.position, kRopeDim, rotations);
@@ -62,14 +68,14 @@ absl::StatusOr<Values> LatentProblem::RunStep(Workbench& bench, const StepPlan& 
   if (absorbing > 0) {
     const Tensor from = expansion.queries.FirstRows(absorbing);
     const Tensor to = op.qkv.FirstRows(absorbing);
-    backend.HeadLinear({from, kKeyDim, expansion.key_up, to, kSlotDim});
-    backend.CopyHeads({heads, kRopeDim, from.Columns({kPlainDim, from.columns}), kKeyDim,
+    backend.HeadLinear({from, key_dim, expansion.key_up, to, kSlotDim});
+    backend.CopyHeads({heads, kRopeDim, from.Columns({plain_dim, from.columns}), key_dim,
                        to.Columns({kLatentDim, to.columns}), kSlotDim});
   }
   backend.Attention(batch, op);
   if (absorbing > 0) {
     backend.HeadLinear({op.output.FirstRows(absorbing), kLatentDim, expansion.value_up,
-                        expansion.output.FirstRows(absorbing), kValueDim});
+                        expansion.output.FirstRows(absorbing), value_dim});
   }
   return bench.Read(expansion.output);
 }
@@ -80,9 +86,9 @@ absl::StatusOr<Values> LatentProblem::Run(Workbench& bench) const {
   Seating seating(lengths, /*block_size=*/16);
   ASSIGN_OR_RETURN(const SeatState seats, seating.NewState(bench));
   ASSIGN_OR_RETURN(const Matrix keys,
-                   bench.PutMatrix(key_up, {kLatentDim, kPlainDim, dtype, false, heads}));
+                   bench.PutMatrix(key_up, {kLatentDim, plain_dim, dtype, false, heads}));
   ASSIGN_OR_RETURN(const Matrix values,
-                   bench.PutMatrix(value_up, {kValueDim, kLatentDim, dtype, false, heads}));
+                   bench.PutMatrix(value_up, {value_dim, kLatentDim, dtype, false, heads}));
 
   AttentionOp op{
       .heads = heads,
@@ -98,14 +104,14 @@ absl::StatusOr<Values> LatentProblem::Run(Workbench& bench) const {
   };
   ASSIGN_OR_RETURN(op.qkv, new_rows((heads + 1) * kSlotDim));
   ASSIGN_OR_RETURN(op.output, new_rows(heads * kLatentDim));
-  ASSIGN_OR_RETURN(op.expansion.queries, new_rows(heads * kKeyDim));
-  ASSIGN_OR_RETURN(op.expansion.output, new_rows(heads * kValueDim));
+  ASSIGN_OR_RETURN(op.expansion.queries, new_rows(heads * key_dim));
+  ASSIGN_OR_RETURN(op.expansion.output, new_rows(heads * value_dim));
   ASSIGN_OR_RETURN(op.rope_table, bench.NewTensor(tokens, kRopeDim, DType::kF32, layout));
   ASSIGN_OR_RETURN(
       const std::span<std::byte> cache,
       bench.NewArray<std::byte>(bench.backend().KvCacheBytes(op.cache, seating.slots())));
   op.cache.data = cache.data();
-  return RunSteps(sequences, seating, heads * kValueDim,
+  return RunSteps(sequences, seating, heads * value_dim,
                   [&](const StepPlan& plan) { return RunStep(bench, plan, seats, op); });
 }
 

@@ -1,5 +1,5 @@
 // Random sequences that go through latent attention with its two up-projections, so that a back end
-// may take either form. The result is each one's [length, heads * kValueDim].
+// may take either form. The result is each one's [length, heads * value_dim].
 #pragma once
 
 #include <vector>
@@ -9,29 +9,35 @@
 
 namespace chorus::check {
 
+// By default as in DeepSeek.
+struct ExpandedHead {
+  int plain_dim = 128;  // of a key; the rest is rotated
+  int value_dim = 128;
+};
+
 class LatentProblem final : public Problem {
  public:
-  // DeepSeek's sizes.
   static constexpr int kLatentDim = 512;
-  static constexpr int kPlainDim = 128;  // of a key; the rest is rotated
   static constexpr int kRopeDim = 64;
-  static constexpr int kValueDim = 128;
-  static constexpr int kKeyDim = kPlainDim + kRopeDim;
   static constexpr int kSlotDim = kLatentDim + kRopeDim;
   static constexpr float kScale = 0.1F;
 
-  LatentProblem(int head_count, std::vector<Chunking> chunkings, Formats formats);
+  LatentProblem(int head_count, std::vector<Chunking> chunkings, Formats formats,
+                ExpandedHead sizes = {});
 
   std::string Describe() const override;
 
   int heads;
+  int plain_dim;
+  int key_dim;
+  int value_dim;
   DType dtype;
   CodeType cache_code = CodeType::kNone;
   std::vector<Chunking> sequences;
-  std::vector<Values> queries;  // for each sequence, [length, heads * kKeyDim]
+  std::vector<Values> queries;  // for each sequence, [length, heads * key_dim]
   std::vector<Values> latents;  // likewise, [length, kSlotDim]
-  Values key_up;                // [heads, kLatentDim, kPlainDim]
-  Values value_up;              // [heads, kValueDim, kLatentDim]
+  Values key_up;                // [heads, kLatentDim, plain_dim]
+  Values value_up;              // [heads, value_dim, kLatentDim]
   Values rope_table;            // by position, for interleaved pairs
 
  private:

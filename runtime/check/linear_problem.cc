@@ -30,6 +30,11 @@ std::string_view MentionActivation(Activation activation) {
 
 }  // namespace
 
+std::string MentionEpilogue(bool gated, bool biased, Activation activation, GateShape gate_shape) {
+  return absl::StrCat(gated ? ", gate" : "", biased ? ", bias" : "", MentionActivation(activation),
+                      gate_shape.is_plain() ? "" : ", shaped");
+}
+
 LinearProblem::LinearProblem(const LinearShape& sizes, Formats formats)
     : shape(sizes), weight_dtype(formats.weights), tokens_at_once(sizes.tokens) {
   std::mt19937 random(shape.tokens + shape.outputs);
@@ -41,10 +46,10 @@ LinearProblem::LinearProblem(const LinearShape& sizes, Formats formats)
 }
 
 std::string LinearProblem::Describe() const {
-  return absl::StrCat("Linear (", shape.tokens, " x ", shape.inputs, " -> ", shape.outputs,
-                      shape.gated ? ", gate" : "", shape.biased ? ", bias" : "",
-                      MentionActivation(shape.activation), shape.fp32_output ? ", fp32 output" : "",
-                      Mention(format), ")");
+  return absl::StrCat(
+      "Linear (", shape.tokens, " x ", shape.inputs, " -> ", shape.outputs,
+      MentionEpilogue(shape.gated, shape.biased, shape.activation, shape.gate_shape),
+      shape.fp32_output ? ", fp32 output" : "", Mention(format), ")");
 }
 
 WorkLimits LinearProblem::Limits() const {
@@ -81,7 +86,7 @@ absl::StatusOr<Values> LinearProblem::Run(Workbench& bench) const {
     for (int64_t first = 0; first < shape.tokens; first += tokens_at_once) {
       const Range rows{first, std::min(first + tokens_at_once, shape.tokens)};
       backend.Linear({inputs.Rows(rows), &matrix, biases, shape.activation, shape.scale,
-                      output.Rows(rows).Columns(columns)});
+                      output.Rows(rows).Columns(columns), /*next_format=*/{}, shape.gate_shape});
     }
     RETURN_IF_ERROR(backend.Finish());  // before the matrix goes
   }

@@ -14,7 +14,11 @@ struct LinearShape {
   Activation activation = Activation::kNone;
   float scale = 1;
   bool fp32_output = false;
+  GateShape gate_shape;
 };
+
+// ", gate, bias, SiLU", for a problem's description.
+std::string MentionEpilogue(bool gated, bool biased, Activation activation, GateShape gate_shape);
 
 class LinearProblem final : public Problem {
  public:

@@ -4,23 +4,6 @@
 #include <cmath>
 
 namespace chorus::check {
-namespace {
-
-absl::StatusOr<std::span<const Route>> PutRoutes(Workbench& bench, std::span<const Route> routes) {
-  ASSIGN_OR_RETURN(const std::span<Route> device, bench.NewArray<Route>(std::ssize(routes)));
-  bench.backend().Upload(std::as_bytes(routes), std::as_writable_bytes(device).data());
-  return device;
-}
-
-absl::StatusOr<Tensor> PutFloats(Workbench& bench, const Values& values, int64_t columns,
-                                 Layout layout) {
-  ASSIGN_OR_RETURN(const Tensor tensor,
-                   bench.NewTensor(std::ssize(values) / columns, columns, DType::kF32, layout));
-  bench.Write(values, tensor);
-  return tensor;
-}
-
-}  // namespace
 
 std::string RouteShape::Describe() const {
   return absl::StrCat(tokens, " tokens, top ", top_k, " of ", experts, " experts",
@@ -46,7 +29,7 @@ std::vector<Route> RandomRoutes(const RouteShape& shape) {
 absl::StatusOr<SortedRoutes> PutSorted(Workbench& bench, std::span<const Route> routes,
                                        Range held) {
   SortRoutesOp op{.experts = held};
-  ASSIGN_OR_RETURN(op.routes, PutRoutes(bench, routes));
+  ASSIGN_OR_RETURN(op.routes, bench.PutArray<Route>(routes));
   ASSIGN_OR_RETURN(op.sorted.offsets, bench.NewArray<int32_t>(held.size() + 1));
   ASSIGN_OR_RETURN(op.sorted.order, bench.NewArray<int32_t>(std::ssize(routes)));
   bench.backend().SortRoutes(op);
@@ -57,32 +40,41 @@ ChooseRoutesProblem::ChooseRoutesProblem(const ChooseRoutesShape& sizes) : shape
   std::mt19937 random(shape.experts);
   logits = RandomValues(int64_t{shape.tokens} * shape.experts, DType::kF32, random);
   bias = RandomValues(shape.biased ? shape.experts : 0, DType::kF32, random, 0.1F);
+  logit_bias = RandomValues(shape.logits_biased ? shape.experts : 0, DType::kF32, random);
+  expert_scales = RandomValues(shape.scaled ? shape.experts : 0, DType::kF32, random);
+  experts_by_token.resize(shape.by_token ? shape.rule.top_k * kVocabSize : 0);
+  for (float& expert : experts_by_token) expert = static_cast<float>(random() % shape.experts);
 }
 
 std::string ChooseRoutesProblem::Describe() const {
+  constexpr const char* kScorings[] = {", softmax", ", sigmoid", ", root of softplus"};
   const RoutingRule& rule = shape.rule;
   return absl::StrCat(
       "ChooseRoutes (", RouteShape{shape.tokens, rule.top_k, shape.experts}.Describe(),
-      rule.scoring == Scoring::kSigmoid ? ", sigmoid" : ", softmax", shape.biased ? ", bias" : "",
+      kScorings[static_cast<int>(rule.scoring)], shape.biased ? ", bias" : "",
+      shape.logits_biased ? ", biased logits" : "", shape.scaled ? ", scales" : "",
+      shape.by_token ? ", by token" : "",
       rule.groups > 1 ? absl::StrCat(", ", rule.top_groups, " of ", rule.groups, " groups") : "",
       ")");
 }
 
 absl::StatusOr<Values> ChooseRoutesProblem::Run(Workbench& bench) const {
   RouteOp op{.rule = shape.rule};
-  ASSIGN_OR_RETURN(op.logits, PutFloats(bench, logits, shape.experts, layout));
-  if (shape.biased) {
-    ASSIGN_OR_RETURN(op.bias, PutFloats(bench, bias, shape.experts, layout));
-  }
+  ASSIGN_OR_RETURN(op.logits, bench.NewTensor(shape.tokens, shape.experts, DType::kF32, layout));
+  bench.Write(logits, op.logits);
+  ASSIGN_OR_RETURN(op.bias, bench.PutFloats(bias, 1, layout));
+  ASSIGN_OR_RETURN(op.logit_bias, bench.PutFloats(logit_bias, 1, layout));
+  ASSIGN_OR_RETURN(op.expert_scales, bench.PutFloats(expert_scales, 1, layout));
+  ASSIGN_OR_RETURN(op.experts_by_token,
+                   bench.PutFloats(experts_by_token, shape.rule.top_k, layout));
   ASSIGN_OR_RETURN(op.routes,
                    bench.NewArray<Route>(shape.tokens * shape.rule.top_k + shape.spare_routes));
-  if (shape.padding > 0) {
+  if (shape.padding > 0 || shape.by_token) {
     op.padding_seat = 1;
     std::vector<PlannedToken> tokens(shape.tokens - shape.padding);
+    for (int token = 0; token < std::ssize(tokens); ++token) tokens[token].id = IdOf(token);
     tokens.resize(shape.tokens, {.seat = op.padding_seat});
-    ASSIGN_OR_RETURN(const auto placed, bench.NewArray<PlannedToken>(shape.tokens));
-    bench.backend().Upload(std::as_bytes(std::span(tokens)), std::as_writable_bytes(placed).data());
-    op.tokens = placed;
+    ASSIGN_OR_RETURN(op.tokens, bench.PutArray<PlannedToken>(tokens));
   }
   bench.backend().ChooseRoutes(op);
   ASSIGN_OR_RETURN(const std::vector<Route> routes, bench.ReadArray(op.routes));
@@ -132,11 +124,9 @@ std::string CombineExpertsProblem::Describe() const {
 absl::StatusOr<Values> CombineExpertsProblem::Run(Workbench& bench) const {
   CombineExpertsOp op{.experts = shape.held};
   ASSIGN_OR_RETURN(op.results, bench.Put(results, std::ssize(results) / columns, layout));
-  ASSIGN_OR_RETURN(op.routes, PutRoutes(bench, routes));
+  ASSIGN_OR_RETURN(op.routes, bench.PutArray<Route>(routes));
   ASSIGN_OR_RETURN(op.shared, bench.Put(shared, shape.tokens, layout));
-  if (!shared_gate.empty()) {
-    ASSIGN_OR_RETURN(op.shared_gate, PutFloats(bench, shared_gate, 1, layout));
-  }
+  ASSIGN_OR_RETURN(op.shared_gate, bench.PutFloats(shared_gate, shape.tokens, layout));
   ASSIGN_OR_RETURN(op.output, bench.NewTensor(shape.tokens, columns,
                                               bench.backend().activation_dtype(), layout));
   bench.backend().CombineExperts(op);

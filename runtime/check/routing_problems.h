@@ -28,11 +28,19 @@ struct ChooseRoutesShape {
   bool biased = false;
   int spare_routes = 0;  // past the last token's
   int padding = 0;       // the last tokens
+  // Whether there is a logit_bias, expert_scales, and experts_by_token.
+  bool logits_biased = false;
+  bool scaled = false;
+  bool by_token = false;
 };
 
 // The result is each route's expert and weight.
 class ChooseRoutesProblem final : public Problem {
  public:
+  static constexpr int kVocabSize = 11;
+
+  static TokenId IdOf(int token) { return (7 * token + 3) % kVocabSize; }
+
   explicit ChooseRoutesProblem(const ChooseRoutesShape& sizes);
 
   std::string Describe() const override;
@@ -40,6 +48,9 @@ class ChooseRoutesProblem final : public Problem {
   ChooseRoutesShape shape;
   Values logits;
   Values bias;
+  Values logit_bias;
+  Values expert_scales;
+  Values experts_by_token;
 
  private:
   WorkLimits Limits() const override { return {.tokens = shape.tokens}; }

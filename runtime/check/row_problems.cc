@@ -56,22 +56,23 @@ AddNormProblem::AddNormProblem(const AddNormShape& sizes, Formats formats) : sha
   const int64_t count = int64_t{shape.tokens} * shape.columns;
   residual = RandomValues(count, formats.activations, random);
   delta = RandomValues(shape.has_delta ? count : 0, formats.activations, random);
-  weight = RandomValues(shape.columns, formats.activations, random);
+  weight = RandomValues(shape.weightless ? 0 : shape.columns, formats.activations, random);
   bias = RandomValues(shape.centered ? shape.columns : 0, formats.activations, random);
 }
 
 std::string AddNormProblem::Describe() const {
-  return absl::StrCat("AddNorm (", shape.tokens, " x ", shape.columns,
-                      shape.centered ? ", LayerNorm" : ", RMSNorm",
-                      shape.has_delta ? "" : ", nothing to add",
-                      shape.weight_shift == 0 ? "" : ", shifted weights", ")");
+  return absl::StrCat(
+      "AddNorm (", shape.tokens, " x ", shape.columns, shape.centered ? ", LayerNorm" : ", RMSNorm",
+      shape.has_delta ? "" : ", nothing to add", shape.weight_shift == 0 ? "" : ", shifted weights",
+      shape.weightless ? ", no weights" : "", ")");
 }
 
 absl::StatusOr<Values> AddNormProblem::Run(Workbench& bench) const {
-  AddNormOp op{
-      .delta_scale = kDeltaScale,
-      .norm = {
-          .centered = shape.centered, .epsilon = kEpsilon, .weight_shift = shape.weight_shift}};
+  AddNormOp op{.delta_scale = kDeltaScale,
+               .norm = {.centered = shape.centered,
+                        .epsilon = kEpsilon,
+                        .weight_shift = shape.weight_shift,
+                        .weightless = shape.weightless}};
   ASSIGN_OR_RETURN(op.residual, bench.Put(residual, shape.tokens, layout));
   ASSIGN_OR_RETURN(op.delta, bench.Put(delta, shape.tokens, layout));
   ASSIGN_OR_RETURN(op.norm.weight, bench.Put(weight, 1, layout));

@@ -43,6 +43,7 @@ struct AddNormShape {
   bool centered = false;  // and with a bias
   bool has_delta = true;
   float weight_shift = 0;
+  bool weightless = false;
 };
 
 // The result is the output, then the new residual.

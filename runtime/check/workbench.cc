@@ -77,6 +77,15 @@ absl::StatusOr<Tensor> Workbench::Put(std::span<const float> values, int64_t row
   return tensor;
 }
 
+absl::StatusOr<Tensor> Workbench::PutFloats(std::span<const float> values, int64_t rows,
+                                            Layout layout) {
+  if (values.empty()) return Tensor();
+  ASSIGN_OR_RETURN(const Tensor tensor,
+                   NewTensor(rows, std::ssize(values) / rows, DType::kF32, layout));
+  Write(values, tensor);
+  return tensor;
+}
+
 absl::StatusOr<Matrix> Workbench::PutMatrix(std::span<const float> values,
                                             const MatrixShape& shape) {
   ASSIGN_OR_RETURN(Matrix matrix, backend_.AllocateMatrix(shape));

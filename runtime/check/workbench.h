@@ -35,6 +35,9 @@ class Workbench {
   // A tensor of activations that holds `values`; none if there are none.
   absl::StatusOr<Tensor> Put(std::span<const float> values, int64_t rows,
                              Layout layout = Layout::kDense);
+  // The same in fp32.
+  absl::StatusOr<Tensor> PutFloats(std::span<const float> values, int64_t rows,
+                                   Layout layout = Layout::kDense);
   // If the shape is quantised, each row's values only seed its random codes.
   absl::StatusOr<Matrix> PutMatrix(std::span<const float> values, const MatrixShape& shape);
 
@@ -46,6 +49,13 @@ class Workbench {
   absl::StatusOr<std::span<T>> NewArray(int64_t count) {
     ASSIGN_OR_RETURN(std::byte* const data, Allocate(count * sizeof(T)));
     return std::span(reinterpret_cast<T*>(data), count);
+  }
+
+  template <typename T>
+  absl::StatusOr<std::span<const T>> PutArray(std::span<const T> items) {
+    ASSIGN_OR_RETURN(const std::span<T> array, NewArray<T>(std::ssize(items)));
+    backend_.Upload(std::as_bytes(items), std::as_writable_bytes(array).data());
+    return array;
   }
 
   template <typename T>

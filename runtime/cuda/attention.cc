@@ -19,7 +19,7 @@ absl::Status AttentionRunner::Allocate(DeviceMemory& memory, const ScratchSizes&
     const auto* shape = std::get_if<AttentionShape>(&entry.shape);
     // Memory is reserved for the heads of the limits, and the expander has the prompts of latents.
     const bool fits = shape != nullptr && shape->heads == limits_.heads &&
-                      shape->head_dim == limits_.head_dim && shape->expanded_key_dim == 0;
+                      shape->head_dim <= limits_.head_dim && shape->expanded_key_dim == 0;
     if (fits && candidates_.size() < kMostAttentionCandidates)
       candidates_.emplace_back(launcher_, *shape, choices, selection_.scratch);
   }

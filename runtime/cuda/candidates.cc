@@ -47,7 +47,7 @@ bool FitsPagedKernels(const AttentionShape& shape) {
   const bool even_groups =
       shape.kv_heads == 1 ||
       (shape.head_offset == 0 && shape.heads == shape.kv_heads * shape.heads_per_kv);
-  return even_groups && shape.value_dim == shape.head_dim && FitsFlashAttention(shape.cache());
+  return even_groups && HasUsualHeadSize(shape.cache());
 }
 
 // An 8-bit cache is first widened.
@@ -60,7 +60,7 @@ bool PrefillSupports(const OpShape& any, int64_t /*tokens*/) {
 bool RaggedSupports(const OpShape& any, int64_t /*tokens*/) {
   const AttentionShape* shape = AsVendorAttention(any, false, CacheKind::kLatents);
   return shape != nullptr && shape->expanded_key_dim == 192 && shape->expanded_value_dim == 128 &&
-         shape->window == 0;
+         shape->window == 0 && !shape->sinks;
 }
 
 // Its pieces take a second kernel to merge.
@@ -74,7 +74,7 @@ bool LatentSupports(const OpShape& any, int64_t /*tokens*/) {
   const AttentionShape* shape = AsVendorAttention(any, true, CacheKind::kLatents);
   return shape != nullptr && shape->value_dim == kLatentDim &&
          shape->head_dim == kLatentDim + kLatentRopeDim && shape->kv_heads == 1 &&
-         shape->window == 0 && shape->code == CodeType::kNone;
+         shape->window == 0 && shape->code == CodeType::kNone && !shape->sinks;
 }
 
 // Its loads and stores move 16 bytes.

@@ -85,20 +85,22 @@ AttentionOp LatentExpander::ExpandedOp(const Batch& batch, const AttentionOp& op
           .scale = op.scale,
           .window = op.window,
           .cache = {.dtype = op.cache.dtype, .head_dim = key_dim, .value_dim = value_dim},
-          .output = op.expansion.output.Rows(mine).Columns(heads * value_dim)};
+          .output = op.expansion.output.Rows(mine).Columns(heads * value_dim),
+          .sinks = op.sinks ? op.sinks.Columns(heads) : Tensor()};
 }
 
 void LatentExpander::Prepare(const Batch& batch, const AttentionOp& op) const {
   Batch mine = batch;
   mine.tokens = batch.tokens.last(plan_.tokens);
   const AttentionOp only_queries = ExpandedOp(batch, op, {0, op.heads});
+  launcher_("launch rope", Kernels().PrepareAttention, mine, only_queries);
+  if (op.queries_only) return;
   AttentionOp only_keys = op;
   only_keys.heads = 0;
   only_keys.qkv =
       op.qkv.Rows(MyTokens(batch)).Columns({int64_t{op.heads} * op.cache.head_dim, op.qkv.columns});
   only_keys.rope_table = only_queries.rope_table;
   launcher_("launch a cache write", Kernels().PrepareAttention, mine, only_keys);
-  launcher_("launch rope", Kernels().PrepareAttention, mine, only_queries);
 }
 
 // A row of `expanded` is laid out as a cache slot: each head's key, and then each head's value.

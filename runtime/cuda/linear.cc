@@ -84,8 +84,12 @@ void LinearRunner::Run(const ExpertLinearOp& op) {
     launcher_("launch CUTLASS", product, op, selection_.scratch);
     return selection_.NoteUse(kernel);
   }
-  const LinearOp product{
-      .input = op.input, .weight = op.weight, .activation = op.activation, .output = op.output};
+  const LinearOp product{.input = op.input,
+                         .weight = op.weight,
+                         .bias = op.bias,
+                         .activation = op.activation,
+                         .output = op.output,
+                         .gate_shape = op.gate_shape};
   const int64_t all_experts = std::max({op.all_experts, op.weight->parts, int64_t{1}});
   const Grouping grouping{.parts = static_cast<int>(op.weight->parts),
                           .rows = static_cast<int>(op.output.rows),

@@ -13,10 +13,13 @@ std::string Detail(bool applies, const auto&... words) {
   return applies ? absl::StrCat(", ", words...) : "";
 }
 
-std::string DescribeEpilogue(bool gated, Activation activation) {
-  constexpr const char* kNames[] = {"", "SiLU", "GELU", "ReLU"};
+std::string DescribeEpilogue(bool gated, Activation activation, GateShape gate) {
+  constexpr const char* kNames[] = {"", "SiLU", "GELU", "ReLU", "exact GELU", "squared ReLU"};
   return Detail(gated, "gated") +
-         Detail(activation != Activation::kNone, kNames[static_cast<int>(activation)]);
+         Detail(activation != Activation::kNone, kNames[static_cast<int>(activation)]) +
+         Detail(gate.limit > 0, "limit ", gate.limit) +
+         Detail(gate.sharpness != 1, "sharpness ", gate.sharpness) +
+         Detail(gate.up_shift != 0, "shift ", gate.up_shift);
 }
 
 std::string DescribeWeight(DType dtype, WeightKind kind) {
@@ -33,31 +36,33 @@ struct ShapeDescriber {
     const bool dense = shape.input_stride == shape.inputs && shape.output_stride == outputs;
     return absl::StrCat(
         "Linear (", DescribeWeight(shape.dtype, shape.weight), ", ", shape.inputs, " -> ", outputs,
-        DescribeEpilogue(shape.gated, shape.activation), Detail(shape.biased, "bias"),
-        Detail(shape.fp32_output, "fp32 output"),
+        DescribeEpilogue(shape.gated, shape.activation, shape.gate_shape),
+        Detail(shape.biased, "bias"), Detail(shape.fp32_output, "fp32 output"),
         Detail(!dense, "strides ", shape.input_stride, " and ", shape.output_stride), ")");
   }
 
   std::string operator()(const ExpertsShape& shape) const {
-    return absl::StrCat(
-        "ExpertLinear (", DescribeWeight(shape.dtype, shape.weight), ", ", shape.experts, " of ",
-        shape.all_experts, " experts, ", shape.inputs, " -> ",
-        shape.gated ? shape.rows / 2 : shape.rows, DescribeEpilogue(shape.gated, shape.activation),
-        Detail(shape.routes_per_input > 1, shape.routes_per_input, " for a token"), ")");
+    return absl::StrCat("ExpertLinear (", DescribeWeight(shape.dtype, shape.weight), ", ",
+                        shape.experts, " of ", shape.all_experts, " experts, ", shape.inputs,
+                        " -> ", shape.gated ? shape.rows / 2 : shape.rows,
+                        DescribeEpilogue(shape.gated, shape.activation, shape.gate_shape),
+                        Detail(shape.biased, "bias"),
+                        Detail(shape.routes_per_input > 1, shape.routes_per_input, " for a token"),
+                        ")");
   }
 
   std::string operator()(const AttentionShape& shape) const {
-    return absl::StrCat("Attention for ", shape.decoding ? "decoding" : "prompts", " (",
-                        NameOf(shape.dtype), ", ", shape.heads, " x ", shape.head_dim,
-                        " in groups of ", shape.heads_per_kv,
-                        Detail(shape.head_offset > 0, "from head ", shape.head_offset),
-                        Detail(shape.kind == CacheKind::kLatents, "latents"),
-                        Detail(shape.value_dim != shape.head_dim, "values of ", shape.value_dim),
-                        Detail(shape.code != CodeType::kNone, NameOf(shape.code), " cache"),
-                        Detail(shape.window > 0, "window ", shape.window),
-                        Detail(shape.expanded_key_dim > 0, "expanded to ", shape.expanded_key_dim,
-                               " and ", shape.expanded_value_dim),
-                        ")");
+    return absl::StrCat(
+        "Attention for ", shape.decoding ? "decoding" : "prompts", " (", NameOf(shape.dtype), ", ",
+        shape.heads, " x ", shape.head_dim, " in groups of ", shape.heads_per_kv,
+        Detail(shape.head_offset > 0, "from head ", shape.head_offset),
+        Detail(shape.kind == CacheKind::kLatents, "latents"),
+        Detail(shape.value_dim != shape.head_dim, "values of ", shape.value_dim),
+        Detail(shape.code != CodeType::kNone, NameOf(shape.code), " cache"),
+        Detail(shape.window > 0, "window ", shape.window), Detail(shape.sinks, "sinks"),
+        Detail(shape.expanded_key_dim > 0, "expanded to ", shape.expanded_key_dim, " and ",
+               shape.expanded_value_dim),
+        ")");
   }
 
   std::string operator()(const ScanShape& shape) const {
@@ -100,7 +105,8 @@ ProductShape ShapeOf(const LinearOp& op) {
           .activation = op.activation,
           .input_stride = op.input.stride,
           .output_stride = op.output.stride,
-          .weight = KindOf(weight.format)};
+          .weight = KindOf(weight.format),
+          .gate_shape = op.gate_shape};
 }
 
 ExpertsShape ShapeOf(const ExpertLinearOp& op) {
@@ -113,7 +119,9 @@ ExpertsShape ShapeOf(const ExpertLinearOp& op) {
           .gated = weight.gated,
           .activation = op.activation,
           .routes_per_input = op.routes_per_input,
-          .weight = KindOf(weight.format)};
+          .weight = KindOf(weight.format),
+          .biased = static_cast<bool>(op.bias),
+          .gate_shape = op.gate_shape};
 }
 
 AttentionShape ShapeOf(const AttentionOp& op, bool decoding) {
@@ -128,7 +136,8 @@ AttentionShape ShapeOf(const AttentionOp& op, bool decoding) {
                        .head_dim = cache.head_dim,
                        .value_dim = cache.value_dim,
                        .window = op.window,
-                       .code = cache.code};
+                       .code = cache.code,
+                       .sinks = static_cast<bool>(op.sinks)};
   if (!decoding && op.expansion.key_up != nullptr) {
     shape.expanded_key_dim = static_cast<int>(op.expansion.queries.columns / op.heads);
     shape.expanded_value_dim = static_cast<int>(op.expansion.value_up->rows);

@@ -48,6 +48,7 @@ struct ProductShape {
   int64_t input_stride;
   int64_t output_stride;
   WeightKind weight;
+  GateShape gate_shape;
 
   bool operator==(const ProductShape&) const = default;
 };
@@ -63,6 +64,8 @@ struct ExpertsShape {
   Activation activation;
   int routes_per_input;
   WeightKind weight;
+  bool biased;
+  GateShape gate_shape;
 
   bool operator==(const ExpertsShape&) const = default;
 };
@@ -83,6 +86,7 @@ struct AttentionShape {
   int expanded_key_dim;  // these two are 0 without a LatentExpansion
   int expanded_value_dim;
   CodeType code;  // of the cache
+  bool sinks;
 
   KvCacheView cache() const { return {nullptr, dtype, kv_heads, head_dim, value_dim, kind, code}; }
   bool operator==(const AttentionShape&) const = default;

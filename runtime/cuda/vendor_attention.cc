@@ -66,7 +66,7 @@ bool VendorAttention::PlanPrompts(const AttentionStep& step, Packer& packer) {
   const PrefillPlan prefixes =
       PlanPrefill(cascade.prefixes, shape_, /*causal=*/false, multiprocessors, packer);
   rests_ = rests.lists;
-  prefixes_ = prefixes.lists;
+  prefixes_ = cascade.prefixes.empty() ? std::nullopt : std::optional(prefixes.lists);
   const auto count = static_cast<int32_t>(cascade.merges.size());
   merges_ = {packer.Put(cascade.merges).data(), packer.Put(std::array{count}).data(), count};
   return choices_.insists || !(rests.is_lopsided || prefixes.is_lopsided);
@@ -117,8 +117,10 @@ void VendorAttention::RunPrompts(const SeatState& seats, const AttentionOp& op) 
   float* output_log_sums = pieces.log_sums + tokens * op.heads;
   AttentionOp to_pieces = op;
   to_pieces.output = {pieces.values, op.output.dtype, tokens, op.output.columns};
-  launcher_("launch FlashInfer", Vendor().PagedPrefill, seats, to_pieces,
-            PrefillPass{prefixes_, /*causal=*/false, pieces.log_sums});
+  if (prefixes_) {
+    launcher_("launch FlashInfer", Vendor().PagedPrefill, seats, to_pieces,
+              PrefillPass{*prefixes_, /*causal=*/false, pieces.log_sums});
+  }
   launcher_("launch FlashInfer", Vendor().PagedPrefill, seats, op,
             PrefillPass{rests_, /*causal=*/true, output_log_sums});
   launcher_("launch a merge", Vendor().MergePieces, op, merges_, pieces, output_log_sums);

@@ -1,6 +1,8 @@
 // Plans and launches FlashInfer's attention for the layers of one shape.
 #pragma once
 
+#include <optional>
+
 #include "runtime/cuda/candidates.h"
 #include "runtime/cuda/launcher.h"
 #include "runtime/cuda/vendor_plans.h"
@@ -41,7 +43,7 @@ class VendorAttention {
   std::span<std::byte> scratch_;
 
   Kernel kernel_ = Kernel::kPortable;
-  PrefillLists prefixes_;  // used only if there are merges
+  std::optional<PrefillLists> prefixes_;
   PrefillLists rests_;
   std::span<const GatheredContext> contexts_;  // of an 8-bit cache
   int64_t gathered_keys_ = 0;

@@ -144,6 +144,9 @@ Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape) {
     cascade.rests.push_back({run.first_token, run.tokens,
                              FirstBlockOf(run, seats) + skipped_blocks[i],
                              run.keys - skipped_blocks[i] * seats.block_size});
+    if (!shape.sinks || skipped_blocks[i] > 0) continue;
+    for (int32_t token = run.first_token; token < run.end_token(); ++token)
+      cascade.merges.push_back({token, token, 0});
   }
   return cascade;
 }

@@ -31,8 +31,10 @@ PrefillPlan PlanPrefill(std::span<const PrefillRun> runs, const AttentionShape& 
 // before a window are left out.
 struct Cascade {
   std::vector<PrefillRun> prefixes;
-  std::vector<PrefillRun> rests;   // for all runs
-  std::vector<PieceRange> merges;  // a token's piece of a prefix has the token's own number
+  std::vector<PrefillRun> rests;  // for all runs
+  // A token's piece of a prefix has the token's own number. Sinks are added by the merge, so with
+  // those, tokens that have no such piece are listed too.
+  std::vector<PieceRange> merges;
 };
 Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape);
 

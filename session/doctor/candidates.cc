@@ -44,6 +44,18 @@ std::vector<tuning::Trial> TrialsOfAllCandidates(const cuda::Gpu& gpu) {
                            .value_dim = 128,
                            .code = CodeType::kFp8},
       260);
+  for (const bool decoding : {false, true}) {
+    add(cuda::AttentionShape{.decoding = decoding,
+                             .dtype = kType,
+                             .heads = 2,
+                             .kv_heads = 1,
+                             .heads_per_kv = 2,
+                             .head_dim = 64,
+                             .value_dim = 64,
+                             .window = 100,
+                             .sinks = true},
+        decoding ? 9 : 40);
+  }
   cuda::AttentionShape latents{.decoding = true,
                                .dtype = kType,
                                .kind = CacheKind::kLatents,
@@ -58,6 +70,18 @@ std::vector<tuning::Trial> TrialsOfAllCandidates(const cuda::Gpu& gpu) {
   latents.expanded_value_dim = 128;
   add(latents, 260);
   add(cuda::ExpertsShape{kType, 6, 8, 136, 272, /*gated=*/true, Activation::kSilu, 2}, 300);
+  add(cuda::ExpertsShape{kType,
+                         3,
+                         4,
+                         72,
+                         48,
+                         /*gated=*/true,
+                         Activation::kSilu,
+                         2,
+                         /*weight=*/{},
+                         /*biased=*/true,
+                         {.limit = 1, .sharpness = 1.7F, .up_shift = 1}},
+      40);
   for (const int group_size : {0, cuda::kFp8Block}) {
     const cuda::WeightKind fp8{CodeType::kFp8, /*fp8_inputs=*/true, group_size};
     add(cuda::ProductShape{.dtype = kType,

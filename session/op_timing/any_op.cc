@@ -56,6 +56,12 @@ Json WithFormat(Json shape, const WeightFormat& format) {
   return shape;
 }
 
+// Adds `key` only where it applies, so that the usual shapes stay short.
+Json WithFlag(Json shape, const char* key, bool applies) {
+  if (applies) shape[key] = true;
+  return shape;
+}
+
 struct Describer {
   Json operator()(const EmbedOp& op) const {
     return WithFormat(RowsShape(op.output, {{"table_rows", op.table->rows}}), op.table->format);
@@ -94,16 +100,18 @@ struct Describer {
   }
   Json operator()(const RopeTableOp& op) const { return RowsShape(op.output); }
   Json operator()(const AttentionOp& op) const {
-    return WithCode({{"rows", step.rows},
-                     {"tokens", step.tokens},
-                     {"context", step.context},
-                     {"heads", op.heads},
-                     {"kv_heads", op.cache.heads},
-                     {"head_dim", op.cache.head_dim},
-                     {"value_dim", op.cache.value_dim},
-                     {"latents", op.cache.kind == CacheKind::kLatents},
-                     {"window", op.window}},
-                    "cache", op.cache.code);
+    const Json shape = WithCode({{"rows", step.rows},
+                                 {"tokens", step.tokens},
+                                 {"context", step.context},
+                                 {"heads", op.heads},
+                                 {"kv_heads", op.cache.heads},
+                                 {"head_dim", op.cache.head_dim},
+                                 {"value_dim", op.cache.value_dim},
+                                 {"latents", op.cache.kind == CacheKind::kLatents},
+                                 {"window", op.window}},
+                                "cache", op.cache.code);
+    return WithFlag(WithFlag(shape, "sinks", static_cast<bool>(op.sinks)), "queries_only",
+                    op.queries_only);
   }
   Json operator()(const RecurrenceOp& op) const {
     return {{"rows", step.rows},
@@ -158,14 +166,15 @@ struct Describer {
         {"routes", op.routes.size()}, {"experts", op.experts.size()}, {"all_experts", all_experts}};
   }
   Json operator()(const ExpertLinearOp& op) const {
-    return WithFormat({{"routes", op.sorted.order.size()},
-                       {"routes_per_input", op.routes_per_input},
-                       {"experts", op.weight->parts},
-                       {"all_experts", all_experts},
-                       {"inputs", op.weight->columns},
-                       {"outputs", op.weight->outputs()},
-                       {"gated", op.weight->gated}},
-                      op.weight->format);
+    const Json shape = WithFormat({{"routes", op.sorted.order.size()},
+                                   {"routes_per_input", op.routes_per_input},
+                                   {"experts", op.weight->parts},
+                                   {"all_experts", all_experts},
+                                   {"inputs", op.weight->columns},
+                                   {"outputs", op.weight->outputs()},
+                                   {"gated", op.weight->gated}},
+                                  op.weight->format);
+    return WithFlag(shape, "bias", static_cast<bool>(op.bias));
   }
   Json operator()(const CombineExpertsOp& op) const {
     return RowsShape(op.output,

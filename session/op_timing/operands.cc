@@ -185,7 +185,7 @@ std::vector<RopeTableOp> Operands::Bind(RopeTableOp op) {
 std::vector<AttentionOp> Operands::Bind(AttentionOp op) {
   Share(op.query_norm);
   Share(op.key_norm);
-  Share(op.sinks);
+  Share(op.sinks, /*center=*/8, /*spread=*/8);  // so that some rival the best keys of a trial
   // Each call rotates the queries in place. With cos = sin = sqrt(0.5), they keep their length.
   Share(op.rope_table, /*center=*/std::sqrt(0.5F), /*spread=*/0);
   std::vector ops = Calls(op, &AttentionOp::qkv, &AttentionOp::output);

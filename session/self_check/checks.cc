@@ -10,6 +10,7 @@
 #include "runtime/check/linear_problem.h"
 #include "runtime/check/random_codes.h"
 #include "runtime/check/recurrence_problem.h"
+#include "runtime/check/rescale_problem.h"
 #include "runtime/check/routing_problems.h"
 #include "runtime/check/row_problems.h"
 #include "runtime/check/sample_problem.h"
@@ -107,6 +108,18 @@ class CheckList {
         Roundings(8));
   }
 
+  void AddRouterTables() {
+    for (const bool by_token : {false, true}) {
+      Add(check::ChooseRoutesProblem({.tokens = 3,
+                                      .experts = 40,
+                                      .rule = {.top_k = 3, .scoring = Scoring::kSqrtSoftplus},
+                                      .logits_biased = true,
+                                      .scaled = true,
+                                      .by_token = by_token}),
+          2e-5);
+    }
+  }
+
   // Enough routes to need several thread blocks on a GPU.
   void AddLongSort() { Add(check::SortRoutesProblem({1100, 8, 70, {3, 67}}), 0); }
 
@@ -139,6 +152,9 @@ class CheckList {
     using Gate = check::GatedNormShape::Gate;
     Add(check::GatedNormProblem({3, 2, size, size, Gate::kSilu}, formats_), Roundings(16));
     Add(check::GatedNormProblem({3, 1, size, 0, Gate::kSigmoid}, formats_), Roundings(8));
+    Add(check::GatedNormProblem({.tokens = 3, .groups = 2, .group_size = size, .weightless = true},
+                                formats_),
+        Roundings(8));
     Add(check::CopyHeadsProblem({3, 2, size, size + 8, size + 3}, formats_), 0);
   }
 
@@ -153,6 +169,10 @@ class CheckList {
                             formats_),
         Roundings(8));
     Add(check::AddNormProblem({3, columns, centered}, formats_), Roundings(16));
+    Add(check::RescaleProblem(
+            {3, columns, check::RescaleShape::Factors::kEach, /*growth=*/0.1F, /*soft_cap=*/5},
+            formats_),
+        Roundings(8));
     Add(check::RopeTableProblem(head_dim, {0, 77, 4000}), Roundings(0));
     Add(check::JoinSharesProblem({2, {columns}, 3, /*fp32=*/centered}, formats_), 0);
     Add(check::GatherRowsProblem({1, 4}, columns, formats_), 0);
@@ -272,16 +292,24 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
       {40, 136, 64 * multiprocessors, /*gated=*/false, /*biased=*/true, Activation::kRelu});
   list.AddLinear({70, 136, 128 * multiprocessors + 8});
   list.AddWarpGroupProduct();
+  list.AddLinear({3, 72, 24, /*gated=*/true, /*biased=*/false, Activation::kGelu});
 
   list.AddRouting(72, {.top_k = 10, .normalize = false}, /*biased=*/false);
   list.AddRouting(
       256, {.top_k = 8, .scoring = Scoring::kSigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F},
       /*biased=*/true);
+  list.AddRouterTables();
   list.AddLongSort();
   // The tile size grows with the routes per expert, so these reach each size.
   list.AddExperts({{3, 4, 40}, 35, 19}, Layout::kUnaligned);
   list.AddExperts({{40, 2, 4, {1, 4}}, 136, 72, /*first=*/false});
   list.AddExperts({{140, 1, 2}, 136, 72});
+  list.AddExperts({.routing = {9, 2, 4},
+                   .inputs = 72,
+                   .outputs = 24,
+                   .biased = true,
+                   .gate_shape = {.limit = 2, .sharpness = 1.7F, .up_shift = 1}});
+  list.AddExperts({{9, 2, 4}, 72, 24, /*first=*/true, /*gated=*/false, Activation::kSquaredRelu});
   list.AddHeadLinear({19, 3, 128, 72, 192, 80});
 
   list.AddRowOps(/*columns=*/1024, /*head_dim=*/128, /*centered=*/false);
@@ -297,6 +325,14 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
                     37);
   list.AddAttention({.heads = 2, .heads_per_kv = 1, .head_dim = 256, .window = 20}, 37);
   list.AddAttention({.heads = 3, .heads_per_kv = 3, .head_dim = 80, .window = 9, .rotated = true},
+                    21);
+  list.AddAttention({.heads = 2, .heads_per_kv = 1, .head_dim = 96, .sinks = true}, 21);
+  list.AddAttention({.heads = 2,
+                     .heads_per_kv = 2,
+                     .head_dim = 512,
+                     .normed = true,
+                     .weightless = true,
+                     .queries_only = true},
                     21);
 
   list.AddAbsorbedAttention(512, 64);

@@ -62,7 +62,8 @@ void TrialOp::Describe(const cuda::ProductShape& shape, int64_t tokens) {
                     .bias = shape.biased ? Unbound(shape.dtype, 1, shape.rows) : Tensor(),
                     .activation = shape.activation,
                     .output = Unbound(shape.fp32_output ? DType::kF32 : shape.dtype, tokens,
-                                      weight.outputs(), shape.output_stride)};
+                                      weight.outputs(), shape.output_stride),
+                    .gate_shape = shape.gate_shape};
   const int64_t values = tokens * (shape.inputs + weight.outputs());
   recorded_ = {.op = op, .bytes = 1.0 * values * SizeOf(shape.dtype) + bench::BytesOf(weight)};
   limits_ = {.tokens = tokens,
@@ -84,7 +85,9 @@ void TrialOp::Describe(const cuda::ExpertsShape& shape, int64_t routes) {
       .sorted = {std::span(&present, shape.experts + 1), std::span(&present, routes)},
       .activation = shape.activation,
       .output = Unbound(shape.dtype, routes, weight.outputs()),
-      .all_experts = shape.all_experts};
+      .all_experts = shape.all_experts,
+      .bias = shape.biased ? Unbound(shape.dtype, 1, shape.experts * shape.rows) : Tensor(),
+      .gate_shape = shape.gate_shape};
   const double visited = std::min(1.0, 1.0 * routes / shape.all_experts);
   recorded_ = {.op = op, .bytes = visited * bench::BytesOf(weight)};
   limits_ = {.tokens = 1,
@@ -111,7 +114,8 @@ void TrialOp::Describe(const cuda::AttentionShape& shape, int64_t tokens) {
       .scale = 10 / std::sqrt(static_cast<float>(key_dim)),
       .window = shape.window,
       .cache = cache,
-      .output = Unbound(shape.dtype, tokens, int64_t{shape.heads} * shape.value_dim)};
+      .output = Unbound(shape.dtype, tokens, int64_t{shape.heads} * shape.value_dim),
+      .sinks = shape.sinks ? Unbound(DType::kF32, 1, shape.heads) : Tensor()};
   if (shape.expanded_key_dim > 0) {
     const int plain_dim = key_dim - (shape.head_dim - shape.value_dim);
     const auto parts = [&](int64_t rows, int64_t columns) {

@@ -19,6 +19,7 @@ struct Attention {
         output(op.output),
         cache(reinterpret_cast<T*>(op.cache.data)),
         coded(op.cache),
+        sinks(op.sinks.row(0)),
         heads(op.heads),
         kv_heads(op.cache.heads),
         heads_per_kv(op.heads_per_kv),
@@ -52,7 +53,8 @@ struct Attention {
   Rows<T> qkv;
   Rows<T> output;
   T* cache;
-  CodedCache coded;  // the same memory, if it holds 8-bit codes
+  CodedCache coded;    // the same memory, if it holds 8-bit codes
+  const float* sinks;  // may be null
   int heads;
   int kv_heads;
   int heads_per_kv;

@@ -12,12 +12,19 @@ inline constexpr int kSpan = kAttentionSpan;
 inline constexpr int kTaskTokens = 64;
 inline constexpr int kNoPartial = -1;
 
+// Every kernel for keys and values takes these heads, whose chunks divide evenly among lanes.
+constexpr bool HasUsualHeadSize(const KvCacheView& cache) {
+  return cache.dtype != DType::kF32 && cache.kind == CacheKind::kKeysAndValues &&
+         cache.value_dim == cache.head_dim &&
+         (cache.head_dim == 64 || cache.head_dim == 128 || cache.head_dim == 256);
+}
+
 // The two pairs of unequal sizes are those of DeepSeek's latent attention.
 constexpr bool FitsFlashAttention(const KvCacheView& cache) {
   if (cache.dtype == DType::kF32) return false;
   if (cache.kind == CacheKind::kLatents) return cache.head_dim == 576 && cache.value_dim == 512;
   if (cache.value_dim != cache.head_dim) return cache.head_dim == 192 && cache.value_dim == 128;
-  return cache.head_dim == 64 || cache.head_dim == 128 || cache.head_dim == 256;
+  return HasUsualHeadSize(cache) || cache.head_dim == 96 || cache.head_dim == 512;
 }
 
 // How many spans there are up to the token at `position`.

@@ -136,7 +136,7 @@ __device__ __forceinline__ void MergeWarps(const Attention<Element>& op, Attenti
     }
     const int head = group.first + row;
     if (task.partial == kNoPartial) {
-      const float scale = Reciprocal(merged.total);
+      const float scale = Reciprocal(FinalTotal(op, head, merged));
       StorePair(op.output[task.first_token] + head * Tiles::kDim + dim, sums.x * scale,
                 sums.y * scale);
     } else {
@@ -193,7 +193,7 @@ cudaError_t LaunchForCode(Queue queue, const Attention<Element>& op, const Atten
 
 // It is built for bf16 alone. In fp16, a weight times an 8-bit value's scale would be too small.
 bool FitsDecodeAttention(const AttentionOp& op) {
-  return op.cache.dtype == DType::kBF16 && op.cache.head_dim == op.cache.value_dim &&
+  return op.cache.dtype == DType::kBF16 && HasUsualHeadSize(op.cache) &&
          std::min(op.heads_per_kv, op.heads) <= decode::kMostHeads && HasAlignedRows(op.qkv);
 }
 

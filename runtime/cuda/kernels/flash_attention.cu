@@ -26,8 +26,12 @@ struct Tiling {
   static constexpr int kValueDim = value_dim;
   static constexpr int kRowWarps = row_warps;
   static constexpr int kRows = kFragment * row_warps;
-  static constexpr int kColumns = value_dim * row_warps / kWarps;  // of one warp
-  static constexpr int kKeys = dim > 128 ? 32 : 64;                // changing it changes the bytes
+  // Of one warp. Where they don't divide evenly, the last warp has none.
+  static constexpr int kColumns = RoundUp(value_dim * row_warps / kWarps, kFragment);
+  static constexpr bool kHasSpareWarp = kColumns * kWarps > value_dim* row_warps;
+  static_assert(value_dim % kColumns == 0);
+  // As many as shared memory has room for. Changing it changes the bytes.
+  static constexpr int kKeys = dim == 512 ? 16 : dim > 128 ? 32 : 64;
 
   struct Shared {
     __device__ __forceinline__ void Score(int row, int buffer, float (&scores)[kKeys / 8][4]) {
@@ -41,40 +45,54 @@ struct Tiling {
   };
 };
 
-// Latents are their own values. They are so wide that the warps all take the same 16 queries, and
-// cut the dimensions of the scores too.
-template <typename T, bool coded>
-struct LatentTiling : Tiling<T, coded, 576, 512, 1> {
-  using Base = Tiling<T, coded, 576, 512, 1>;
+// For heads so wide that the warps all take the same 16 queries, and cut the dimensions of the
+// scores too.
+template <typename Tiles, typename T = Tiles::Element>
+struct WideKeys {
+  static constexpr int kPieces = Tiles::kKeys / 8;
 
-  static constexpr int kPieces = Base::kKeys / 8;
-
-  struct Shared {
-    // The whole block calls it.
-    __device__ __forceinline__ void Score(int row, int buffer, float (&scores)[kPieces][4]) {
-      float mine[kPieces][4] = {};
-      ScoreTile<kWarps>(queries, row, keys[buffer], mine);
+  // The whole block calls it.
+  __device__ __forceinline__ void Score(int row, int buffer, float (&scores)[kPieces][4]) {
+    float mine[kPieces][4] = {};
+    ScoreTile<kWarps>(queries, row, keys[buffer], mine);
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const float (&sums)[4] = mine[piece];
+      warp_scores[Warp()][piece][Lane()] = {{sums[0], sums[1], sums[2], sums[3]}};
+    }
+    __syncthreads();
+#pragma unroll
+    for (const auto& theirs : warp_scores) {
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        const float (&sums)[4] = mine[piece];
-        warp_scores[Warp()][piece][Lane()] = {{sums[0], sums[1], sums[2], sums[3]}};
-      }
-      __syncthreads();
+        const Chunk<float> sums = theirs[piece][Lane()];
 #pragma unroll
-      for (const auto& theirs : warp_scores) {
-#pragma unroll
-        for (int piece = 0; piece < kPieces; ++piece) {
-          const Chunk<float> sums = theirs[piece][Lane()];
-#pragma unroll
-          for (int i = 0; i < 4; ++i) scores[piece][i] += sums[i];
-        }
+        for (int i = 0; i < 4; ++i) scores[piece][i] += sums[i];
       }
     }
-    __device__ __forceinline__ auto& Values(int buffer) { return keys[buffer]; }
+  }
 
-    Tile<T, Base::kRows, Base::kDim> queries;
-    Tile<T, Base::kKeys, Base::kDim> keys[Base::kBuffers];
-    Chunk<float> warp_scores[kWarps][kPieces][kWarpLanes];
+  Tile<T, Tiles::kRows, Tiles::kDim> queries;
+  Tile<T, Tiles::kKeys, Tiles::kDim> keys[Tiles::kBuffers];
+  Chunk<float> warp_scores[kWarps][kPieces][kWarpLanes];
+};
+
+// Latents are their own values.
+template <typename T, bool coded>
+struct LatentTiling : Tiling<T, coded, 576, 512, 1> {
+  struct Shared : WideKeys<Tiling<T, coded, 576, 512, 1>> {
+    __device__ __forceinline__ auto& Values(int buffer) { return this->keys[buffer]; }
+  };
+};
+
+template <typename T, bool coded>
+struct WideTiling : Tiling<T, coded, 512, 512, 1> {
+  using Base = Tiling<T, coded, 512, 512, 1>;
+
+  struct Shared : WideKeys<Base> {
+    __device__ __forceinline__ auto& Values(int buffer) { return values[buffer]; }
+
+    Tile<T, Base::kKeys, Base::kValueDim> values[Base::kBuffers];
   };
 };
 
@@ -93,10 +111,6 @@ template <typename Tiles>
 using StreamOf = std::conditional_t<Tiles::kCoded, CodedKeyStream<Tiles>, KeyStream<Tiles>>;
 template <typename Tiles>
 using SharedOf = StreamOf<Tiles>::Shared;
-
-static_assert(sizeof(SharedOf<LatentTiling<__half, false>>) <= 99 << 10 &&
-                  sizeof(SharedOf<LatentTiling<__half, true>>) <= 99 << 10,
-              "the most that a block gets on sm_86 and sm_89");
 
 template <typename Tiles, typename T>
 __device__ __forceinline__ void LoadQueries(const Attention<T>& op, AttentionTask task,
@@ -139,6 +153,7 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
 
   const int warp_row = Warp() % Tiles::kRowWarps * kFragment;
   const int warp_column = Warp() / Tiles::kRowWarps * Tiles::kColumns;
+  const bool is_spare = Tiles::kHasSpareWarp && warp_column >= Tiles::kValueDim;
   Visible visible[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -152,7 +167,7 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
     const int span_end = min(SpansUpTo(first_key) * kSpan, end);
     for (; first_key < span_end; first_key += Tiles::kKeys) {
       const int buffer = stream.Await(first_key, shared);
-      if (rows.first + warp_row >= rows.end) continue;
+      if (is_spare || rows.first + warp_row >= rows.end) continue;
       float scores[Tiles::kKeys / 8][4] = {};
       shared.Score(warp_row, buffer, scores);
       AddValues(scores, shared.Values(buffer), warp_column, op.scale * std::numbers::log2e_v<float>,
@@ -166,12 +181,12 @@ __device__ __forceinline__ void RunQueries(const Attention<T>& op, Task task, in
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = rows.first + warp_row + SumRow(half);
-    if (row >= rows.end) continue;
+    if (is_spare || row >= rows.end) continue;
     const Softmax softmax = merged.softmax[half];
     const int column = warp_column + SumColumn();
     if (!kShared && task.partial == kNoPartial) {
       T* output = op.output[task.first_token + rows.Token(row)] + rows.Head(row) * Tiles::kValueDim;
-      const float scale = 1 / softmax.total;
+      const float scale = 1 / FinalTotal(op, rows.Head(row), softmax);
 #pragma unroll
       for (int piece = 0; piece < Tiles::kColumns / 8; ++piece) {
         StorePair(output + column + 8 * piece, merged.sums[piece][2 * half] * scale,
@@ -241,6 +256,8 @@ __global__ void MergeSpansKernel(Attention<T> op, TaskList<MergeTask> list, floa
 
 template <typename Tiled, typename Single, typename T>
 cudaError_t LaunchAll(Queue queue, const Attention<T>& op, const AttentionWork& work) {
+  static_assert(std::max(sizeof(SharedOf<Tiled>), sizeof(SharedOf<Single>)) <= 99 << 10,
+                "the most that a block gets on sm_86 and sm_89");
   const int group = std::min(op.heads_per_kv, op.heads);
   const auto launch_tiles = [&]<typename Task>(const TaskList<Task>& list, int task_tokens) {
     const auto blocks = static_cast<int>(op.kv_heads * CeilDiv(task_tokens * group, Tiled::kRows));
@@ -274,7 +291,10 @@ template <bool kCoded, typename T>
 cudaError_t LaunchForCache(Queue queue, const Attention<T>& op, const AttentionWork& work) {
   using Latents = LatentTiling<T, kCoded>;
   if (op.latents) return LaunchAll<Latents, Latents>(queue, op, work);
+  using Wide = WideTiling<T, kCoded>;
+  if (op.head_dim == 512) return LaunchAll<Wide, Wide>(queue, op, work);
   if (op.head_dim == 64) return LaunchWithValues<kCoded, 64, 64>(queue, op, work);
+  if (op.head_dim == 96) return LaunchWithValues<kCoded, 96, 96>(queue, op, work);
   if (op.head_dim == 128) return LaunchWithValues<kCoded, 128, 128>(queue, op, work);
   if (op.head_dim == 192) return LaunchWithValues<kCoded, 192, 128>(queue, op, work);
   return LaunchWithValues<kCoded, 256, 256>(queue, op, work);

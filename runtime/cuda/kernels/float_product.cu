@@ -68,7 +68,7 @@ __device__ __forceinline__ void MultiplyTile(const Product<float>& product,
   for (int t = 0; t < kWarpTokens; ++t) {
     if (first_token + t < tokens && column < epilogue.outputs) {
       product.output.data[group.OutputAt(first_token + t, product.output.stride) + column] =
-          epilogue(column, sums[t], ups[t]);
+          epilogue(column, sums[t], ups[t], group.part);
     }
   }
 }

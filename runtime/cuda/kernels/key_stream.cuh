@@ -82,6 +82,7 @@ class KeyStream : TileSlots<Tiles> {
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; chunk += kRowLanes) {
         const int lane_chunk = Lane() % kRowLanes;
+        if (kChunks % kRowLanes != 0 && chunk + lane_chunk >= kChunks) continue;
         CopyAsync(tile.At(Warp() * kWarpKeys + key, lane_chunk) + chunk * kChunkValues,
                   from + (chunk + lane_chunk) * kChunkValues, slot < 0 ? 0 : 16);
       }
@@ -158,6 +159,7 @@ class CodedKeyStream : TileSlots<Tiles> {
       const uint8_t* from = in_first_slot + int64_t{max(slot, 0)} * op_.coded.slot_bytes();
 #pragma unroll
       for (int at = 0; at < kDim; at += kRowLanes * 16) {
+        if (kDim % (kRowLanes * 16) != 0 && at + lane_at >= kDim) continue;
         CopyAsync(&stage.codes[Warp() * kWarpKeys + key][kFirst + at + lane_at],
                   from + at + lane_at, slot < 0 ? 0 : 16);
       }

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/kernels/chunk_grid.cuh"
 #include "runtime/cuda/kernels/held_row.cuh"
+#include "runtime/cuda/kernels/weight_shift.h"
 
 namespace chorus::cuda {
 namespace {
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   const float scale = 1 / sqrtf(sum / columns + epsilon);
   for (int at = first; at < columns; at += step) {
     auto values = Chunk<T>::Load(residual + at, columns - at);
-    const auto weights = Chunk<T>::Load(weight + at, columns - at);
+    const auto weights = weight != nullptr ? Chunk<T>::Load(weight + at, columns - at) : Chunk<T>{};
     const auto biases = bias != nullptr ? Chunk<T>::Load(bias + at, columns - at) : Chunk<T>{};
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
@@ -79,7 +80,8 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
     AddRmsNormKernel(Rows<T> residuals, Rows<const T> deltas, float delta_scale, const T* weight,
                      float weight_shift, float epsilon, int columns, Rows<T> output, Fp8Rows copy) {
   LetNextKernelStart();  // the product after it fetches its weight meanwhile
-  if (blockIdx.x == 0 && threadIdx.x == 0) Prefetch(weight, columns * sizeof(T));
+  if (blockIdx.x == 0 && threadIdx.x == 0 && weight != nullptr)
+    Prefetch(weight, columns * sizeof(T));
   AwaitEarlierKernels();
   constexpr int kSize = Chunk<T>::kSize;
   using Row = HeldRow<T, kHeld>;
@@ -121,9 +123,10 @@ struct Gating {
         group(static_cast<int>(op.group > 0 ? op.group : op.values.columns)),
         weight(op.norm.weight.row<const T>(0)),
         weight_columns(static_cast<int>(op.norm.weight.columns)),
-        weight_shift(op.norm.weight_shift),
+        weight_shift(WeightShift(op.norm)),
         epsilon(op.norm.epsilon),
         gates(op.gate),
+        normalizes(op.norm.normalizes()),
         silu_gate(op.silu_gate),
         output(op.output) {}
 
@@ -139,8 +142,9 @@ struct Gating {
   __device__ __forceinline__ void Finish(int column, int left, Chunk<T> values, Chunk<T> gate,
                                          float scale) const {
     auto wide = Widen(values);
-    if (weight != nullptr) {
-      const auto weights = Chunk<T>::Load(weight + column % weight_columns, left);
+    if (normalizes) {
+      const auto weights =
+          weight != nullptr ? Chunk<T>::Load(weight + column % weight_columns, left) : Chunk<T>{};
 #pragma unroll
       for (int i = 0; i < wide.kSize; ++i)
         wide.Set(i, wide[i] * scale * (weights[i] + weight_shift));
@@ -160,6 +164,7 @@ struct Gating {
   float weight_shift;
   float epsilon;
   Rows<const T> gates;
+  bool normalizes;
   bool silu_gate;
   Rows<T> output;
 };
@@ -209,13 +214,13 @@ cudaError_t AddNorm(Queue queue, const AddNormOp& op, Fp8Rows copy) {
       HasAlignedRows(op.output)) {
     return WithHalfType(op.residual.dtype, [&]<typename T>(T) {
       return Launch(queue, grid, AddRmsNormKernel<T>, Rows<T>(op.residual), Rows<const T>(op.delta),
-                    op.delta_scale, norm.weight.row<const T>(0), norm.weight_shift, norm.epsilon,
+                    op.delta_scale, norm.weight.row<const T>(0), WeightShift(norm), norm.epsilon,
                     columns, Rows<T>(op.output), copy);
     });
   }
   const cudaError_t error = WithType(op.residual.dtype, [&]<typename T>(T) {
     return Launch(queue, grid, AddNormKernel<T>, Rows<T>(op.residual), Rows<const T>(op.delta),
-                  op.delta_scale, norm.weight.row<const T>(0), norm.weight_shift,
+                  op.delta_scale, norm.weight.row<const T>(0), WeightShift(norm),
                   norm.bias.row<const T>(0), norm.centered, norm.epsilon, columns,
                   Rows<T>(op.output));
   });
@@ -227,9 +232,9 @@ cudaError_t GatedNorm(Queue queue, const GatedNormOp& op) {
   return WithType(op.values.dtype, [&]<typename T>(T) {
     const Gating<T> gating(op);
     const auto columns = static_cast<int>(op.values.columns);
-    const int lanes = gating.weight != nullptr ? CeilDiv(gating.group, Chunk<T>::kSize) : 1;
+    const int lanes = gating.normalizes ? CeilDiv(gating.group, Chunk<T>::kSize) : 1;
     const bool fills_lanes = gating.group % Chunk<T>::kSize == 0 && kWarpLanes % lanes == 0;
-    if (gating.weight == nullptr || fills_lanes) {
+    if (!gating.normalizes || fills_lanes) {
       return Launch(queue, ChunkGrid<T>(op.values.rows, columns), SmallGatedNormKernel<T>, gating,
                     columns, lanes);
     }

@@ -2,6 +2,8 @@
 // functions, so all that merge spans in the same order give the same bits.
 #pragma once
 
+#include <numbers>
+
 #include "runtime/cuda/kernels/attention.cuh"
 #include "runtime/cuda/kernels/tile.cuh"
 
@@ -12,6 +14,14 @@ struct Softmax {
   float maximum = kNoScore;
   float total = 0;
 };
+
+// What a head's weighted values are divided by, once `softmax` covers its whole context. If a sink
+// outweighs the keys so far that this is infinite, the result is 0, as it should be.
+template <typename T>
+__device__ __forceinline__ float FinalTotal(const Attention<T>& op, int head, Softmax softmax) {
+  if (op.sinks == nullptr) return softmax.total;
+  return softmax.total + Exp2(fmaf(op.sinks[head], std::numbers::log2e_v<float>, -softmax.maximum));
+}
 
 // Appends a span to the spans before it. One in which the query saw no key changes nothing.
 class SpanMerge {

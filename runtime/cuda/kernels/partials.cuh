@@ -38,9 +38,10 @@ __device__ __forceinline__ void MergePartials(const Attention<T>& op, MergeTask 
       sums[i + 1] = merge(sums[i + 1], values.y);
     }
   }
+  const float scale = 1 / FinalTotal(op, head, merged);
   Chunk<T, kMergedDims> result;
 #pragma unroll
-  for (int i = 0; i < kMergedDims; ++i) result.Set(i, sums[i] * (1 / merged.total));
+  for (int i = 0; i < kMergedDims; ++i) result.Set(i, sums[i] * scale);
   result.Store(op.output[task.token] + head * op.value_dim + first_dim);
 }
 

@@ -66,6 +66,7 @@ __global__ void __launch_bounds__(kThreads, 8) PlainAttentionKernel(Attention<T>
       shared.sums[i] = sum;
     }
   }
+  if (op.sinks != nullptr) total += expf(op.sinks[head] - maximum);
   for (int i = threadIdx.x; i < op.value_dim; i += kThreads) {
     op.output[blockIdx.x][head * op.value_dim + i] = Narrow<T>(shared.sums[i] / total);
   }

@@ -14,7 +14,7 @@ template <typename T>
 __device__ void FinishHead(T* head, int dim, HeadNorm<T> norm, Rotation rotation) {
   float mean = 0;
   float scale = 1;
-  if (norm.weight != nullptr) {
+  if (norm.normalizes) {
     if (norm.centered) {
       for (int i = Lane(); i < dim; i += kWarpLanes) mean += Widen(head[i]);
       mean = ReduceLanes(mean, Sum()) / dim;
@@ -28,8 +28,9 @@ __device__ void FinishHead(T* head, int dim, HeadNorm<T> norm, Rotation rotation
   }
   const auto normalized = [&](int i) {
     const float value = Widen(head[i]);
-    if (norm.weight == nullptr) return value;
-    return fmaf((value - mean) * scale, Widen(norm.weight[i]) + norm.weight_shift,
+    if (!norm.normalizes) return value;
+    const float weight = norm.weight != nullptr ? Widen(norm.weight[i]) : 0.0F;
+    return fmaf((value - mean) * scale, weight + norm.weight_shift,
                 norm.bias != nullptr ? Widen(norm.bias[i]) : 0.0F);
   };
 
@@ -157,10 +158,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes)
   });
 }
 
-}  // namespace
-
-cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp& op) {
-  if (HasUsualHeads(op)) return PrepareUsualAttention(queue, batch, op);
+cudaError_t PrepareAnyAttention(Queue queue, const Batch& batch, const AttentionOp& op) {
   return WithType(op.cache.dtype, [&]<typename T>(T) {
     const auto room = static_cast<int>(RoundUp(op.cache.head_dim, Chunk<T>::kSize));
     const Grid grid{.width = op.qkv.rows,
@@ -170,6 +168,14 @@ cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp&
     return Launch(queue, grid, PrepareAttentionKernel<T>, Attention<T>(batch, op),
                   HeadNorm<T>(op.query_norm), HeadNorm<T>(op.key_norm), Rotation(op), room);
   });
+}
+
+}  // namespace
+
+cudaError_t PrepareAttention(Queue queue, const Batch& batch, const AttentionOp& op) {
+  AttentionOp given = op;  // with only the heads that `qkv` has
+  if (op.queries_only) given.cache.heads = 0;
+  return (HasUsualHeads(op) ? PrepareUsualAttention : PrepareAnyAttention)(queue, batch, given);
 }
 
 }  // namespace chorus::cuda

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/kernels/elements.cuh"
 #include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/kernels/weight_shift.h"
 
 namespace chorus::cuda {
 
@@ -11,12 +12,14 @@ struct HeadNorm {
   explicit HeadNorm(const NormWeights& norm)
       : weight(norm.weight.row<const T>(0)),
         bias(norm.bias.row<const T>(0)),
+        normalizes(norm.normalizes()),
         centered(norm.centered),
         epsilon(norm.epsilon),
-        weight_shift(norm.weight_shift) {}
+        weight_shift(WeightShift(norm)) {}
 
-  const T* weight;  // null for no norm
+  const T* weight;  // may be null
   const T* bias;
+  bool normalizes;
   bool centered;
   float epsilon;
   float weight_shift;

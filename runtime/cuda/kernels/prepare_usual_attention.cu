@@ -64,7 +64,7 @@ class ChunkFinisher {
 
   // The whole warp calls it.
   __device__ __forceinline__ Floats operator()(Floats head) const {
-    if (norm_.weight != nullptr) {
+    if (norm_.normalizes) {
       float squares = 0;
 #pragma unroll
       for (const float value : head.values) squares = fmaf(value, value, squares);
@@ -191,9 +191,9 @@ bool HasUsualHeads(const AttentionOp& op) {
   const auto is_usual = [](const NormWeights& norm) {
     return !norm.centered && !norm.bias && HasAlignedRows(norm.weight);
   };
-  return FitsFlashAttention(op.cache) && op.cache.head_dim == op.cache.value_dim &&
-         is_usual(op.query_norm) && is_usual(op.key_norm) && op.rope_offset == 0 &&
-         !op.rope_interleaved && op.rope_table.columns % 16 == 0 && HasAlignedRows(op.rope_table);
+  return HasUsualHeadSize(op.cache) && is_usual(op.query_norm) && is_usual(op.key_norm) &&
+         op.rope_offset == 0 && !op.rope_interleaved && op.rope_table.columns % 16 == 0 &&
+         HasAlignedRows(op.rope_table);
 }
 
 cudaError_t PrepareUsualAttention(Queue queue, const Batch& batch, const AttentionOp& op) {

@@ -123,9 +123,9 @@ using EightSums = Chunk<float, kChunkValues>;
 
 // Finishes the outputs from `column` on, in the token's row that begins at `row_start`.
 template <typename T>
-__device__ __forceinline__ void StoreOutputs(const Product<T>& product, int64_t row_start,
+__device__ __forceinline__ void StoreOutputs(const Product<T>& product, int part, int64_t row_start,
                                              int column, EightSums sums, EightSums ups) {
-  const EightSums values = product.epilogue(column, sums, ups);
+  const EightSums values = product.epilogue(column, sums, ups, part);
   const int left = product.epilogue.outputs - column;
   if (product.float_output) {
     values.Store(reinterpret_cast<float*>(product.output.data) + row_start + column, left);
@@ -242,8 +242,8 @@ class WarpSums {
         const int column = OutputColumn(product, place.first_row + FirstRow() + row);
         if (token >= group.tokens || column >= product.epilogue.outputs) continue;
         const auto* sums = reinterpret_cast<const EightSums*>(&staged[in_fragment][row]);
-        StoreOutputs(product, group.OutputAt(token, product.output.stride), column, sums[0],
-                     sums[gated ? 1 : 0]);
+        StoreOutputs(product, group.part, group.OutputAt(token, product.output.stride), column,
+                     sums[0], sums[gated ? 1 : 0]);
       }
     }
   }

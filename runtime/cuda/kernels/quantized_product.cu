@@ -10,11 +10,12 @@ namespace chorus::cuda {
 namespace {
 
 // The stages of `Base` are those of the inputs. They come from the L2 cache, so they need fewer.
-template <typename Base, int widening_warps, int code_stages>
+template <typename Base, int widening_warps, int code_stages, int resident_blocks = 2>
 struct WideningTiling : Base {
   static constexpr int kWideners = kWarpLanes * widening_warps;
   static constexpr int kAllThreads = Base::kThreads + kWideners;
   static constexpr int kCodeStages = code_stages;
+  static constexpr int kResidentBlocks = resident_blocks;  // that registers must leave room for
   static constexpr int kRowThreads = kWideners / Base::kRows;
   static constexpr int kThreadUnits = Base::kDepth / kGroupUnit / kRowThreads;  // in a stage
 };
@@ -22,7 +23,8 @@ struct WideningTiling : Base {
 // With few tokens, widening is most of the work. Sums are never split, so only narrow tiles give
 // every multiprocessor a share of a dense weight.
 using NarrowTiles = WideningTiling<Tiling<16, 16, 256, 3, 16, 16>, 8, 6>;
-using FewTokenTiles = WideningTiling<Tiling<16, 64, 64, 4, 16, 16, /*any_alignment=*/true>, 4, 6>;
+using FewTokenTiles =
+    WideningTiling<Tiling<16, 64, 64, 4, 16, 16, /*any_alignment=*/true>, 4, 6, 3>;
 using SquareTiles = WideningTiling<MediumTiles, 4, 5>;
 using ManyTokenTiles = WideningTiling<Tiling<128, 64, 64, 3, 64, 32>, 4, 3>;
 
@@ -185,7 +187,7 @@ __device__ __forceinline__ void MultiplySteps(const Product<T>& product, const G
 }
 
 template <typename T, typename Tiles>
-__global__ void __launch_bounds__(Tiles::kAllThreads, 2)
+__global__ void __launch_bounds__(Tiles::kAllThreads, Tiles::kResidentBlocks)
     QuantizedProductKernel(Product<T> product, Codes weight, Grouping grouping, int row_tiles) {
   AwaitEarlierKernels();
   const int steps = (product.depth + Tiles::kDepth - 1) / Tiles::kDepth;

@@ -16,12 +16,26 @@ struct Candidates {
   int chosen[kMaxExpertsPerToken];
 };
 
-__device__ __forceinline__ void Score(const float* logits, int experts, bool sigmoid,
-                                      float* scores) {
+// The optional tensors of a RouteOp, each null if it is absent.
+struct RouterTables {
+  const float* bias;
+  const float* logit_bias;
+  const float* expert_scales;
+  Rows<const float> experts_by_token;
+};
+
+__device__ __forceinline__ float SqrtSoftplus(float x) {
+  return sqrtf(fmaxf(x, 0) + log1pf(expf(-fabsf(x))));
+}
+
+__device__ __forceinline__ void Score(const float* logits, const float* bias, int experts,
+                                      Scoring scoring, float* scores) {
 #pragma unroll 8
   for (int e = Lane(); e < experts; e += kWarpLanes) scores[e] = logits[e];
-  if (sigmoid) {
-    for (int e = Lane(); e < experts; e += kWarpLanes) scores[e] = Sigmoid(scores[e]);
+  for (int e = Lane(); bias != nullptr && e < experts; e += kWarpLanes) scores[e] += bias[e];
+  if (scoring != Scoring::kSoftmax) {
+    for (int e = Lane(); e < experts; e += kWarpLanes)
+      scores[e] = scoring == Scoring::kSigmoid ? Sigmoid(scores[e]) : SqrtSoftplus(scores[e]);
     return;
   }
   float maximum = -INFINITY;
@@ -85,7 +99,7 @@ __device__ __forceinline__ int TakeBest(float* keys, int experts) {
 
 // A block is one warp, and takes a token. Those past the last token mark the spare routes.
 __global__ void __launch_bounds__(kWarpLanes)
-    ChooseRoutesKernel(RouteOp op, Rows<const float> logits, const float* bias) {
+    ChooseRoutesKernel(RouteOp op, Rows<const float> logits, RouterTables tables) {
   AwaitEarlierKernels();
   const RoutingRule& rule = op.rule;
   const auto tokens = static_cast<int>(op.logits.rows);
@@ -102,10 +116,10 @@ __global__ void __launch_bounds__(kWarpLanes)
     return;
   }
   auto& shared = SharedMemory<Candidates>();
-  Score(logits[token], experts, rule.scoring == Scoring::kSigmoid, shared.scores);
+  Score(logits[token], tables.logit_bias, experts, rule.scoring, shared.scores);
   for (int e = Lane(); e < experts; e += kWarpLanes) {
     // A NaN becomes the greatest key, so that it shows in the weights.
-    const float key = shared.scores[e] + (bias != nullptr ? bias[e] : 0);
+    const float key = shared.scores[e] + (tables.bias != nullptr ? tables.bias[e] : 0);
     shared.keys[e] = isnan(key) ? FLT_MAX : fmaxf(fminf(key, FLT_MAX), -FLT_MAX);
   }
   __syncwarp();
@@ -113,13 +127,18 @@ __global__ void __launch_bounds__(kWarpLanes)
 
   float total = 0;
   for (int i = 0; i < rule.top_k; ++i) {
-    const int expert = TakeBest(shared.keys, experts);
+    const int expert = tables.experts_by_token.data != nullptr
+                           ? NearestExpert(tables.experts_by_token[i][op.tokens[token].id], experts)
+                           : TakeBest(shared.keys, experts);
     total += shared.scores[expert];
     if (i % kWarpLanes == Lane()) shared.chosen[i] = expert;
   }
   const float divisor = rule.normalize ? total + 1e-20F : 1;
   for (int i = Lane(); i < rule.top_k; i += kWarpLanes) {
-    chosen[i] = {shared.chosen[i], shared.scores[shared.chosen[i]] / divisor * rule.scale};
+    const int expert = shared.chosen[i];
+    float weight = shared.scores[expert] / divisor * rule.scale;
+    if (tables.expert_scales != nullptr) weight *= tables.expert_scales[expert];
+    chosen[i] = {expert, weight};
   }
 }
 
@@ -234,8 +253,9 @@ __global__ void CombineExpertsKernel(Rows<const T> results, const Route* routes,
 cudaError_t ChooseRoutes(Queue queue, const RouteOp& op) {
   const int64_t spare = std::ssize(op.routes) - op.logits.rows * op.rule.top_k;
   const Grid grid{op.logits.rows + CeilDiv(spare, kWarpLanes), kWarpLanes, sizeof(Candidates)};
-  return Launch(queue, grid, ChooseRoutesKernel, op, Rows<const float>(op.logits),
-                op.bias.row<const float>(0));
+  const RouterTables tables{op.bias.row(0), op.logit_bias.row(0), op.expert_scales.row(0),
+                            Rows<const float>(op.experts_by_token)};
+  return Launch(queue, grid, ChooseRoutesKernel, op, Rows<const float>(op.logits), tables);
 }
 
 cudaError_t SortRoutes(Queue queue, const SortRoutesOp& op) {

@@ -218,8 +218,9 @@ __device__ __forceinline__ void StoreTile(const Product<T>& product, const Group
         ups.values[i] += halves[1][i];
       }
     }
-    StoreOutputs(product, group.OutputAt(place.first_token + token, product.output.stride), column,
-                 totals, ups);
+    StoreOutputs(product, group.part,
+                 group.OutputAt(place.first_token + token, product.output.stride), column, totals,
+                 ups);
   }
 }
 

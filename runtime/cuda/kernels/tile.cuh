@@ -22,12 +22,12 @@ __device__ __forceinline__ Second& Reuse(First& first) {
 
 template <typename T, int kRows, int kColumns>
 struct alignas(128) Tile {
-  static constexpr int kChunks = kColumns / kChunkValues;  // in a row
-  static_assert(kChunks % 8 == 0 && kRows % kFragment == 0);
+  static constexpr int kPitch = RoundUp(kColumns, 8 * kChunkValues);  // from row to row
+  static_assert(kColumns % kFragment == 0 && kRows % kFragment == 0);
 
   // Chunks are permuted within their row, so that one chunk of 8 adjacent rows covers all banks.
   __device__ __forceinline__ T* At(int row, int chunk) {
-    return &values[row * kColumns + (chunk ^ (row & 7)) * kChunkValues];
+    return &values[row * kPitch + (chunk ^ (row & 7)) * kChunkValues];
   }
 
   // Each loads the 16 x 16 values from `row` and `column` on. The right operands come as two of
@@ -48,11 +48,10 @@ struct alignas(128) Tile {
   // The permutation repeats every 8 rows and 64 columns. Spelling that out lets unrolled loads
   // share four address registers.
   __device__ __forceinline__ T* InFragment(int row, int column, int lane_row, int lane_chunk) {
-    return At(lane_row, (column & 63) / kChunkValues | lane_chunk) + row * kColumns +
-           (column & ~63);
+    return At(lane_row, (column & 63) / kChunkValues | lane_chunk) + row * kPitch + (column & ~63);
   }
 
-  T values[kRows * kColumns];
+  T values[kRows * kPitch];
 };
 
 }  // namespace chorus::cuda

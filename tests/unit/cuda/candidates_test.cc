@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "runtime/cuda/expansion_plan.h"
+#include "runtime/cuda/kernels/attention_work.h"
 
 namespace chorus::cuda {
 namespace {
@@ -34,6 +35,47 @@ TEST(KernelChoices, ExpertsGoByTheRoutesThatEndOnThisRank) {
   EXPECT_EQ(choices.For(shape, 512), Kernel::kCutlassBy128);
   shape.inputs = 2048;
   EXPECT_EQ(choices.For(shape, 512), Kernel::kPortable);
+}
+
+bool Supports(Kernel kernel, const OpShape& shape) {
+  return CandidateOf(kernel).supports(shape, 512);
+}
+
+TEST(Candidates, FlashInferTakesOnlyItsOwnHeadSizesAndNoSinksOfLatents) {
+  for (const int dim : {64, 96, 128, 256, 512}) {
+    AttentionShape shape{true, DType::kBF16, CacheKind::kKeysAndValues, 32, 4, 8, 0, dim, dim};
+    shape.sinks = true;
+    EXPECT_TRUE(FitsFlashAttention(shape.cache())) << dim;
+    EXPECT_EQ(Supports(Kernel::kFlashInferDecode, shape), dim != 96 && dim != 512) << dim;
+    shape.decoding = false;
+    EXPECT_EQ(Supports(Kernel::kFlashInferPrefill, shape), dim != 96 && dim != 512) << dim;
+  }
+  for (const bool sinks : {false, true}) {
+    AttentionShape shape{true, DType::kBF16, CacheKind::kLatents, 20, 1, 20, 0, 576, 512, 0,
+                         192,  128};
+    shape.sinks = sinks;
+    EXPECT_EQ(Supports(Kernel::kFlashInferLatent, shape), !sinks);
+    shape.decoding = false;
+    EXPECT_EQ(Supports(Kernel::kFlashInferRagged, shape), !sinks);
+  }
+}
+
+TEST(Candidates, TheWarpGroupProductTakesTheExpertsOfGptOssAndNemotron) {
+  constexpr WeightKind kMxFp4{.code = CodeType::kFp4, .group_size = 32};
+  EXPECT_TRUE(Supports(Kernel::kWarpGroups, ExpertsShape{DType::kBF16,
+                                                         128,
+                                                         128,
+                                                         2880,
+                                                         5760,
+                                                         /*gated=*/true,
+                                                         Activation::kSilu,
+                                                         4,
+                                                         kMxFp4,
+                                                         /*biased=*/true,
+                                                         {7, 1.702F, 1}}));
+  EXPECT_TRUE(
+      Supports(Kernel::kWarpGroups, ExpertsShape{DType::kBF16, 512, 512, 2688, 1856,
+                                                 /*gated=*/false, Activation::kSquaredRelu, 22}));
 }
 
 TEST(KernelChoices, NoKernelGetsWhatItDoesNotSupport) {

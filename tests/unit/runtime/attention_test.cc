@@ -9,7 +9,7 @@ namespace chorus::check {
 namespace {
 
 // Heads, heads per key head, their size, the offset and the window. A GPU's tensor cores take the
-// sizes 64, 128 and 256.
+// sizes 64, 96, 128, 256 and 512.
 constexpr AttentionShape kShapes[] = {{3, 3, 64},        {2, 1, 24},      {4, 3, 128, 2, 100},
                                       {7, 7, 80, 0, 24}, {1, 1, 6, 0, 1}, {1, 4, 16, 3, 3}};
 
@@ -25,7 +25,8 @@ class AttentionTest : public OpTest {
 
   // A GPU's plain kernel takes 128 keys at a time instead, and is slow to emulate.
   bool HasSpans(const AttentionShape& shape) const {
-    return !on_cuda() || (GetParam().dtype != DType::kF32 && shape.head_dim % 64 == 0);
+    return !on_cuda() ||
+           (GetParam().dtype != DType::kF32 && shape.head_dim % 32 == 0 && shape.head_dim >= 64);
   }
   int LengthFor(const AttentionShape& shape) const { return HasSpans(shape) ? 300 : 135; }
 };
@@ -269,6 +270,84 @@ TEST_P(AttentionTest, RotatesPartOfAHeadAndShiftsTheNormsWeights) {
                                 .weight_shift = 1},
                                {{7, 5, 1}, {2}}, formats());
       problem.layout = kLayouts[turn++ % std::size(kLayouts)];
+      Check(problem);
+    }
+  }
+}
+
+// The windows keep the work small, and still lie across two spans.
+TEST_P(AttentionTest, HeadsOf96And512HaveTheSameBitsInAnyChunks) {
+  Use({.deterministic = true});
+  for (const AttentionShape& shape : {AttentionShape{2, 1, 96, 0, 70}, {1, 1, 512, 0, 20}}) {
+    AttentionProblem problem(shape, {{HasSpans(shape) ? 260 : 12, HasSpans(shape) ? 254 : 9, 1}},
+                             formats());
+    const Values decoded = Solve(problem, backend());
+    ExpectNear(decoded, ScalarTwin(problem, factor_dtype()), kAttentionTolerance);
+    problem.sequences = {{problem.sequences[0].length, 100}};
+    problem.block_size = 7;
+    EXPECT_OK(Compare(Solve(problem, backend()), decoded, 0)) << problem.Describe();
+  }
+}
+
+// The heads of Gemma 4's global layers, of Phi-3, of Phi-4-mini and of GLM-4.
+TEST_P(AttentionTest, TakesTheHeadsOfPublishedModels) {
+  for (AttentionShape shape :
+       {AttentionShape{.heads = 18, .heads_per_kv = 17, .head_dim = 512, .scale = 0.1F},
+        {.heads = 3, .heads_per_kv = 1, .head_dim = 96},
+        {.heads = 3, .heads_per_kv = 3, .head_dim = 128, .rope_dim = 96},
+        {.heads = 2,
+         .heads_per_kv = 2,
+         .head_dim = 128,
+         .rope_dim = 64,
+         .rope_interleaved = true}}) {
+    shape.rotated = true;
+    Check(AttentionProblem(shape, {{shape.heads > 3 ? 5 : 19, shape.heads > 3 ? 3 : 17, 1}, {2, 1}},
+                           formats()));
+  }
+}
+
+// A GPU merges the long context's pieces in the same kernel for two rows, and in another for nine.
+TEST_P(AttentionTest, ASinkJoinsEachHeadsSoftmax) {
+  for (const auto& [shape, rows] : {std::pair{AttentionShape{3, 2, 64, 1}, 2},
+                                    {{2, 2, 64, 0, 128}, 9},
+                                    {{3, 3, 24}, 2},
+                                    {AbsorbedShape(2, 32, 16), 2}}) {
+    AttentionShape with_sinks = shape;
+    with_sinks.sinks = true;
+    const int length = shape.head_dim == 64 && HasSpans(shape) ? 260 : 9;
+    std::vector<Chunking> sequences = {{length, length - 2, 1}};
+    sequences.resize(rows, {3, 1});
+    AttentionProblem problem(with_sinks, sequences, formats());
+    Use({});
+    Check(problem);
+    Use({.deterministic = true});
+    const Values decoded = Solve(problem, backend());
+    problem.sequences[0] = {length};
+    EXPECT_OK(Compare(Solve(problem, backend()), decoded, 0)) << problem.Describe();
+  }
+}
+
+TEST_P(AttentionTest, ASinkMayBeFarAboveOrBelowAllScores) {
+  AttentionProblem problem({.heads = 3, .heads_per_kv = 3, .head_dim = 64, .sinks = true},
+                           {{5, 3, 1}}, formats());
+  problem.sinks = {300, -300, 1};
+  for (const bool plain : {false, true}) {
+    Use({.plain_attention = plain});
+    Check(problem);
+  }
+}
+
+TEST_P(AttentionTest, TakesOnlyQueriesAndNormsWithoutWeights) {
+  for (const int dim : {10, 64}) {
+    for (const bool weightless : {false, true}) {
+      AttentionProblem problem({.heads = 3,
+                                .heads_per_kv = 2,
+                                .head_dim = dim,
+                                .normed = true,
+                                .rotated = true,
+                                .weightless = weightless,
+                                .queries_only = true},
+                               {{7, 4, 1}, {2}}, formats());
       Check(problem);
     }
   }

@@ -20,7 +20,8 @@ std::vector<double> Prepared(const AttentionProblem& problem, const Values& qkv)
       double squares = AttentionProblem::kEpsilon;
       for (int i = 0; i < dim; ++i) squares += x[i] * x[i] / dim;
       for (int i = 0; shape.normed && i < dim; ++i) {
-        x[i] *= (double{shape.weight_shift} + weight[i]) / std::sqrt(squares);
+        x[i] *=
+            (shape.weightless ? 1 : double{shape.weight_shift} + weight[i]) / std::sqrt(squares);
       }
       const int half = shape.rope_dim / 2;
       for (int i = 0; shape.rotated && i < half; ++i) {
@@ -52,7 +53,7 @@ void AttendOneHead(const AttentionProblem& problem, const std::vector<double>& q
                                : (shape.heads + shape.kv_heads()) * dim + kv_head * shape.value_dim;
   std::vector<double> sums(shape.value_dim);
   std::vector<double> sum_errors(shape.value_dim);
-  double total = 0;
+  double total = shape.sinks ? std::exp(double{problem.sinks[head]}) : 0;
   double total_error = 0;
   for (int at = shape.window > 0 ? std::max(0, token - shape.window + 1) : 0; at <= token; ++at) {
     const double* key = &qkv[at * shape.qkv_columns() + key_column];

@@ -3,6 +3,8 @@
 
 #include "runtime/check/grouped_problems.h"
 #include "runtime/check/linear_problem.h"
+#include "runtime/check/random_codes.h"
+#include "tests/unit/runtime/activation_twin.h"
 #include "tests/unit/runtime/op_fixture.h"
 
 namespace chorus::check {
@@ -17,7 +19,8 @@ double Dot(const float* left, const float* right, int64_t count) {
 }
 
 Expected ScalarTwin(const ExpertLinearProblem& problem, DType activations) {
-  const auto& [routing, inputs, outputs, first] = problem.shape;
+  const auto& [routing, inputs, outputs, first, gated, activation, biased, gate_shape] =
+      problem.shape;
   Expected expected;
   for (int route = 0; route < routing.routes(); ++route) {
     const int expert = problem.routes[route].expert;
@@ -27,12 +30,13 @@ Expected ScalarTwin(const ExpertLinearProblem& problem, DType activations) {
         expected.Add(kUntouched);
         continue;
       }
-      const int64_t row = (expert - routing.held.begin) * (first ? 2 : 1) * outputs + i;
-      double value = Dot(input, &problem.weights[row * inputs], inputs);
-      if (first) {
-        const double up = Dot(input, &problem.weights[(row + outputs) * inputs], inputs);
-        value = value / (1 + std::exp(-value)) * up;
-      }
+      const int64_t row = (expert - routing.held.begin) * (gated ? 2 : 1) * outputs + i;
+      const auto sum_of = [&](int64_t at) {
+        return Dot(input, &problem.weights[at * problem.shape.inputs], problem.shape.inputs) +
+               (problem.bias.empty() ? 0 : problem.bias[at]);
+      };
+      double value = ShapedGate(activation, gate_shape, sum_of(row));
+      if (gated) value *= ShapedUp(gate_shape, sum_of(row + outputs));
       expected.Add(value, NarrowingError(activations) * std::abs(value));
     }
   }
@@ -85,6 +89,46 @@ TEST_P(GroupedLinearTest, ExpertsMatchTheirScalarTwin) {
   }
 }
 
+// Both products of gpt-oss's experts, and the first of Nemotron's and of Gemma's.
+std::vector<ExpertLinearShape> OtherKindsOfExperts(const RouteShape& routing) {
+  return {
+      {.routing = routing, .inputs = 64, .outputs = 40, .biased = true, .gate_shape = kShapedGate},
+      {.routing = routing, .inputs = 64, .outputs = 72, .first = false, .biased = true},
+      {routing, 64, 72, /*first=*/true, /*gated=*/false, Activation::kSquaredRelu},
+      {routing, 64, 40, /*first=*/true, /*gated=*/true, Activation::kGelu}};
+}
+
+// The batches reach each size of a GPU's tiles.
+TEST_P(GroupedLinearTest, ExpertsTakeABiasAndAnyActivationWithOrWithoutAGate) {
+  for (const int tokens : {3, 40, 140}) {
+    for (const ExpertLinearShape& shape : OtherKindsOfExperts({tokens, 2, 4, {1, 4}})) {
+      ExpertLinearProblem problem(shape, formats());
+      problem.layout = tokens == 3 ? Layout::kUnaligned : Layout::kPadded;
+      problem.slices = problem.expert_shares = tokens == 3 ? 2 : 1;
+      Check(problem);
+    }
+  }
+}
+
+// With inputs of zero, the codes don't matter, and each sum is its bias.
+TEST_P(GroupedLinearTest, QuantisedExpertsTakeABias) {
+  constexpr WeightFormat kMxFp4{
+      .code = CodeType::kFp4, .scale = ScaleType::kE8M0, .group_size = 32};
+  for (const bool deterministic : {false, true}) {
+    Use({.deterministic = deterministic, .portable = true});
+    for (const WeightFormat& format :
+         {kMxFp4, {.code = CodeType::kInt8, .quantized_inputs = true}}) {
+      for (const ExpertLinearShape& shape : OtherKindsOfExperts({13, 2, 4, {1, 4}})) {
+        if (!shape.biased) continue;
+        ExpertLinearProblem problem(shape, formats());
+        problem.format = WithGroups(format, shape.inputs);
+        std::ranges::fill(problem.input, 0);
+        Check(problem);
+      }
+    }
+  }
+}
+
 class VendorExpertsTest : public OpTest {
  protected:
   void SetUp() override { SetUpFor(cuda::KernelSource::kVendorLibrary); }
@@ -120,6 +164,22 @@ TEST_P(VendorExpertsTest, CutlassMatchesTheScalarTwin) {
         EXPECT_EQ(UsesOf(kernel), count);
       }
     }
+  }
+}
+
+// Small whole numbers have sums that bf16 holds exactly, so CUTLASS's rounding changes nothing.
+TEST_P(VendorExpertsTest, CutlassTakesABiasAndAnyActivation) {
+  int uses = 0;
+  for (const ExpertLinearShape& shape : OtherKindsOfExperts({21, 2, 4, {1, 4}})) {
+    ExpertLinearProblem problem(shape, formats());
+    for (float& value : problem.input) value = std::round(value);
+    for (float& weight : problem.weights) weight = std::round(4 * weight) / 4;
+    Choose(cuda::ExpertsShape{DType::kBF16, 3, 3, shape.inputs, shape.halves() * shape.outputs,
+                              shape.gated, shape.activation, shape.routes_per_input(),
+                              /*weight=*/{}, shape.biased, shape.gate_shape},
+           cuda::Kernel::kCutlassBy32);
+    ExpectNear(Solve(problem, backend()), ScalarTwin(problem, DType::kBF16), kGroupedTolerance);
+    EXPECT_EQ(UsesOf(cuda::Kernel::kCutlassBy32), ++uses);
   }
 }
 

@@ -17,10 +17,10 @@ Expected ScalarTwin(const GatedNormProblem& problem, DType activations) {
     for (size_t i = first; i < end; ++i) squares += std::pow(problem.values[i], 2);
     for (size_t i = first; i < end; ++i) {
       double value = problem.values[i];
-      if (shape.weight_size > 0) {
-        value *= (double{problem.weight[i % shape.weight_size]} + shape.weight_shift) /
-                 std::sqrt(squares / shape.group_size + GatedNormProblem::kEpsilon);
-      }
+      if (shape.weight_size > 0)
+        value *= double{problem.weight[i % shape.weight_size]} + shape.weight_shift;
+      if (shape.weight_size > 0 || shape.weightless)
+        value /= std::sqrt(squares / shape.group_size + GatedNormProblem::kEpsilon);
       if (shape.gate != Gate::kNone) value /= 1 + std::exp(-double{problem.gates[i]});
       if (shape.gate == Gate::kSilu) value *= problem.gates[i];
       expected.Add(value, NarrowingError(activations) * std::abs(value));
@@ -55,6 +55,8 @@ TEST_P(HeadOpsTest, GatedNormMatchesItsScalarTwin) {
       {2, 7, 1, 1, Gate::kSigmoid, /*weight_shift=*/1},
       {3, 1, 2500, 0, Gate::kSigmoid, /*weight_shift=*/0, /*in_place=*/true},
       {3, 1, 41, 0, Gate::kSilu},
+      {3, 2, 64, 0, Gate::kNone, /*weight_shift=*/0, /*in_place=*/true, /*weightless=*/true},
+      {2, 3, 515, 0, Gate::kSilu, /*weight_shift=*/1, /*in_place=*/false, /*weightless=*/true},
       {2, 1, 9, 0, Gate::kNone}};
   for (const GatedNormShape& shape : shapes) {
     GatedNormProblem problem(shape, formats());

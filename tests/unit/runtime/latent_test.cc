@@ -19,7 +19,7 @@ void RotateEnd(const Latents& problem, int position, std::vector<double>& vector
   for (int pair = 0; pair < Latents::kRopeDim / 2; ++pair) {
     const double cos = table[pair];
     const double sin = table[Latents::kRopeDim / 2 + pair];
-    double* x = &vector[Latents::kPlainDim + 2 * pair];
+    double* x = &vector[problem.plain_dim + 2 * pair];
     std::tie(x[0], x[1]) = std::pair(x[0] * cos - x[1] * sin, x[1] * cos + x[0] * sin);
   }
 }
@@ -27,33 +27,34 @@ void RotateEnd(const Latents& problem, int position, std::vector<double>& vector
 // As the model defines it: every head has its own keys and values.
 std::vector<double> AttendAsDefined(const Latents& problem, int sequence, int head) {
   const int length = problem.sequences[sequence].length;
-  std::vector keys(length, std::vector<double>(Latents::kKeyDim));
-  std::vector values(length, std::vector<double>(Latents::kValueDim));
+  std::vector keys(length, std::vector<double>(problem.key_dim));
+  std::vector values(length, std::vector<double>(problem.value_dim));
   std::vector<double> outputs;
   for (int at = 0; at < length; ++at) {
     const float* slot = &problem.latents[sequence][at * Latents::kSlotDim];
     for (int i = 0; i < Latents::kLatentDim; ++i) {
-      for (int j = 0; j < Latents::kPlainDim; ++j) {
+      for (int j = 0; j < problem.plain_dim; ++j) {
         keys[at][j] += double{slot[i]} *
-                       problem.key_up[(head * Latents::kLatentDim + i) * Latents::kPlainDim + j];
-        values[at][j] +=
-            double{slot[i]} *
-            problem.value_up[(head * Latents::kValueDim + j) * Latents::kLatentDim + i];
+                       problem.key_up[(head * Latents::kLatentDim + i) * problem.plain_dim + j];
+      }
+      for (int j = 0; j < problem.value_dim; ++j) {
+        values[at][j] += double{slot[i]} *
+                         problem.value_up[(head * problem.value_dim + j) * Latents::kLatentDim + i];
       }
     }
-    std::copy_n(slot + Latents::kLatentDim, Latents::kRopeDim, &keys[at][Latents::kPlainDim]);
+    std::copy_n(slot + Latents::kLatentDim, Latents::kRopeDim, &keys[at][problem.plain_dim]);
     RotateEnd(problem, at, keys[at]);
-    const float* given = &problem.queries[sequence][(at * problem.heads + head) * Latents::kKeyDim];
-    std::vector<double> query(given, given + Latents::kKeyDim);
+    const float* given = &problem.queries[sequence][(at * problem.heads + head) * problem.key_dim];
+    std::vector<double> query(given, given + problem.key_dim);
     RotateEnd(problem, at, query);
 
-    std::vector<double> sums(Latents::kValueDim);
+    std::vector<double> sums(problem.value_dim);
     double total = 0;
     for (int key = 0; key <= at; ++key) {
       const double weight =
-          std::exp(Latents::kScale * DotOf(query.data(), keys[key].data(), Latents::kKeyDim));
+          std::exp(Latents::kScale * DotOf(query.data(), keys[key].data(), problem.key_dim));
       total += weight;
-      for (int j = 0; j < Latents::kValueDim; ++j) sums[j] += weight * values[key][j];
+      for (int j = 0; j < problem.value_dim; ++j) sums[j] += weight * values[key][j];
     }
     for (const double sum : sums) outputs.push_back(sum / total);
   }
@@ -68,9 +69,9 @@ Expected ScalarTwin(const Latents& problem, DType dtype) {
     std::vector<std::vector<double>> heads(problem.heads);
     for (int head = 0; head < problem.heads; ++head)
       heads[head] = AttendAsDefined(problem, sequence, head);
-    for (size_t row = 0; row < heads[0].size(); row += Latents::kValueDim) {
+    for (size_t row = 0; row < heads[0].size(); row += problem.value_dim) {
       for (const std::vector<double>& head : heads) {
-        for (const double value : std::span(head).subspan(row, Latents::kValueDim))
+        for (const double value : std::span(head).subspan(row, problem.value_dim))
           expected.Add(value, 4 * NarrowingError(dtype) * (1 + std::abs(value)));
       }
     }
@@ -100,6 +101,16 @@ TEST_P(LatentTest, BothFormsMatchTheDefinition) {
   EXPECT_NE(Solve(problem, backend()), expanded);
 }
 
+TEST_P(LatentTest, BothFormsTakeTheWiderHeadsOfGlm) {
+  const Latents problem(2, {{3, 1}, {80, 78}}, formats(), {.plain_dim = 192, .value_dim = 256});
+  Check(problem);
+  if (!on_cuda()) return;
+  const Values expanded = Solve(problem, backend());
+  Use({.deterministic = true});
+  Check(problem);
+  EXPECT_NE(Solve(problem, backend()), expanded);
+}
+
 class VendorLatentTest : public LatentTest {
  protected:
   void SetUp() override { SetUpFor(cuda::KernelSource::kVendorLibrary); }
@@ -109,8 +120,8 @@ class VendorLatentTest : public LatentTest {
                                0,    Latents::kSlotDim, Latents::kLatentDim};
     Choose(shape, cuda::Kernel::kFlashInferLatent);
     shape.decoding = false;
-    shape.expanded_key_dim = Latents::kKeyDim;
-    shape.expanded_value_dim = Latents::kValueDim;
+    shape.expanded_key_dim = 192;
+    shape.expanded_value_dim = 128;
     Choose(shape, cuda::Kernel::kFlashInferRagged);
   }
 };

@@ -1,7 +1,7 @@
 #include <cmath>
-#include <numbers>
 
 #include "runtime/check/linear_problem.h"
+#include "tests/unit/runtime/activation_twin.h"
 #include "tests/unit/runtime/op_fixture.h"
 
 namespace chorus::check {
@@ -9,27 +9,8 @@ namespace {
 
 constexpr double kLinearTolerance = 1e-4;
 
-double Activate(Activation activation, double x) {
-  switch (activation) {
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kGelu:
-      return x * std::erfc(-x / std::sqrt(2.0)) / 2;
-    case Activation::kSquaredRelu:
-      return x < 0 ? 0 : x * x;
-    case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::kRelu:
-      return std::max(x, 0.0);
-    case Activation::kNone:
-      break;
-  }
-  return x;
-}
-
 // A back end may round each sum once before its bias, activation or gate, and then the result.
 Expected ScalarTwin(const LinearProblem& problem, DType activations) {
-  constexpr double kSteepestSlope = 1.13;  // GELU's
   const LinearShape& shape = problem.shape;
   const double error = shape.fp32_output ? 0 : NarrowingError(activations);
   const bool fused = shape.gated || shape.biased || shape.activation != Activation::kNone;
@@ -49,9 +30,11 @@ Expected ScalarTwin(const LinearProblem& problem, DType activations) {
   for (int64_t token = 0; token < shape.tokens; ++token) {
     for (int64_t row = 0; row < shape.outputs; ++row) {
       const Sum first = sum_of(token, row);
-      const Sum up = shape.gated ? sum_of(token, shape.outputs + row) : Sum{1, 0};
-      const double active = Activate(shape.activation, first.value);
-      const double moved = kSteepestSlope * first.rounding * (std::abs(up.value) + up.rounding) +
+      Sum up = shape.gated ? sum_of(token, shape.outputs + row) : Sum{1, 0};
+      up.value = ShapedUp(shape.gate_shape, up.value);
+      const double active = ShapedGate(shape.activation, shape.gate_shape, first.value);
+      const double slope = SteepestSlope(shape.activation, first.value, first.rounding);
+      const double moved = slope * first.rounding * (std::abs(up.value) + up.rounding) +
                            std::abs(active) * up.rounding;
       expected.Add(shape.scale * active * up.value,
                    shape.scale * (moved + error * (std::abs(active * up.value) + moved)));
@@ -116,7 +99,7 @@ TEST_P(LinearTest, AppliesAnyMixOfGateBiasActivationAndScale) {
   std::vector<LinearShape> shapes;
   for (const int outputs : {24, 19}) {
     for (const float scale : {1.0F, 0.3F}) {
-      for (int mix = 0; mix < 16; ++mix) {
+      for (int mix = 0; mix < 24; ++mix) {
         shapes.push_back({.tokens = 5,
                           .inputs = 40,
                           .outputs = outputs,
@@ -128,6 +111,32 @@ TEST_P(LinearTest, AppliesAnyMixOfGateBiasActivationAndScale) {
     }
   }
   Check(shapes);
+}
+
+TEST_P(LinearTest, ShapesAGate) {
+  std::vector<LinearShape> shapes;
+  for (const GateShape& gate : {kShapedGate, {.limit = 2}, {.sharpness = 0.5F}, {.up_shift = -1}}) {
+    for (const int tokens : {3, 19}) {
+      shapes.push_back({.tokens = tokens,
+                        .inputs = 40,
+                        .outputs = 24 + tokens % 3,
+                        .gated = true,
+                        .biased = gate.limit > 0,
+                        .activation = Activation::kSilu,
+                        .gate_shape = gate});
+    }
+  }
+  Check(shapes);
+}
+
+// With one input of 1, each weight is a sum.
+TEST_P(LinearTest, TheExactGeluIsRightOverItsWholeRange) {
+  if (formats().activations != DType::kF32) return;
+  LinearProblem problem({.tokens = 1, .inputs = 1, .outputs = 257, .activation = Activation::kGelu},
+                        formats());
+  problem.input = {1};
+  for (int i = 0; i < 257; ++i) problem.weights[i] = static_cast<float>(i - 128) / 16;
+  CheckEverywhere(problem, ScalarTwin(problem, DType::kF32), 1e-6);
 }
 
 TEST_P(LinearTest, KeepsFullPrecisionInAnFp32Output) {

@@ -52,6 +52,8 @@ TEST_P(QuantizedCacheTest, GivesTheBitsOfAPlainCacheOfTheRoundedValues) {
   Check({3, 3, 64}, {{length, length - 4, 1}, {5}}, 16);
   Check({4, 3, 128, 2, 20}, {{37, 30, 1}}, 7);
   Check({2, 1, 24}, {{19, 17, 1}}, 32);
+  Check({2, 1, 96}, {{19, 17, 1}}, 16);
+  Check({2, 2, 512}, {{35, 34, 1}}, 16);
   Check(Unrotated(ExpandedShape(2, 128, 64, 128)), {{20, 18, 1}}, 16);
 }
 

@@ -33,28 +33,43 @@ void DropWorseGroups(const RoutingRule& rule, std::span<double> keys) {
   }
 }
 
+std::vector<double> ScoresOf(std::vector<double> logits, Scoring scoring) {
+  double powers = 0;
+  for (const double logit : logits) powers += std::exp(logit);
+  for (double& x : logits) {
+    x = scoring == Scoring::kSoftmax   ? std::exp(x) / powers
+        : scoring == Scoring::kSigmoid ? Sigmoid(x)
+                                       : std::sqrt(std::log1p(std::exp(x)));
+  }
+  return logits;
+}
+
 Expected ScalarTwin(const ChooseRoutesProblem& problem) {
-  const auto& [tokens, experts, rule, biased, spare_routes, padding] = problem.shape;
+  const auto& [tokens, experts, rule, biased, spare_routes, padding, logits_biased, scaled,
+               by_token] = problem.shape;
   Expected expected;
   for (int token = 0; token < tokens - padding; ++token) {
-    const float* logits = &problem.logits[token * experts];
-    double powers = 0;
-    for (int e = 0; e < experts; ++e) powers += std::exp(double{logits[e]});
-    std::vector<double> scores;
-    std::vector<double> keys;
-    for (int e = 0; e < experts; ++e) {
-      scores.push_back(rule.scoring == Scoring::kSigmoid ? Sigmoid(logits[e])
-                                                         : std::exp(double{logits[e]}) / powers);
-      keys.push_back(scores[e] + (biased ? problem.bias[e] : 0));
-    }
+    std::vector<double> logits(experts);
+    for (int e = 0; e < experts; ++e)
+      logits[e] =
+          double{problem.logits[token * experts + e]} + (logits_biased ? problem.logit_bias[e] : 0);
+    const std::vector<double> scores = ScoresOf(logits, rule.scoring);
+    std::vector<double> keys = scores;
+    for (int e = 0; biased && e < experts; ++e) keys[e] += problem.bias[e];
     if (rule.groups > 1) DropWorseGroups(rule, keys);
     std::vector<int> chosen = Ranking(keys);
     chosen.resize(rule.top_k);
+    for (int i = 0; by_token && i < rule.top_k; ++i) {
+      const double entry = problem.experts_by_token[i * ChooseRoutesProblem::kVocabSize +
+                                                    ChooseRoutesProblem::IdOf(token)];
+      chosen[i] = static_cast<int>(std::round(std::clamp(entry, 0.0, experts - 1.0)));
+    }
     double total = 1e-20;
     for (const int e : chosen) total += scores[e];
     for (const int e : chosen) {
       expected.Add(e);
-      expected.Add(scores[e] / (rule.normalize ? total : 1) * rule.scale);
+      expected.Add(scores[e] / (rule.normalize ? total : 1) * rule.scale *
+                   (scaled ? problem.expert_scales[e] : 1));
     }
   }
   for (int spare = 0; spare < padding * rule.top_k + spare_routes; ++spare) {
@@ -121,6 +136,37 @@ TEST_P(RoutingTest, ChoosesAsItsScalarTwinDoes) {
     problem.layout = kLayouts[count++ % std::size(kLayouts)];
     CheckEverywhere(problem, ScalarTwin(problem), kRoutingTolerance);
   }
+}
+
+TEST_P(RoutingTest, TakesAnyMixOfScoringAndTables) {
+  for (const Scoring scoring : {Scoring::kSoftmax, Scoring::kSigmoid, Scoring::kSqrtSoftplus}) {
+    for (int mix = 0; mix < 8; ++mix) {
+      ChooseRoutesProblem problem(
+          {.tokens = 5,
+           .experts = mix == 3 ? 512 : 37,
+           .rule = {.top_k = 22, .scoring = scoring, .normalize = mix % 3 != 0, .scale = 1.5F},
+           .biased = true,
+           .padding = 1,
+           .logits_biased = (mix & 1) != 0,
+           .scaled = (mix & 2) != 0,
+           .by_token = (mix & 4) != 0});
+      problem.layout = kLayouts[mix % std::size(kLayouts)];
+      CheckEverywhere(problem, ScalarTwin(problem), kRoutingTolerance);
+    }
+  }
+}
+
+TEST_P(RoutingTest, TheRootOfSoftplusIsRightForLargeAndSmallLogits) {
+  ChooseRoutesProblem problem(
+      {1, 6, {.top_k = 6, .scoring = Scoring::kSqrtSoftplus, .normalize = false, .scale = 1e6F}});
+  problem.logits = {-30, -12, 0, 19, 21, 200};
+  CheckEverywhere(problem, ScalarTwin(problem), kRoutingTolerance);
+}
+
+TEST_P(RoutingTest, ATokensEntryThatIsNoExpertCountsAsTheNearest) {
+  ChooseRoutesProblem problem({.tokens = 11, .experts = 8, .rule = {}, .by_token = true});
+  problem.experts_by_token = {-1, 8, 1e30F, -1e30F, INFINITY, -INFINITY, 2.4F, 2.6F, 6.9F, 0.2F, 7};
+  CheckEverywhere(problem, ScalarTwin(problem), kRoutingTolerance);
 }
 
 TEST_P(RoutingTest, GivesTiesToTheLowestExpertAndGroup) {

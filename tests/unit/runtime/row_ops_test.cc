@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include "runtime/check/rescale_problem.h"
 #include "runtime/check/row_problems.h"
 #include "tests/unit/runtime/op_fixture.h"
 
@@ -26,7 +27,7 @@ Expected ScalarTwin(const EmbedProblem& problem, DType activations) {
 
 // A back end may round the new residual before it normalises, and again before the weight.
 Expected ScalarTwin(const AddNormProblem& problem, DType activations) {
-  const auto [tokens, size, centered, has_delta, shift] = problem.shape;
+  const auto [tokens, size, centered, has_delta, shift, weightless] = problem.shape;
   const double error = NarrowingError(activations);
   std::vector<double> sums(problem.residual.begin(), problem.residual.end());
   for (size_t i = 0; i < problem.delta.size(); ++i) {
@@ -44,8 +45,8 @@ Expected ScalarTwin(const AddNormProblem& problem, DType activations) {
     }
     for (const double sum : row) squares += std::pow(sum - mean, 2) / size;
     for (int i = 0; i < size; ++i) {
-      const double gain =
-          (double{shift} + problem.weight[i]) / std::sqrt(squares + AddNormProblem::kEpsilon);
+      const double gain = (weightless ? 1 : double{shift} + problem.weight[i]) /
+                          std::sqrt(squares + AddNormProblem::kEpsilon);
       const double weighted = (row[i] - mean) * gain;
       const double value = weighted + (centered ? problem.bias[i] : 0);
       expected.Add(value, error * ((std::abs(row[i]) + mean_size) * std::abs(gain) +
@@ -53,6 +54,20 @@ Expected ScalarTwin(const AddNormProblem& problem, DType activations) {
     }
   }
   for (const double sum : sums) expected.Add(sum, error * std::abs(sum));
+  return expected;
+}
+
+Expected ScalarTwin(const RescaleProblem& problem, DType activations) {
+  const RescaleShape& shape = problem.shape;
+  Expected expected;
+  for (int i = 0; i < std::ssize(problem.values); ++i) {
+    double value = problem.values[i];
+    if (!problem.factors.empty()) value *= problem.factors[i % problem.factors.size()];
+    const double position = RescaleProblem::PositionOf(i / shape.columns);
+    value *= 1 + shape.growth * std::log(1 + std::floor(position / RescaleProblem::kPeriod));
+    if (shape.soft_cap > 0) value = shape.soft_cap * std::tanh(value / shape.soft_cap);
+    expected.Add(value, shape.fp32_values ? 0 : NarrowingError(activations) * std::abs(value));
+  }
   return expected;
 }
 
@@ -150,6 +165,29 @@ TEST_P(RowOpsTest, AddNormShiftsItsWeights) {
   for (const int size : {41, 576}) {
     AddNormProblem problem({.tokens = 3, .columns = size, .weight_shift = 1}, formats());
     CheckInEachLayout(problem, ScalarTwin(problem, formats().activations), 1e-5);
+  }
+}
+
+TEST_P(RowOpsTest, AddNormNeedsNoWeights) {
+  for (const int size : {41, 576}) {
+    AddNormProblem problem({.tokens = 3, .columns = size, .weightless = true}, formats());
+    CheckInEachLayout(problem, ScalarTwin(problem, formats().activations), 1e-5);
+  }
+}
+
+TEST_P(RowOpsTest, RescaleMatchesItsScalarTwin) {
+  using enum RescaleShape::Factors;
+  for (const RescaleShape& shape : std::initializer_list<RescaleShape>{
+           {3, 41, kOne},
+           {3, 41, kEach},
+           {.tokens = 2, .columns = 24, .factors = kOne, .fp32_factors = true},
+           {.tokens = 9, .columns = 19, .growth = 0.1F},
+           {.tokens = 2, .columns = 2100, .soft_cap = 30, .fp32_values = true},
+           {.tokens = 2, .columns = 50, .factors = kEach, .soft_cap = 0.5F, .fp32_values = true},
+           {5, 72, kEach, /*growth=*/0.5F, /*soft_cap=*/4, /*fp32_values=*/false,
+            /*fp32_factors=*/true}}) {
+    RescaleProblem problem(shape, formats());
+    CheckInEachLayout(problem, ScalarTwin(problem, formats().activations), 1e-6);
   }
 }
 

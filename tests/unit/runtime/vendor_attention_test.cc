@@ -23,7 +23,8 @@ class VendorAttentionTest : public OpTest {
                                 .head_dim = shape.head_dim,
                                 .value_dim = shape.value_dim,
                                 .window = shape.window,
-                                .code = code},
+                                .code = code,
+                                .sinks = shape.sinks},
            kernel);
   }
 
@@ -75,6 +76,20 @@ TEST_P(VendorAttentionTest, DecodingMatchesItsScalarTwin) {
     problem.sequences[7] = {5, 1};
     Check(problem, {Kernel::kFlashInferDecode, Kernel::kFlashInferPrefill});
   }
+}
+
+// Without a window, two of the prompts attend to their prefix together, and the others don't.
+TEST_P(VendorAttentionTest, TheMergeAddsSinks) {
+  AttentionShape shape{.heads = 2, .heads_per_kv = 2, .head_dim = 64, .sinks = true};
+  Check(AttentionProblem(shape, {{19, 1, 18}, {280, 260, 20}, {273, 256, 17, 1}, {40, 20}},
+                         formats()),
+        {Kernel::kFlashInferPrefill});
+  shape.window = 16;
+  shape.queries_only = true;
+  std::vector<Chunking> sequences(10, {4, 1});
+  sequences[3] = {40, 37, 1};
+  Check(AttentionProblem(shape, sequences, formats()),
+        {Kernel::kFlashInferDecode, Kernel::kFlashInferPrefill});
 }
 
 TEST_P(VendorAttentionTest, PromptsAttendToASharedPrefixTogether) {

@@ -2,6 +2,7 @@
 // which other tests compare with their scalar twins.
 #include "runtime/check/grouped_problems.h"
 #include "runtime/check/linear_problem.h"
+#include "tests/unit/runtime/activation_twin.h"
 #include "tests/unit/runtime/coded_products.h"
 
 namespace chorus::check {
@@ -68,7 +69,7 @@ TEST_P(WarpGroupTest, LongRowsAndSeveralTilesForABlock) {
 }
 
 TEST_P(WarpGroupTest, AnyMixOfGateBiasActivationAndScale) {
-  for (int mix = 0; mix < 16; ++mix) {
+  for (int mix = 0; mix < 24; ++mix) {
     ExpectPortableBits({21, 40, 72, /*gated=*/(mix & 1) != 0, /*biased=*/(mix & 2) != 0,
                         static_cast<Activation>(mix / 4), /*scale=*/mix % 3 == 0 ? 0.3F : 1});
   }
@@ -85,6 +86,23 @@ TEST_P(WarpGroupTest, ExpertsWithFewManyAndNoRoutes) {
     ExpectPortableBitsOfExperts({{21, 3, 9, {2, 7}}, 904, 40, first});
     ExpectPortableBitsOfExperts({{3, 2, 4, {4, 6}}, 16, 16, first});  // no route comes here
     ExpectPortableBitsOfExperts({{330, 2, 4, {0, 3}}, 136, 264, first});
+  }
+}
+
+// The first two are as in gpt-oss, whose rows also end in the middle of a stage.
+TEST_P(WarpGroupTest, ExpertsWithABiasAShapedGateOrNoGate) {
+  constexpr RouteShape kRoutes{21, 2, 4, {1, 4}};
+  for (const WeightFormat& format : {WeightFormat{}, kWidenedFormats[2]}) {
+    ExpectPortableBitsOfExperts({.routing = kRoutes,
+                                 .inputs = 192,
+                                 .outputs = 72,
+                                 .biased = true,
+                                 .gate_shape = kShapedGate},
+                                format);
+    ExpectPortableBitsOfExperts(
+        {.routing = kRoutes, .inputs = 192, .outputs = 72, .first = false, .biased = true}, format);
+    ExpectPortableBitsOfExperts(
+        {kRoutes, 64, 72, /*first=*/true, /*gated=*/false, Activation::kSquaredRelu}, format);
   }
 }
 

@@ -82,7 +82,8 @@ class SlabStore {
           values[i] *= Stage().input_scales[first_token + TokenOf(i)];
       }
       if (epilogue.bias == nullptr) continue;
-      const float bias = Widen(epilogue.bias[max(WeightRow(product_, first_row + RowOf(half)), 0)]);
+      const int row = max(WeightRow(product_, first_row + RowOf(half)), 0);
+      const float bias = Widen(epilogue.BiasOf(tile_.part)[row]);
 #pragma unroll
       for (float& value : values) value += bias;
     }
