@@ -131,7 +131,7 @@ Json SettingsFingerprint(const JobFacts& job) {
       settings.erase(SettingOf(name));
   }
   settings["add_special_tokens"] = OrNull(job.options.prompt.add_special_tokens);
-  if (!job.setup.config.decoder.latent) settings.erase("cache_mla_latents");
+  if (!job.setup.config.decoder.Has<LatentConfig>()) settings.erase("cache_mla_latents");
   const QuantizeOptions& quantize = job.options.model.quantize;
   if (quantize.weights == CodeType::kNone) settings.erase("quantize");
   if (quantize.cache == CodeType::kNone) settings.erase("kv_cache_dtype");

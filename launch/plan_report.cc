@@ -127,7 +127,7 @@ Json LayoutJson(const Report& search, const Forecast& layout) {
 
 std::string FormatTable(const Report& search) {
   const std::vector<Forecast>& layouts = search.layouts;
-  const bool experts = search.config.decoder.experts.has_value();
+  const bool experts = search.config.decoder.Has<ExpertsConfig>();
   const bool roofline = search.hardware.speeds.has_value();
   const size_t shown =
       search.flags.plan.all ? layouts.size() : std::min(layouts.size(), kLayoutsShown);

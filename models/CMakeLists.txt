@@ -22,29 +22,51 @@ add_library(chorus_models STATIC
   decoder/blocks/attention.cc
   decoder/blocks/block.cc
   decoder/blocks/latent_attention.cc
+  decoder/blocks/layer_inputs.cc
   decoder/blocks/mixture_of_experts.cc
   decoder/blocks/mlp.cc
   decoder/blocks/recurrent.cc
   decoder/canonical_names.cc
+  decoder/carried.cc
+  decoder/configs/attention_config.cc
+  decoder/configs/experts_config.cc
+  decoder/configs/latent_config.cc
+  decoder/configs/layer_inputs_config.cc
+  decoder/configs/mlp_config.cc
+  decoder/configs/recurrent_config.cc
   decoder/decoder.cc
+  decoder/decoder_config.cc
   decoder/layout.cc
+  decoder/residual.cc
+  decoder/rope_tables.cc
   decoder/same_maths.cc
+  decoder/stacked_experts.cc
   decoder/unused_tensors.cc
   decoder/vocabulary.cc
+  decoder/weight.cc
   decoder/workspace.cc
   families/blocks.cc
   families/common.cc
   families/deepseek.cc
   families/families.cc
+  families/gemma3.cc
+  families/gemma4.cc
+  families/gemma4_attention.cc
+  families/glm.cc
   families/gpt2.cc
+  families/gpt_oss.cc
   families/granite.cc
+  families/latent.cc
   families/llama.cc
-  families/mamba.cc
   families/mistral.cc
   families/mixtral.cc
+  families/nemotron_h.cc
+  families/olmo.cc
+  families/phi3.cc
   families/qwen.cc
   families/qwen3_5.cc
   families/qwen3_moe.cc
+  families/smollm3.cc
   quantize/column_share.cc
   quantize/quantizer.cc
   torch/pickle.cc

@@ -124,7 +124,8 @@ class ConvertJob {
   // Reads the raw tensor names, as OpenWeights hides how experts are stored and what it skips.
   absl::Status InspectStoredNames() {
     ASSIGN_OR_RETURN(const auto files, OpenTensorFiles(folder_.path));
-    const ExpertNames& experts = config_.decoder.names.experts;
+    const ExpertsConfig* block = config_.decoder.Find<ExpertsConfig>();
+    const ExpertNames experts = block != nullptr ? block->names : ExpertNames();
     const std::string first_expert = experts.experts + "0.";
     bool predicts_ahead = false;
     for (const std::string& name : files->Names()) {
@@ -197,8 +198,9 @@ class ConvertJob {
     const ParallelSizes& sizes = options_.parallel;
     console_.Line(absl::StrCat("model     ", folder_.name, " (", config_.model_type, ")"));
     const std::string expert_sizes =
-        config_.decoder.experts ? absl::StrCat(", ep ", sizes.expert, ", etp ", sizes.expert_tensor)
-                                : "";
+        config_.decoder.Has<ExpertsConfig>()
+            ? absl::StrCat(", ep ", sizes.expert, ", etp ", sizes.expert_tensor)
+            : "";
     const std::string packing =
         quantizes() ? absl::StrCat(", compressed-tensors ", NameOf(model_.quantize.weights)) : "";
     console_.Line(to_megatron() ? absl::StrCat("format    Megatron torch_dist, tp ", sizes.tensor,
@@ -224,11 +226,10 @@ class ConvertJob {
       console_.Notice(absl::StrCat("Megatron gave ", norms, " an epsilon of ", saved,
                                    "; under the output's config.json it is ", stated));
     };
-    if (decoder.latent) note("the latents' norms", decoder.latent->norm_epsilon, kLatentEpsilon);
-    if (decoder.recurrent) {
-      note("Mamba's norm", decoder.recurrent->norm_epsilon.value_or(decoder.norm_epsilon),
-           decoder.norm_epsilon);
-    }
+    if (const LatentConfig* latent = decoder.Find<LatentConfig>())
+      note("the latents' norms", latent->norm_epsilon, kLatentEpsilon);
+    if (const RecurrentConfig* recurrent = decoder.Find<RecurrentConfig>())
+      note("Mamba's norm", recurrent->norm_epsilon, decoder.final_norm.epsilon);
   }
 
   // If no run config fits the model, none is written: Megatron Bridge then refuses the checkpoint

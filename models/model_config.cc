@@ -44,16 +44,20 @@ std::string ModelTypeOf(const Json& config) {
 absl::Status KeepTextModel(Json& config) {
   const std::string type = ModelTypeOf(config);
   const Json* inner = FindMember(config, "text_config");
-  if (inner == nullptr || !HasTextModel(type)) return absl::OkStatus();
+  const Wrapper* wrapper = FindWrapper(type);
+  if (inner == nullptr || wrapper == nullptr) return absl::OkStatus();
   if (!inner->is_object())
     return Invalid("text_config is ", PreviewJson(*inner), "; expected an object");
   Json text = *inner;
-  text["model_type"] = type + "_text";
+  if (!wrapper->names_its_text_model || ModelTypeOf(text).empty())
+    text["model_type"] = wrapper->text_model;
   for (const char* key : {"quantization_config", "compression_config", "transformers_weights"}) {
     if (const Json* value = FindMember(config, key)) text[key] = *value;
   }
   // Either level may ask for the tie, as each of transformers' classes looks at only one.
-  if (config.value("tie_word_embeddings", Json()) == true) text["tie_word_embeddings"] = true;
+  const bool ties_unasked = wrapper->ties_by_default && !text.contains("tie_word_embeddings");
+  if (config.value("tie_word_embeddings", Json(ties_unasked)) == true)
+    text["tie_word_embeddings"] = true;
   if (FindMember(config, "eos_token_id")) {
     Json all = Json::array();
     for (const Json* level : {&config, &text}) {
@@ -76,7 +80,7 @@ void LiftTextOverrides(Json& overrides) {
 
 absl::Status ApplyOverrides(Json& overrides, Json& config) {
   RETURN_IF_ERROR(KeepTextModel(config));
-  if (!overrides.empty() && ModelTypeOf(config).ends_with("_text")) LiftTextOverrides(overrides);
+  if (!overrides.empty() && MayBeWrapped(ModelTypeOf(config))) LiftTextOverrides(overrides);
   const auto removes = [&](const char* key) {
     return overrides.contains(key) && overrides[key].is_null();
   };
@@ -99,6 +103,11 @@ absl::Status ApplyOverrides(Json& overrides, Json& config) {
     for (const char* key : kLooseRopeKeys) {
       if (const Json* value = FindMember(*old_rope, key)) kept[key] = *value;
     }
+    if (const Json* full = FindMember(*old_rope, "full_attention"); full && full->is_object()) {
+      if (const Json* theta = FindMember(*full, "rope_theta")) kept["rope_theta"] = *theta;
+    }
+    if (const Json* sliding = FindMember(*old_rope, "sliding_attention"))
+      kept["sliding_attention"] = *sliding;
     config["rope_parameters"] = std::move(kept);
   }
   config.merge_patch(overrides);
@@ -194,7 +203,7 @@ absl::StatusOr<ModelConfig> ParseModelConfig(ConfigSource source, const Json& ov
 
   const Json rope_changes = changes.value("rope_parameters", Json());
   for (const auto& [key, value] : rope_changes.items()) {
-    if (!decoder.rope || !decoder.rope->ignored_keys.contains(key)) continue;
+    if (decoder.ropes.empty() || !decoder.ropes.front().ignored_keys.contains(key)) continue;
     model.notices.push_back(
         absl::StrCat("--config-overrides: ", key, " has no effect on this kind of rope"));
   }

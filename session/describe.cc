@@ -29,7 +29,7 @@ void PrintOpening(const SessionOptions& options, const SessionSetup& setup, Cons
   console.Line(absl::StrCat(
       "layout    ", Counted(sizes.tensor * sizes.pipeline * setup.replicas(), "rank"), ", tp ",
       sizes.tensor, ", pp ", sizes.pipeline,
-      setup.config.decoder.experts
+      setup.config.decoder.Has<ExpertsConfig>()
           ? absl::StrCat(", ep ", sizes.expert, ", etp ", sizes.expert_tensor)
           : "",
       ", ", Counted(setup.replicas(), "replica"),

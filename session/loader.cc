@@ -107,17 +107,19 @@ void SessionLoader::NoteIdleFlags() const {
   if (model.quantization != nullptr && options_.model.quantize.weights != CodeType::kNone) {
     own_notices().Notice("this checkpoint is quantised, so --quantize takes only the rest of it");
   }
-  if (engine.cache_latents && !model.latent) {
+  if (engine.cache_latents && !model.Has<LatentConfig>()) {
     own_notices().Notice(
         "--[no-]cache-mla-latents has no effect on a model without latent attention");
   }
-  if (model.experts && engine.parallel.tensor > 1 && setup_->experts.hosts == nullptr) {
+  if (model.Has<ExpertsConfig>() && engine.parallel.tensor > 1 &&
+      setup_->experts.hosts == nullptr) {
     own_notices().Notice("--tp does not divide the experts, so each rank holds them all; add --ep");
   }
   const std::string dispatcher = "--inference-moe-token-dispatcher-type ";
   if (engine.nvls_dispatcher && setup_->experts.hosts == nullptr) {
-    own_notices().Notice(dispatcher + "has no effect " +
-                         (model.experts ? "without --ep or --etp" : "on a model without experts"));
+    own_notices().Notice(
+        dispatcher + "has no effect " +
+        (model.Has<ExpertsConfig>() ? "without --ep or --etp" : "on a model without experts"));
   } else if (engine.nvls_dispatcher.value_or(false) && !setup_->device.is_gpu) {
     own_notices().Notice(dispatcher + "nvls is the same as nccl on the CPU");
   }

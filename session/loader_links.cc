@@ -85,6 +85,7 @@ absl::Status SessionLoader::ChooseLinks() {
 
 absl::StatusOr<bool> SessionLoader::TryLinks() {
   const DecoderConfig& model = setup_->config.decoder;
+  const ExpertsConfig* experts = model.Find<ExpertsConfig>();
   const int tokens = setup_->sizes.executor.max_batch_tokens;
   const doctor::LinkSetup trial{
       .backend = *setup_->device.backend,
@@ -98,8 +99,8 @@ absl::StatusOr<bool> SessionLoader::TryLinks() {
                                                  defaults_.max_batch_size, kMostLightTokens})),
       .overlap_rows = OverlapRows(defaults_),
       .hidden = model.hidden_size,
-      .experts = model.experts ? model.experts->count : 0,
-      .top_k = model.experts ? model.experts->routing.top_k : 0,
+      .experts = experts != nullptr ? experts->count : 0,
+      .top_k = experts != nullptr ? experts->routing.top_k : 0,
       .exact = setup_->device.deterministic,
       .split_tokens = setup_->sizes.decoder.sequence_parallel,
       .registered = setup_->sizes.decoder.register_expert_buffers,

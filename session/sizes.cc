@@ -22,9 +22,9 @@ constexpr int64_t kAllBlocks = INT64_MAX;
 
 DraftCosts DraftCostsFor(const DecoderConfig& model, DraftCosts costs) {
   // Each drafted token makes the step read the weights of more experts.
-  if (model.experts) costs.least_chance = std::max(costs.least_chance, 0.6F);
+  if (model.Has<ExpertsConfig>()) costs.least_chance = std::max(costs.least_chance, 0.6F);
   // A draft costs a copy of the state, and after a rejection the accepted tokens are recomputed.
-  if (model.recurrent) costs.overhead += 0.3F;
+  if (model.Has<RecurrentConfig>()) costs.overhead += 0.3F;
   return costs;
 }
 
@@ -44,8 +44,7 @@ void SessionSizes::TakeCacheSizes(const ExecutorOptions& fitting) {
 
 absl::Status CheckLimits(const RequestLimits& limits, const ModelConfig& config) {
   const DecoderConfig& model = config.decoder;
-  if (limits.routed_experts &&
-      !(model.experts && std::ranges::any_of(model.layers, &LayerConfig::sparse)))
+  if (limits.routed_experts && !model.Has<ExpertsConfig>())
     return Invalid("--return-routed-experts needs a model with experts, and this one has none");
   return absl::OkStatus();
 }
@@ -60,11 +59,10 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
       std::max({defaults.max_batch_tokens, static_cast<int>(CeilDiv(rows, stages)),
                 engine.scheduling.chunked_prefill ? 0 : length}));
   const int block_size = engine.block_size.value_or(defaults.block_size);
-  const int snapshots = config.decoder.recurrent && engine.scheduling.prefix_cache
+  const bool recurrent = config.decoder.Has<RecurrentConfig>();
+  const int snapshots = recurrent && engine.scheduling.prefix_cache
                             ? std::max(rows / kSeatsPerSnapshot, kFewestSnapshots)
                             : 0;
-  const bool recurrent = config.decoder.recurrent.has_value();
-  const std::optional<Rope>& rope = config.decoder.rope;
   const int rollback_states = recurrent && engine.speculate ? std::min(rows, kRollbackStates) : 0;
 
   SchedulerOptions scheduling = engine.scheduling;
@@ -73,7 +71,9 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
   scheduling.block_size = block_size;
   scheduling.idle_block_allowance =
       engine.cache_gb || defaults.dedicated_memory ? kAllBlocks : CeilDiv(kIdleTokens, block_size);
-  if (rope && rope->usual_length > 0) scheduling.longest_shared_prompt = rope->usual_length;
+  for (const Rope& rope : config.decoder.ropes) {
+    if (rope.usual_length > 0) scheduling.longest_shared_prompt = rope.usual_length;
+  }
   scheduling.micro_batches = stages;
   scheduling.snapshots = snapshots;
   scheduling.recurrent = recurrent;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "absl/strings/str_cat.h"
 #include "util/json.h"
 
 namespace chorus {
@@ -14,12 +15,15 @@ constexpr double kTurn = 2 * std::numbers::pi;
 // Dynamic rope keeps frequencies for each length past the usual one; this bounds their memory.
 constexpr int kMostDynamicLengths = 1 << 18;
 
+// The positions in which a pair turns by one radian.
+float Period(double theta, int pair, int rotated) {
+  // Rounded where transformers rounds: far positions magnify the last bit.
+  const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rotated);
+  return static_cast<float>(std::pow(theta, double{exponent}));
+}
+
 void AppendFrequencies(double theta, int rotated, std::vector<float>& frequencies) {
-  for (int i = 0; i < rotated / 2; ++i) {
-    // Rounded where transformers rounds: far positions magnify the last bit.
-    const float exponent = static_cast<float>(2 * i) / static_cast<float>(rotated);
-    frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
-  }
+  for (int i = 0; i < rotated / 2; ++i) frequencies.push_back(1 / Period(theta, i, rotated));
 }
 
 // Mixes a frequency with the same one slowed down by `factor`; `slowed` runs from 0 to 1.
@@ -88,6 +92,44 @@ void ApplyDynamic(ConfigReader& settings, int max_positions, Rope& rope) {
                                                               max_positions + kMostDynamicLengths));
 }
 
+std::vector<float> DividedByFactors(ConfigReader& settings, const char* key, double theta,
+                                    int rotated) {
+  const Json* factors = settings.Find(key);
+  const auto is_positive = [](const Json& value) { return value.is_number() && value > 0; };
+  std::vector<float> frequencies(rotated / 2, 1);
+  if (factors == nullptr || !factors->is_array() || factors->size() != frequencies.size() ||
+      !std::all_of(factors->begin(), factors->end(), is_positive)) {
+    settings.Refuse(key, absl::StrCat("expected a list of ", rotated / 2, " numbers above 0"));
+    return frequencies;
+  }
+  for (int i = 0; i < rotated / 2; ++i)
+    frequencies[i] = 1 / ((*factors)[i].get<float>() * Period(theta, i, rotated));
+  return frequencies;
+}
+
+void ApplyLongRope(ConfigReader& settings, int max_positions, Rope& rope) {
+  const auto rotated = static_cast<int>(2 * rope.frequencies.size());
+  const int original = rope.usual_length = rope.settings.original_context;
+  rope.switches = true;
+  rope.frequencies = DividedByFactors(settings, "short_factor", rope.settings.theta, rotated);
+  rope.long_frequencies = DividedByFactors(settings, "long_factor", rope.settings.theta, rotated);
+  const double factor = rope.settings.factor =
+      settings.Positive("factor", 1.0 * max_positions / original);
+  const double suggested =
+      factor > 1 && original > 1 ? std::sqrt(1 + std::log(factor) / std::log(original)) : 1;
+  rope.scale = static_cast<float>(settings.Positive("attention_factor", suggested));
+}
+
+// The first pairs turn as they would if all did, and the others stand still.
+void ApplyProportional(ConfigReader& settings, Rope& rope) {
+  const double factor = rope.settings.factor = settings.Positive("factor", 1);
+  const double share = settings.Positive("partial_rotary_factor", 1);
+  if (share > 1) settings.Refuse("partial_rotary_factor", "it must not be above 1");
+  const double turning = std::floor(share * rope.frequencies.size());
+  for (size_t i = 0; i < rope.frequencies.size(); ++i)
+    rope.frequencies[i] = i < turning ? Interpolate(rope.frequencies[i], factor, 1) : 0;
+}
+
 int ReadRotatedSize(ConfigReader& settings, int head_dim, std::optional<double> usual_factor) {
   constexpr const char* kKey = "partial_rotary_factor";
   const double factor = settings.Positive(kKey, usual_factor.value_or(1));
@@ -100,22 +142,29 @@ int ReadRotatedSize(ConfigReader& settings, int head_dim, std::optional<double> 
   return size;
 }
 
-}  // namespace
+Json StatedSettings(ConfigReader& config) {
+  return config.Has("rope_parameters") ? *config.Find("rope_parameters") : Json::object();
+}
 
-Rope ReadRope(ConfigReader& config, int head_dim, int max_positions, const RopeDefaults& defaults) {
-  const Json none = Json::object();
-  const Json& object = config.Has("rope_parameters") ? *config.Find("rope_parameters") : none;
+Rope ReadSettings(ConfigReader& config, const Json& stated, int head_dim, int max_positions,
+                  const RopeDefaults& defaults) {
+  const bool takes_defaults = !defaults.scaling.empty() && !FindMember(stated, "rope_type");
+  Json object = takes_defaults ? Json::parse(defaults.scaling) : Json::object();
+  object.update(stated);
   ConfigReader settings(object, "rope setting ");
   if (head_dim % 2 != 0) config.Refuse("head_dim", "rotary embeddings need an even head size");
 
   Rope rope;
   const double theta = settings.Positive("rope_theta", defaults.theta);
-  const int rotated = ReadRotatedSize(settings, head_dim, defaults.partial_factor);
+  std::string type = settings.Text("rope_type", "default");
+  if (defaults.always_longrope && (type == "su" || type == "yarn")) type = "longrope";
+  const int rotated = type == "proportional"
+                          ? head_dim
+                          : ReadRotatedSize(settings, head_dim, defaults.partial_factor);
   AppendFrequencies(theta, rotated, rope.frequencies);
 
   constexpr const char* kOriginal = "original_max_position_embeddings";
   const int original_context = config.Count(kOriginal, settings.Count(kOriginal, max_positions));
-  const std::string type = settings.Text("rope_type", "default");
   rope.settings = {.type = type, .theta = theta, .original_context = original_context};
   if (type == "linear") {
     const double factor = rope.settings.factor = settings.Positive("factor");
@@ -126,22 +175,50 @@ Rope ReadRope(ConfigReader& config, int head_dim, int max_positions, const RopeD
     ApplyYarn(settings, theta, original_context, max_positions, rope);
   } else if (type == "dynamic") {
     ApplyDynamic(settings, max_positions, rope);
+  } else if (type == "longrope") {
+    ApplyLongRope(settings, max_positions, rope);
+  } else if (type == "proportional") {
+    ApplyProportional(settings, rope);
   } else if (type != "default") {
-    settings.Refuse("rope_type", "chorus implements default, linear, dynamic, llama3 and yarn");
+    settings.Refuse(
+        "rope_type",
+        "chorus implements default, linear, dynamic, llama3, yarn, longrope and proportional");
   }
 
   // All that transformers reads has been read. It ignores the rest, such as YaRN's attn_factor.
   for (const auto& [key, value] : object.items()) {
-    if (value.is_object()) settings.Refuse(key, "chorus has one kind of rope for all layers");
+    if (value.is_object()) settings.Refuse(key, "this family has one kind of rope for all layers");
     if (!settings.WasRead(key)) rope.ignored_keys.insert(key);
   }
   config.Merge(settings.status());
   return rope;
 }
 
+}  // namespace
+
+Rope ReadRope(ConfigReader& config, int head_dim, int max_positions, const RopeDefaults& defaults) {
+  return ReadSettings(config, StatedSettings(config), head_dim, max_positions, defaults);
+}
+
+Rope ReadRopeOfLayers(ConfigReader& config, bool sliding, int head_dim, int max_positions,
+                      const RopeDefaults& defaults) {
+  Json others = StatedSettings(config);
+  const char* kind = sliding ? "sliding_attention" : "full_attention";
+  Json stated = others.value(kind, Json());
+  if (!stated.is_object()) stated = Json::object();
+  others.erase("sliding_attention");
+  others.erase("full_attention");
+  if (!sliding) stated.update(others);
+  Rope rope = ReadSettings(config, stated, head_dim, max_positions, defaults);
+  if (sliding && rope.usual_length > 0)
+    config.Refuse("rope_parameters", "the rope of sliding layers must not depend on the length");
+  return rope;
+}
+
 std::vector<float> FrequenciesByLength(const Rope& rope) {
   std::vector<float> rows = rope.frequencies;
-  if (rope.usual_length == 0) return rows;
+  rows.insert(rows.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
+  if (rope.usual_length == 0 || rope.switches) return rows;
   const auto rotated = static_cast<int>(2 * rows.size());
   const auto factor = static_cast<float>(rope.settings.factor);
   for (int length = rope.usual_length + 1; length <= rope.extended_context; ++length) {

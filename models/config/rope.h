@@ -29,6 +29,9 @@ struct Rope {
   int extended_context = 0;        // the context that YaRN or dynamic rope stretches to, else 0
   double logit_gain = 1;           // YaRN's, which only DeepSeek applies, to whole heads
   int usual_length = 0;            // past which dynamic rope raises its base; 0 for the other kinds
+  // LongRoPE also has a usual length. A longer sequence takes these frequencies at every position.
+  bool switches = false;
+  std::vector<float> long_frequencies;
   RopeSettings settings;
   std::set<std::string> ignored_keys;  // those that transformers ignores too
 };
@@ -37,11 +40,18 @@ struct Rope {
 struct RopeDefaults {
   double theta = 10000;
   std::optional<double> partial_factor;  // set if the family may rotate only a part of each head
+  std::string_view scaling;              // JSON: the settings, if the config names no rope_type
+  bool always_longrope = false;          // what Phi-3's older configs call "su" or "yarn"
 };
 
 // Reads `rope_parameters`, which ReadModelConfig has made from the older spellings.
 Rope ReadRope(ConfigReader& config, int head_dim, int max_positions,
               const RopeDefaults& defaults = {});
+
+// The same for a family whose layers with a window have a rope of their own. Settings that name no
+// kind of layer are for those without.
+Rope ReadRopeOfLayers(ConfigReader& config, bool sliding, int head_dim, int max_positions,
+                      const RopeDefaults& defaults);
 
 // The rows of RopeTableOp::frequencies, one after another.
 std::vector<float> FrequenciesByLength(const Rope& rope);

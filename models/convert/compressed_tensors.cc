@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "absl/strings/strip.h"
@@ -19,11 +20,23 @@ namespace {
 
 constexpr const char* kExpertsPattern = R"(re:.*\.experts\..*)";
 
-// Small or touchy matrices, which a job's --quantize leaves alone too.
-bool StaysWide(const TensorNames& names, const std::string& module) {
-  return module == names.experts.router || module == names.experts.shared_switch ||
-         module == names.latent.latent_up || module == names.recurrent + "in_proj_a" ||
-         module == names.recurrent + "in_proj_b";
+// The layers' small or touchy matrices, which a job's --quantize leaves alone too.
+std::set<std::string> WideMatrices(const DecoderConfig& config) {
+  std::set<std::string> names;
+  for (size_t i = 0; i < config.layers.size(); ++i) {
+    WeightList list;
+    for (const BlockConfig& block : config.layers[i].blocks) block.List(config.ScopeOf(i), list);
+    for (const Weight& weight : list.weights()) {
+      for (const Segment& segment : weight.segments) {
+        const std::string& name = segment.tensor;
+        if (weight.role != MatrixRole::kProjection || name.ends_with(".in_proj_a.weight") ||
+            name.ends_with(".in_proj_b.weight") || name.ends_with(".in_proj_ba.weight")) {
+          names.insert(name);
+        }
+      }
+    }
+  }
+  return names;
 }
 
 // Integers fill whole words of 32 bits.
@@ -146,6 +159,8 @@ absl::StatusOr<CompressedTensors> CompressedTensors::Plan(const SourceModel& mod
     return Unsupported("compressed-tensors cannot hold this model's matrices, which are Conv1D ",
                        "layers; give --quantize to the job that runs it");
   }
+  const ExpertsConfig* experts = config.Find<ExpertsConfig>();
+  const std::set<std::string> wide = WideMatrices(config);
   CompressedTensors plan;
   plan.format_ = QuantizedFormat(code, config.hidden_size);
   const int group_size = plan.format_.group_size;
@@ -153,15 +168,16 @@ absl::StatusOr<CompressedTensors> CompressedTensors::Plan(const SourceModel& mod
   const std::string misfit =
       absl::StrCat("compressed-tensors needs a multiple of ", group_size, " columns");
   plan.ignored_ = {names.head};
-  if (config.experts && !lone_experts) {
+  if (experts && !lone_experts) {
     plan.ignored_.emplace_back(kExpertsPattern);
     plan.notices_.emplace_back(
         "the experts are not quantised, as transformers loads this family's only in plain stacks");
-  } else if (config.experts && !(holds(config.hidden_size) && holds(config.experts->size))) {
+  } else if (experts &&
+             !(holds(experts->Width(config.hidden_size)) && holds(experts->expert.size))) {
     // transformers takes all experts to have one format, and cannot load them unquantised.
     plan.of_experts_ = QuantizedFormat(CodeType::kInt8, config.hidden_size);
     plan.notices_.push_back(misfit + ", so the experts get 8 bits");
-  } else if (config.experts) {
+  } else if (experts) {
     plan.of_experts_ = plan.format_;
     if (std::exchange(plan.of_experts_.has_zeros, false)) {
       plan.of_experts_.scale = ScaleType::kBF16;
@@ -175,9 +191,9 @@ absl::StatusOr<CompressedTensors> CompressedTensors::Plan(const SourceModel& mod
     const std::string module(absl::StripSuffix(name, ".weight"));
     const std::optional<LayerTensor> split = SplitAtLayer(module, names);
     if (!split || tensor.shape.size() != 2) continue;
-    if (config.experts && split->name.starts_with(names.experts.experts)) {
+    if (experts && split->name.starts_with(experts->names.experts)) {
       if (plan.quantizes_experts()) plan.quantized_[name] = true;
-    } else if (StaysWide(names, split->name)) {
+    } else if (wide.contains(name)) {
       plan.ignored_.push_back(module);
     } else if (holds(tensor.shape[1])) {
       plan.quantized_[name] = false;

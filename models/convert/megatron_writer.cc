@@ -25,22 +25,24 @@ std::vector<Divisible> SplitByTensorRanks(const DecoderConfig& config) {
   const auto counted = [](int64_t size, const char* things, bool may_repeat = false) {
     return Divisible{size, absl::StrCat(size, " ", things), may_repeat};
   };
-  std::vector<Divisible> sizes = {counted(config.heads, "attention heads")};
-  if (!config.latent) {
-    const int64_t query_heads = int64_t{config.heads} * (config.attention_gate ? 2 : 1);
-    sizes.push_back(counted(config.kv_heads, "key heads", /*may_repeat=*/true));
-    sizes.push_back(counted((query_heads + int64_t{2} * config.kv_heads) * config.head_dim,
-                            "rows of queries, keys and values"));
+  std::vector<Divisible> sizes;
+  for (const LatentConfig* latent : config.All<LatentConfig>())
+    sizes.push_back(counted(latent->heads, "attention heads"));
+  for (const AttentionConfig* attention : config.All<AttentionConfig>()) {
+    sizes.push_back(counted(attention->heads, "attention heads"));
+    sizes.push_back(counted(attention->kv_heads, "key heads", /*may_repeat=*/true));
+    sizes.push_back(
+        counted(attention->query_size() * (attention->gated ? 2 : 1) + 2 * attention->key_size(),
+                "rows of queries, keys and values"));
   }
-  if (!std::ranges::all_of(config.layers, &LayerConfig::sparse)) {
-    sizes.push_back({config.mlp_size, absl::StrCat("an MLP of ", config.mlp_size)});
-  }
-  if (config.experts) {
-    const int size = config.experts->shared_size;
+  for (const MlpConfig* mlp : config.All<MlpConfig>())
+    sizes.push_back({mlp->size, absl::StrCat("an MLP of ", mlp->size)});
+  if (const ExpertsConfig* experts = config.Find<ExpertsConfig>()) {
+    const int size = experts->shared.size;
     sizes.push_back({size, absl::StrCat("a shared expert of ", size)});
   }
-  if (config.recurrent) {
-    const int groups = config.recurrent->shape.key_heads;
+  if (const RecurrentConfig* recurrent = config.Find<RecurrentConfig>()) {
+    const int groups = recurrent->shape.key_heads;
     sizes.push_back(
         {groups, absl::StrCat("the recurrent layers' key heads or groups (", groups, ")")});
   }
@@ -62,6 +64,11 @@ absl::Status CheckSplit(std::string_view flag, int ranks, const std::vector<Divi
   return Invalid(flag, " ", ranks, " does not split ", uneven->what,
                  " evenly, as Megatron needs; give ", possible.size() > 1 ? "one of " : "",
                  absl::StrJoin(possible, ", "));
+}
+
+int CountExperts(const DecoderConfig& config) {
+  const ExpertsConfig* experts = config.Find<ExpertsConfig>();
+  return experts != nullptr ? experts->count : 0;
 }
 
 std::string KeyOf(const MegatronTensor& tensor, bool stacked) {
@@ -106,7 +113,7 @@ class ShardWriter {
         sizes_(sizes),
         stacked_(StacksLayers(model.config())),
         layers_(CountMegatronLayers(model.config(), UsualStack(model.config()))),
-        experts_(model.config().experts ? model.config().experts->count : 0),
+        experts_(CountExperts(model.config())),
         expert_ranks_(int64_t{sizes.expert} * sizes.expert_tensor) {}
 
   // A stage's later ranks would hold only copies.
@@ -214,14 +221,22 @@ class ShardWriter {
 }  // namespace
 
 bool StacksLayers(const DecoderConfig& config) {
-  return !config.latent && UsualStack(config) == LayerStack::kGpt &&
-         (!config.experts || std::ranges::all_of(config.layers, &LayerConfig::sparse));
+  if (config.Has<LatentConfig>() || UsualStack(config) != LayerStack::kGpt) return false;
+  // Every layer must have the same tensors, in the same shapes.
+  std::map<std::string, std::vector<std::pair<int64_t, int64_t>>> shapes;
+  for (const MegatronTensor& tensor : MapMegatronTensors(config, LayerStack::kGpt)) {
+    if (tensor.placement == Placement::kLayer && tensor.expert.value_or(0) == 0)
+      shapes[tensor.StackedKey()].emplace_back(tensor.rows, tensor.columns);
+  }
+  return std::ranges::all_of(shapes, [&](const auto& key) {
+    return std::ranges::count(key.second, key.second[0]) == std::ssize(config.layers);
+  });
 }
 
 absl::Status CheckMegatronSizes(const DecoderConfig& config, const ParallelSizes& sizes) {
-  if (config.experts) {
-    const int count = config.experts->count;
-    const int size = config.experts->size;
+  if (const ExpertsConfig* experts = config.Find<ExpertsConfig>()) {
+    const int count = experts->count;
+    const int size = experts->expert.size;
     RETURN_IF_ERROR(CheckSplit("--ep", sizes.expert, {{count, absl::StrCat(count, " experts")}}));
     RETURN_IF_ERROR(
         CheckSplit("--etp", sizes.expert_tensor, {{size, absl::StrCat("an expert of ", size)}}));

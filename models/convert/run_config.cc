@@ -51,18 +51,30 @@ std::string InBridge(std::string_view name) { return absl::StrCat("megatron.brid
 // How Bridge refers to a function or a dtype.
 Json Reference(std::string_view name) { return {{"_call_", false}, {"_target_", name}}; }
 
+const char* ActivationName(Activation activation) {
+  if (activation == Activation::kSilu) return "silu";
+  if (activation == Activation::kRelu) return "relu";
+  if (activation == Activation::kGelu) return "gelu";
+  return activation == Activation::kSquaredRelu ? "squared_relu" : "fast_gelu";
+}
+
 class RunConfigBuilder {
  public:
   explicit RunConfigBuilder(const DecoderConfig& config)
-      : config_(config), hybrid_(UsualStack(config) == LayerStack::kHybrid) {}
+      : config_(config),
+        attention_(config.Has<AttentionConfig>() ? *config.Find<AttentionConfig>()
+                                                 : AttentionConfig{.heads = 1, .kv_heads = 1}),
+        latent_(config.Find<LatentConfig>()),
+        hybrid_(UsualStack(config) == LayerStack::kHybrid) {}
 
   absl::StatusOr<RunConfig> Build(DType dtype, const HubOrigin& origin) && {
     NameClasses();
     AddFrame(dtype);
     AddAttention();
-    if (config_.rope) AddRope(*config_.rope);
-    if (config_.experts) AddExperts(*config_.experts);
-    if (config_.recurrent) AddRecurrent(*config_.recurrent);
+    Require(config_.ropes.size() <= 1, "a rope that differs by layer");
+    if (!config_.ropes.empty()) AddRope(config_.ropes[0]);
+    if (const auto* experts = config_.Find<ExpertsConfig>()) AddExperts(*experts);
+    if (const auto* recurrent = config_.Find<RecurrentConfig>()) AddRecurrent(*recurrent);
     RETURN_IF_ERROR(status_);
 
     Json tokenizer = {{"_target_", InBridge("training.tokenizers.config.TokenizerConfig")},
@@ -83,24 +95,34 @@ class RunConfigBuilder {
     if (!holds) status_.Update(Unsupported("Megatron has no setting for ", what));
   }
 
-  // One entry for each layer as Megatron counts them, where a hybrid stack has `of_mixer` and
-  // `of_mlp` in turn.
-  template <typename Mixer, typename Mlp>
-  Json LayerFlags(Mixer of_mixer, Mlp of_mlp) const {
+  // For each layer as Megatron counts them, whether one of its blocks passes the test.
+  template <typename Test>
+  Json LayerFlags(Test test) const {
     Json flags = Json::array();
     for (const LayerConfig& layer : config_.layers) {
-      if (hybrid_) flags.push_back(int{of_mixer(layer)});
-      flags.push_back(int{of_mlp(layer) || (!hybrid_ && of_mixer(layer))});
+      if (!hybrid_) {
+        flags.push_back(int{std::ranges::any_of(layer.blocks, test)});
+        continue;
+      }
+      for (const BlockConfig& block : layer.blocks) flags.push_back(int{test(block)});
     }
     return flags;
   }
-  static bool Never(const LayerConfig&) { return false; }
+  template <typename Kind>
+  static bool Is(const BlockConfig& block) {
+    return std::holds_alternative<Kind>(block.kind);
+  }
+  static char SymbolOf(const BlockConfig& block) {
+    if (const auto* recurrent = std::get_if<RecurrentConfig>(&block.kind))
+      return recurrent->is_mamba() ? 'M' : 'G';
+    return Is<ExpertsConfig>(block) ? 'E' : Is<MlpConfig>(block) ? '-' : '*';
+  }
 
   void NameClasses() {
     const auto name = [&](std::string_view config, std::string_view builder) {
       model_ = {{"_target_", InBridge(config)}, {"_builder_", InBridge(builder)}};
     };
-    if (config_.attention_gate) {
+    if (attention_.gated) {
       name("models.qwen.modeling_qwen35.model_config.Qwen35HybridModelConfig",
            "models.qwen.modeling_qwen35.model_config.Qwen35HybridModelBuilder");
       model_["hybrid_stack_spec"] =
@@ -109,17 +131,16 @@ class RunConfigBuilder {
       name("models.hybrid.model_config.BridgeHybridModelConfig",
            "models.hybrid.BridgeHybridModelBuilder");
     } else {
-      name(config_.latent ? "models.gpt.model_config.BridgeGPTMLAModelConfig"
-                          : "models.gpt.model_config.BridgeGPTModelConfig",
+      name(latent_ ? "models.gpt.model_config.BridgeGPTMLAModelConfig"
+                   : "models.gpt.model_config.BridgeGPTModelConfig",
            "models.gpt.gpt_builder.GPTModelBuilder");
     }
-    layers_["_target_"] = InBridge(config_.latent ? "models.transformer_config.MLATransformerConfig"
-                                                  : "models.transformer_config.TransformerConfig");
+    layers_["_target_"] = InBridge(latent_ ? "models.transformer_config.MLATransformerConfig"
+                                           : "models.transformer_config.TransformerConfig");
     if (!hybrid_) return;
     std::string pattern;
     for (const LayerConfig& layer : config_.layers) {
-      pattern += !layer.recurrent ? '*' : config_.attention_gate ? 'G' : 'M';
-      pattern += layer.sparse ? 'E' : '-';
+      for (const BlockConfig& block : layer.blocks) pattern += SymbolOf(block);
     }
     model_["hybrid_layer_pattern"] = pattern;
     layers_["is_hybrid_model"] = true;
@@ -130,10 +151,14 @@ class RunConfigBuilder {
     Require(config_.residual_scale == 1, "residual_multiplier");
     Require(config_.logits_scale == 1, "logits_scaling");
     // add_bias_linear is for every linear in a layer, and add_qkv_bias for one of them.
-    const bool biases = config_.attention_output_bias;
-    Require(
-        biases == config_.mlp_bias && !(biases && config_.experts),
-        biases ? "attention_bias without a bias in the MLP" : "mlp_bias without attention_bias");
+    const MlpConfig& mlp = FirstMlp(config_);
+    const NormConfig& norm = config_.final_norm;
+    const bool biases = latent_ ? latent_->biases : attention_.output_bias;
+    Require(biases == mlp.biases, biases ? "attention_bias without a bias in the MLP"
+                                         : "mlp_bias without attention_bias");
+    const ExpertsConfig* experts = config_.Find<ExpertsConfig>();
+    Require(!experts || experts->expert.biases == biases,
+            "attention_bias without a bias in the MLP");
 
     const bool learned = !config_.names.positions.empty();
     model_.update({{"vocab_size", config_.vocab_size},
@@ -142,25 +167,20 @@ class RunConfigBuilder {
                    {"seq_length", config_.context_length()},
                    {"share_embeddings_and_output_weights", config_.tied_embeddings},
                    {"position_embedding_type", learned ? "learned_absolute" : "none"}});
-    const char* activation = config_.activation == Activation::kSilu   ? "silu"
-                             : config_.activation == Activation::kRelu ? "relu"
-                                                                       : "fast_gelu";
     const char* dtype_name = dtype == DType::kBF16  ? "torch.bfloat16"
                              : dtype == DType::kF16 ? "torch.float16"
                                                     : "torch.float32";
-    const int mlp_size =
-        config_.mlp_size == 0 && config_.experts ? config_.experts->size : config_.mlp_size;
     layers_.update({{"num_layers", CountMegatronLayers(config_, UsualStack(config_))},
                     {"hetereogenous_dist_checkpoint", !StacksLayers(config_)},  // sic
                     {"hidden_size", config_.hidden_size},
-                    {"ffn_hidden_size", mlp_size},
-                    {"gated_linear_unit", !config_.names.gate.empty()},
-                    {"activation_func", activation},
-                    {"normalization", config_.layer_norm ? "LayerNorm" : "RMSNorm"},
-                    {"layernorm_epsilon", Shortest(config_.norm_epsilon)},
-                    {"layernorm_zero_centered_gamma", config_.zero_centered_norms},
+                    {"ffn_hidden_size", mlp.size},
+                    {"gated_linear_unit", mlp.gated()},
+                    {"activation_func", ActivationName(mlp.activation)},
+                    {"normalization", norm.layer_norm ? "LayerNorm" : "RMSNorm"},
+                    {"layernorm_epsilon", Shortest(config_.final_norm.epsilon)},
+                    {"layernorm_zero_centered_gamma", norm.zero_centered},
                     {"add_bias_linear", biases},
-                    {"add_qkv_bias", config_.qkv_bias},
+                    {"add_qkv_bias", latent_ ? latent_->biases : attention_.qkv_bias},
                     {"hidden_dropout", 0.0},
                     {"attention_dropout", 0.0},
                     {"bf16", dtype == DType::kBF16},
@@ -169,34 +189,37 @@ class RunConfigBuilder {
   }
 
   void AddAttention() {
-    layers_.update({{"num_attention_heads", config_.heads},
-                    {"num_query_groups", config_.kv_heads},
-                    {"kv_channels", config_.head_dim},
-                    {"qk_layernorm", !config_.names.query_norm.empty()},
-                    {"attention_output_gate", config_.attention_gate}});
-    if (config_.latent) return AddLatents(*config_.latent);
-    const float scale = config_.layers.front().attention_scale;
+    const int heads = latent_ ? latent_->heads : attention_.heads;
+    layers_.update({{"num_attention_heads", heads},
+                    {"num_query_groups", latent_ ? heads : attention_.kv_heads},
+                    {"kv_channels", attention_.head_dim},
+                    {"qk_layernorm", static_cast<bool>(attention_.query_norm)},
+                    {"attention_output_gate", attention_.gated}});
+    if (latent_) return AddLatents(*latent_);
     int window = 0;
-    for (const LayerConfig& layer : config_.layers) {
-      Require(layer.attention_scale == scale, "scale_attn_by_inverse_layer_idx");
-      window = std::max(window, layer.window);
+    bool all_slide = !config_.Has<RecurrentConfig>();
+    for (const AttentionConfig* attention : config_.All<AttentionConfig>()) {
+      Require(attention->scale == attention_.scale, "scale_attn_by_inverse_layer_idx");
+      window = std::max(window, attention->window);
+      all_slide = all_slide && attention->window > 0;
     }
-    if (scale != static_cast<float>(1 / std::sqrt(config_.head_dim))) {
-      layers_["softmax_scale"] = Shortest(scale);
+    if (attention_.scale != static_cast<float>(1 / std::sqrt(attention_.head_dim))) {
+      layers_["softmax_scale"] = Shortest(attention_.scale);
     }
     if (window == 0) return;
     layers_["window_size"] = {window - 1, 0};
-    const auto slides = [](const LayerConfig& layer) { return layer.window > 0; };
-    if (!std::ranges::all_of(config_.layers, slides)) {
-      layers_["window_attn_skip_freq"] = LayerFlags(slides, Never);
-    }
+    if (all_slide) return;
+    layers_["window_attn_skip_freq"] = LayerFlags([](const BlockConfig& block) {
+      return Is<AttentionConfig>(block) && std::get<AttentionConfig>(block.kind).window > 0;
+    });
   }
 
   void AddLatents(const LatentConfig& latent) {
     Require(latent.rope_interleaved, "latent attention without rope_interleave");
-    if (latent.norm_epsilon != config_.norm_epsilon) {
+    if (latent.norm_epsilon != config_.final_norm.epsilon) {
       differences_.push_back(absl::StrCat("gives the latents' norms an epsilon of ",
-                                          config_.norm_epsilon, ", not ", latent.norm_epsilon));
+                                          config_.final_norm.epsilon, ", not ",
+                                          latent.norm_epsilon));
     }
     // Core's own layers would normalise a query that has no latent.
     model_["transformer_layer_spec"] = {
@@ -208,7 +231,7 @@ class RunConfigBuilder {
                     {"kv_channels", latent.value_dim},
                     {"q_lora_rank", latent.query_rank > 0 ? Json(latent.query_rank) : Json()},
                     {"kv_lora_rank", latent.latent_rank},
-                    {"qk_head_dim", config_.head_dim - latent.rope_dim},
+                    {"qk_head_dim", latent.plain_dim()},
                     {"qk_pos_emb_head_dim", latent.rope_dim},
                     {"v_head_dim", latent.value_dim}});
   }
@@ -217,19 +240,19 @@ class RunConfigBuilder {
     const RopeSettings& settings = rope.settings;
     const std::string what = "this model's rope of type " + settings.type;
     model_["position_embedding_type"] = "rope";
-    Json& owner = config_.latent ? layers_ : model_;
+    Json& owner = latent_ ? layers_ : model_;
     owner["rotary_base"] = settings.theta;
-    if (config_.latent) {
+    if (latent_) {
       Require(settings.type == "default" || (settings.type == "yarn" && settings.truncate), what);
       layers_.update({{"rope_type", settings.type == "yarn" ? "yarn" : "rope"},
                       {"rotary_scaling_factor", settings.factor}});
     } else {
       // Megatron rounds the product down, so the share must not fall short of it.
       const auto rotated = static_cast<double>(2 * rope.frequencies.size());
-      const double share = rotated / config_.head_dim;
+      const double share = rotated / attention_.head_dim;
       Require(share == 1 || settings.type != "yarn", "YaRN on a part of each head");
       model_["rotary_percent"] =
-          share * config_.head_dim < rotated ? std::nextafter(share, 1) : share;
+          share * attention_.head_dim < rotated ? std::nextafter(share, 1) : share;
     }
     if (settings.type == "yarn") {
       AddYarn(rope);
@@ -250,7 +273,7 @@ class RunConfigBuilder {
     // Megatron turns each weight w into a gain of 1 + 0.1 w ln(factor). It scales the cosines by
     // the first gain over the second, and latent attention's logits by the square of the second.
     const double slope = 0.1 * std::log(std::max(settings.factor, 1.0));
-    const double second = config_.latent ? std::sqrt(rope.logit_gain) : 1;
+    const double second = latent_ ? std::sqrt(rope.logit_gain) : 1;
     const auto weight = [&](double gain) {
       if (slope == 0) return 1.0;
       const double exact = (gain - 1) / slope;
@@ -258,13 +281,13 @@ class RunConfigBuilder {
       return std::abs(round - exact) * slope < 2e-7 ? round : exact;
     };
     Require(slope > 0 || rope.scale == 1, "an attention_factor without a factor above 1");
-    const std::string prefix = config_.latent ? "" : "yarn_";
+    const std::string prefix = latent_ ? "" : "yarn_";
     layers_[prefix + "original_max_position_embeddings"] = settings.original_context;
     layers_[prefix + "beta_fast"] = settings.many_turns;
     layers_[prefix + "beta_slow"] = settings.few_turns;
     layers_[prefix + "mscale"] = weight(rope.scale * second);
     layers_[prefix + "mscale_all_dim"] = weight(second);
-    if (config_.latent) return;
+    if (latent_) return;
     model_["position_embedding_type"] = "yarn";
     layers_.update({{"yarn_rotary_scaling_factor", settings.factor},
                     {"yarn_correction_range_round_to_int", settings.truncate}});
@@ -273,17 +296,18 @@ class RunConfigBuilder {
   void AddExperts(const ExpertsConfig& experts) {
     const RoutingRule& rule = experts.routing;
     const bool sigmoid = rule.scoring == Scoring::kSigmoid;
+    Require(rule.scoring != Scoring::kSqrtSoftplus, "this model's scoring_func");
     Require(!sigmoid || rule.normalize == (rule.top_k > 1), "this model's norm_topk_prob");
     Require(sigmoid || rule.top_k > 1 || !rule.normalize, "one expert with a normalised score");
-    const auto sparse = [](const LayerConfig& layer) { return layer.sparse; };
-    layers_.update({{"num_moe_experts", experts.count},
-                    {"moe_ffn_hidden_size", experts.size},
-                    {"moe_layer_freq", StacksLayers(config_) ? Json(1) : LayerFlags(Never, sparse)},
-                    {"moe_router_topk", rule.top_k},
-                    {"moe_router_score_function", sigmoid ? "sigmoid" : "softmax"},
-                    {"moe_router_pre_softmax", sigmoid || !rule.normalize},
-                    {"moe_router_enable_expert_bias", !config_.names.experts.router_bias.empty()},
-                    {"moe_router_dtype", "fp32"}});
+    layers_.update(
+        {{"num_moe_experts", experts.count},
+         {"moe_ffn_hidden_size", experts.expert.size},
+         {"moe_layer_freq", StacksLayers(config_) ? Json(1) : LayerFlags(Is<ExpertsConfig>)},
+         {"moe_router_topk", rule.top_k},
+         {"moe_router_score_function", sigmoid ? "sigmoid" : "softmax"},
+         {"moe_router_pre_softmax", sigmoid || !rule.normalize},
+         {"moe_router_enable_expert_bias", !experts.names.choice_bias.empty()},
+         {"moe_router_dtype", "fp32"}});
     if (rule.scale != 1) layers_["moe_router_topk_scaling_factor"] = Shortest(rule.scale);
     if (rule.top_groups < rule.groups) {
       layers_.update(
@@ -293,17 +317,16 @@ class RunConfigBuilder {
       differences_.push_back(absl::StrCat("scores a group of experts by its best ",
                                           rule.top_k / rule.top_groups, ", not 2"));
     }
-    if (experts.shared_size == 0) return;
-    layers_.update({{"moe_shared_expert_intermediate_size", experts.shared_size},
-                    {"moe_shared_expert_gate", !config_.names.experts.shared_switch.empty()}});
+    if (experts.shared.size == 0) return;
+    layers_.update({{"moe_shared_expert_intermediate_size", experts.shared.size},
+                    {"moe_shared_expert_gate", !experts.names.shared_switch.empty()}});
   }
 
   void AddRecurrent(const RecurrentConfig& recurrent) {
     const RecurrentShape& shape = recurrent.shape;
     if (shape.rule == RecurrenceRule::kGatedDelta) {
-      const auto linear = [](const LayerConfig& layer) { return layer.recurrent; };
       layers_.update({{kAttentionVariant, "gdn"},
-                      {"linear_attention_freq", LayerFlags(linear, Never)},
+                      {"linear_attention_freq", LayerFlags(Is<RecurrentConfig>)},
                       {"linear_conv_kernel_dim", shape.conv_width},
                       {"linear_key_head_dim", shape.key_dim},
                       {"linear_value_head_dim", shape.value_dim},
@@ -313,9 +336,9 @@ class RunConfigBuilder {
     }
     Require(shape.conv_width == 4, "mamba_d_conv");
     Require(recurrent.conv_bias, "mamba_conv_bias");
-    Require(!recurrent.projection_bias, "mamba_proj_bias");
+    Require(!recurrent.input_bias && !recurrent.output_bias, "mamba_proj_bias");
     Require(recurrent.least_step == 0 && std::isinf(recurrent.most_step), "time_step_limit");
-    const float epsilon = recurrent.norm_epsilon.value_or(config_.norm_epsilon);
+    const float epsilon = recurrent.norm_epsilon;
     if (epsilon != static_cast<float>(kMegatronMambaEpsilon)) {
       differences_.push_back(absl::StrCat("gives Mamba's norm an epsilon of ",
                                           kMegatronMambaEpsilon, ", not ", epsilon));
@@ -327,6 +350,8 @@ class RunConfigBuilder {
   }
 
   const DecoderConfig& config_;
+  AttentionConfig attention_;  // the first, or a stand-in for a model without
+  const LatentConfig* latent_;
   bool hybrid_;
   Json model_;
   Json layers_;  // the TransformerConfig

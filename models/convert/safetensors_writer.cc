@@ -35,13 +35,13 @@ using Shard = std::vector<Entry>;
 // One tensor for `matrices` of all of a layer's experts.
 absl::StatusOr<Entry> StackExperts(const SourceModel& model, const std::string& layer,
                                    const std::string& name, std::vector<std::string> matrices) {
-  const DecoderConfig& config = model.config();
+  const ExpertsConfig& experts = *model.config().Find<ExpertsConfig>();
   matrices.erase(std::unique(matrices.begin(), matrices.end()), matrices.end());
   Entry entry{.name = layer + name};
-  for (int expert = 0; expert < config.experts->count; ++expert) {
+  for (int expert = 0; expert < experts.count; ++expert) {
     for (const std::string& matrix : matrices) {
       entry.parts.push_back(
-          absl::StrCat(layer, config.names.experts.experts, expert, ".", matrix, ".weight"));
+          absl::StrCat(layer, experts.names.experts, expert, ".", matrix, ".weight"));
     }
   }
   entry.tensor = model.tensors().at(entry.parts[0]);
@@ -51,22 +51,24 @@ absl::StatusOr<Entry> StackExperts(const SourceModel& model, const std::string& 
                        " holds both");
   }
   entry.tensor.shape[0] *= std::ssize(matrices);
-  entry.tensor.shape.insert(entry.tensor.shape.begin(), config.experts->count);
+  entry.tensor.shape.insert(entry.tensor.shape.begin(), experts.count);
   return entry;
 }
 
 absl::StatusOr<std::vector<Entry>> ListStacks(const SourceModel& model, const HfLayout& layout) {
   const TensorNames& names = model.config().names;
-  const ExpertNames& experts = names.experts;
   std::vector<Entry> stacks;
-  if (experts.stacked_down.empty() || layout.unstacked_experts) return stacks;
+  if (layout.unstacked_experts) return stacks;
   for (size_t i = 0; i < model.config().layers.size(); ++i) {
-    if (!model.config().layers[i].sparse) continue;
+    const ExpertsConfig* block = model.config().layers[i].Find<ExpertsConfig>();
+    if (block == nullptr || block->names.stacked_down.empty()) continue;
+    const ExpertNames& experts = block->names;
+    const MlpNames& matrices = block->expert.names;
     const std::string layer = absl::StrCat(names.base, names.layers, i, ".");
     ASSIGN_OR_RETURN(stacks.emplace_back(), StackExperts(model, layer, experts.stacked_gate_up,
-                                                         {experts.gate, experts.up}));
+                                                         {matrices.gate, matrices.up}));
     ASSIGN_OR_RETURN(stacks.emplace_back(),
-                     StackExperts(model, layer, experts.stacked_down, {experts.down}));
+                     StackExperts(model, layer, experts.stacked_down, {matrices.down}));
   }
   for (Entry& stack : stacks) {  // an expert has another name only in a model without a head
     if (layout.names.contains(stack.parts[0])) stack.name.erase(0, names.base.size());

@@ -159,7 +159,7 @@ absl::Status SourceModel::RestoreDTypes(const DTypes& dtypes) {
 }
 
 DType SourceModel::MegatronDType(const MegatronTensor& tensor, const HfRows& piece) const {
-  const bool wide = tensor.always_fp32 || tensor.Shift(config_.zero_centered_norms) != 0;
+  const bool wide = tensor.always_fp32 || tensor.Shift(config_.final_norm.zero_centered) != 0;
   return wide ? DType::kF32 : tensors_.at(piece.tensor).dtype;
 }
 
@@ -176,7 +176,7 @@ DTypes SourceModel::MegatronWidens() const {
 absl::StatusOr<std::vector<std::string>> SourceModel::InexactInMegatron() const {
   std::vector<std::string> names;
   for (const MegatronTensor& tensor : megatron_tensors_) {
-    const auto shift = static_cast<float>(tensor.Shift(config_.zero_centered_norms));
+    const auto shift = static_cast<float>(tensor.Shift(config_.final_norm.zero_centered));
     if (shift == 0) continue;
     const SourceTensor& source = tensors_.at(tensor.pieces.front().tensor);
     ASSIGN_OR_RETURN(const std::vector<float> values, ReadVector(source));
@@ -235,7 +235,7 @@ absl::Status SourceModel::Stream(const std::string& name, ByteSink sink) {
 absl::Status SourceModel::Stream(const MegatronTensor& tensor, Range rows, Range columns,
                                  ByteSink sink) {
   const DType dtype = MegatronDType(tensor, tensor.pieces.front());
-  const int shift = tensor.Shift(config_.zero_centered_norms);
+  const int shift = tensor.Shift(config_.final_norm.zero_centered);
   int64_t start = 0;
   for (const HfRows& piece : tensor.pieces) {
     const SourceTensor& source = tensors_.at(piece.tensor);

@@ -1,26 +1,32 @@
 #include "models/decoder/canonical_names.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "models/decoder/stacked_experts.h"
 #include "util/status.h"
 
 namespace chorus {
 namespace {
 
-constexpr std::string_view kTextModel = "model.language_model.";
-
-enum class Stack { kNone, kGateUp, kDown };
+// Where multimodal checkpoints keep their text model, in transformers 5 and 4.
+constexpr auto kTextModels =
+    std::to_array<std::string_view>({"model.language_model.", "language_model.model."});
+// Text never reaches these modules, and the last drafts tokens without changing any.
+constexpr auto kOtherModules = std::to_array<std::string_view>(
+    {"visual.", "vision_tower.", "audio_tower.", "multi_modal_projector.", "mm_projector.",
+     "embed_vision.", "embed_audio.", "mtp."});
 
 struct Source {
   std::string tensor;
-  Stack stack = Stack::kNone;
-  int64_t first_row = 0;
+  std::optional<StackedPart> part;
 };
 
 // transformers 5 has other names than the published ones for two modules, and may save under them.
@@ -31,14 +37,6 @@ std::string PublishedName(std::string_view name, const ExpertNames& names) {
   if (name == absl::StrCat(absl::StripSuffix(names.router, ".layer"), ".weight"))
     return names.router + ".weight";
   return std::string(name);
-}
-
-Stack StackOf(std::string_view name, const ExpertNames& names) {
-  if (name.empty()) return Stack::kNone;
-  if (name == names.stacked_gate_up || name == names.experts + "gate_up_proj")
-    return Stack::kGateUp;
-  if (name == names.stacked_down || name == names.experts + "down_proj") return Stack::kDown;
-  return Stack::kNone;
 }
 
 class CanonicalView final : public Checkpoint {
@@ -64,19 +62,13 @@ class CanonicalView final : public Checkpoint {
     if (!Has(name)) return Missing(name);
     const Source& source = sources_.at(name);
     ASSIGN_OR_RETURN(StoredTensor tensor, stored_->Describe(source.tensor));
-    if (source.stack != Stack::kNone) {
-      const int64_t count = config_.experts->count;
-      const int64_t size = config_.experts->size;
-      const int64_t hidden = config_.hidden_size;
-      const bool down = source.stack == Stack::kDown;
-      const auto expected =
-          down ? std::vector{count, hidden, size} : std::vector{count, 2 * size, hidden};
-      if (tensor.shape != expected) {
+    if (source.part) {
+      if (tensor.shape != source.part->stacked_shape) {
         return Invalid(tensor.file, ": tensor ", source.tensor, " has shape [",
                        absl::StrJoin(tensor.shape, ", "), "], and config.json calls for [",
-                       absl::StrJoin(expected, ", "), "]");
+                       absl::StrJoin(source.part->stacked_shape, ", "), "]");
       }
-      tensor.shape = {down ? hidden : size, expected.back()};
+      tensor.shape = source.part->shape;
     }
     if (source.tensor != name) absl::StrAppend(&tensor.file, " (", source.tensor, ")");
     return tensor;
@@ -85,23 +77,23 @@ class CanonicalView final : public Checkpoint {
   absl::Status Read(std::string_view name, Range rows, Range columns,
                     std::span<std::byte> values) const override {
     const Source& source = sources_.at(name);
-    return stored_->Read(source.tensor, rows + source.first_row, columns, values);
+    if (source.part) return source.part->Read(*stored_, source.tensor, rows, columns, values);
+    return stored_->Read(source.tensor, rows, columns, values);
   }
 
   absl::Status ReadQuantized(std::string_view name, Range rows,
                              const QuantizedRows& target) const override {
     const Source& source = sources_.at(name);
-    return stored_->ReadQuantized(source.tensor, rows + source.first_row, target);
+    return stored_->ReadQuantized(source.tensor, rows + (source.part ? source.part->first_row : 0),
+                                  target);
   }
 
  private:
   absl::Status AddStored(const std::string& tensor) {
-    if (tensor.starts_with("model.visual.") || tensor.starts_with("mtp.")) return absl::OkStatus();
-    std::string name = tensor;
-    if (tensor.starts_with(kTextModel)) {
-      multimodal_ = true;
-      name.replace(0, kTextModel.size(), config_.names.base);
-    }
+    const std::string_view bare = absl::StripPrefix(tensor, "model.");
+    if (std::ranges::any_of(kOtherModules, [&](auto module) { return bare.starts_with(module); }))
+      return absl::OkStatus();
+    const std::string name = InTextModel(tensor);
     const std::optional<LayerTensor> split = SplitAtLayer(name, config_.names);
     if (!split) return Add(name, {tensor});
     if (split->layer >= config_.layers.size()) {
@@ -109,29 +101,25 @@ class CanonicalView final : public Checkpoint {
       return stored_->Has(split->prefix + "eh_proj.weight") ? absl::OkStatus()
                                                             : Add(name, {tensor});
     }
-    if (!config_.layers[split->layer].sparse) return Add(name, {tensor});
-    const std::string published = PublishedName(split->name, config_.names.experts);
-    const Stack stack = StackOf(published, config_.names.experts);
-    return stack == Stack::kNone ? Add(split->prefix + published, {tensor})
-                                 : AddStack(split->prefix, tensor, stack);
+    const ExpertsConfig* experts = config_.layers[split->layer].Find<ExpertsConfig>();
+    if (experts == nullptr) return Add(name, {tensor});
+    const std::string published = PublishedName(split->name, experts->names);
+    const std::vector<StackedPart> parts = UnstackExperts(published, *experts, config_.hidden_size);
+    for (const StackedPart& part : parts)
+      RETURN_IF_ERROR(Add(split->prefix + part.name, {tensor, part}));
+    return parts.empty() ? Add(split->prefix + published, {tensor}) : absl::OkStatus();
   }
 
-  absl::Status AddStack(const std::string& layer, const std::string& tensor, Stack stack) {
-    const ExpertNames& names = config_.names.experts;
-    const int64_t size = config_.experts->size;
-    for (int64_t expert = 0; expert < config_.experts->count; ++expert) {
-      const auto add = [&](const std::string& matrix, int64_t first_row) {
-        return Add(absl::StrCat(layer, names.experts, expert, ".", matrix, ".weight"),
-                   {tensor, stack, first_row});
-      };
-      if (stack == Stack::kDown) {
-        RETURN_IF_ERROR(add(names.down, expert * config_.hidden_size));
-      } else {
-        RETURN_IF_ERROR(add(names.gate, 2 * expert * size));
-        RETURN_IF_ERROR(add(names.up, (2 * expert + 1) * size));
-      }
+  std::string InTextModel(std::string_view tensor) {
+    const std::string& base = config_.names.base;
+    for (const std::string_view prefix : kTextModels) {
+      if (!absl::ConsumePrefix(&tensor, prefix)) continue;
+      text_model_ = prefix;
+      return absl::StrCat(base, tensor);
     }
-    return absl::OkStatus();
+    // transformers 5 may save under its own name for Nemotron's backbone.
+    if (absl::ConsumePrefix(&tensor, "model.")) return absl::StrCat(base, tensor);
+    return std::string(absl::StripPrefix(tensor, "language_model."));
   }
 
   absl::Status Add(const std::string& name, const Source& source) {
@@ -145,30 +133,31 @@ class CanonicalView final : public Checkpoint {
   // Names the tensor as this checkpoint would have.
   absl::Status Missing(std::string_view name) const {
     std::string tensor(name);
-    const ExpertNames& names = config_.names.experts;
+    const ExpertsConfig* experts = config_.Find<ExpertsConfig>();
     const std::optional<LayerTensor> split = SplitAtLayer(name, config_.names);
-    if (split && split->name.starts_with(names.experts) && !names.stacked_down.empty() &&
-        !HasLoneExperts()) {
-      tensor = split->prefix + (name.ends_with(names.down + ".weight") ? names.stacked_down
-                                                                       : names.stacked_gate_up);
+    if (experts != nullptr && split && split->name.starts_with(experts->names.experts) &&
+        !experts->names.stacked_down.empty() && !HasLoneExperts(experts->names)) {
+      const bool down = absl::StrContains(split->name, experts->expert.names.down);
+      tensor = absl::StrCat(split->prefix,
+                            down ? experts->names.stacked_down : experts->names.stacked_gate_up,
+                            name.ends_with(".bias") ? "_bias" : "");
     }
-    if (multimodal_ && tensor.starts_with(config_.names.base))
-      tensor.replace(0, config_.names.base.size(), kTextModel);
+    if (!text_model_.empty() && tensor.starts_with(config_.names.base))
+      tensor.replace(0, config_.names.base.size(), text_model_);
     const absl::Status status = stored_->Describe(tensor).status();
     return status.ok() ? Invalid("tensor ", name, " is missing from the weights") : status;
   }
 
-  bool HasLoneExperts() const {
+  bool HasLoneExperts(const ExpertNames& names) const {
     return std::ranges::any_of(std::views::values(sources_), [&](const Source& source) {
-      return source.stack == Stack::kNone &&
-             source.tensor.find(config_.names.experts.experts) != std::string::npos;
+      return !source.part && absl::StrContains(source.tensor, names.experts);
     });
   }
 
   std::unique_ptr<Checkpoint> stored_;
   DecoderConfig config_;
   absl::flat_hash_map<std::string, Source> sources_;
-  bool multimodal_ = false;
+  std::string_view text_model_;  // one of kTextModels, if the checkpoint is multimodal
 };
 
 }  // namespace

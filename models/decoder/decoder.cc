@@ -2,11 +2,8 @@
 
 #include <algorithm>
 
-#include "models/decoder/blocks/attention.h"
-#include "models/decoder/blocks/latent_attention.h"
-#include "models/decoder/blocks/mixture_of_experts.h"
-#include "models/decoder/blocks/recurrent.h"
 #include "models/decoder/layout.h"
+#include "models/decoder/residual.h"
 #include "models/decoder/unused_tensors.h"
 #include "models/decoder/vocabulary.h"
 #include "util/status.h"
@@ -25,46 +22,38 @@ class Decoder final : public LoadedModel {
                   options_.tensor_links),
         experts_(backend, options_.expert_groups, options_.deterministic,
                  options_.register_expert_buffers),
-        context_{config_, options_.dtype, options_.quantize.cache, backend, parallel_, experts_},
+        ropes_(config_.ropes, backend),
+        stream_(backend, parallel_, config_.residual_scale, options_.sequence_parallel),
         workspace_(backend,
                    {.tokens = options_.max_batch_tokens,
                     .linear_inputs = config_.hidden_size,
                     .vocab_size = config_.vocab_size,
                     .logits_rows = is_last() ? logits_rows() : 0},
-                   parallel_.PaddedTokens(options_.max_batch_tokens)),
-        my_layers_(StageLayers(config_, options_.stage, options_.stages)) {
-    for (const LayerConfig& layer : config_.layers) {
-      halves_.push_back({.block = MakeMixer(layer)});
-      halves_.push_back(
-          {.block = MakeMlp(layer), .records_routes = options_.records_routes && layer.sparse});
-    }
+                   parallel_.PaddedTokens(options_.max_batch_tokens)) {
+    for (int stage = 0; stage < options_.stages; ++stage) AddStage(stage);
   }
 
   absl::StatusOr<std::unique_ptr<WeightLoader>> RequestWeights(
       const Checkpoint& checkpoint) override {
-    const TensorNames& names = config_.names;
-    const int hidden = config_.hidden_size;
+    const OuterWeights outer = config_.Declare();
     WeightLoader loader(
-        checkpoint, names.base, weights_,
+        checkpoint, config_.names.base, weights_,
         {options_.dtype, options_.quantize, config_.quantization.get(), options_.loading_threads});
     RETURN_IF_ERROR(
         tables_.Request(config_, {parallel_.Mine(vocabulary()), is_first(), is_last()}, loader));
     loader.SetLoading(is_first());
-    if (!names.positions.empty()) {
-      loader.Request(TableSpec(config_, names.base + names.positions, config_.max_positions,
-                               {0, config_.max_positions}, MatrixRole::kDelicate),
-                     positions_);
+    if (outer.positions) {
+      WeightSpec positions = outer.positions.Whole();
+      positions.may_be_padded = true;
+      loader.Request(std::move(positions), positions_);
     }
-    for (size_t i = 0; i < halves_.size(); ++i) {
-      if (!my_layers_.contains(i / 2) && !checkpoint.has_values()) continue;
-      loader.SetLoading(my_layers_.contains(i / 2));
-      const std::string prefix = absl::StrCat(names.base, names.layers, i / 2, ".");
-      const std::string& norm = i % 2 == 0 ? names.attention_norm : names.mlp_norm;
-      halves_[i].norm.Request(config_, prefix + norm, hidden, loader);
-      halves_[i].block->Request(prefix, loader);
+    for (int stage = 0; stage < options_.stages; ++stage) {
+      if (stage != options_.stage && !checkpoint.has_values()) continue;
+      loader.SetLoading(stage == options_.stage);
+      for (Entry& entry : stages_[stage]) Request(entry, loader);
     }
     loader.SetLoading(is_last());
-    final_norm_.Request(config_, names.base + names.final_norm, hidden, loader);
+    final_norm_.Request(outer.final_norm, config_.final_norm.epsilon, loader);
     RETURN_IF_ERROR(loader.CheckRequests());
     RETURN_IF_ERROR(RefuseUnusedTensors(checkpoint, config_, loader.Unrequested()));
     return std::make_unique<WeightLoader>(std::move(loader));
@@ -76,10 +65,12 @@ class Decoder final : public LoadedModel {
     workspace_.Free();
     parallel_.FreeMemory();
     experts_.FreeMemory();
-    for (OwnedTensor* tensor :
-         {&frequencies_, &residual_, &normed_, &delta_, &rope_table_, &logits_})
-      *tensor = {};
+    stream_.Free();
+    ropes_.Free();
+    carried_.Free();
+    logits_ = {};
     routes_ = {};
+    handover_ = {};
   }
 
   absl::Status AllocateWorkspace() override {
@@ -89,100 +80,57 @@ class Decoder final : public LoadedModel {
     RETURN_IF_ERROR(ReserveBlocks());
     RETURN_IF_ERROR(workspace_.Allocate());
     RETURN_IF_ERROR(ReserveBlocks());
-    ASSIGN_OR_RETURN(residual_, parallel_.AllocateSums(tokens, hidden));
-    ASSIGN_OR_RETURN(normed_, backend_.AllocateActivations(tokens, hidden));
-    ASSIGN_OR_RETURN(delta_, parallel_.AllocateSums(tokens, hidden));
+    RETURN_IF_ERROR(stream_.Allocate(tokens, hidden));
+    RETURN_IF_ERROR(carried_.Allocate(backend_, tokens));
+    if (const size_t carried = carried_.TravellingBytes(tokens); carried > 0) {
+      ASSIGN_OR_RETURN(handover_,
+                       backend_.Allocate(stream_.Start(tokens).bytes().size() + carried));
+    }
     // Aligned rows let a GPU use its fastest products, whatever the vocabulary's size.
     ASSIGN_OR_RETURN(logits_, backend_.AllocateTensor(logit_count, RoundUp(config_.vocab_size, 16),
                                                       DType::kF32));
-    if (const int64_t routes = RecordedLayers(my_halves()) * RoutesInLayer(tokens); routes > 0) {
+    if (const int64_t routes = RecordedLayers(mine()) * RoutesInLayer(tokens); routes > 0) {
       ASSIGN_OR_RETURN(routes_, backend_.Allocate(routes * sizeof(Route)));
     }
-    if (config_.rope) {
-      ASSIGN_OR_RETURN(frequencies_,
-                       backend_.UploadVector(FrequenciesByLength(*config_.rope), DType::kF32));
-      const int64_t pairs = std::ssize(config_.rope->frequencies);
-      frequencies_.rows = frequencies_.columns / pairs;
-      frequencies_.columns = frequencies_.stride = pairs;
-      ASSIGN_OR_RETURN(rope_table_,
-                       backend_.AllocateTensor(tokens, 2 * frequencies_.columns, DType::kF32));
-    }
+    RETURN_IF_ERROR(ropes_.Allocate(tokens));
     RETURN_IF_ERROR(parallel_.Reserve(tokens, {hidden}, backend_.activation_dtype()));
     return parallel_.Reserve(logit_count, vocabulary(), DType::kF32);
   }
 
   std::vector<KvCacheView> CacheSpecs() const override {
     std::vector<KvCacheView> specs;
-    for (const HalfLayer& half : my_halves()) {
-      if (const auto spec = half.block->CacheSpec()) specs.push_back(*spec);
-    }
+    for (const Entry& entry : mine())
+      std::ranges::copy(entry.block->CacheSpecs(), std::back_inserter(specs));
     return specs;
   }
 
   int64_t StateFloats() const override {
     int64_t floats = 0;
-    for (const HalfLayer& half : my_halves()) floats += half.block->StateFloats();
+    for (const Entry& entry : mine()) floats += entry.block->StateFloats();
     return floats;
   }
 
   std::span<std::byte> HiddenStates(int64_t tokens) const override {
-    return residual_.Rows(parallel_.MyTokens(tokens)).bytes();
+    const std::span<std::byte> stream = StreamBytes(tokens);
+    if (handover_.size() == 0) return stream;
+    return handover_.as<std::byte>().first(stream.size() + carried_.TravellingBytes(tokens));
   }
 
-  absl::Status Forward(const ModelStep& model_step) override {
-    const Batch& batch = model_step.batch;
-    const int64_t tokens = std::ssize(batch.tokens);
-    BlockStep step{batch, model_step.cohort_tokens, normed_.FirstRows(tokens),
-                   delta_.FirstRows(tokens), rope_table_.FirstRows(tokens)};
-    step.replayed = model_step.replayed;
+  absl::Status Forward(const ModelStep& step) override {
+    const int64_t tokens = std::ssize(step.batch.tokens);
     parallel_.BeginStep(step.replayed);
-    if (tokens == 0) return ServeOtherRanks(step);
-
-    if (is_first()) RETURN_IF_ERROR(Embed(batch, residual_.FirstRows(tokens)));
-    if (config_.rope) {
-      backend_.RopeTable(
-          batch, {frequencies_, config_.rope->scale, step.rope_table, config_.rope->usual_length});
+    stream_.Begin(tokens);
+    if (tokens == 0) return RunBlocks(step);
+    if (is_first()) {
+      RETURN_IF_ERROR(Embed(step.batch, stream_.Start(tokens)));
+    } else {
+      TakeOver(tokens);
     }
-
-    // Each norm first adds the output of the block before it.
-    AddNormOp add{.residual = residual_.Rows(parallel_.MyTokens(tokens)),
-                  .delta_scale = config_.residual_scale};
-    const auto add_and_normalize = [&](const Norm& norm, const WeightFormat& next) {
-      parallel_.AwaitSums();
-      backend_.AddNorm({add.residual, add.delta, add.delta_scale, norm.weights(),
-                        parallel_.TokenPart(step.input),
-                        options_.sequence_parallel ? WeightFormat() : next});
-      add.delta = step.output.Rows(parallel_.MyTokens(step.tokens()));
-      return parallel_.GatherTokens(step.input);
-    };
-    auto cache = model_step.caches.begin();
-    Range state;
-    const int64_t routes_in_layer = RoutesInLayer(model_step.cohort_tokens);
-    int64_t recorded_layers = 0;
-    for (const HalfLayer& half : my_halves()) {
-      // The last MLP feeds no cache, only logits.
-      if (KeepsOnlyRequested(batch) && &half == &halves_.back()) {
-        RETURN_IF_ERROR(KeepRequested(add, step));
-        if (step.tokens() == 0) {
-          return half.block->serves_other_ranks() ? half.block->Forward(step) : absl::OkStatus();
-        }
-      }
-      if (half.block->CacheSpec()) step.cache = *cache++;
-      if (half.records_routes)
-        step.routes =
-            routes_.as<Route>().subspan(recorded_layers++ * routes_in_layer, routes_in_layer);
-      state = Range{0, half.block->StateFloats()} + state.end;
-      step.states = model_step.states.Columns(state);
-      if (half.block->takes_tokens_apart() && parallel_.Staggers(step.tokens())) {
-        RETURN_IF_ERROR(ForwardStaggered(half, add, step));
-        continue;
-      }
-      RETURN_IF_ERROR(add_and_normalize(half.norm, half.block->input_format()));
-      RETURN_IF_ERROR(half.block->Forward(step));
-    }
-    if (is_last()) return add_and_normalize(final_norm_, {});
-    parallel_.AwaitSums();
-    backend_.AddNorm(add);
+    ropes_.Fill(step.batch);
+    RETURN_IF_ERROR(RunBlocks(step));
+    if (is_last()) return stream_.tokens() > 0 ? stream_.Normalize(final_norm_) : absl::OkStatus();
+    stream_.Flush();
+    HandOver(tokens);
     return absl::OkStatus();
   }
 
@@ -190,15 +138,13 @@ class Decoder final : public LoadedModel {
 
   RouteShape route_shape() const override {
     if (!options_.records_routes) return {};
-    RouteShape shape{.top_k = top_k()};
-    for (int stage = 0; stage < options_.stages; ++stage)
-      shape.layers_by_stage.push_back(
-          RecordedLayers(HalvesOf(StageLayers(config_, stage, options_.stages))));
+    RouteShape shape{.top_k = top_k_};
+    for (const Stage& stage : stages_) shape.layers_by_stage.push_back(RecordedLayers(stage));
     return shape;
   }
 
   std::span<Route> RecordedRoutes(int64_t cohort_tokens) const override {
-    return routes_.as<Route>().first(RecordedLayers(my_halves()) * RoutesInLayer(cohort_tokens));
+    return routes_.as<Route>().first(RecordedLayers(mine()) * RoutesInLayer(cohort_tokens));
   }
 
   int64_t logits_rows() const override {
@@ -206,109 +152,135 @@ class Decoder final : public LoadedModel {
   }
 
   absl::StatusOr<Tensor> Logits(const Batch& batch, Range rows) override {
-    const Tensor selected =
-        KeepsOnlyRequested(batch) ? normed_.Rows(rows) : delta_.FirstRows(rows.size());
+    const Tensor selected = KeepsOnlyRequested(batch) ? stream_.normalized().Rows(rows)
+                                                      : stream_.scratch().FirstRows(rows.size());
     const Tensor logits = logits_.FirstRows(rows.size()).Columns({0, config_.vocab_size});
-    if (!KeepsOnlyRequested(batch))
-      backend_.GatherRows(normed_, batch.requests.subspan(rows.begin, rows.size()), selected);
+    const Tensor share = parallel_.Part(logits, vocabulary());
+    if (!KeepsOnlyRequested(batch)) {
+      backend_.GatherRows(stream_.normalized(), batch.requests.subspan(rows.begin, rows.size()),
+                          selected);
+    }
     backend_.Linear({.input = selected,
                      .weight = &tables_.head(),
                      .scale = config_.logits_scale,
-                     .output = parallel_.Part(logits, vocabulary())});
+                     .output = share});
+    if (config_.logits_cap > 0) backend_.Rescale({.values = share, .soft_cap = config_.logits_cap});
     RETURN_IF_ERROR(parallel_.Gather(logits, vocabulary()));
     return logits;
   }
 
  private:
-  struct HalfLayer {
-    Norm norm;
+  // A block in its place. Those of other stages get no weights.
+  struct Entry {
+    const BlockConfig* config;
+    int layer;
     std::unique_ptr<Block> block;
+    size_t caches = 0;
     bool records_routes = false;
+    Norm before;
+    Norm after;
+    OwnedTensor layer_scale;  // only in a layer's last
   };
+  using Stage = std::vector<Entry>;
 
-  // Whether `normed_` ends up with a row for each request, and not for each token. A last layer
-  // whose routes are recorded must see every token.
-  bool KeepsOnlyRequested(const Batch& batch) const {
-    return is_last() && batch.requests.size() < batch.tokens.size() &&
-           !halves_.back().records_routes;
-  }
-
-  int top_k() const { return config_.experts ? config_.experts->routing.top_k : 0; }
-  int64_t RoutesInLayer(int64_t tokens) const { return parallel_.PieceSize(tokens) * top_k(); }
-  static int RecordedLayers(std::span<const HalfLayer> halves) {
-    return static_cast<int>(std::ranges::count_if(halves, &HalfLayer::records_routes));
-  }
-
-  std::unique_ptr<Block> MakeMixer(const LayerConfig& layer) const {
-    if (layer.recurrent && config_.recurrent) {
-      return std::make_unique<RecurrentMixer>(context_, *config_.recurrent);
+  void AddStage(int stage) {
+    const Range layers = StageLayers(config_, stage, options_.stages);
+    Stage& entries = stages_.emplace_back();
+    for (auto layer = static_cast<int>(layers.begin); layer < layers.end; ++layer) {
+      const BlockContext context{layer,
+                                 stage,
+                                 config_.hidden_size,
+                                 options_.dtype,
+                                 options_.quantize.cache,
+                                 options_.cache_latents,
+                                 backend_,
+                                 parallel_,
+                                 experts_,
+                                 ropes_,
+                                 carried_,
+                                 lent_caches_};
+      for (const BlockConfig& config : config_.layers[layer].blocks) {
+        Entry& entry = entries.emplace_back(&config, layer, MakeBlock(config.kind, context));
+        entry.caches = entry.block->CacheSpecs().size();
+        entry.records_routes =
+            options_.records_routes && std::holds_alternative<ExpertsConfig>(config.kind);
+      }
     }
-    if (!config_.latent) return std::make_unique<SelfAttention>(context_, layer);
-    return std::make_unique<LatentAttention>(context_, layer, *config_.latent,
-                                             options_.cache_latents);
   }
+  const Stage& mine() const { return stages_[options_.stage]; }
 
-  std::unique_ptr<Block> MakeMlp(const LayerConfig& layer) const {
-    if (layer.sparse && config_.experts) {
-      return std::make_unique<MixtureOfExperts>(context_, *config_.experts);
-    }
-    const TensorNames& names = config_.names;
-    return std::make_unique<Mlp>(context_, Mlp::Names{names.gate, names.up, names.down},
-                                 config_.mlp_size, config_.mlp_bias);
+  void Request(Entry& entry, WeightLoader& loader) const {
+    const BlockConfig& config = *entry.config;
+    const LayerConfig& layer = config_.layers[entry.layer];
+    const WeightScope scope = config_.ScopeOf(entry.layer);
+    entry.before.Request(config.DeclareNormBefore(scope), config.norm_before.epsilon, loader);
+    entry.block->Request(scope, loader);
+    entry.after.Request(config.DeclareNormAfter(scope), config.norm_after.epsilon, loader);
+    if (const Weight scale = layer.DeclareScale(scope); scale && &config == &layer.blocks.back())
+      loader.Request(scale.Whole(), entry.layer_scale);
   }
-
-  std::span<const HalfLayer> HalvesOf(Range layers) const {
-    return std::span(halves_).subspan(2 * layers.begin, 2 * layers.size());
-  }
-  std::span<const HalfLayer> my_halves() const { return HalvesOf(my_layers_); }
 
   absl::Status ReserveBlocks() {
     if (is_last()) workspace_.ExpectFormat(tables_.head());
-    for (const HalfLayer& half : my_halves()) {
+    for (const Entry& entry : mine()) {
       workspace_.BeginBlock();
-      RETURN_IF_ERROR(half.block->Reserve(workspace_));
+      RETURN_IF_ERROR(entry.block->Reserve(workspace_));
     }
     return absl::OkStatus();
   }
 
-  absl::Status ServeOtherRanks(const BlockStep& step) const {
-    for (const HalfLayer& half : my_halves()) {
-      if (half.block->serves_other_ranks()) RETURN_IF_ERROR(half.block->Forward(step));
+  absl::Status RunBlocks(const ModelStep& model_step) {
+    BlockStep step{.batch = model_step.batch,
+                   .cohort_tokens = model_step.cohort_tokens,
+                   .replayed = model_step.replayed};
+    const int64_t routes_in_layer = RoutesInLayer(step.cohort_tokens);
+    Range caches;
+    Range state;
+    int64_t recorded_layers = 0;
+    for (const Entry& entry : mine()) {
+      if (&entry == &mine().back() && KeepsOnlyRequested(step.batch))
+        RETURN_IF_ERROR(stream_.KeepRequested(step.batch.requests));
+      caches = Range{0, static_cast<int64_t>(entry.caches)} + caches.end;
+      state = Range{0, entry.block->StateFloats()} + state.end;
+      step.caches = model_step.caches.subspan(caches.begin, caches.size());
+      step.states = model_step.states.Columns(state);
+      if (entry.records_routes)
+        step.routes =
+            routes_.as<Route>().subspan(recorded_layers++ * routes_in_layer, routes_in_layer);
+      RETURN_IF_ERROR(stream_.Run(entry.before, *entry.block, entry.after, step));
+      if (entry.layer_scale) stream_.Multiply(entry.layer_scale);
     }
     return absl::OkStatus();
   }
 
-  // The pending addition, the norm and the block, for each half of the step's tokens in turn.
-  absl::Status ForwardStaggered(const HalfLayer& layer, AddNormOp& add, const BlockStep& step) {
-    RETURN_IF_ERROR(parallel_.Stagger(step.output, [&](Range rows) {
-      BlockStep part = step;
-      part.input = step.input.Rows(rows);
-      part.output = step.output.Rows(rows);
-      backend_.AddNorm({add.residual.Rows(rows), add.delta ? add.delta.Rows(rows) : Tensor(),
-                        add.delta_scale, layer.norm.weights(), part.input,
-                        layer.block->input_format()});
-      return layer.block->Forward(part);
-    }));
-    add.delta = step.output;
-    return absl::OkStatus();
+  // Whether the last block takes only the tokens that need logits, as it feeds no cache. One whose
+  // routes are recorded must see every token.
+  bool KeepsOnlyRequested(const Batch& batch) const {
+    const Entry& last = mine().back();
+    return is_last() && batch.requests.size() < batch.tokens.size() &&
+           last.block->reads_only_input() && !last.records_routes;
   }
 
-  // Does the pending addition, and turns the step into one with a token for each request. The
-  // residual and the blocks' output swap buffers.
-  absl::Status KeepRequested(AddNormOp& add, BlockStep& step) {
-    const std::span<const LogitsRequest> requests = step.batch.requests;
-    const int64_t count = std::ssize(requests);
-    parallel_.AwaitSums();
-    if (count > 0) {
-      backend_.AddNorm(add);
-      ASSIGN_OR_RETURN(const Tensor whole, parallel_.AllTokens(add.residual, step.input));
-      backend_.GatherRows(whole, requests, delta_.FirstRows(count));
-    }
-    add.residual = delta_.Rows(parallel_.MyTokens(count));
-    add.delta = {};
-    step.input = normed_.FirstRows(count);
-    step.output = residual_.FirstRows(count);
-    return absl::OkStatus();
+  // Stages pass on the stream where it lies, unless carried tensors go with it.
+  std::span<std::byte> StreamBytes(int64_t tokens) const {
+    return stream_.Start(tokens).Rows(parallel_.MyTokens(tokens)).bytes();
+  }
+  void HandOver(int64_t tokens) {
+    if (handover_.size() == 0) return;
+    const std::span<std::byte> stream = StreamBytes(tokens);
+    if (!stream.empty()) backend_.Copy(stream, handover_.data());
+    carried_.Pack(backend_, tokens, handover_.data() + stream.size());
+  }
+  void TakeOver(int64_t tokens) {
+    if (handover_.size() == 0) return;
+    const std::span<std::byte> stream = StreamBytes(tokens);
+    if (!stream.empty()) backend_.Copy({handover_.data(), stream.size()}, stream.data());
+    carried_.Unpack(backend_, tokens, handover_.data() + stream.size());
+  }
+
+  int64_t RoutesInLayer(int64_t tokens) const { return parallel_.PieceSize(tokens) * top_k_; }
+  static int RecordedLayers(const Stage& stage) {
+    return static_cast<int>(std::ranges::count_if(stage, &Entry::records_routes));
   }
 
   bool is_first() const { return options_.stage == 0; }
@@ -338,21 +310,21 @@ class Decoder final : public LoadedModel {
   Backend& backend_;
   TensorParallel parallel_;
   ExpertParallel experts_;
-  const BlockContext context_;
+  RopeTables ropes_;
+  ResidualStream stream_;
   Workspace workspace_;
-  const Range my_layers_;
+  CarriedTensors carried_;
+  LentCaches lent_caches_;
+  const int top_k_ =
+      config_.Has<ExpertsConfig>() ? config_.Find<ExpertsConfig>()->routing.top_k : 0;
 
   WeightStore weights_{backend_};
   Vocabulary tables_;
   Matrix positions_;
-  std::vector<HalfLayer> halves_;  // those of other stages have no weights
+  std::vector<Stage> stages_;
   Norm final_norm_;
-  OwnedTensor frequencies_;
 
-  OwnedTensor residual_;
-  OwnedTensor normed_;
-  OwnedTensor delta_;
-  OwnedTensor rope_table_;
+  Buffer handover_;
   OwnedTensor logits_;
   Buffer routes_;  // see RecordedRoutes
 };

@@ -15,29 +15,36 @@ struct TensorLimit {
 
 // Every rank needs one of each thing that is shared out.
 TensorLimit MostTensorRanks(const DecoderConfig& config) {
-  std::vector<TensorLimit> limits = {{config.heads, "attention heads"},
-                                     {config.hidden_size, "hidden dimensions"},
-                                     {config.vocab_size, "tokens"}};
-  if (config.recurrent) limits.push_back({config.recurrent->shape.heads, "recurrent heads"});
-  if (!std::ranges::all_of(config.layers, &LayerConfig::sparse)) {
-    limits.push_back({config.mlp_size, "MLP dimensions"});
-  }
-  if (config.experts && config.experts->shared_size > 0) {
-    limits.push_back({config.experts->shared_size, "dimensions in its shared expert"});
+  std::vector<TensorLimit> limits;
+  for (const auto* block : config.All<AttentionConfig>())
+    limits.push_back({block->heads, "attention heads"});
+  for (const auto* block : config.All<LatentConfig>())
+    limits.push_back({block->heads, "attention heads"});
+  limits.push_back({config.hidden_size, "hidden dimensions"});
+  limits.push_back({config.vocab_size, "tokens"});
+  for (const auto* block : config.All<RecurrentConfig>())
+    limits.push_back({block->shape.heads, "recurrent heads"});
+  for (const auto* block : config.All<MlpConfig>())
+    limits.push_back({block->size, "MLP dimensions"});
+  for (const auto* block : config.All<ExpertsConfig>()) {
+    if (block->shared.size > 0)
+      limits.push_back({block->shared.size, "dimensions in its shared expert"});
   }
   return std::ranges::min(limits, {}, &TensorLimit::ranks);
 }
 
 absl::Status CheckExperts(const DecoderConfig& config, const ParallelSizes& sizes) {
-  if (!config.experts) {
+  const ExpertsConfig* experts = config.Find<ExpertsConfig>();
+  if (experts == nullptr) {
     if (sizes.expert * sizes.expert_tensor == 1) return absl::OkStatus();
     return Invalid("--ep and --etp split experts, and this model has none; use --tp or --pp");
   }
-  if (sizes.expert > config.experts->count) {
-    return Invalid("--ep ", sizes.expert, " is too many for a model with ", config.experts->count,
+  if (sizes.expert > experts->count) {
+    return Invalid("--ep ", sizes.expert, " is too many for a model with ", experts->count,
                    " experts: every rank needs one; --etp splits each expert further");
   }
-  if (const int most = std::min(config.experts->size, config.hidden_size);
+  if (const int64_t most =
+          std::min<int64_t>(experts->expert.size, experts->Width(config.hidden_size));
       sizes.expert_tensor > most) {
     return Invalid("--etp ", sizes.expert_tensor, " is too many for experts of ", most,
                    " dimensions: every rank needs one");
@@ -45,15 +52,30 @@ absl::Status CheckExperts(const DecoderConfig& config, const ParallelSizes& size
   return absl::OkStatus();
 }
 
-// The rows of the hidden size that a token is multiplied by in a layer, roughly.
-double LayerCost(const DecoderConfig& config) {
-  const ExpertsConfig* experts = config.experts ? &*config.experts : nullptr;
-  const double mlp_size = experts == nullptr
-                              ? config.mlp_size
-                              : 1.0 * experts->routing.top_k * experts->size + experts->shared_size;
-  return 2.0 * (config.heads + config.kv_heads) * config.head_dim +
-         (config.names.gate.empty() ? 2.0 : 3.0) * mlp_size;
-}
+// --quantize chooses the head's bits by this count, so changing it can change a model's results.
+struct RowCounter {
+  int64_t operator()(const AttentionConfig& block) const {
+    return 2 * (block.query_size() + block.key_size());
+  }
+  int64_t operator()(const LatentConfig& block) const {
+    return int64_t{4} * block.heads * block.head_dim;
+  }
+  int64_t operator()(const RecurrentConfig& block) const {
+    return attention != nullptr ? (*this)(*attention) : 3 * block.shape.value_size();
+  }
+  int64_t operator()(const MlpConfig& block) const {
+    return int64_t{block.gated() ? 3 : 2} * block.size;
+  }
+  int64_t operator()(const ExpertsConfig& block) const {
+    if (experts == Experts::kAll) return block.count * (*this)(block.expert);
+    return block.routing.top_k * (*this)(block.expert) + (*this)(block.shared);
+  }
+  int64_t operator()(const LayerInputsConfig& block) const { return block.columns(); }
+  int64_t operator()(const LayerInputGateConfig& block) const { return int64_t{2} * block.size; }
+
+  Experts experts;
+  const AttentionConfig* attention;  // a hybrid model's mixers are all about this large
+};
 
 }  // namespace
 
@@ -74,10 +96,20 @@ absl::Status CheckLayout(const DecoderConfig& config, const ParallelSizes& sizes
   return CheckExperts(config, sizes);
 }
 
+int64_t RoughRows(const DecoderConfig& config, Experts experts) {
+  const RowCounter counter{experts, config.Find<AttentionConfig>()};
+  int64_t rows = 0;
+  for (const LayerConfig& layer : config.layers) {
+    for (const BlockConfig& block : layer.blocks) rows += std::visit(counter, block.kind);
+  }
+  return rows;
+}
+
 Range StageLayers(const DecoderConfig& config, int stage, int stages) {
   const int64_t layers = std::ssize(config.layers);
+  const double layer_cost = 1.0 * RoughRows(config, Experts::kOfOneToken) / layers;
   // Prompt tokens skip the head, so it counts half.
-  const double per_stage = (layers + config.vocab_size / LayerCost(config) / 2) / stages;
+  const double per_stage = (layers + config.vocab_size / layer_cost / 2) / stages;
   const auto last = std::clamp<int64_t>(std::llround(layers - (stages - 1) * per_stage), 1,
                                         layers - (stages - 1));
   if (stage + 1 == stages) return {layers - last, layers};

@@ -10,6 +10,10 @@ namespace chorus {
 // Says why the model cannot be split in this way, if it cannot.
 absl::Status CheckLayout(const DecoderConfig& config, const ParallelSizes& sizes);
 
+// About how many weights all layers have, in rows of the hidden size.
+enum class Experts { kAll, kOfOneToken };
+int64_t RoughRows(const DecoderConfig& config, Experts experts);
+
 // The layers of a pipeline stage, at least one. The last stage has fewer, as it also has the head.
 Range StageLayers(const DecoderConfig& config, int stage, int stages);
 

@@ -53,13 +53,15 @@ bool IsHarmless(const Checkpoint& checkpoint, const DecoderConfig& config, std::
   const auto starts = [&](std::string_view module) { return bare.starts_with(module); };
   if (std::ranges::any_of(kHarmlessEndings, ends) ||
       std::ranges::any_of(kHarmlessModules, starts) ||
+      std::ranges::any_of(config.names.unread, starts) ||
       name == config.names.head + ".weight") {  // a second copy of tied embeddings
     return true;
   }
   if (IsEmptyBias(checkpoint, name)) return true;
   const std::optional<LayerTensor> split = SplitAtLayer(name, config.names);
   return split && split->layer >= config.layers.size() &&
-         (config.first_layers_only || (config.latent && split->layer == kDeepseekDrafter));
+         (config.first_layers_only ||
+          (config.Has<LatentConfig>() && split->layer == kDeepseekDrafter));
 }
 
 }  // namespace

@@ -6,10 +6,6 @@
 
 namespace chorus {
 
-// The rows `share` of a table with a row for each token or position.
-WeightSpec TableSpec(const DecoderConfig& config, const std::string& name, int64_t rows,
-                     Range share, MatrixRole role);
-
 class Vocabulary {
  public:
   // This rank holds the tokens `share`: of the embedding in the first stage, and of the head in

@@ -15,13 +15,27 @@ struct Family {
 
 constexpr std::array kFamilies = {
     Family{"deepseek_v3", ReadDeepseekV3},
+    Family{"gemma3", ReadGemma3},
+    Family{"gemma3_text", ReadGemma3},
+    Family{"gemma4", ReadGemma4},
+    Family{"gemma4_text", ReadGemma4},
+    Family{"glm4_moe", ReadGlm4Moe},
+    Family{"glm4_moe_lite", ReadGlm4MoeLite},
     Family{"gpt2", ReadGpt2},
+    Family{"gpt_oss", ReadGptOss},
     Family{"granite", ReadGranite},
     Family{"granitemoe", ReadGraniteMoe},
     Family{"granitemoehybrid", ReadGraniteHybrid},
+    Family{"kimi_k2", ReadDeepseekV3},
     Family{"llama", ReadLlama},
+    Family{"minimax_m2", ReadMiniMaxM2},
+    Family{"ministral3", ReadMinistral3},
     Family{"mistral", ReadMistral},
     Family{"mixtral", ReadMixtral},
+    Family{"nemotron_h", ReadNemotronH},
+    Family{"olmo2", ReadOlmo2},
+    Family{"olmo3", ReadOlmo3},
+    Family{"phi3", ReadPhi3},
     Family{"qwen2", ReadQwen2},
     Family{"qwen3", ReadQwen3},
     Family{"qwen3_5", ReadQwen35},
@@ -29,13 +43,24 @@ constexpr std::array kFamilies = {
     Family{"qwen3_5_moe_text", ReadQwen35Moe},
     Family{"qwen3_5_text", ReadQwen35},
     Family{"qwen3_moe", ReadQwen3Moe},
+    Family{"qwen3_next", ReadQwen3Next},
+    Family{"smollm3", ReadSmolLm3},
 };
 
-// Settings that forks of these families add, and that change the maths.
+constexpr std::array kWrappers = {
+    Wrapper{"gemma3", "gemma3_text"},
+    Wrapper{"gemma4", "gemma4_text"},
+    Wrapper{"kimi_k25", "kimi_k2"},
+    Wrapper{"mistral3", "mistral", /*names_its_text_model=*/true, /*ties_by_default=*/true},
+    Wrapper{"qwen3_5", "qwen3_5_text"},
+    Wrapper{"qwen3_5_moe", "qwen3_5_moe_text"},
+};
+
+// Settings that forks add, and that change the maths, unless the family has read them.
 void RefuseExtensions(ConfigReader& config) {
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping",
                           "dual_chunk_attention_config", "per_layer_config", "clip_qkv"}) {
-    if (config.Has(key)) config.Refuse(key);
+    if (!config.WasRead(key) && config.Has(key)) config.Refuse(key);
   }
   for (const char* key : {"add_cross_attention", "rope_interleaved", "alibi"}) {
     if (config.Flag(key, false)) config.Refuse(key);
@@ -50,8 +75,14 @@ void RefuseExtensions(ConfigReader& config) {
 
 }  // namespace
 
-bool HasTextModel(std::string_view model_type) {
-  return std::ranges::count(kFamilies, absl::StrCat(model_type, "_text"), &Family::model_type) > 0;
+const Wrapper* FindWrapper(std::string_view model_type) {
+  const auto* found = std::ranges::find(kWrappers, model_type, &Wrapper::model_type);
+  return found == kWrappers.end() ? nullptr : found;
+}
+
+bool MayBeWrapped(std::string_view model_type) {
+  return model_type == "ministral3" ||
+         std::ranges::count(kWrappers, model_type, &Wrapper::text_model) > 0;
 }
 
 DecoderConfig ReadDecoderConfig(ConfigReader& config) {
@@ -59,8 +90,9 @@ DecoderConfig ReadDecoderConfig(ConfigReader& config) {
   std::string known;
   for (const Family& family : kFamilies) {
     if (family.model_type == model_type) {
+      DecoderConfig decoder = family.read(config);
       RefuseExtensions(config);
-      return family.read(config);
+      return decoder;
     }
     absl::StrAppend(&known, known.empty() ? "" : ", ", family.model_type);
   }

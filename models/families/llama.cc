@@ -4,11 +4,11 @@
 namespace chorus {
 
 DecoderConfig ReadLlama(ConfigReader& config) {
-  DecoderConfig decoder = ReadLlamaShape(config);
-  decoder.qkv_bias = decoder.attention_output_bias = config.Flag("attention_bias", false);
-  decoder.mlp_bias = config.Flag("mlp_bias", false);
-  ReadLayerTypes(config, /*window=*/0, /*first_sliding=*/0, decoder);
-  return decoder;
+  LlamaParts parts = ReadLlamaShape(config);
+  parts.attention.qkv_bias = parts.attention.output_bias = config.Flag("attention_bias", false);
+  parts.mlp.biases = config.Flag("mlp_bias", false);
+  ReadLayerTypes(config, /*window=*/0, parts);
+  return parts.Stack();
 }
 
 }  // namespace chorus

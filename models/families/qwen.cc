@@ -4,28 +4,28 @@
 namespace chorus {
 namespace {
 
-DecoderConfig ReadQwenShape(ConfigReader& config, std::optional<int> head_dim) {
-  DecoderConfig decoder =
+LlamaParts ReadQwenShape(ConfigReader& config, std::optional<int> head_dim) {
+  LlamaParts parts =
       ReadLlamaShape(config, {.max_positions = 32768, .head_dim = head_dim, .kv_heads = 32});
   const int window = config.Flag("use_sliding_window", false) ? ReadWindow(config) : 0;
-  ReadLayerTypes(config, window, config.Count("max_window_layers", 28, /*least=*/0), decoder);
-  return decoder;
+  const int first_sliding = config.Count("max_window_layers", 28, /*least=*/0);
+  ReadLayerTypes(config, window, parts, [&](int layer) { return layer >= first_sliding; });
+  return parts;
 }
 
 }  // namespace
 
 DecoderConfig ReadQwen2(ConfigReader& config) {
-  DecoderConfig decoder = ReadQwenShape(config, std::nullopt);
-  decoder.qkv_bias = true;
-  return decoder;
+  LlamaParts parts = ReadQwenShape(config, std::nullopt);
+  parts.attention.qkv_bias = true;
+  return parts.Stack();
 }
 
 DecoderConfig ReadQwen3(ConfigReader& config) {
-  DecoderConfig decoder = ReadQwenShape(config, 128);
-  decoder.qkv_bias = decoder.attention_output_bias = config.Flag("attention_bias", false);
-  decoder.names.query_norm = "self_attn.q_norm";
-  decoder.names.key_norm = "self_attn.k_norm";
-  return decoder;
+  LlamaParts parts = ReadQwenShape(config, 128);
+  parts.attention.qkv_bias = parts.attention.output_bias = config.Flag("attention_bias", false);
+  parts.NormalizeQueriesAndKeys();
+  return parts.Stack();
 }
 
 }  // namespace chorus

@@ -52,8 +52,12 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenNewHfWeights(const fs::path& fol
 // Other numbers of heads can give tensors of the same shapes.
 absl::Status CheckSavedHeads(const MegatronSettings& settings, const DecoderConfig& running) {
   ConfigReader saved(settings.values);
-  if (saved.Count("num_attention_heads", running.heads) != running.heads)
-    saved.Refuse("num_attention_heads", absl::StrCat("the running model has ", running.heads));
+  const auto compare = [&](const auto* block) {
+    if (block != nullptr && saved.Count("num_attention_heads", block->heads) != block->heads)
+      saved.Refuse("num_attention_heads", absl::StrCat("the running model has ", block->heads));
+  };
+  compare(running.Find<AttentionConfig>());
+  compare(running.Find<LatentConfig>());
   return Annotate(saved.status(), settings.source);
 }
 

@@ -40,8 +40,8 @@ class MegatronCheckpoint final : public Checkpoint {
                                  ? LayerStack::kHybrid
                                  : LayerStack::kGpt;
     const std::vector<MegatronTensor> tensors = MapMegatronTensors(config, stack);
-    Tiler tiler(model_, CountMegatronLayers(config, stack),
-                config.experts ? config.experts->count : 0);
+    const ExpertsConfig* experts = config.Find<ExpertsConfig>();
+    Tiler tiler(model_, CountMegatronLayers(config, stack), experts ? experts->count : 0);
     std::set<std::string_view> used;
     for (const MegatronTensor& tensor : tensors) {
       ASSIGN_OR_RETURN(Tiling tiling, tiler.TileTensor(tensor));
@@ -139,7 +139,7 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenMegatron(const std::filesystem::
                                          ? IndexTorchDist(folder)
                                          : IndexLegacy(folder, settings.values));
   auto checkpoint = std::make_unique<MegatronCheckpoint>(folder, std::move(model));
-  const bool zero_centred = settings.IsZeroCentred().value_or(config.zero_centered_norms);
+  const bool zero_centred = settings.IsZeroCentred().value_or(config.final_norm.zero_centered);
   RETURN_IF_ERROR(Annotate(checkpoint->Map(config, zero_centred), folder.string()));
   return checkpoint;
 }

@@ -20,14 +20,15 @@ class Reconciler {
       : saved_(settings.values),
         from_arguments_(settings.from_arguments),
         overrides_(overrides),
-        config_(config) {}
+        config_(config),
+        latent_(config.Find<LatentConfig>()) {}
 
   absl::Status Run() {
     CompareNormsAndActivation();
     const double logit_gain = CompareRope();
-    CompareAttention(config_.latent ? logit_gain : 1);
+    CompareAttention(latent_ ? logit_gain : 1);
     CompareMultipliers();
-    if (config_.experts && IsOn(saved_.Find(ExpertCountKey(saved_)))) CompareRouting();
+    if (config_.Has<ExpertsConfig>() && IsOn(saved_.Find(ExpertCountKey(saved_)))) CompareRouting();
     return saved_.status();
   }
 
@@ -55,29 +56,33 @@ class Reconciler {
   }
 
   void CompareNormsAndActivation() {
-    const bool gpt2 = config_.layer_norm;
-    Require(AreClose(ReadSavedEpsilon(saved_), config_.norm_epsilon),
+    const bool gpt2 = config_.final_norm.layer_norm;
+    Require(AreClose(ReadSavedEpsilon(saved_), config_.final_norm.epsilon),
             Either(saved_, "norm_epsilon", "layernorm_epsilon"),
             {gpt2 ? "layer_norm_epsilon" : "rms_norm_eps"}, "the config has ",
-            config_.norm_epsilon);
+            config_.final_norm.epsilon);
     const std::string name = ReadSavedActivation(saved_, from_arguments_);
     if (name.empty()) return;
     const Json stated = {{"name", name}};
     ConfigReader reader(stated);
-    Require(ReadActivation(reader, "name", "") == config_.activation && reader.status().ok(),
-            from_arguments_ ? "swiglu" : "activation_func",
-            {gpt2 ? "activation_function" : "hidden_act"}, "the config's activation is not ", name);
+    Require(
+        ReadActivation(reader, "name", "") == FirstMlp(config_).activation && reader.status().ok(),
+        from_arguments_ ? "swiglu" : "activation_func",
+        {gpt2 ? "activation_function" : "hidden_act"}, "the config's activation is not ", name);
   }
 
   // Returns the gain that the save's YaRN gives latent attention.
   double CompareRope() {
-    if (IsRopeOverridden()) return config_.rope ? config_.rope->logit_gain : 1;
-    Require(HasSavedRope(saved_) == config_.rope.has_value(), "position_embedding_type",
-            {"position_embedding_type"}, "the config has ", config_.rope ? "rope" : "no rope");
-    if (!config_.rope || !HasSavedRope(saved_)) return 1;
-    const Rope& ours = *config_.rope;
+    const bool rotates = !config_.ropes.empty();
+    if (IsRopeOverridden()) return rotates ? config_.ropes[0].logit_gain : 1;
+    const AttentionConfig* attention = config_.Find<AttentionConfig>();
+    if (latent_ == nullptr && attention == nullptr) return 1;
+    Require(HasSavedRope(saved_) == rotates, "position_embedding_type", {"position_embedding_type"},
+            "the config has ", rotates ? "rope" : "no rope");
+    if (!rotates || !HasSavedRope(saved_)) return 1;
+    const Rope& ours = config_.ropes[0];
     const auto rotated = static_cast<int>(2 * ours.frequencies.size());
-    const int width = config_.latent ? config_.latent->rope_dim : config_.head_dim;
+    const int width = latent_ ? latent_->rope_dim : attention->head_dim;
     const int64_t saved_rotated =
         RoundUp(static_cast<int>(width * ReadSavedRotaryShare(saved_)), 2);
     Require(saved_rotated == rotated, "rotary_percent", {"partial_rotary_factor"},
@@ -91,30 +96,35 @@ class Reconciler {
             "the config has ", ours.settings.theta);
     Require(std::ranges::equal(theirs.frequencies, ours.frequencies, AreClose) &&
                 AreClose(theirs.scale, ours.scale) && ours.usual_length == 0 &&
-                (!config_.latent || AreClose(theirs.logit_gain, ours.logit_gain)),
+                (!latent_ || AreClose(theirs.logit_gain, ours.logit_gain)),
             "position_embedding_type", {"rope_parameters"}, "Megatron's rope amounts to ",
             DumpJson(stated["rope_parameters"]), ", and the config's, of type ", ours.settings.type,
             " and factor ", ours.settings.factor, ", differs");
-    Require(!config_.latent || config_.latent->rope_interleaved, "multi_latent_attention",
-            {"rope_interleave"},
+    Require(!latent_ || latent_->rope_interleaved, "multi_latent_attention", {"rope_interleave"},
             "Megatron rotated neighbouring dimensions, and the config does not");
     return theirs.logit_gain;
   }
 
   void CompareAttention(double logit_gain) {
-    const double scale =
-        logit_gain * saved_.Positive("softmax_scale", 1 / std::sqrt(config_.head_dim));
     const int window = ReadSavedWindow(saved_);
-    const size_t step = ReadHybridPattern(saved_).empty() ? 1 : 2;
+    const size_t step = ReadHybridPattern(saved_).empty() ? 1 : config_.layers[0].blocks.size();
     const size_t layers =
         std::max<size_t>(saved_.Count("num_layers"), step * config_.layers.size());
     for (size_t i = 0; i < config_.layers.size(); ++i) {
-      const LayerConfig& layer = config_.layers[i];
-      if (layer.recurrent) continue;
-      Require(AreClose(scale, layer.attention_scale), "softmax_scale",
-              {config_.layer_norm ? "scale_attn_weights" : "attention_multiplier",
+      AttentionConfig layer;
+      if (const AttentionConfig* attention = config_.layers[i].Find<AttentionConfig>()) {
+        layer = *attention;
+      } else if (const LatentConfig* latent = config_.layers[i].Find<LatentConfig>()) {
+        layer = {.head_dim = latent->head_dim, .scale = latent->scale};
+      } else {
+        continue;
+      }
+      const double scale =
+          logit_gain * saved_.Positive("softmax_scale", 1 / std::sqrt(layer.head_dim));
+      Require(AreClose(scale, layer.scale), "softmax_scale",
+              {config_.final_norm.layer_norm ? "scale_attn_weights" : "attention_multiplier",
                "scale_attn_by_inverse_layer_idx"},
-              "the config scales attention by ", layer.attention_scale, " in layer ", i);
+              "the config scales attention by ", layer.scale, " in layer ", i);
       // A window that spans the whole context hides nothing.
       const auto reach = [&](int keys) { return keys < config_.context_length() ? keys : 0; };
       const int theirs = window > 0 && IsSliding(saved_, step * i, layers) ? window : 0;
@@ -134,7 +144,7 @@ class Reconciler {
   }
 
   void CompareRouting() {
-    const RoutingRule& ours = config_.experts->routing;
+    const RoutingRule& ours = config_.Find<ExpertsConfig>()->routing;
     const RoutingRule theirs = ReadSavedRouting(saved_);
     if (theirs.scoring != ours.scoring) {
       saved_.Refuse("moe_router_score_function", "the config's family has the other one");
@@ -142,8 +152,8 @@ class Reconciler {
     Require(theirs.top_k == ours.top_k, "moe_router_topk", {"num_experts_per_tok"},
             "the config has ", ours.top_k);
     Require(theirs.normalize == ours.normalize,
-            theirs.scoring == Scoring::kSigmoid ? "moe_router_score_function"
-                                                : "moe_router_pre_softmax",
+            theirs.scoring == Scoring::kSoftmax ? "moe_router_pre_softmax"
+                                                : "moe_router_score_function",
             {"norm_topk_prob"}, "the config's scores are ", ours.normalize ? "" : "not ",
             "normalised");
     Require(AreClose(theirs.scale, ours.scale), "moe_router_topk_scaling_factor",
@@ -161,6 +171,7 @@ class Reconciler {
   bool from_arguments_;
   const Json& overrides_;
   const DecoderConfig& config_;
+  const LatentConfig* latent_;
 };
 
 }  // namespace
@@ -171,13 +182,14 @@ absl::Status ReconcileWithSave(const MegatronSettings& settings, const Json& ove
   DecoderConfig& decoder = config.decoder;
   RETURN_IF_ERROR(Annotate(Reconciler(settings, overrides, decoder).Run(), settings.source));
   ConfigReader saved(settings.values);
-  if (decoder.experts && IsOn(saved.Find("moe_expert_capacity_factor"))) {
+  if (decoder.Has<ExpertsConfig>() && IsOn(saved.Find("moe_expert_capacity_factor"))) {
     config.notices.push_back(settings.source +
                              ": moe_expert_capacity_factor is for training; chorus drops no token");
   }
-  if (decoder.latent) decoder.latent->norm_epsilon = static_cast<float>(ReadSavedEpsilon(saved));
-  if (decoder.recurrent && decoder.recurrent->shape.rule == RecurrenceRule::kMamba2) {
-    decoder.recurrent->norm_epsilon = static_cast<float>(kMegatronMambaEpsilon);
+  for (LatentConfig* latent : decoder.All<LatentConfig>())
+    latent->norm_epsilon = static_cast<float>(ReadSavedEpsilon(saved));
+  for (RecurrentConfig* recurrent : decoder.All<RecurrentConfig>()) {
+    if (recurrent->is_mamba()) recurrent->norm_epsilon = static_cast<float>(kMegatronMambaEpsilon);
   }
   return absl::OkStatus();
 }

@@ -52,7 +52,7 @@ void CheckRouter(ConfigReader& saved) {
     }
   }
   const RoutingRule rule = ReadSavedRouting(saved);
-  if (rule.scoring != Scoring::kSigmoid && rule.groups > 1) {
+  if (rule.scoring == Scoring::kSoftmax && rule.groups > 1) {
     saved.Refuse("moe_router_group_topk", "chorus has groups only with sigmoid scores");
   }
 }
@@ -115,11 +115,11 @@ bool IsSliding(ConfigReader& saved, size_t layer, size_t layers) {
 RoutingRule ReadSavedRouting(ConfigReader& saved) {
   const std::string score = saved.Text("moe_router_score_function", "softmax");
   if (score != "softmax" && score != "sigmoid") saved.Refuse("moe_router_score_function");
+  const bool sigmoid = score == "sigmoid";
   RoutingRule rule{.top_k = saved.Count("moe_router_topk", 2),
-                   .scoring = score == "sigmoid" ? Scoring::kSigmoid : Scoring::kSoftmax};
+                   .scoring = sigmoid ? Scoring::kSigmoid : Scoring::kSoftmax};
   // A softmax over the chosen logits is the same as normalising their share of a whole one.
-  rule.normalize =
-      score == "sigmoid" ? rule.top_k > 1 : !saved.Flag("moe_router_pre_softmax", false);
+  rule.normalize = sigmoid ? rule.top_k > 1 : !saved.Flag("moe_router_pre_softmax", false);
   if (IsOn(saved.Find("moe_router_topk_scaling_factor"))) {
     rule.scale = static_cast<float>(saved.Positive("moe_router_topk_scaling_factor"));
   }
@@ -129,6 +129,13 @@ RoutingRule ReadSavedRouting(ConfigReader& saved) {
   }
   if (rule.top_groups == rule.groups) rule.top_groups = rule.groups = 1;
   return rule;
+}
+
+const MlpConfig& FirstMlp(const DecoderConfig& config) {
+  static const MlpConfig kNone;
+  if (const MlpConfig* mlp = config.Find<MlpConfig>()) return *mlp;
+  const ExpertsConfig* experts = config.Find<ExpertsConfig>();
+  return experts != nullptr ? experts->expert : kNone;
 }
 
 absl::Status CheckMegatronSettings(const MegatronSettings& settings) {

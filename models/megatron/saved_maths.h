@@ -60,6 +60,9 @@ bool IsSliding(ConfigReader& saved, size_t layer, size_t layers);
 
 RoutingRule ReadSavedRouting(ConfigReader& saved);
 
+// Megatron gives all MLPs and experts one activation, gate and choice of biases. This one has them.
+const MlpConfig& FirstMlp(const DecoderConfig& config);
+
 // Megatron scores a group by its best top_k / top_groups experts, and RoutingRule by its best two.
 inline bool ScoresGroupsAlike(const RoutingRule& rule) {
   return rule.top_groups == rule.groups || rule.top_k / rule.top_groups == 2;

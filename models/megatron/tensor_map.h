@@ -1,4 +1,4 @@
-// Declares how Megatron's tensors are made of Hugging Face's, for reading and writing alike.
+// Lists a model's weights as Megatron's tensors, for reading and writing alike.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct HfRows {
 // Which pipeline stage holds a tensor.
 enum class Placement : uint8_t { kFirstStage, kLayer, kLastStage };
 
-// A GPTModel's layer has two blocks. A hybrid stack makes each block a layer of its own.
+// A GPTModel has our layers. A hybrid stack makes each block a layer of its own.
 enum class LayerStack : uint8_t { kGpt, kHybrid };
 
 // A recurrent layer's projection and convolution are made of unequal runs of rows. torch_dist gives
@@ -35,30 +35,16 @@ struct FusedPart {
 
 // A whole, unsharded tensor of one layer and expert: a matrix of [rows, columns], or with no
 // columns a vector.
-struct MegatronTensor {
-  // The torch_dist name. For Placement::kLayer, what follows "decoder.layers.N.".
-  std::string name;
-  // What other layer specs call it, such as a norm that they do or don't fuse into a linear.
-  std::string other_name;
+struct MegatronTensor : MegatronRole {
   std::optional<FusedPart> part;
   Placement placement = Placement::kLayer;
   int layer = 0;  // as Megatron counts them
-  std::optional<int> expert;
 
   int64_t rows = 0;
   int64_t columns = 0;
   std::vector<HfRows> pieces;  // stacked in this order, they are the tensor
-
-  std::optional<int> split_axis;  // the axis that TP, or ETP, cuts; none for a replicated tensor
-  bool may_be_split = false;      // replicated, except that the local layer spec cuts its rows
-  int sections = 1;               // equal runs of rows that TP cuts one by one: gate and up
-  bool vocabulary = false;        // Megatron may add padding rows
-  bool filter = false;            // both formats store it as [rows, 1, columns]
-  bool always_fp32 = false;       // in Megatron
-  bool has_extra_state = false;   // its module, a linear or a norm, is Transformer Engine's
-  bool norm_scale = false;        // stored less 1 under layernorm_zero_centered_gamma
-  bool hf_zero_centred = false;   // Hugging Face stores it less 1
-  bool hf_transposed = false;     // the pieces' tensors are stored as [columns, rows]
+  bool filter = false;         // both formats store it as [rows, 1, columns]
+  bool hf_transposed = false;  // the pieces' tensors are stored as [columns, rows]
 
   // The keys of a checkpoint whose layers are numbered, and of one that stacks them on a new axis.
   // Both stack the experts, on the next axis.
@@ -72,16 +58,12 @@ struct MegatronTensor {
 };
 
 inline constexpr std::string_view kMegatronLayers = "decoder.layers.";
-// Starts the name of an expert's tensor. Where each expert has its own key, its number comes next.
-inline constexpr std::string_view kMegatronExperts = "mlp.experts.experts.";
 inline constexpr std::string_view kHybridFinalNorm = "decoder.final_norm";
 
 // As Bridge has it: only a hybrid stack can hold Mamba layers, and Qwen3.5 is one too.
 LayerStack UsualStack(const DecoderConfig& config);
 
-inline int64_t CountMegatronLayers(const DecoderConfig& config, LayerStack stack) {
-  return std::ssize(config.layers) * (stack == LayerStack::kHybrid ? 2 : 1);
-}
+int64_t CountMegatronLayers(const DecoderConfig& config, LayerStack stack);
 
 // In the order of the forward pass. Tied embeddings have no output layer.
 std::vector<MegatronTensor> MapMegatronTensors(const DecoderConfig& config, LayerStack stack);

@@ -155,10 +155,10 @@ absl::StatusOr<Tiling> Tiler::TileTensor(const MegatronTensor& tensor) {
   const auto has = [&](const std::string& key) { return model_.tensors.contains(key); };
   for (const std::string& name : {tensor.name, tensor.other_name}) {
     if (name.empty()) continue;
-    MegatronTensor named{.name = name,
-                         .part = model_.rank_local ? std::nullopt : tensor.part,
-                         .placement = tensor.placement,
-                         .layer = tensor.layer};
+    MegatronTensor named{{.name = name}};
+    if (!model_.rank_local) named.part = tensor.part;
+    named.placement = tensor.placement;
+    named.layer = tensor.layer;
     if (!model_.rank_local) {
       Stacking stacking;
       if (tensor.expert) stacking = {{experts_}, {*tensor.expert}};

@@ -154,7 +154,8 @@ class Recorder final : public Backend {
 
 absl::StatusOr<Recording> RecordStep(const RankOfModel& model, const StepShape& step,
                                      const StepPlan& plan, const Device& device) {
-  Recording recording{.all_experts = model.config.experts ? model.config.experts->count : 0};
+  const ExpertsConfig* experts = model.config.Find<ExpertsConfig>();
+  Recording recording{.all_experts = experts != nullptr ? experts->count : 0};
   auto backend = std::make_unique<Recorder>(device, step, recording);
   Recorder& recorder = *backend;
   const auto setup = std::make_shared<SessionSetup>();

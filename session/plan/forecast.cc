@@ -125,10 +125,12 @@ class PlannedRank {
 // The last rank of a tensor group has the largest shards, so it is enough to try that one. If the
 // heads don't divide evenly, any rank may need an extra KV head, and all are tried.
 int TensorRanksToTry(const DecoderConfig& model, int ranks) {
-  std::vector<int> heads = {model.heads, model.kv_heads};
-  if (model.recurrent) {
-    heads.insert(heads.end(), {model.recurrent->shape.heads, model.recurrent->shape.key_heads});
-  }
+  std::vector<int> heads;
+  for (const auto* block : model.All<AttentionConfig>())
+    heads.insert(heads.end(), {block->heads, block->kv_heads});
+  for (const auto* block : model.All<LatentConfig>()) heads.push_back(block->heads);
+  for (const auto* block : model.All<RecurrentConfig>())
+    heads.insert(heads.end(), {block->shape.heads, block->shape.key_heads});
   const auto even = [ranks](int count) { return count % ranks == 0 || ranks % count == 0; };
   return std::ranges::all_of(heads, even) ? 1 : ranks;
 }

@@ -24,8 +24,9 @@ std::vector<int> Choices(int pinned, int multiple) {
 bool IsWorthTrying(const DecoderConfig& model, const ParallelSizes& sizes,
                    const ParallelSizes& pinned) {
   if (sizes.expert_tensor == 1 || pinned.expert > 0 || pinned.expert_tensor > 0) return true;
-  return model.experts &&
-         sizes.expert == std::gcd(model.experts->count, sizes.expert * sizes.expert_tensor);
+  const ExpertsConfig* experts = model.Find<ExpertsConfig>();
+  return experts != nullptr &&
+         sizes.expert == std::gcd(experts->count, sizes.expert * sizes.expert_tensor);
 }
 
 }  // namespace

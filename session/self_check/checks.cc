@@ -252,21 +252,31 @@ void AddAllQuantized(int multiprocessors, CheckList& list) {
   list.AddCodedAttention(check::AbsorbedShape(/*heads=*/2, 512, 64), 9, CodeType::kFp8);
 }
 
+std::vector<const AttentionConfig*> OneOfEachHeadSize(const DecoderConfig& model) {
+  std::vector<const AttentionConfig*> blocks;
+  for (const AttentionConfig* block : model.All<AttentionConfig>()) {
+    if (std::ranges::count(blocks, block->head_dim, &AttentionConfig::head_dim) == 0)
+      blocks.push_back(block);
+  }
+  return blocks;
+}
+
 // Which formats a checkpoint has is known only once it loads.
 void AddQuantizedOfJob(const DecoderConfig& model, const QuantizeOptions& quantize,
                        CheckList& list) {
   for (const WeightFormat& format : kCheckedFormats) {
     if (model.quantization == nullptr && format.code != quantize.weights) continue;
     list.AddLinear({2, 136, 20}, Layout::kPadded, format);
-    if (model.experts) list.AddExperts({{3, 1, 2}, 72, 8}, Layout::kPadded, format);
+    if (model.Has<ExpertsConfig>()) list.AddExperts({{3, 1, 2}, 72, 8}, Layout::kPadded, format);
   }
   if (quantize.cache == CodeType::kNone) return;
-  if (const auto& latent = model.latent) {
+  if (const auto* latent = model.Find<LatentConfig>()) {
     list.AddCodedAttention(check::AbsorbedShape(1, latent->latent_rank, latent->rope_dim), 70,
                            quantize.cache);
     list.AddLatentProjections(quantize.cache);
-  } else {
-    list.AddCodedAttention({.heads = 2, .heads_per_kv = 1, .head_dim = model.head_dim}, 140,
+  }
+  for (const AttentionConfig* attention : OneOfEachHeadSize(model)) {
+    list.AddCodedAttention({.heads = 2, .heads_per_kv = 1, .head_dim = attention->head_dim}, 140,
                            quantize.cache);
   }
 }
@@ -359,36 +369,43 @@ std::vector<Check> FullChecks(DType dtype, int multiprocessors) {
 std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype, bool deterministic,
                                const QuantizeOptions& quantize) {
   CheckList list(dtype);
-  list.AddLinear({19, 72, 24, !model.names.gate.empty(), model.mlp_bias, model.activation});
+  const ExpertsConfig* experts = model.Find<ExpertsConfig>();
+  const MlpConfig* mlp = experts != nullptr ? &experts->expert : model.Find<MlpConfig>();
+  if (mlp != nullptr) list.AddLinear({19, 72, 24, mlp->gated(), mlp->biases, mlp->activation});
   list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
   if (deterministic && dtype == DType::kBF16) AddWarpGroupsOfJob(model, quantize, list);
-  list.AddRowOps(/*columns=*/72, model.rope ? model.head_dim : 2, model.layer_norm);
-  if (const auto& latent = model.latent) {
+  const size_t pairs = model.ropes.empty() ? 1 : model.ropes[0].frequencies.size();
+  list.AddRowOps(/*columns=*/72, static_cast<int>(2 * pairs), model.final_norm.layer_norm);
+  const LatentConfig* latent = model.Find<LatentConfig>();
+  if (latent != nullptr) {
     list.AddAbsorbedAttention(latent->latent_rank, latent->rope_dim);
-    list.AddAttention(check::ExpandedShape(1, model.head_dim - latent->rope_dim, latent->rope_dim,
+    list.AddAttention(check::ExpandedShape(1, latent->head_dim - latent->rope_dim, latent->rope_dim,
                                            latent->value_dim),
                       37);
     list.AddHeadLinear({3, 2, 72, 24, 80, 32});
     list.AddLatentProjections();
-  } else {
-    const int group = model.heads / model.kv_heads;
+  }
+  bool has_head_ops = latent != nullptr;
+  for (const AttentionConfig* attention : OneOfEachHeadSize(model)) {
+    const int group = attention->heads / attention->kv_heads;
     list.AddAttention({.heads = group,
                        .heads_per_kv = group,
-                       .head_dim = model.head_dim,
-                       .normed = !model.names.query_norm.empty(),
-                       .rotated = model.rope.has_value()},
+                       .head_dim = attention->head_dim,
+                       .normed = attention->query_norm && !attention->norms_span_heads,
+                       .rotated = attention->rope.has_value()},
                       21);
     // Several tiles and spans of keys, which a short context never reaches.
-    list.AddAttention({.heads = 1, .heads_per_kv = 1, .head_dim = model.head_dim}, 260);
+    list.AddAttention({.heads = 1, .heads_per_kv = 1, .head_dim = attention->head_dim}, 260);
+    has_head_ops |= attention->gated || attention->normalizes_values || attention->norms_span_heads;
   }
-  if (model.recurrent) {
-    const RecurrentShape& shape = model.recurrent->shape;
+  if (const auto* recurrent = model.Find<RecurrentConfig>()) {
+    const RecurrentShape& shape = recurrent->shape;
     list.AddRecurrence({shape.rule, 2, 1, shape.key_dim, 8, shape.conv_width});
+    has_head_ops = true;
   }
-  if (model.latent || model.recurrent || model.attention_gate) list.AddHeadOps(24);
-  if (model.experts) {
-    list.AddRouting(model.experts->count, model.experts->routing,
-                    !model.names.experts.router_bias.empty());
+  if (has_head_ops) list.AddHeadOps(24);
+  if (experts != nullptr) {
+    list.AddRouting(experts->count, experts->routing, !experts->names.choice_bias.empty());
     list.AddExperts({{9, 2, 4, {1, 4}}, 72, 24});
     list.AddExperts({{140, 1, 2}, 72, 24});
   }

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "models/decoder/decoder.h"
+#include "models/families/common.h"
 #include "runtime/check/seating.h"
 #include "runtime/engine/executor.h"
 
@@ -22,44 +23,40 @@ constexpr int kBlockSize = 16;
 constexpr float kTemperature = 1e20F;
 
 DecoderConfig SmallConfig() {
-  DecoderConfig config{
-      .vocab_size = 131,
-      .hidden_size = 64,
-      .mlp_size = 88,
-      .heads = 2,
-      .kv_heads = 1,
-      .head_dim = 64,
-      .layers = {{.attention_scale = 0.125F}, {.attention_scale = 0.125F, .window = 12}},
-      .rope = Rope(),
-      .norm_epsilon = 1e-5F,
-      .names = {.query_norm = "q_norm", .key_norm = "k_norm"}};
-  for (int i = 0; i < config.head_dim / 2; ++i)
-    config.rope->frequencies.push_back(1.0F / (1 + i * i));
-  return config;
+  LlamaParts parts{
+      .decoder = {.vocab_size = 131,
+                  .hidden_size = 64,
+                  .ropes = {{}},
+                  .final_norm = {"norm", 1e-5F}},
+      .layers = {{}, {.window = 12}},
+      .attention = {.heads = 2, .kv_heads = 1, .head_dim = 64, .scale = 0.125F, .rope = 0},
+      .mlp = {.size = 88}};
+  for (int i = 0; i < parts.attention.head_dim / 2; ++i)
+    parts.decoder.ropes[0].frequencies.push_back(1.0F / (1 + i * i));
+  parts.NormalizeQueriesAndKeys();
+  parts.mixer_norms.before = parts.Norm("attention_norm");
+  parts.mlp_norms.before = parts.Norm("mlp_norm");
+  return parts.Stack();
 }
 
 class RandomCheckpoint final : public Checkpoint {
  public:
   explicit RandomCheckpoint(const DecoderConfig& config) {
-    const TensorNames& names = config.names;
-    const int hidden = config.hidden_size;
-    AddMatrix(names.base + names.embedding, config.vocab_size, hidden, /*deviation=*/1);
+    const OuterWeights outer = config.Declare();
+    AddMatrix(outer.embedding.segments[0], config.hidden_size, /*deviation=*/1);
+    WeightList list;
     for (size_t i = 0; i < config.layers.size(); ++i) {
-      const std::string layer = absl::StrCat(names.base, names.layers, i, ".");
-      AddNorm(layer + names.attention_norm, hidden);
-      AddProjection(layer + names.query, config.heads * config.head_dim, hidden);
-      AddProjection(layer + names.key, config.kv_heads * config.head_dim, hidden);
-      AddProjection(layer + names.value, config.kv_heads * config.head_dim, hidden);
-      AddNorm(layer + names.query_norm, config.head_dim);
-      AddNorm(layer + names.key_norm, config.head_dim);
-      AddProjection(layer + names.attention_output, hidden, config.heads * config.head_dim);
-      AddNorm(layer + names.mlp_norm, hidden);
-      AddProjection(layer + names.gate, config.mlp_size, hidden);
-      AddProjection(layer + names.up, config.mlp_size, hidden);
-      AddProjection(layer + names.down, hidden, config.mlp_size);
+      for (const BlockConfig& block : config.layers[i].blocks) block.List(config.ScopeOf(i), list);
     }
-    AddNorm(names.base + names.final_norm, hidden);
-    AddProjection(names.head, config.vocab_size, hidden);
+    for (const Weight& weight : list.Add(outer.final_norm, outer.head).weights()) {
+      for (const Segment& tensor : weight.segments) {
+        if (weight.columns == 0) {
+          AddNorm(tensor);
+        } else {
+          AddMatrix(tensor, weight.columns, 1 / std::sqrt(static_cast<float>(weight.columns)));
+        }
+      }
+    }
   }
 
   std::vector<std::string> Names() const override {
@@ -78,7 +75,7 @@ class RandomCheckpoint final : public Checkpoint {
 
   absl::Status Read(std::string_view name, Range rows, Range columns,
                     std::span<std::byte> values) const override {
-    const Weight& weight = weights_.find(name)->second;
+    const Stored& weight = weights_.find(name)->second;
     const int64_t width = std::ssize(weight.values) / weight.shape[0];
     auto next = values.begin();
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -90,26 +87,24 @@ class RandomCheckpoint final : public Checkpoint {
   }
 
  private:
-  struct Weight {
+  struct Stored {
     std::vector<int64_t> shape;
     check::Values values;
   };
 
-  void AddMatrix(const std::string& name, int rows, int columns, float deviation) {
-    weights_[name + ".weight"] = {
-        {rows, columns}, check::RandomValues(rows * columns, DType::kF32, random_, deviation)};
+  void AddMatrix(const Segment& tensor, int64_t columns, float deviation) {
+    weights_[tensor.tensor] = {
+        {tensor.rows, columns},
+        check::RandomValues(tensor.rows * columns, DType::kF32, random_, deviation)};
   }
-  void AddProjection(const std::string& name, int outputs, int inputs) {
-    AddMatrix(name, outputs, inputs, 1 / std::sqrt(static_cast<float>(inputs)));
-  }
-  void AddNorm(const std::string& name, int size) {
-    check::Values values = check::RandomValues(size, DType::kF32, random_, 0.2F);
+  void AddNorm(const Segment& tensor) {
+    check::Values values = check::RandomValues(tensor.rows, DType::kF32, random_, 0.2F);
     for (float& value : values) value += 1;
-    weights_[name + ".weight"] = {{size}, std::move(values)};
+    weights_[tensor.tensor] = {{tensor.rows}, std::move(values)};
   }
 
   std::mt19937 random_{10};
-  std::map<std::string, Weight, std::less<>> weights_;
+  std::map<std::string, Stored, std::less<>> weights_;
 };
 
 // Plans that score each prompt token, and then feed each sampled token back on the device.

@@ -20,7 +20,10 @@ absl::Status CheckBeforeJob(Backend& gpu, Communicator& devices, const DecoderCo
   }
 
   // An unsupported head size is reported as it is, and not as a failed self-check.
-  RETURN_IF_ERROR(gpu.Reserve({.tokens = 1, .head_dim = model.head_dim}));
+  int head_dim = 0;
+  for (const auto* block : model.All<AttentionConfig>())
+    head_dim = std::max(head_dim, block->head_dim);
+  RETURN_IF_ERROR(gpu.Reserve({.tokens = 1, .head_dim = head_dim}));
   std::vector<doctor::Check> checks = doctor::ShortChecks(model, dtype, deterministic, quantize);
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, MakeCpuBackend({}));
   RETURN_IF_ERROR(doctor::SolveOnReference(checks, *cpu));

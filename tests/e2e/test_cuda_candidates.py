@@ -8,7 +8,7 @@ import pytest
 import tiny_models
 from support.cli import DETAILS, chorus, generate, token_rows, write_rows
 from support.emulator import CUDA, emulated
-from support.families import ALL_MODELS, DENSE_MODELS
+from support.families import CORE_MODELS, DENSE_MODELS
 from support.matrix import FULL_MATRIX, with_quick
 from support.models import assert_matches_transformers, random_model
 
@@ -44,7 +44,7 @@ def assert_right(model):
     assert_matches_transformers(model, "out.jsonl", "--dtype", "bf16", "--greedy")
 
 
-@pytest.mark.parametrize("name", with_quick(ALL_MODELS, "granite_hybrid"))
+@pytest.mark.parametrize("name", with_quick(CORE_MODELS, "granite_hybrid"))
 def test_tiny_models_through_every_adapter(tiny, name):
     job = generate(tiny / name, ROWS, *FLAGS, **hopper("first", trace="trace"))
     assert_right(tiny / name)

@@ -6,7 +6,7 @@ import pytest
 from support.cases import mixed_rows
 from support.cli import DETAILS, generate, instruction_sets_with_fma, token_rows
 from support.emulator import CUDA, emulated
-from support.families import ALL_MODELS, MOE_MODELS
+from support.families import CORE_MODELS, MOE_MODELS
 from support.models import assert_matches_transformers
 
 ARITHMETIC = [
@@ -37,21 +37,21 @@ def layouts_of(model):
     ]
 
 
-@pytest.mark.parametrize("name", ALL_MODELS)
+@pytest.mark.parametrize("name", CORE_MODELS)
 def test_the_same_bytes(tiny, name):
     """The arithmetic moves on by one with each layout and each family, so all pairs come up."""
     model, flags = tiny / name, [*FLAGS, "--threads", 1]
     expected = [generate(model, ROWS, *flags, *arithmetic).data for arithmetic in ARITHMETIC]
     assert len(set(expected)) == len(ARITHMETIC)
-    for turn, (ranks, layout) in enumerate(layouts_of(model), start=ALL_MODELS.index(name)):
+    for turn, (ranks, layout) in enumerate(layouts_of(model), start=CORE_MODELS.index(name)):
         kind = turn % len(ARITHMETIC)
         job = generate(model, ROWS, *flags, *ARITHMETIC[kind], *layout, ranks=ranks)
         assert job.data == expected[kind], [*ARITHMETIC[kind], *layout]
 
 
-@pytest.mark.parametrize("name", ALL_MODELS)
+@pytest.mark.parametrize("name", CORE_MODELS)
 def test_the_emulated_gpu_matches_transformers(tiny, name):
-    dtype = ["bf16", "fp16", "fp32"][ALL_MODELS.index(name) % 3]
+    dtype = ["bf16", "fp16", "fp32"][CORE_MODELS.index(name) % 3]
     flags = [*CUDA, *DETAILS, "--dtype", dtype, "--max-new-tokens", 4, "--top-n-logprobs", 3]
     generate(tiny / name, token_rows([3, 21]), *flags, **emulated())
     assert_matches_transformers(tiny / name, "out.jsonl", "--dtype", dtype, "--greedy")

@@ -5,14 +5,14 @@ import platform
 import pytest
 from support.cases import ROWS, TEXT_ROWS, VARIANTS, check_greedy_and_sampled, variant_model
 from support.cli import chat
-from support.families import ALL_MODELS
+from support.families import CORE_MODELS
 from support.machine import hub_model
 from support.matrix import with_quick
 from support.models import REAL_MODELS, SMOLLM
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("name", ALL_MODELS)
+@pytest.mark.parametrize("name", CORE_MODELS)
 def test_tiny_models(tiny, name, dtype):
     check_greedy_and_sampled(tiny / name, ROWS, dtype)
 

@@ -1,37 +1,49 @@
-// Half a layer: what lies between a norm and the next addition to the residual stream.
+// What lies between a norm and the next addition to the residual stream.
 #pragma once
 
-#include <optional>
-#include <string>
+#include <map>
+#include <memory>
+#include <vector>
 
 #include "models/checkpoint/weight_loader.h"
+#include "models/decoder/carried.h"
 #include "models/decoder/decoder_config.h"
+#include "models/decoder/rope_tables.h"
 #include "models/decoder/workspace.h"
 #include "runtime/expert_parallel.h"
 #include "runtime/tensor_parallel.h"
 
 namespace chorus {
 
-// What all blocks share. It outlives them.
+// The caches that blocks of other layers attend to, by the layer that computes their keys and the
+// stage that holds them. The holder brings its entry up to date in each step.
+using LentCaches = std::map<std::pair<int, int>, KvCacheView>;
+
+// What a block is made with. All that it refers to outlives the block.
 struct BlockContext {
-  const DecoderConfig& config;
+  int layer = 0;
+  int stage = 0;  // that holds the layer
+  int64_t hidden = 0;
   DType dtype;
   CodeType cache_code;
+  bool cache_latents;
   Backend& backend;
   TensorParallel& parallel;
   ExpertParallel& experts;
+  const RopeTables& ropes;
+  CarriedTensors& carried;
+  LentCaches& lent_caches;
 };
 
 struct BlockStep {
   const Batch& batch;
   int64_t cohort_tokens;
-  Tensor input;   // [tokens, hidden], normalised
+  Tensor input;   // [tokens, hidden]; it may be the stream itself, so a block must not change it
   Tensor output;  // [tokens, hidden]; the block fills the rows MyTokens
-  Tensor rope_table;
-  KvCacheView cache;        // as CacheSpec asked
-  Tensor states;            // as StateFloats asked
-  bool replayed = false;    // as in ModelStep
-  std::span<Route> routes;  // if not empty, a mixture of experts leaves its routes here
+  std::span<const KvCacheView> caches;  // as CacheSpecs asked
+  Tensor states;                        // as StateFloats asked
+  bool replayed = false;                // as in ModelStep
+  std::span<Route> routes;              // if not empty, a mixture of experts leaves its routes here
 
   int64_t tokens() const { return input.rows; }
 };
@@ -39,17 +51,14 @@ struct BlockStep {
 class Block {
  public:
   explicit Block(const BlockContext& context)
-      : context_(context),
-        config_(context.config),
-        backend_(context.backend),
-        parallel_(context.parallel) {}
+      : context_(context), backend_(context.backend), parallel_(context.parallel) {}
   virtual ~Block() = default;
 
-  // Asks for this rank's weights. `prefix` is the layer's, up to its dot.
-  virtual void Request(const std::string& prefix, WeightLoader& loader) = 0;
+  // Asks for this rank's share of the weights that its config declares.
+  virtual void Request(const WeightScope& scope, WeightLoader& loader) = 0;
   // Takes the tensors that Forward works in. Called twice, once the weights are in; see Workspace.
   virtual absl::Status Reserve(Workspace& space) = 0;
-  virtual std::optional<KvCacheView> CacheSpec() const { return std::nullopt; }
+  virtual std::vector<KvCacheView> CacheSpecs() const { return {}; }
   virtual int64_t StateFloats() const { return 0; }
 
   // Of the weight that Forward first multiplies its input by.
@@ -57,28 +66,37 @@ class Block {
 
   // Whether Forward must run for a step with no tokens too.
   virtual bool serves_other_ranks() const { return false; }
-  // Whether Forward may take any rows of a step's input and output by themselves.
+  // Whether a row's output follows from that row of the input alone, whatever token it is.
+  virtual bool reads_only_input() const { return false; }
+  // Whether Forward may also take any rows of a step's input and output by themselves.
   virtual bool takes_tokens_apart() const { return false; }
+  // Without one, it only fills carried tensors.
+  virtual bool has_output() const { return true; }
   virtual absl::Status Forward(const BlockStep& step) const = 0;
 
  protected:
-  // A projection back to the hidden size, from inputs that `ranks` compute in shares.
-  WeightSpec OutputSpec(const TensorParallel& ranks, const std::string& name,
-                        SplitAxis inputs) const;
-  // Room for those inputs, and for joining them.
+  // Room for inputs that the ranks compute in shares, and for joining them.
   absl::StatusOr<Tensor> TakeJoined(Workspace& space, SplitAxis inputs) const;
 
-  const BlockContext& context_;
-  const DecoderConfig& config_;
+  const BlockContext context_;
   Backend& backend_;
   TensorParallel& parallel_;
 };
 
-struct Norm {
-  void Request(const DecoderConfig& config, const std::string& name, int64_t size,
-               WeightLoader& loader);
-  NormWeights weights() const { return {weight, bias, static_cast<bool>(bias), epsilon, shift}; }
+std::unique_ptr<Block> MakeBlock(const BlockKind& kind, const BlockContext& context);
 
+// A rank's share of a projection whose inputs `ranks` compute in shares.
+WeightSpec OutputShare(const Weight& weight, const TensorParallel& ranks, SplitAxis inputs);
+
+struct Norm {
+  // An absent module makes an absent norm.
+  void Request(const Module& module, float norm_epsilon, WeightLoader& loader);
+  explicit operator bool() const { return present; }
+  NormWeights weights() const { return {weight, bias, static_cast<bool>(bias), epsilon, shift}; }
+  // `output` may be `input`.
+  void Apply(Backend& backend, const Tensor& input, const Tensor& output) const;
+
+  bool present = false;
   OwnedTensor weight;
   OwnedTensor bias;
   float epsilon = 0;
@@ -86,8 +104,14 @@ struct Norm {
 };
 
 struct Projection {
-  // The segments' names lack ".weight" and ".bias".
-  void Request(const WeightSpec& spec, bool with_bias, WeightLoader& loader);
+  // These runs of the module's rows, with all their columns.
+  void Request(const Module& module, const std::vector<Range>& runs, WeightLoader& loader);
+  void RequestWhole(const Module& module, WeightLoader& loader) {
+    Request(module, {{0, module.weight.rows()}}, loader);
+  }
+  // For TensorParallel::Project.
+  void RequestOutput(const Module& module, const TensorParallel& ranks, SplitAxis inputs,
+                     WeightLoader& loader);
   LinearOp Op(const Tensor& input, const Tensor& output) const {
     return {.input = input, .weight = &weight, .bias = bias, .output = output};
   }

@@ -11,55 +11,41 @@ Tensor From(const Tensor& tensor, int64_t column) {
 
 }  // namespace
 
-void LatentAttention::Request(const std::string& prefix, WeightLoader& loader) {
-  const LatentNames& names = config_.names.latent;
-  const bool has_query_latent = latent_.query_rank > 0;
-  WeightSpec down{.columns = config_.hidden_size};
-  if (has_query_latent) {
-    down.segments.push_back(Whole(prefix + names.query_down, latent_.query_rank));
-    query_norm_.Request(config_, prefix + names.query_norm, latent_.query_rank, loader);
-  }
-  down.segments.push_back(
-      Whole(prefix + names.latent_down, latent_.latent_rank + latent_.rope_dim));
-  down_.Request(down, config_.qkv_bias, loader);
-  latent_norm_.Request(config_, prefix + names.latent_norm, latent_.latent_rank, loader);
-  query_norm_.epsilon = latent_norm_.epsilon = latent_.norm_epsilon;
-
-  const int64_t dim = config_.head_dim;
-  query_up_.Request(
-      {.segments = {{prefix + (has_query_latent ? names.query_up : config_.names.query),
-                     config_.heads * dim, heads_ * dim}},
-       .columns = has_query_latent ? latent_.query_rank : config_.hidden_size},
-      /*with_bias=*/false, loader);
-  RequestUpProjections(prefix + names.latent_up + ".weight", loader);
-  output_.Request(OutputSpec(parallel_, prefix + config_.names.attention_output, axis()),
-                  config_.attention_output_bias, loader);
+void LatentAttention::Request(const WeightScope& scope, WeightLoader& loader) {
+  const LatentWeights weights = latent_.Declare(scope);
+  Module down = weights.latent_down;
+  down.weight.segments = Joined({weights.query_down.weight.segments, down.weight.segments});
+  down.bias.segments = Joined({weights.query_down.bias.segments, down.bias.segments});
+  query_norm_.Request(weights.query_norm, latent_.norm_epsilon, loader);
+  down_.RequestWhole(down, loader);
+  latent_norm_.Request(weights.latent_norm, latent_.norm_epsilon, loader);
+  query_up_.Request(weights.query_up, {heads_ * latent_.head_dim}, loader);
+  RequestUpProjections(weights.latent_up.weight, loader);
+  output_.RequestOutput(weights.output, parallel_, axis(), loader);
 }
 
-// The stored rows are each head's key, then its value.
-void LatentAttention::RequestUpProjections(const std::string& name, WeightLoader& loader) {
-  constexpr MatrixRole kWide = MatrixRole::kWide;  // in both forms, so that they are one model
-  const SplitAxis stored{config_.heads, plain_dim() + latent_.value_dim};
-  const std::vector<Segment> keys = OfEachHead(name, stored, heads_, {0, plain_dim()});
-  const std::vector<Segment> values =
-      OfEachHead(name, stored, heads_, {plain_dim(), stored.unit_size});
+void LatentAttention::RequestUpProjections(const Weight& up, WeightLoader& loader) {
+  const int64_t dim = latent_.plain_dim() + latent_.value_dim;
+  std::vector<Range> keys;
+  std::vector<Range> values;
+  for (int64_t head = heads_.begin; head < heads_.end; ++head) {
+    keys.push_back(Range{0, latent_.plain_dim()} + head * dim);
+    values.push_back(Range{latent_.plain_dim(), dim} + head * dim);
+  }
   if (!absorbed_) {
-    loader.Request({.segments = keys, .columns = latent_.latent_rank, .role = kWide},
-                   key_up_.weight);
-    loader.Request({.segments = values, .columns = latent_.latent_rank, .role = kWide},
-                   value_up_.weight);
+    loader.Request(up.Share(keys), key_up_.weight);
+    loader.Request(up.Share(values), value_up_.weight);
     return;
   }
   std::vector<WeightSpec> key_parts;
   std::vector<WeightSpec> value_parts;
   for (int64_t head = 0; head < heads_.size(); ++head) {
-    key_parts.push_back({.segments = {Whole(name, latent_.latent_rank)},
-                         .columns = stored.size(),
-                         .column_share = keys[head].share,
+    key_parts.push_back({.segments = {Whole(up.segments[0].tensor, up.columns)},
+                         .columns = up.rows(),
+                         .column_share = keys[head],
                          .transposed = true,
-                         .role = kWide});
-    value_parts.push_back(
-        {.segments = {values[head]}, .columns = latent_.latent_rank, .role = kWide});
+                         .role = up.role});
+    value_parts.push_back(up.Share({values[head]}));
   }
   loader.RequestParts(std::move(key_parts), {0, heads_.size()}, key_up_.weight);
   loader.RequestParts(std::move(value_parts), {0, heads_.size()}, value_up_.weight);
@@ -76,7 +62,7 @@ KvCacheView LatentAttention::cache() const {
   }
   return {.dtype = context_.dtype,
           .heads = static_cast<int>(heads_.size()),
-          .head_dim = config_.head_dim,
+          .head_dim = latent_.head_dim,
           .value_dim = latent_.value_dim,
           .code = context_.cache_code};
 }
@@ -90,9 +76,9 @@ absl::Status LatentAttention::Reserve(Workspace& space) {
   compressed_ = space.Take(down_.weight.rows);
   qkv_ = space.Take((heads + spec.heads) * spec.head_dim +
                     int64_t{spec.heads} * spec.stored_value_dim());
-  unplaced_ = space.Take(heads * (absorbed_ ? config_.head_dim : plain_dim()));
+  unplaced_ = space.Take(heads * (absorbed_ ? latent_.head_dim : latent_.plain_dim()));
   if (absorbed_) {
-    space.ExpectExpansion(config_.head_dim, latent_.value_dim);
+    space.ExpectExpansion(latent_.head_dim, latent_.value_dim);
     attended_latents_ = space.Take(heads * latent_.latent_rank);
   }
   ASSIGN_OR_RETURN(attended_, TakeJoined(space, axis()));
@@ -121,8 +107,8 @@ void LatentAttention::AttendToLatents(const BlockStep& step, const Inputs& input
                                       const Tensor& output) const {
   const int64_t heads = heads_.size();
   const int64_t rank = latent_.latent_rank;
-  const int64_t dim = config_.head_dim;
-  const int64_t absorbed_dim = step.cache.head_dim;
+  const int64_t dim = latent_.head_dim;
+  const int64_t absorbed_dim = step.caches[0].head_dim;
   const Tensor queries = unplaced_.FirstRows(step.tokens());
   const Tensor qkv = qkv_.FirstRows(step.tokens());
   const Tensor key = From(qkv, heads * absorbed_dim);
@@ -135,8 +121,8 @@ void LatentAttention::AttendToLatents(const BlockStep& step, const Inputs& input
     const Tensor from = queries.FirstRows(absorbing);
     const Tensor to = qkv.FirstRows(absorbing);
     backend_.HeadLinear({from, dim, &key_up_.weight, to, absorbed_dim});
-    backend_.CopyHeads(
-        {heads, latent_.rope_dim, From(from, plain_dim()), dim, From(to, rank), absorbed_dim});
+    backend_.CopyHeads({heads, latent_.rope_dim, From(from, latent_.plain_dim()), dim,
+                        From(to, rank), absorbed_dim});
   }
   backend_.AddNorm({.residual = inputs.latent,
                     .norm = latent_norm_.weights(),
@@ -152,7 +138,7 @@ void LatentAttention::AttendToLatents(const BlockStep& step, const Inputs& input
 void LatentAttention::AttendToHeads(const BlockStep& step, const Inputs& inputs,
                                     const Tensor& output) const {
   const int64_t heads = heads_.size();
-  const int64_t dim = config_.head_dim;
+  const int64_t dim = latent_.head_dim;
   const Tensor plain_keys = unplaced_.FirstRows(step.tokens());
   const Tensor qkv = qkv_.FirstRows(step.tokens());
   const Tensor keys = From(qkv, heads * dim);
@@ -161,9 +147,9 @@ void LatentAttention::AttendToHeads(const BlockStep& step, const Inputs& inputs,
   backend_.AddNorm(
       {.residual = inputs.latent, .norm = latent_norm_.weights(), .output = inputs.latent});
   backend_.Linear(key_up_.Op(inputs.latent, plain_keys));
-  backend_.CopyHeads({heads, plain_dim(), plain_keys, plain_dim(), keys, dim});
+  backend_.CopyHeads({heads, latent_.plain_dim(), plain_keys, latent_.plain_dim(), keys, dim});
   backend_.CopyHeads(
-      {heads, latent_.rope_dim, inputs.rotated_key, 0, From(keys, plain_dim()), dim});
+      {heads, latent_.rope_dim, inputs.rotated_key, 0, From(keys, latent_.plain_dim()), dim});
   backend_.Linear(value_up_.Op(inputs.latent, From(keys, heads * dim)));
   Attend(step, output);
 }
@@ -173,13 +159,12 @@ void LatentAttention::Attend(const BlockStep& step, const Tensor& output,
   const auto heads = static_cast<int>(heads_.size());
   backend_.Attention(step.batch, {.qkv = qkv_.FirstRows(step.tokens()),
                                   .heads = heads,
-                                  .heads_per_kv = heads / step.cache.heads,
-                                  .rope_table = step.rope_table,
-                                  .rope_offset = step.cache.head_dim - latent_.rope_dim,
+                                  .heads_per_kv = heads / step.caches[0].heads,
+                                  .rope_table = context_.ropes.Of(latent_.rope, step.tokens()),
+                                  .rope_offset = step.caches[0].head_dim - latent_.rope_dim,
                                   .rope_interleaved = latent_.rope_interleaved,
-                                  .scale = layer_.attention_scale,
-                                  .window = layer_.window,
-                                  .cache = step.cache,
+                                  .scale = latent_.scale,
+                                  .cache = step.caches[0],
                                   .output = output,
                                   .expansion = expansion});
 }

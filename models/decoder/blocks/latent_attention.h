@@ -7,19 +7,15 @@ namespace chorus {
 
 class LatentAttention final : public Block {
  public:
-  // If `absorbed`, the cache holds that vector: the keys' projection is applied to the queries
-  // instead, and the values' to the result. Otherwise it holds every head's key and value.
-  LatentAttention(const BlockContext& context, const LayerConfig& layer, const LatentConfig& latent,
-                  bool absorbed)
+  LatentAttention(const BlockContext& context, const LatentConfig& latent)
       : Block(context),
-        layer_(layer),
         latent_(latent),
-        absorbed_(absorbed),
-        heads_(parallel_.Mine({config_.heads})) {}
+        absorbed_(context.cache_latents),
+        heads_(parallel_.Mine({latent.heads})) {}
 
-  void Request(const std::string& prefix, WeightLoader& loader) override;
+  void Request(const WeightScope& scope, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
-  std::optional<KvCacheView> CacheSpec() const override { return cache(); }
+  std::vector<KvCacheView> CacheSpecs() const override { return {cache()}; }
   WeightFormat input_format() const override { return down_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
@@ -30,19 +26,18 @@ class LatentAttention final : public Block {
     Tensor rotated_key;
   };
 
-  SplitAxis axis() const { return {config_.heads, latent_.value_dim}; }
-  // The part of a query or key that isn't rotated.
-  int64_t plain_dim() const { return config_.head_dim - latent_.rope_dim; }
+  SplitAxis axis() const { return {latent_.heads, latent_.value_dim}; }
   KvCacheView cache() const;
 
-  void RequestUpProjections(const std::string& name, WeightLoader& loader);
+  void RequestUpProjections(const Weight& up, WeightLoader& loader);
   void AttendToLatents(const BlockStep& step, const Inputs& inputs, const Tensor& output) const;
   void AttendToHeads(const BlockStep& step, const Inputs& inputs, const Tensor& output) const;
   void Attend(const BlockStep& step, const Tensor& output,
               const LatentExpansion& expansion = {}) const;
 
-  LayerConfig layer_;
-  LatentConfig latent_;
+  const LatentConfig& latent_;
+  // If so, the cache holds that vector: the keys' projection is applied to the queries instead, and
+  // the values' to the result. Otherwise it holds every head's key and value.
   bool absorbed_;
   Range heads_;
 

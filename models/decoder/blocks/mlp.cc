@@ -4,17 +4,10 @@
 
 namespace chorus {
 
-void Mlp::Request(const std::string& prefix, WeightLoader& loader) {
-  const bool gated = !names_.gate.empty();
-  std::vector<Segment> segments;
-  if (gated) segments.push_back({prefix + names_.gate, axis_.size(), parallel_.Mine(axis_)});
-  segments.push_back({prefix + names_.up, axis_.size(), parallel_.Mine(axis_)});
-  up_.Request({.segments = Stacked(segments),
-               .columns = config_.hidden_size,
-               .transposed = config_.names.transposed,
-               .gated = gated},
-              with_bias_, loader);
-  down_.Request(OutputSpec(parallel_, prefix + names_.down, axis_), with_bias_, loader);
+void Mlp::Request(const WeightScope& scope, WeightLoader& loader) {
+  const MlpWeights weights = config_.Declare(scope);
+  up_.Request(weights.up, config_.UpRows(parallel_.Mine(axis_)), loader);
+  down_.RequestOutput(weights.down, parallel_, axis_, loader);
 }
 
 absl::Status Mlp::Reserve(Workspace& space) {
@@ -27,6 +20,7 @@ absl::Status Mlp::Forward(const BlockStep& step) const {
   const Tensor activated = activated_.FirstRows(step.tokens());
   LinearOp up = up_.Op(step.input, parallel_.Part(activated, axis_));
   up.activation = config_.activation;
+  up.gate_shape = config_.gate_shape;
   up.next_format = down_.weight.format;
   backend_.Linear(up);
   return parallel_.Project(down_.Op(activated, step.output), axis_);

@@ -7,26 +7,19 @@ namespace chorus {
 
 class Mlp final : public Block {
  public:
-  // As in TensorNames.
-  struct Names {
-    std::string gate;
-    std::string up;
-    std::string down;
-  };
+  Mlp(const BlockContext& context, const MlpConfig& config)
+      : Block(context), config_(config), axis_{config.size} {}
 
-  Mlp(const BlockContext& context, Names names, int size, bool with_bias)
-      : Block(context), names_(std::move(names)), axis_{size}, with_bias_(with_bias) {}
-
-  void Request(const std::string& prefix, WeightLoader& loader) override;
+  void Request(const WeightScope& scope, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
+  bool reads_only_input() const override { return true; }
   bool takes_tokens_apart() const override { return true; }
   WeightFormat input_format() const override { return up_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:
-  Names names_;
+  const MlpConfig& config_;
   SplitAxis axis_;
-  bool with_bias_;
   Projection up_;  // with the gate, if there is one
   Projection down_;
 

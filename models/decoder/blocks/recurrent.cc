@@ -13,76 +13,38 @@ RecurrentMixer::RecurrentMixer(const BlockContext& context, const RecurrentConfi
   shape_.key_heads = share_.key_count();
 }
 
-std::vector<Segment> RecurrentMixer::Channels(const std::string& tensor, int64_t first_row,
-                                              int64_t rows) const {
+std::vector<Range> RecurrentMixer::Channels() const {
   const int64_t key_size = whole_.shape.key_size();
-  const int64_t value_size = whole_.shape.value_size();
-  const Range keys = share_.keys * shape_.key_dim + first_row;
-  const Range values = share_.heads * shape_.value_dim + first_row;
-  if (is_mamba()) {  // stored as values, keys, queries
-    return {{tensor, rows, keys + (value_size + key_size)},
-            {tensor, rows, keys + value_size},
-            {tensor, rows, values}};
-  }
-  return {
-      {tensor, rows, keys}, {tensor, rows, keys + key_size}, {tensor, rows, values + 2 * key_size}};
+  const Range keys = share_.keys * shape_.key_dim;
+  return {keys, keys + key_size, parallel_.Mine(axis()) + 2 * key_size};
 }
 
-std::vector<Segment> RecurrentMixer::InputSegments(const std::string& prefix) const {
-  const int64_t heads = whole_.shape.heads;
-  const int64_t channels = whole_.shape.channels();
-  const int64_t gates = whole_.shape.value_size();
-  const Range my_gates = parallel_.Mine(axis());
-  if (is_mamba()) {  // stored as gates, channels, steps
-    const std::string tensor = prefix + "in_proj";
-    const int64_t rows = gates + channels + heads;
-    return Joined({Channels(tensor, gates, rows),
-                   {{tensor, rows, my_gates}, {tensor, rows, share_.heads + (gates + channels)}}});
+void RecurrentMixer::RequestInput(Module input, WeightLoader& loader) {
+  const RecurrentShape& whole = whole_.shape;
+  std::vector<Range> runs = Channels();
+  runs.push_back(parallel_.Mine(axis()) + whole.channels());
+  std::vector<Range> steps = {share_.heads + (whole.channels() + whole.value_size())};
+  if (!is_mamba()) steps.push_back(steps[0] + whole.heads);
+  if (is_mamba() || !loader.WouldQuantize(input.weight.Share(runs), input_.weight)) {
+    runs.insert(runs.end(), steps.begin(), steps.end());
+    return input_.Request(input, runs, loader);
   }
-  return Joined({Channels(prefix + "in_proj_qkv", 0, channels),
-                 {{prefix + "in_proj_z", gates, my_gates},
-                  {prefix + "in_proj_a", heads, share_.heads},
-                  {prefix + "in_proj_b", heads, share_.heads}}});
+  input_.Request(input, runs, loader);
+  input.weight.role = MatrixRole::kDelicate;
+  steps_.Request(input, steps, loader);
 }
 
-void RecurrentMixer::RequestInput(const std::string& prefix, WeightLoader& loader) {
-  const WeightSpec all{.segments = InputSegments(prefix), .columns = config_.hidden_size};
-  WeightSpec most = all;
-  most.segments.resize(all.segments.size() - 2);
-  if (is_mamba() || !loader.WouldQuantize(most.WithSuffix(".weight"), input_.weight))
-    return input_.Request(all, whole_.projection_bias, loader);
-  input_.Request(most, whole_.projection_bias, loader);
-  steps_.Request({.segments = {all.segments.end() - 2, all.segments.end()},
-                  .columns = config_.hidden_size,
-                  .role = MatrixRole::kDelicate},
-                 whole_.projection_bias, loader);
-}
-
-void RecurrentMixer::Request(const std::string& layer_prefix, WeightLoader& loader) {
-  const std::string prefix = layer_prefix + config_.names.recurrent;
-  const int64_t channels = whole_.shape.channels();
-  const auto request_per_head = [&](const char* name, OwnedTensor& target) {
-    loader.Request({.segments = {{prefix + name, whole_.shape.heads, share_.heads}}, .fp32 = true},
-                   target);
-  };
-  RequestInput(prefix, loader);
-  loader.Request({.segments = Channels(prefix + "conv1d.weight", 0, channels),
-                  .columns = shape_.conv_width,
-                  .convolution = true,
-                  .fp32 = true},
-                 conv_weight_);
-  if (whole_.conv_bias) {
-    loader.Request({.segments = Channels(prefix + "conv1d.bias", 0, channels), .fp32 = true},
-                   conv_bias_);
-  }
-  request_per_head("A_log", log_rates_);
-  request_per_head("dt_bias", step_bias_);
-  if (is_mamba()) request_per_head("D", skip_);
-  norm_.Request(config_, prefix + "norm", is_mamba() ? axis().size() : shape_.value_dim, loader);
-  norm_.shift = 0;
-  norm_.epsilon = whole_.norm_epsilon.value_or(config_.norm_epsilon);
-  output_.Request(OutputSpec(parallel_, prefix + "out_proj", axis()), whole_.projection_bias,
-                  loader);
+void RecurrentMixer::Request(const WeightScope& scope, WeightLoader& loader) {
+  const RecurrentWeights weights = whole_.Declare(scope);
+  const Module& convolution = weights.convolution;
+  RequestInput(weights.input, loader);
+  loader.Request(convolution.weight.Share(Channels()), conv_weight_);
+  if (convolution.bias) loader.Request(convolution.bias.Share(Channels()), conv_bias_);
+  loader.Request(weights.log_rates.Share({share_.heads}), log_rates_);
+  loader.Request(weights.step_bias.Share({share_.heads}), step_bias_);
+  if (weights.skip) loader.Request(weights.skip.Share({share_.heads}), skip_);
+  norm_.Request(weights.norm, whole_.norm_epsilon, loader);
+  output_.RequestOutput(weights.output, parallel_, axis(), loader);
 }
 
 absl::Status RecurrentMixer::Reserve(Workspace& space) {

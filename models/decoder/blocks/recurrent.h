@@ -9,22 +9,20 @@ class RecurrentMixer final : public Block {
  public:
   RecurrentMixer(const BlockContext& context, const RecurrentConfig& recurrent);
 
-  void Request(const std::string& prefix, WeightLoader& loader) override;
+  void Request(const WeightScope& scope, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
   int64_t StateFloats() const override { return shape_.state_floats(); }
   WeightFormat input_format() const override { return input_.weight.format; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:
-  bool is_mamba() const { return shape_.rule == RecurrenceRule::kMamba2; }
+  bool is_mamba() const { return whole_.is_mamba(); }
   SplitAxis axis() const { return {whole_.shape.heads, shape_.value_dim}; }
-  // This rank's queries, keys and values in a tensor that has a row for each channel, from
-  // `first_row` of `rows`.
-  std::vector<Segment> Channels(const std::string& tensor, int64_t first_row, int64_t rows) const;
-  std::vector<Segment> InputSegments(const std::string& prefix) const;
-  void RequestInput(const std::string& prefix, WeightLoader& loader);
+  // This rank's queries, keys and values among all channels.
+  std::vector<Range> Channels() const;
+  void RequestInput(Module input, WeightLoader& loader);
 
-  RecurrentConfig whole_;
+  const RecurrentConfig& whole_;
   HeadShare share_;
   RecurrentShape shape_;  // this rank's
 

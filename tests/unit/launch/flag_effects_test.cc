@@ -18,7 +18,7 @@ Json FingerprintOf(const JobOptions& options) {
   ModelConfig& config = setup.config;
   config = {.context_length = 100, .end_tokens = {2}};
   config.decoder.vocab_size = 1000;
-  config.decoder.latent.emplace();
+  config.decoder.layers = {{.blocks = {{LatentConfig()}}}};
   if (options.model.generation_config) config.sampling.repetition_penalty = 1.1;
   setup.device.bf16_products = options.engine.bf16_products.value_or(false);
   setup.device.deterministic = options.engine.deterministic.value_or(false);

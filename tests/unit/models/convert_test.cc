@@ -32,13 +32,10 @@ class CountingCheckpoint final : public Checkpoint {
 };
 
 TEST(ConvertTest, ALargeModelGetsShardsAndAnIndex) {
-  const DecoderConfig config{.vocab_size = 100,
-                             .hidden_size = 8,
-                             .mlp_size = 12,
-                             .heads = 2,
-                             .kv_heads = 1,
-                             .head_dim = 4,
-                             .layers = {{}, {}}};
+  const LayerConfig layer{
+      .blocks = {{AttentionConfig{.heads = 2, .kv_heads = 1, .head_dim = 4}, {"input_layernorm"}},
+                 {MlpConfig{.size = 12}, {"post_attention_layernorm"}}}};
+  const DecoderConfig config{.vocab_size = 100, .hidden_size = 8, .layers = {layer, layer}};
   const CountingCheckpoint source(config);
   absl::StatusOr<SourceModel> model = SourceModel::Open(source, config, {});
   ASSERT_OK(model);

@@ -113,7 +113,7 @@ TEST(Decoder, StagesCoverTheLayersAndTheLastHasNoMoreThanAnother) {
   for (const int vocab_size : {1, 2000, 1000000}) {
     config.vocab_size = vocab_size;
     for (int layers = 1; layers <= 40; ++layers) {
-      config.layers.resize(layers);
+      config.layers.resize(layers, LayerConfig(config.layers[0]));
       for (int stages = 1; stages <= layers; ++stages) {
         int64_t next = 0;
         for (int stage = 0; stage < stages; ++stage) {
@@ -212,13 +212,14 @@ TEST(Decoder, PlansInFlightChangeNoResult) {
 TEST(ModelConfig, EitherRopeSpellingOverridesTheOther) {
   for (const char* overrides : {R"({"rope_scaling": {"type": "linear", "factor": 4}})",
                                 R"({"rope_parameters": {"rope_type": "linear", "factor": 4}})"}) {
-    EXPECT_FLOAT_EQ(ReadConfig(overrides)->decoder.rope->frequencies[2], 1 / std::sqrt(500.0F) / 4);
+    EXPECT_FLOAT_EQ(ReadConfig(overrides)->decoder.ropes[0].frequencies[2],
+                    1 / std::sqrt(500.0F) / 4);
   }
   EXPECT_EQ(ReadConfig(R"({"rope_scaling": {"type": "yarn", "factor": 4}})")->context_length,
             4 * 2048);
   EXPECT_THAT(ReadConfig(R"({"rope_theta": 9, "rope_tetha": 9})")->notices,
               ::testing::ElementsAre(::testing::HasSubstr("rope_tetha")));
-  EXPECT_FLOAT_EQ(ReadConfig(R"({"rope_theta": null})")->decoder.rope->frequencies[2], 0.01F);
+  EXPECT_FLOAT_EQ(ReadConfig(R"({"rope_theta": null})")->decoder.ropes[0].frequencies[2], 0.01F);
 }
 
 TEST(ModelConfig, AnyValueUnderAnyKeyGivesAConfigOrNamesTheFile) {
@@ -233,7 +234,8 @@ TEST(ModelConfig, AnyValueUnderAnyKeyGivesAConfigOrNamesTheFile) {
         const auto config = ReadConfig(
             absl::StrCat("{\"model_type\": \"", type, "\", \"", key, "\": ", value, "}"));
         if (config.ok()) {
-          EXPECT_GT(config->decoder.head_dim, 0);
+          for (const auto* block : config->decoder.All<AttentionConfig>())
+            EXPECT_GT(block->head_dim, 0);
         } else {
           EXPECT_ERROR(config, "config.json");
         }

@@ -23,6 +23,11 @@ constexpr const char* kConfig = R"({
     "time_step_limit": [0, 1], "full_attention_interval": 2, "linear_num_value_heads": 4,
     "linear_num_key_heads": 2, "linear_key_head_dim": 4, "linear_value_head_dim": 4,
     "linear_conv_kernel_dim": 4, "partial_rotary_factor": null, "text_config": null,
+    "sliding_window": 4, "sliding_window_pattern": 2, "global_head_dim": 16, "rope_parameters": null,
+    "attention_k_eq_v": true, "num_global_key_value_heads": 2, "num_kv_shared_layers": 0,
+    "hidden_size_per_layer_input": 4, "enable_moe_block": true, "top_k_experts": 2,
+    "per_layer_config": null, "hybrid_override_pattern": "ME*-", "mamba_num_heads": 4, "n_groups": 2,
+    "moe_latent_size": 8, "mlp_layer_types": null, "rotary_dim": 4, "no_rope_layers": [1, 0],
     "quantization_config": {"quant_method": "compressed-tensors", "weight_block_size": [2, 2],
         "sparsity_config": {"format": "dense"},
         "config_groups": {"first": {"weights": {"type": "float", "num_bits": 8,
@@ -39,49 +44,66 @@ Json& PickPlace(Json& json, std::mt19937& random) {
 
 bool Within(int64_t value, int64_t most) { return value >= 1 && value <= most; }
 
-bool CanRoute(const ExpertsConfig& experts) {
+bool CanRun(const ExpertsConfig& experts) {
   const RoutingRule& rule = experts.routing;
-  return Within(experts.count, kMaxExperts) && experts.size > 0 && experts.shared_size >= 0 &&
-         experts.count % rule.groups == 0 && Within(rule.top_groups, rule.groups) &&
+  return Within(experts.count, kMaxExperts) && experts.expert.size > 0 &&
+         experts.shared.size >= 0 && experts.count % rule.groups == 0 &&
+         Within(rule.top_groups, rule.groups) &&
          Within(rule.top_k,
                 std::min(kMaxExpertsPerToken, experts.count / rule.groups * rule.top_groups));
 }
 
-bool CanRecur(const RecurrentConfig& recurrent) {
+bool CanRun(const RecurrentConfig& recurrent) {
   const RecurrentShape& shape = recurrent.shape;
   return shape.heads % shape.key_heads == 0 && shape.value_dim > 0 &&
          Within(shape.key_dim, kMaxStateKeyDim) && Within(shape.conv_width, kMaxConvWidth) &&
          Within(shape.state_floats(), INT32_MAX) && recurrent.least_step <= recurrent.most_step;
 }
 
+bool CanRun(const AttentionConfig& attention) {
+  return attention.heads % attention.kv_heads == 0 && attention.head_dim > 0 &&
+         attention.growth_period > 0;
+}
+
+bool CanRun(const LatentConfig& latent) {
+  return Within(latent.latent_rank + latent.rope_dim, kMaxHeadDim);
+}
+
+bool CanRun(const MlpConfig& mlp) { return mlp.size > 0; }
+
+bool CanRun(const auto& /*others*/) { return true; }
+
 // What the blocks and their kernels take for granted.
 bool IsSound(const ModelConfig& model) {
   const DecoderConfig& decoder = model.decoder;
-  const auto some = [&](bool LayerConfig::* kind) {
-    return std::ranges::any_of(decoder.layers, kind);
-  };
+  for (const LayerConfig& layer : decoder.layers) {
+    for (const BlockConfig& block : layer.blocks) {
+      if (!std::visit([](const auto& kind) { return CanRun(kind); }, block.kind)) return false;
+    }
+  }
+  for (const AttentionConfig* block : decoder.All<AttentionConfig>()) {
+    if (block->rope && 2 * std::ssize(decoder.ropes.at(*block->rope).frequencies) > block->head_dim)
+      return false;
+  }
   const auto has_area = [](const QuantizationScheme& scheme) { return scheme.block_rows > 0; };
-  const auto& latent = decoder.latent;
-  return (decoder.experts ? CanRoute(*decoder.experts) : !some(&LayerConfig::sparse)) &&
-         (decoder.recurrent ? CanRecur(*decoder.recurrent) : !some(&LayerConfig::recurrent)) &&
-         (!latent || Within(latent->latent_rank + latent->rope_dim, kMaxHeadDim)) &&
-         (decoder.mlp_size > 0 || std::ranges::all_of(decoder.layers, &LayerConfig::sparse)) &&
-         (!model.decoder.quantization ||
-          std::ranges::all_of(model.decoder.quantization->schemes, has_area));
+  return !decoder.layers.empty() &&
+         (!decoder.quantization || std::ranges::all_of(decoder.quantization->schemes, has_area));
 }
 
 TEST(Families, OddSettingsGiveASoundConfigOrNameTheFile) {
   const Json odd = *ParseJson(kOddValues);
   std::mt19937 random(5);
-  for (const char* type : {"mixtral", "qwen3_moe", "granitemoe", "deepseek_v3", "granitemoehybrid",
-                           "qwen3_5", "qwen3_5_moe"}) {
+  for (const char* type :
+       {"mixtral", "qwen3_moe", "granitemoe", "deepseek_v3", "granitemoehybrid", "qwen3_5",
+        "qwen3_5_moe", "gemma3", "gemma4", "gpt_oss", "nemotron_h", "qwen3_next", "glm4_moe",
+        "glm4_moe_lite", "minimax_m2", "ministral3", "phi3", "olmo3", "smollm3"}) {
     Json usual = *ParseJson(kConfig);
     usual["model_type"] = type;
     const auto parse = [](const Json& settings) {
       return ParseModelConfig({settings, "config.json", "no-such-folder"}, Json::object());
     };
     ASSERT_OK(parse(usual)) << type;
-    for (int trial = 0; trial < 2000; ++trial) {
+    for (int trial = 0; trial < 1200; ++trial) {
       Json settings = usual;
       PickPlace(trial % 8 == 0 ? settings["quantization_config"] : settings, random) =
           odd[random() % odd.size()];

@@ -93,8 +93,9 @@ TEST_F(DoctorTest, ARankThatStopsEarlyAbortsTheJob) {
 TEST_F(DoctorTest, TheSelfCheckTakesAnyHeadSizeThatAModelMayHave) {
   const auto alone = MakeSoloCommunicator();
   const auto check_heads_of = [&](int head_dim) {
-    return CheckBeforeJob(*cpu_, *alone, {.heads = 6, .kv_heads = 2, .head_dim = head_dim},
-                          DType::kBF16, /*deterministic=*/true);
+    const AttentionConfig attention{.heads = 6, .kv_heads = 2, .head_dim = head_dim};
+    return CheckBeforeJob(*cpu_, *alone, {.layers = {{.blocks = {{attention}}}}}, DType::kBF16,
+                          /*deterministic=*/true);
   };
   for (const int head_dim : {1, 7, 576}) EXPECT_OK(check_heads_of(head_dim));
   EXPECT_EQ(check_heads_of(578).message(), "head_dim is 578, above the limit of 576");
