@@ -34,7 +34,8 @@ std::vector<std::string> SettingsFiles(const Listing& listing) {
   for (const char* name :
        {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
         kAddedTokensFile, "chat_template.jinja", "chat_template.json", "hf_quant_config.json",
-        "quantize_config.json", kAdapterConfigFile, "decision_config.json", "judge_config.json"}) {
+        "quantize_config.json", kAdapterConfigFile, "decision_config.json", "judge_config.json",
+        "encoding/encoding_dsv32.py", "encoding/encoding_dsv4.py"}) {
     if (listing.contains(name)) names.emplace_back(name);
   }
   return names;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "text/chat/deepseek_templates.h"
 #include "util/file.h"
 #include "util/json.h"
 #include "util/status.h"
@@ -25,6 +26,11 @@ absl::Status CopyPresent(std::initializer_list<const char*> names, const fs::pat
 
 absl::Status CopyTemplates(const fs::path& from, const fs::path& to) {
   RETURN_IF_ERROR(CopyPresent({"chat_template.jinja", "chat_template.json"}, from, to));
+  for (const fs::path published : kDeepSeekEncoders) {
+    const fs::path name = published.filename();
+    const fs::path encoder = from / (PathExists(from / published) ? published : name);
+    if (PathExists(encoder)) RETURN_IF_ERROR(CopyFile(encoder, to / name));
+  }
   if (!IsDirectory(from / kMoreTemplates)) return absl::OkStatus();
   std::error_code error;
   fs::create_directory(to / kMoreTemplates, error);
@@ -84,6 +90,10 @@ absl::Status CopyTokenizer(const TokenizerSource& source, const fs::path& model_
     RETURN_IF_ERROR(CopyFile(source.merges, to / "merges.txt"));
   } else if (source.kind == Kind::kSentencePiece) {
     RETURN_IF_ERROR(CopyFile(source.file, to / "tokenizer.model"));
+  } else if (source.kind == Kind::kTekken) {
+    RETURN_IF_ERROR(CopyFile(source.file, to / "tekken.json"));
+  } else if (source.kind == Kind::kTiktoken) {
+    RETURN_IF_ERROR(CopyFile(source.file, to / "tiktoken.model"));
   } else {
     RETURN_IF_ERROR(CopyFile(source.file, to / "tokenizer.json"));
   }

@@ -157,7 +157,14 @@ def test_unusable_repository_is_refused_before_weights(hub, user, files, message
 
 
 @pytest.mark.parametrize(
-    "names", [["tokenizer.model"], ["spiece.model"], ["tekken.json"], ["vocab.json", "merges.txt"]]
+    "names",
+    [
+        ["tokenizer.model"],
+        ["spiece.model"],
+        ["tiktoken.model"],
+        ["tekken.json"],
+        ["vocab.json", "merges.txt"],
+    ],
 )
 def test_other_vocabularies_come_only_without_tokenizer_json(hub, user, names):
     vocabulary = {name: name.encode() for name in names}
@@ -171,6 +178,14 @@ def test_other_vocabularies_come_only_without_tokenizer_json(hub, user, names):
     assert f"{names[-1]} is not cached" in user.fetch(HF_HUB_OFFLINE="1").error
     hub.publish(vocabulary)  # as for --tokenizer
     assert contents(user.fetch("--no-weights").snapshot) == vocabulary
+
+
+def test_deepseeks_encoder_comes_and_no_other_code(hub, user):
+    files = MODEL | {"encoding/encoding_dsv4.py": b"text"}
+    hub.publish(
+        files | {"encoding/test_encoding_dsv4.py": b"code", "tokenization_kimi.py": b"code"}
+    )
+    assert contents(user.fetch().snapshot) == files
 
 
 def test_pytorch_weights_come_only_without_safetensors(hub, user):

@@ -1,6 +1,7 @@
 add_library(chorus_chat STATIC
   chat_template.cc
   conversation.cc
+  deepseek_templates.cc
   jinja/access.cc
   jinja/arithmetic.cc
   jinja/call.cc

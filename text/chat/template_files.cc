@@ -1,5 +1,6 @@
 #include "text/chat/template_files.h"
 
+#include "text/chat/deepseek_templates.h"
 #include "util/file.h"
 #include "util/json.h"
 #include "util/status.h"
@@ -76,6 +77,9 @@ absl::StatusOr<TemplateSources> FindTemplateSources(const std::filesystem::path&
   for (const std::string_view file : {"tokenizer_config.json", "chat_template.json"}) {
     if (sources.default_template || sources.tool_use) break;
     ASSIGN_OR_RETURN(sources, ReadConfig(folder / file));
+  }
+  if (!sources.default_template && !sources.tool_use) {
+    ASSIGN_OR_RETURN(sources.default_template, FindDeepSeekTemplate(folder));
   }
   return sources;
 }

@@ -46,6 +46,7 @@ bool StartsLikeSentencePiece(const fs::path& path) {
 TokenizerSource IdentifyTokenizer(const fs::path& file) {
   const bool json = file.extension() == ".json";
   if (json && absl::StrContains(file.stem().native(), "tekken")) return {Kind::kTekken, file};
+  if (file.filename() == "tiktoken.model") return {Kind::kTiktoken, file};
   // With no merges beside it, a JSON file of any name is taken for a tokenizer.json.
   if (const auto pair = PairOf(file); pair && (!json || PathExists(pair->merges))) return *pair;
   if (file.extension() == ".model" || (!json && StartsLikeSentencePiece(file))) {
@@ -55,7 +56,8 @@ TokenizerSource IdentifyTokenizer(const fs::path& file) {
 }
 
 absl::StatusOr<TokenizerSource> FindTokenizer(const fs::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "merges.txt", "tekken.json"}) {
+  for (const char* name :
+       {"tokenizer.json", "tokenizer.model", "merges.txt", "tekken.json", "tiktoken.model"}) {
     if (PathExists(folder / name)) return IdentifyTokenizer(folder / name);
   }
   std::vector<fs::path> found;

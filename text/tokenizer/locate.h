@@ -8,7 +8,7 @@
 namespace chorus {
 
 struct TokenizerSource {
-  enum class Kind { kTokenizerJson, kSentencePiece, kVocabAndMerges, kTekken };
+  enum class Kind { kTokenizerJson, kSentencePiece, kVocabAndMerges, kTekken, kTiktoken };
 
   Kind kind;
   std::filesystem::path file;
@@ -18,8 +18,8 @@ struct TokenizerSource {
 // A vocabulary and its merges are paired by name, and `file` may be either.
 TokenizerSource IdentifyTokenizer(const std::filesystem::path& file);
 
-// Prefers tokenizer.json, then tokenizer.model, then vocab.json, then tekken.json; else there must
-// be only one. NotFound if there is none.
+// Prefers tokenizer.json, then tokenizer.model, vocab.json, tekken.json and tiktoken.model; else
+// there must be only one. NotFound if there is none.
 absl::StatusOr<TokenizerSource> FindTokenizer(const std::filesystem::path& folder);
 
 }  // namespace chorus

@@ -204,6 +204,8 @@ absl::StatusOr<TokenizerFile> SideFiles::Complete(BareTokenizer bare) const {
     ids.emplace(bare.tables.tokens[i], bare.tables.ids[i]);
   }
   ASSIGN_OR_RETURN(auto tokens, ListedTokens());
+  for (const auto& [id, content] : bare.placeholders)
+    tokens.try_emplace(id, AddedToken(content, /*special=*/false));
   for (const auto& [id, token] : tokens) {
     const auto& content = token.at("content").get_ref<const std::string&>();
     const TokenId expected = ids.try_emplace(content, ids.size()).first->second;

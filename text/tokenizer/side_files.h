@@ -18,6 +18,7 @@ struct BareTokenizer {
   BpeTables tables;
   Json settings = Json::object();  // the parts of a tokenizer.json that its kind fixes
   std::vector<std::string> special;
+  std::map<TokenId, std::string> placeholders;  // added tokens, for ids that the files leave out
   SpecialTokens named;
   bool add_bos = false;
 };

@@ -16,6 +16,7 @@
 #include "text/tokenizer/sentence_piece.h"
 #include "text/tokenizer/side_files.h"
 #include "text/tokenizer/tekken.h"
+#include "text/tokenizer/tiktoken.h"
 #include "text/tokenizer/tokenizer_file.h"
 #include "text/tokenizer/unicode.h"
 #include "text/tokenizer/vocab_and_merges.h"
@@ -99,6 +100,10 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
     }
     case TokenizerSource::Kind::kTekken: {
       ASSIGN_OR_RETURN(content, tokenization::ReadTekken(file));
+      break;
+    }
+    case TokenizerSource::Kind::kTiktoken: {
+      ASSIGN_OR_RETURN(content, tokenization::ReadTiktoken(file));
       break;
     }
     case TokenizerSource::Kind::kSentencePiece: {
