@@ -43,6 +43,8 @@ ImpliedColumns ImplyColumns(const JobFacts& job, const RowPreview& preview,
         LoadReplyFormat(options.response.response_template, job.setup.text);
     columns.reasoning = format.ok() && format->thinking_tags();
   }
+  columns.reasoning |= job.kind == wire::kGenerate && !options.response.keep_special_tokens &&
+                       ThinksInChannel(job.setup.text);
   if (const Json earlier = ParseJson(earlier_settings).value_or(Json()); earlier.is_object()) {
     columns.parsed = earlier.contains("parse_json");
     columns.tool_calls = earlier.contains("parse_tool_calls");

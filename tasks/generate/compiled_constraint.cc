@@ -92,7 +92,8 @@ absl::StatusOr<GrammarSource> CompiledConstraint::SourceOf(const ConstraintSpec&
     const Json answer = {{"type", "json_schema"},
                          {"json_schema", schema_->for_grammar()},
                          {"max_whitespace_cnt", 1}};
-    reply = {{"type", "or"}, {"elements", Json::array({std::move(reply), answer})}};
+    reply = {{"type", "or"},
+             {"elements", Json::array({std::move(reply), format->AnswerGrammar(answer)})}};
   }
   return GrammarSource{kStructuralTag,
                        DumpJson({{"type", "structural_tag"}, {"format", std::move(reply)}})};

@@ -83,6 +83,10 @@ GuideRules RulesFor(const ReplyPlan& plan, const Prompt& prompt, std::string_vie
   rules.thinking = open                        ? Thinking::kOpen
                    : may_think || !has_grammar ? Thinking::kPossible
                                                : Thinking::kNone;
+  if (open || (prompt.chat && prompt.starts_reply)) rules.headers = plan.format->headers();
+  // If the reply may be a call, the model chooses the channel. A grammar then has both headers.
+  if (has_grammar ? plan.constraint->calls != Calls::kFree : !prompt.tools.is_null())
+    rules.headers.answer = "";
   return rules;
 }
 
@@ -146,8 +150,11 @@ absl::StatusOr<ReplyPlan> PlanReply(TaskKind kind, const Prompt& prompt, const T
   if (constrained && plan.guide->thinking == Thinking::kOpen && !plan.splits_reasoning)
     return Invalid(
         "the prompt opens the model's thinking, so a constraint needs --split-reasoning");
-  if (plan.splits_reasoning && !(constrained && plan.guide->thinking == Thinking::kNone))
-    settings.stop.thinking = plan.opens_thinking ? Thinking::kOpen : Thinking::kPossible;
+  if (plan.splits_reasoning && !(constrained && plan.guide->thinking == Thinking::kNone)) {
+    const bool is_open =
+        FindOpenThinking(text, continued, plan.format->thinking_tags()).has_value();
+    settings.stop.thinking = is_open ? Thinking::kOpen : Thinking::kPossible;
+  }
   return plan;
 }
 

@@ -1,11 +1,18 @@
 #include "tasks/generate/reply_tools.h"
 
+#include "text/reply/built_in_formats.h"
+
 namespace chorus {
 
 absl::StatusOr<ReplyFormat> LoadReplyFormat(const Json& response_template, const TextTools& text) {
   const bool has_template = text.chat_template.ok() && text.chat_template->has_value();
   return ReplyFormat::Load(response_template, text.settings_folder,
                            has_template ? &**text.chat_template : nullptr, *text.tokenizer);
+}
+
+bool ThinksInChannel(const TextTools& text) {
+  return text.chat_template.ok() && text.chat_template->has_value() &&
+         reply::ThinksInChannel(**text.chat_template);
 }
 
 void ReplyTools::Load() const {

@@ -12,6 +12,9 @@ namespace chorus {
 // The model's own, or that of `response_template` if it is not null.
 absl::StatusOr<ReplyFormat> LoadReplyFormat(const Json& response_template, const TextTools& text);
 
+// See reply::ThinksInChannel. Such thinking is split off by default.
+bool ThinksInChannel(const TextTools& text);
+
 // Any thread may use it.
 class ReplyTools {
  public:
@@ -19,6 +22,7 @@ class ReplyTools {
   ReplyTools(const Json& response_template, const TextTools& text, int vocab_size)
       : response_template_(response_template),
         text_(text),
+        thinks_in_channel_(ThinksInChannel(text)),
         thinking_only_(ReplyFormat::ThinkingOnly(text.tokenizer.get())),
         constraints_(*text.tokenizer, vocab_size) {}
 
@@ -29,6 +33,7 @@ class ReplyTools {
   }
   // Whether the decoder drops the space that a reply's first token starts with, as Llama 2's does.
   bool drops_first_space() const;
+  bool thinks_in_channel() const { return thinks_in_channel_; }
   ConstraintCache& constraints() { return constraints_; }
 
  private:
@@ -36,6 +41,7 @@ class ReplyTools {
 
   const Json& response_template_;
   const TextTools& text_;
+  const bool thinks_in_channel_;
   const ReplyFormat thinking_only_;
   mutable std::once_flag loaded_;
   mutable absl::StatusOr<ReplyFormat> format_;

@@ -65,14 +65,19 @@ void ResponseGuide::Start() {
   started_ = true;
   if (compiled_ != nullptr && compiled_->grammar() != nullptr)
     matcher_.emplace(compiled_->grammar());
-  if (rules_.thinking == Thinking::kNone) return;
   const auto tokens_of = [&](std::string_view text) {
+    if (text.empty()) return std::vector<TokenId>();
     const std::optional<TokenId> whole = tokenizer_.FindToken(text);
     std::vector<TokenId> ids = whole ? std::vector{*whole} : TokensInside(text, tokenizer_);
     // A tokenizer may have tokens that the model lacks.
     if (std::ranges::any_of(ids, [&](TokenId id) { return id >= vocab_size_; })) ids.clear();
     return ids;
   };
+  if (rules_.thinking == Thinking::kNone) {
+    header_ = tokens_of(rules_.headers.answer);
+    return Enter(header_.empty() ? Phase::kAnswer : Phase::kHeader);
+  }
+  header_ = tokens_of(absl::StrCat(rules_.headers.next, rules_.headers.answer));
   opening_ = tokens_of(rules_.tags.start);
   closing_ = tokens_of(rules_.tags.end);
   for (const char* text : {"\n", "\n\n"})
@@ -94,16 +99,22 @@ void ResponseGuide::Enter(Phase phase) {
   if (phase == Phase::kClosing && closing_.empty()) Enter(Phase::kLost);
 }
 
+void ResponseGuide::EndThinking() {
+  const bool is_steered = matcher_ || state_.phase == Phase::kClosing;
+  Enter(is_steered && !header_.empty() ? Phase::kHeader : Phase::kBeforeAnswer);
+}
+
 void ResponseGuide::Append(TokenId token) {
   switch (state_.phase) {
     case Phase::kStart:
       return AppendAtStart(token);
     case Phase::kOpening:
     case Phase::kClosing:
+    case Phase::kHeader:
       ++state_.count;
-      if (RestOfTag().empty())
-        Enter(state_.phase == Phase::kOpening ? Phase::kThinking : Phase::kBeforeAnswer);
-      return;
+      if (!RestOfTag().empty()) return;
+      if (state_.phase == Phase::kClosing) return EndThinking();
+      return Enter(state_.phase == Phase::kOpening ? Phase::kThinking : Phase::kAnswer);
     case Phase::kThinking:
       return AppendThought(token);
     case Phase::kBeforeAnswer:
@@ -123,6 +134,7 @@ void ResponseGuide::Append(TokenId token) {
 void ResponseGuide::AppendAtStart(TokenId token) {
   const bool begins_tag = !opening_.empty() && token == opening_[0];
   if (begins_tag && opening_.size() == 1) return Enter(Phase::kThinking);
+  if (must_think()) return Enter(Phase::kOpening);
   // Under a grammar, a token that begins both the tag and an answer begins the answer.
   if (matcher_) {
     return Enter(AppendToAnswer(token) ? Phase::kAnswer
@@ -141,7 +153,7 @@ void ResponseGuide::AppendAtStart(TokenId token) {
 
 void ResponseGuide::AppendThought(TokenId token) {
   const std::string_view tag = rules_.tags.end;
-  if (closing_.size() == 1 && token == closing_[0]) return Enter(Phase::kBeforeAnswer);
+  if (closing_.size() == 1 && token == closing_[0]) return EndThinking();
   state_.has_thought = state_.has_thought || (!tokenizer_.IsSpecial(token) &&
                                               !StripSpace(tokenizer_.TokenText(token)).empty());
   // A model that has a token for the tag may spell it out only to talk about it.
@@ -150,7 +162,7 @@ void ResponseGuide::AppendThought(TokenId token) {
     if (const size_t at = recent.find(tag); at != std::string::npos) {
       // The tag's last token may go on into the answer.
       const size_t answer = recent.find_first_not_of(kSpaceBeforeAnswer, at + tag.size());
-      if (answer == std::string::npos || !matcher_) return Enter(Phase::kBeforeAnswer);
+      if (answer == std::string::npos || !matcher_) return EndThinking();
       const std::string_view text = std::string_view(recent).substr(answer);
       const bool accepted = matcher_->AcceptText(text);
       if (accepted) NoteAccepted(text);
@@ -175,6 +187,8 @@ void ResponseGuide::NoteAccepted(std::string_view text) {
 }
 
 std::span<const TokenId> ResponseGuide::RestOfTag() const {
+  if (state_.phase == Phase::kStart && must_think()) return opening_;
+  if (state_.phase == Phase::kHeader) return std::span(header_).subspan(state_.count);
   if (state_.phase == Phase::kOpening) return std::span(opening_).subspan(1 + state_.count);
   if (state_.phase == Phase::kClosing) return std::span(closing_).subspan(state_.count);
   return {};

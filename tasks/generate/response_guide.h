@@ -9,6 +9,7 @@
 #include "runtime/engine/guide.h"
 #include "tasks/generate/constraint_cache.h"
 #include "text/grammar/matcher.h"
+#include "text/reply/reply.h"
 #include "text/tokenizer/thinking.h"
 
 namespace chorus {
@@ -19,6 +20,8 @@ struct GuideRules {
   ThinkingTags tags;
   std::optional<int> thinking_budget;
   std::vector<TokenId> end_tokens;
+  // What is forced before the answer, under a grammar or once the budget is spent.
+  MessageHeaders headers;
 };
 
 class ResponseGuide final : public Guide {
@@ -50,6 +53,7 @@ class ResponseGuide final : public Guide {
     kOpening,
     kThinking,
     kClosing,  // the budget is spent
+    kHeader,   // of the answer's message
     kBeforeAnswer,
     kAnswer,
     kLost,  // the grammar has refused a token, so all that is left is to end
@@ -69,11 +73,15 @@ class ResponseGuide final : public Guide {
   void Start();
   void CatchUp(std::span<const TokenId> generated);
   void Enter(Phase phase);
+  void EndThinking();
   void Append(TokenId token);
   void AppendAtStart(TokenId token);
   void AppendThought(TokenId token);
   bool AppendToAnswer(TokenId token);
   void NoteAccepted(std::string_view text);
+  // Where the thinking is a message, it starts with the same token as the answer, and so a grammar
+  // cannot wait to see which it will be. Such models always think anyway.
+  bool must_think() const { return matcher_ && !header_.empty() && !opening_.empty(); }
   // The rest of the tag that is being forced. Empty in the other phases.
   std::span<const TokenId> RestOfTag() const;
   // False if every token is allowed.
@@ -91,6 +99,7 @@ class ResponseGuide final : public Guide {
   std::optional<GrammarMatcher> matcher_;
   std::vector<TokenId> opening_;
   std::vector<TokenId> closing_;
+  std::vector<TokenId> header_;
   std::vector<TokenId> line_breaks_;  // that may stand between the thinking and the answer
   State state_;
   std::string answer_;              // its first answer_bytes are what the matcher has taken

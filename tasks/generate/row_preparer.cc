@@ -1,5 +1,6 @@
 #include "tasks/generate/row_preparer.h"
 
+#include "tasks/generate/reply_tools.h"
 #include "tasks/row_failure.h"
 #include "util/status.h"
 
@@ -18,10 +19,28 @@ void AddOpenAiDefaults(bool chat, const ModelConfig& model, SamplingSettings& gi
   if (!chat && !given.max_new_tokens) given.max_new_tokens = kCompletionLength;
 }
 
-void ApplyRequestOptions(const wire::RequestOptions& asked, RowSettings& settings) {
+// For a result that always has a place for the thinking. A job's columns are settled at its start.
+void SplitChannels(bool chat, const ReplyTools& replies, RowSettings& settings) {
+  settings.split_reasoning |=
+      chat && replies.thinks_in_channel() && !settings.stop.keep_special_tokens;
+}
+
+void ApplyRequestOptions(const wire::RequestOptions& asked, bool chat, const ReplyTools& replies,
+                         RowSettings& settings) {
   if (asked.has_keep_special_tokens())
     settings.stop.keep_special_tokens = asked.keep_special_tokens();
+  SplitChannels(chat, replies, settings);
   if (asked.has_split_reasoning()) settings.split_reasoning = asked.split_reasoning();
+}
+
+// Without it, the model would go on to make up the tool's result.
+void AddCallEnd(const SamplingSettings& given, const Prompt& prompt, const TaskTools& tools,
+                RowSettings& settings) {
+  if (prompt.tools.is_null() || given.termination_id || given.ignore_eos.value_or(false)) return;
+  const std::optional<TokenId> end = tools.replies->format_or_thinking().call_end();
+  std::vector<TokenId>& ends = settings.stop.end_tokens;
+  if (end && *end < tools.config.decoder.vocab_size && std::ranges::count(ends, *end) == 0)
+    ends.push_back(*end);
 }
 
 Bans BansOf(const RowSettings& settings) {
@@ -116,12 +135,15 @@ absl::StatusOr<RowSettings> RowPreparer::Settle(TaskKind kind, const wire::Row& 
   if (is_request) {
     AddOpenAiDefaults(chat, model_, given);
     ASSIGN_OR_RETURN(RowSettings settings, SettleRow(given, chat, options_, model_));
-    ApplyRequestOptions(packed.options(), settings);
+    ApplyRequestOptions(packed.options(), chat, *tools_.replies, settings);
+    AddCallEnd(given, row.prompt, tools_, settings);
     return settings;
   }
   RETURN_IF_ERROR(LogprobLists(given).CheckWithin(LogprobLists(options_.sampling)));
   ASSIGN_OR_RETURN(RowSettings settings, SettleRow(given, chat, options_, model_));
   if (given.n > 1 && settings.sampling.greedy()) return GreedySamples("n of", *given.n);
+  if (options_.response.splits_constrained) SplitChannels(chat, *tools_.replies, settings);
+  AddCallEnd(given, row.prompt, tools_, settings);
   return settings;
 }
 

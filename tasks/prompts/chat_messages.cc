@@ -142,6 +142,28 @@ absl::Status CutAfterRole(std::string_view role, Json& messages) {
                           : absl::OkStatus();
 }
 
+void ReplaceCallIds(Json& messages, std::string (*make_id)(const Json& call, int index)) {
+  int count = 0;
+  std::deque<std::pair<Json, std::string>> unanswered;  // each call's own id, and its new one
+  for (Json& message : messages) {
+    if (FindMember(message, "tool_calls") != nullptr) {
+      unanswered.clear();
+      for (Json& call : message["tool_calls"]) {
+        std::string id = make_id(call, count++);
+        unanswered.emplace_back(call["id"], std::move(id));
+        call["id"] = unanswered.back().second;
+      }
+    } else if (message["role"] == "tool" && !unanswered.empty()) {
+      const Json id = message.value("tool_call_id", Json());
+      auto call =
+          std::ranges::find_if(unanswered, [&](const auto& ids) { return ids.first == id; });
+      if (call == unanswered.end()) call = unanswered.begin();
+      message["tool_call_id"] = call->second;
+      unanswered.erase(call);
+    }
+  }
+}
+
 }  // namespace
 
 Json AsFunctions(Json tools) {
@@ -231,24 +253,16 @@ bool IsTextPart(const Json& part) {
 }
 
 void NumberToolCalls(Json& messages) {
-  int count = 0;
-  std::deque<std::pair<Json, std::string>> unanswered;  // each call's own id, and its new one
-  for (Json& message : messages) {
-    if (FindMember(message, "tool_calls") != nullptr) {
-      unanswered.clear();
-      for (Json& call : message["tool_calls"]) {
-        unanswered.emplace_back(call["id"], absl::StrFormat("call%05d", ++count));
-        call["id"] = unanswered.back().second;
-      }
-    } else if (message["role"] == "tool" && !unanswered.empty()) {
-      const Json id = message.value("tool_call_id", Json());
-      auto call =
-          std::ranges::find_if(unanswered, [&](const auto& ids) { return ids.first == id; });
-      if (call == unanswered.end()) call = unanswered.begin();
-      message["tool_call_id"] = call->second;
-      unanswered.erase(call);
-    }
-  }
+  ReplaceCallIds(messages, [](const Json& /*call*/, int index) {
+    return absl::StrFormat("call%05d", index + 1);
+  });
+}
+
+void NameToolCalls(Json& messages) {
+  ReplaceCallIds(messages, [](const Json& call, int index) {
+    return absl::StrCat("functions.", call.at("function").at("name").get<std::string>(), ":",
+                        index);
+  });
 }
 
 }  // namespace chorus

@@ -54,5 +54,7 @@ bool IsTextPart(const Json& part);
 // Numbers the calls from 1, and gives each result the id of its call. The ids are nine letters and
 // digits, which suits every template.
 void NumberToolCalls(Json& messages);
+// The same with Kimi's ids, such as "functions.tide:0", from which its model learns a call's tool.
+void NameToolCalls(Json& messages);
 
 }  // namespace chorus

@@ -7,6 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tasks/row.h"
+#include "text/reply/built_in_formats.h"
+#include "text/reply/python_values.h"
 #include "util/status.h"
 #include "util/utf8.h"
 
@@ -52,6 +54,22 @@ bool PrintsDocuments(const ChatTemplate& chat_template) {
   const Json arguments = {{"documents", Json::array({{{"title", "A title"}, {"text", "A text"}}})}};
   return chat_template.Render({&messages, nullptr, &arguments}) !=
          chat_template.Render({&messages});
+}
+
+// Phi-4-mini's template takes the tools as JSON text, in the system message's "tools".
+bool TakesToolsInMessage(const ChatTemplate& chat_template) {
+  if (!chat_template.Mentions("<|/tool|>")) return false;
+  Json messages = Json::array({Message("system", ""), Message("user", "Hi")});
+  messages[0]["tools"] = "chorustool";
+  return absl::StrContains(chat_template.Render({&messages}).value_or(""), "chorustool");
+}
+
+void MoveToolsToMessage(Chat& chat) {
+  Json functions = Json::array();
+  for (const Json& tool : chat.tools) functions.push_back(tool.value("function", tool));
+  Json& messages = chat.messages;
+  if (messages[0]["role"] != "system") messages.insert(messages.begin(), Message("system", ""));
+  messages[0]["tools"] = reply::DumpSpacedJson(functions);
 }
 
 std::optional<std::string> FindThinkingKey(const ChatTemplate& chat_template) {
@@ -102,6 +120,20 @@ bool HasContent(const Json& message) {
   return content != nullptr && !content->empty() && *content != Json("");
 }
 
+void MoveCallsToContent(const reply::CallSyntax& syntax, Json& message) {
+  std::vector<ToolCall> calls;
+  for (const Json& call : message["tool_calls"]) {
+    const Json& function = call.at("function");
+    calls.push_back({function.at("name"), reply::DumpSpacedJson(function.at("arguments"))});
+  }
+  JoinTextParts(message);
+  const Json& content = message["content"];
+  const std::string before =
+      reply::IsFilledString(content) ? content.get<std::string>() + "\n" : "";
+  message["content"] = before + WriteCalls(syntax, calls);
+  message.erase("tool_calls");
+}
+
 // Detects what a template drops. Templates trim and escape their input, so this renders a copy of
 // the chat with a short mark in place of each text and name, and looks for the marks in the output.
 class DropCheck {
@@ -123,6 +155,8 @@ class DropCheck {
       }
     }
   }
+
+  Chat& chat() { return chat_; }
 
   absl::Status Run(const ChatTemplate& chat_template, ChatRequest request) const {
     request.messages = &chat_.messages;
@@ -171,7 +205,8 @@ ChatRenderer::ChatRenderer(const ChatTemplate& chat_template)
     : template_(chat_template),
       roles_with_parts_(RolesThatTakeTextParts(chat_template)),
       knows_developer_(chat_template.Quotes("developer")),
-      prints_documents_(PrintsDocuments(chat_template)) {}
+      prints_documents_(PrintsDocuments(chat_template)),
+      takes_tools_in_message_(TakesToolsInMessage(chat_template)) {}
 
 void ChatRenderer::ShapeCalls(const CallForm& form, Json& messages) {
   if (form.numbered_ids) NumberToolCalls(messages);
@@ -187,6 +222,16 @@ void ChatRenderer::ShapeCalls(const CallForm& form, Json& messages) {
   }
 }
 
+void ChatRenderer::PlaceNames(Chat& chat) const {
+  if (takes_tools_in_message_ && !chat.tools.is_null()) MoveToolsToMessage(chat);
+  if (std::none_of(chat.messages.begin(), chat.messages.end(), HasCalls)) return;
+  const CallForm& form = call_form();
+  if (form.named_ids) NameToolCalls(chat.messages);
+  for (Json& message : chat.messages) {
+    if (form.in_content && HasCalls(message)) MoveCallsToContent(*form.in_content, message);
+  }
+}
+
 ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
   const Json tools = *ParseJson(R"([{"type": "function", "function": {"name": "tide",
       "description": "Tides", "parameters": {"type": "object", "required": ["port"],
@@ -197,6 +242,7 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
       {"role": "tool", "tool_call_id": "call_0123456789", "content": "High"},
       {"role": "assistant", "content": "It is high."}, {"role": "user", "content": "Thanks"}])");
   using enum CallForm::NoContent;
+  bool drops_calls = true;
   for (const bool numbered_ids : {false, true}) {
     for (const bool arguments_as_text : {false, true}) {
       for (const CallForm::NoContent no_content : {kMissing, kEmpty, kNull}) {
@@ -206,16 +252,23 @@ ChatRenderer::CallForm ChatRenderer::FindCallForm() const {
         const ChatRequest request{
             .messages = &messages, .tools = &tools, .null_content = no_content == kNull};
         const std::string text = template_.Render(request).value_or("");
+        drops_calls = drops_calls && !absl::StrContains(text, "Brest");
         // The arguments must be neither escaped twice nor printed as a Python dict.
         if (absl::StrContains(text, "Brest") && !absl::StrContains(text, R"(\"Brest)") &&
             !absl::StrContains(text, "{'port'")) {
           form.results_take_parts = TakesTextParts(template_, messages, 2, request);
+          messages[1]["tool_calls"][0]["function"]["name"] = "other";
+          form.named_ids = template_.Render(request).value_or("") == text;
           return form;
         }
       }
     }
   }
-  return {.no_content = kEmpty};  // the template drops calls, which DropCheck will report
+  // DropCheck reports dropped calls, unless we can write them ourselves.
+  CallForm form{.no_content = kEmpty};
+  const auto syntax = reply::CutProbe(reply::SampleCallsFor(template_));
+  if (drops_calls && syntax && syntax->style == reply::kJsonStyle) form.in_content = syntax;
+  return form;
 }
 
 const ChatRenderer::CallForm& ChatRenderer::call_form() const {
@@ -243,8 +296,11 @@ absl::StatusOr<std::string> ChatRenderer::Render(Chat chat, const Json& argument
     ShapeCalls(call_form(), messages);
     request.null_content = call_form().no_content == CallForm::NoContent::kNull;
   }
+  DropCheck check(chat);
+  PlaceNames(chat);
+  PlaceNames(check.chat());
   ASSIGN_OR_RETURN(std::string text, template_.Render(request));
-  RETURN_IF_ERROR(DropCheck(std::move(chat)).Run(template_, request));
+  RETURN_IF_ERROR(check.Run(template_, request));
   return text;
 }
 

@@ -8,6 +8,7 @@
 
 #include "tasks/prompts/chat_messages.h"
 #include "text/chat/chat_template.h"
+#include "text/reply/call_syntax.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace chorus {
@@ -35,9 +36,14 @@ class ChatRenderer {
     bool arguments_as_text = false;
     NoContent no_content = NoContent::kMissing;
     bool results_take_parts = false;
+    bool named_ids = false;  // it prints a call's id and not its name
+    // If it prints no calls, though the model knows them: how to write them in the content.
+    std::optional<reply::CallSyntax> in_content;
   };
 
   static void ShapeCalls(const CallForm& form, Json& messages);
+  // Moves the names of calls and tools to where the template prints them.
+  void PlaceNames(Chat& chat) const;
   CallForm FindCallForm() const;
   const CallForm& call_form() const;
 
@@ -45,6 +51,7 @@ class ChatRenderer {
   const std::vector<std::string> roles_with_parts_;  // roles whose content may be a list of parts
   const bool knows_developer_;
   const bool prints_documents_;
+  const bool takes_tools_in_message_;
   mutable std::once_flag call_form_found_;
   mutable CallForm call_form_;
   mutable std::once_flag thinking_key_found_;

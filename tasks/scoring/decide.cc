@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tasks/earlier_job.h"
+#include "tasks/generate/reply_tools.h"
 #include "text/tokenizer/thinking.h"
 #include "util/status.h"
 #include "util/utf8.h"
@@ -177,13 +178,17 @@ absl::StatusOr<Prompt> Decider::Word(const Row& row, const Question& question,
   ASSIGN_OR_RETURN(const std::string message, wording_.Render(row, variables));
   ASSIGN_OR_RETURN(Prompt prompt, tools_->prompts.Ask(row, message));
   const std::string text = tools_->prompts.TextOf(prompt);
-  // Some templates always open a thinking block. Close it, so that the next token is the label.
+  // The next token must be the label. Some templates always open a thinking block, which we close,
+  // and gpt-oss starts an answer with a header.
+  std::string lead;
   if (const std::optional<ThinkingTags> tags = FindOpenThinking(text, /*continued=*/false)) {
-    ASSIGN_OR_RETURN(const std::vector<TokenId> end,
-                     tools_->text.tokenizer->Encode(absl::StrCat("\n", tags->end, "\n\n"),
-                                                    /*add_special_tokens=*/false));
-    prompt.ids.insert(prompt.ids.end(), end.begin(), end.end());
+    lead = absl::StrCat("\n", tags->end, "\n\n");
+  } else if (prompt.chat && tools_->replies->thinks_in_channel()) {
+    lead = tools_->replies->format_or_thinking().headers().answer;
   }
+  ASSIGN_OR_RETURN(const std::vector<TokenId> ids,
+                   tools_->text.tokenizer->Encode(lead, /*add_special_tokens=*/false));
+  prompt.ids.insert(prompt.ids.end(), ids.begin(), ids.end());
   return prompt;
 }
 

@@ -5,6 +5,7 @@ import random
 
 import pytest
 import transformers
+from support.chat_templates import template_named
 from support.machine import hub_model
 from support.replies import (
     FAR_TIDE,
@@ -12,7 +13,6 @@ from support.replies import (
     ROUTE,
     TIDE,
     TOOLS,
-    TRL_TEMPLATES,
     as_generated,
     message,
     parse_replies,
@@ -239,6 +239,12 @@ BUILT_IN = {
     "deepseek-v3": ["deepseekv3", "deepseekv3_v2", "deepseekv3_v4"],
     "deepseek-v3.1": ["deepseekv3_v5", "deepseekv3_v6"],
     "deepseek-dsml": ["deepseekv4_1_flash"],
+    "harmony": ["gptoss"],
+    "gemma4": ["gemma4_v10", "gemma4"],
+    "glm": ["glm4moe", "glm4_7", "glm5", "glm5_2"],
+    "minimax-m2": ["minimax_m2"],
+    "nemotron-list": ["nemotron_nano_2"],
+    "olmo3": ["olmo3_instruct", "olmo3_instruct_v3"],
 }
 
 
@@ -251,7 +257,12 @@ def assert_calls_come_back(folder, tokenizer, name):
     assert result["name"] == name and result["grammar"].get("type") == "sequence"
     assert sum("calls" in turn for turn, _, _ in turns) >= 3
     for (turn, _, text), ours in zip(turns, result["replies"], strict=True):
-        assert (calls_of(ours), ours["call_error"]) == (dumped(turn.get("calls", [])), "")
+        calls = turn.get("calls", [])
+        if name == "gemma4":  # its template sorts the keys
+            calls = [(tool, dict(sorted(arguments.items()))) for tool, arguments in calls]
+        assert (calls_of(ours), ours["call_error"]) == (dumped(calls), "")
+        if name == "harmony" and calls and "content" in turn:  # its template prints it as thinking
+            turn = {"thinking": turn["content"]}
         for key, our_key in [("content", "answer"), ("thinking", "reasoning")]:
             printed = turn.get(key, "") if turn.get(key, "") in text else ""
             assert ours[our_key].strip() == printed
@@ -261,7 +272,7 @@ def assert_calls_come_back(folder, tokenizer, name):
     ("name", "file"), [(name, file) for name, files in BUILT_IN.items() for file in files]
 )
 def test_a_family_gets_its_built_in_template(tmp_path, name, file):
-    tokenizer = save_model(tmp_path, (TRL_TEMPLATES / f"{file}.jinja").read_text())
+    tokenizer = save_model(tmp_path, template_named(file))
     assert_calls_come_back(tmp_path, tokenizer, name)
 
 
@@ -269,7 +280,7 @@ def streamed_formats():
     for name, (template, chat_templates) in trl_pairs().items():
         yield pytest.param(template, chat_templates[0], id=name)
     for name, files in BUILT_IN.items():
-        yield pytest.param(None, (TRL_TEMPLATES / f"{files[0]}.jinja").read_text(), id=name)
+        yield pytest.param(None, template_named(files[0]), id=name)
 
 
 @pytest.mark.parametrize(("template", "chat_template"), list(streamed_formats()))
@@ -296,14 +307,80 @@ def test_a_stream_keeps_up_and_takes_nothing_back(tmp_path, template, chat_templ
             assert reply["streamed"]["answer"].strip() == turn["content"]
 
 
+HARMONY_CALL = '<|channel|>commentary to=functions.tide <|constrain|>json<|message|>{"days": 3}'
+KIMI_CALL = "<|tool_call_begin|>functions.{}<|tool_call_argument_begin|>{}<|tool_call_end|>"
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "answer", "reasoning", "calls"),
+    [
+        (
+            "gptoss",
+            "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>commentary"
+            f"<|message|>Looking.<|end|><|start|>assistant{HARMONY_CALL}<|call|>",
+            "Looking.",
+            "Hm",
+            [("tide", {"days": 3})],
+        ),
+        (
+            "gptoss",
+            "<|channel|>analysis to=browser.find code<|message|>{}<|call|>",
+            "",
+            "",
+            [("browser.find", {})],
+        ),
+        ("gptoss", "<|channel|>final <|constrain|>json<|message|>{}<|return|>", "{}", "", []),
+        (
+            "gptoss",
+            "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>fin",
+            "",
+            "Hm",
+            [],
+        ),
+        (
+            "kimi_k2",
+            "<think>Hm</think>So.<|tool_calls_section_begin|>"
+            + KIMI_CALL.format("tide:0", '{"days": 3}')
+            + KIMI_CALL.format("ping:1", "{}")
+            + "<|tool_calls_section_end|><|im_end|>",
+            "So.",
+            "Hm",
+            [("tide", {"days": 3}), PING],
+        ),
+        (
+            "phi4_mini",
+            '<|tool_call|>[{"name": "ping", "arguments": {}}]<|/tool_call|>',
+            "",
+            "",
+            [PING],
+        ),
+        ("minimax_m2", 'Write <invoke name="ping">.', 'Write <invoke name="ping">.', "", []),
+    ],
+)
+def test_replies_that_no_chat_template_prints(tmp_path, file, text, answer, reasoning, calls):
+    tokenizer = save_model(tmp_path, template_named(file))
+    request = as_generated(tokenizer, "", tokenizer.encode(text)) | {"stream": {}}
+    (ours,) = parse_replies(tmp_path, [request])["replies"]
+    assert (ours["answer"], ours["reasoning"], calls_of(ours)) == (answer, reasoning, dumped(calls))
+    assert ours["call_error"] == ours["streamed"]["problem"] == ""
+
+
+def test_a_character_that_was_cut_off_stays_in_the_thinking(tmp_path):
+    tokenizer = save_model(tmp_path, template_named("gptoss"))
+    tokens = tokenizer.encode("<|channel|>analysis<|message|>東")[:-1]
+    tokens += tokenizer.encode("<|end|><|start|>assistant<|channel|>final<|message|>Yes")
+    (ours,) = parse_replies(tmp_path, [{"tokens": tokens, "stream": {}}])["replies"]
+    assert (ours["answer"], ours["reasoning"], ours["streamed"]["problem"]) == ("Yes", "\ufffd", "")
+
+
 def test_granite_4_gets_its_built_in_template():
     folder = hub_model("ibm-granite/granite-4.0-350m")
     assert_calls_come_back(folder, transformers.AutoTokenizer.from_pretrained(folder), "hermes")
 
 
-@pytest.mark.parametrize("file", ["smollm2", "gemma3", "phi4", "llama3", "glm4moe", "gptoss"])
+@pytest.mark.parametrize("file", ["smollm2", "gemma3", "phi4", "llama3"])
 def test_other_families_get_none(tmp_path, file):
-    save_model(tmp_path, (TRL_TEMPLATES / f"{file}.jinja").read_text())
+    save_model(tmp_path, template_named(file))
     result = parse_replies(tmp_path, [])
     assert result["name"] == "none" and "--response-template" in result["grammar"]["error"]
 
@@ -312,12 +389,12 @@ def test_other_families_get_none(tmp_path, file):
 def test_a_tokenizers_own_template_gives_a_grammar_or_says_why_not(tmp_path, name):
     template, chat_templates = trl_pairs()[name]
     for chat_template in chat_templates:
-        save_model(tmp_path, chat_template, response_template=template)
+        tokenizer = save_model(tmp_path, chat_template, response_template=template)
         result = parse_replies(tmp_path, [])
         assert result["name"] == "the tokenizer's"
         if "tool_calls" not in template["fields"]:
             assert "doesn't know how this model writes calls" in result["grammar"]["error"]
-        elif name.startswith("lfm2"):
+        elif name.startswith("lfm2") and "='Brest'" in render(tokenizer, message(calls=[TIDE]))[1]:
             assert "no grammar for calls that are written like" in result["grammar"]["error"]
         else:
             assert result["grammar"].get("type") == "sequence", result["grammar"]

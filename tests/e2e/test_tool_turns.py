@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import transformers
+from support.chat_templates import SMALL_TEMPLATES
 from support.cli import chorus, generate, write_rows
 from test_chat_templates import SEARCH, TRL_TEMPLATES, WEATHER, attempt, call, say
 
@@ -89,6 +90,27 @@ def test_ids_are_made_to_suit_a_template_that_checks_them(llama, render):
     messages = json.loads(json.dumps(turns(ARGUMENTS)).replace("call00001", "call_Xy12abcdef34"))
     expected = render(turns(ARGUMENTS), template="t.jinja")
     assert tokenize(llama, write_rows([{"messages": messages}]), "t.jinja") == [expected]
+
+
+def test_calls_and_tools_go_where_a_template_prints_them(llama, render):
+    write_rows([{"messages": turns(ARGUMENTS), "tools": [WEATHER]}])
+    function = json.dumps({"name": "weather", "arguments": ARGUMENTS}, ensure_ascii=False)
+    named = json.dumps(turns(ARGUMENTS, "")).replace("call00001", "functions.weather:0")
+    system = say("system", "", tools=json.dumps([WEATHER["function"]], ensure_ascii=False))
+
+    def in_content(text):
+        return [ASK, say("assistant", text), say("tool", "Rain, 12")]
+
+    for source, messages in {
+        SMALL_TEMPLATES["kimi_k2"]: json.loads(named),
+        SMALL_TEMPLATES["smollm3"]: in_content(f"<tool_call>\n{function}\n</tool_call>"),
+        (TRL_TEMPLATES / "phi4_mini.jinja").read_text(): [
+            system,
+            *in_content(f"<|tool_call|>[{function}]<|/tool_call|>"),
+        ],
+    }.items():
+        Path("t.jinja").write_text(source)
+        assert tokenize(llama, "in.jsonl", "t.jinja") == [render(messages, [WEATHER], "t.jinja")]
 
 
 def test_arrows_padding_is_no_part_of_a_chat(llama, render):

@@ -34,6 +34,12 @@ def ids_of(model, text):
         ("qwen3_coder", CALL, False),
         ("llama3_1", ["<|python_tag|>"], True),
         ("mistral_medium_3_5", ["[TOOL_CALLS]", "[ARGS]"], True),
+        ("gptoss", ["<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|call|>"], True),
+        ("gemma4_v10", ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"], True),
+        ("glm4_7", THINK + CALL, False),
+        ("kimi_k2", ["<|tool_call_begin|>", "<|tool_call_argument_begin|>"], False),
+        ("minimax_m2", [], False),
+        ("phi4_mini", ["<|tool_call|>", "<|/tool_call|>"], False),
     ],
 )
 def test_a_required_call_follows_its_tools_schema(llama, template, tokens, special):
@@ -54,7 +60,8 @@ def test_a_required_call_follows_its_tools_schema(llama, template, tokens, speci
 
 
 @pytest.mark.parametrize(
-    "template", ["qwen3_coder", "qwen3_5_nothink", "deepseekv4_1_flash", "qwen2_5"]
+    "template",
+    ["qwen3_coder", "qwen3_5_nothink", "deepseekv4_1_flash", "qwen2_5", "olmo3_instruct"],
 )
 def test_arguments_of_every_kind_are_read_back_as_they_were_masked(llama, template):
     properties = {

@@ -4,14 +4,12 @@ import functools
 import json
 import subprocess
 import types
-from pathlib import Path
 
 import transformers
+from support.chat_templates import TRL_TEMPLATES
 from support.machine import built
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from trl import chat_template_utils as trl
-
-TRL_TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 
 # The markers of all families, as special or plain as they are in their own tokenizers.
 END_TOKENS = [
@@ -28,6 +26,9 @@ END_TOKENS = [
     "<|observation|>",
     "<|end_of_text|>",
     "</assistant>",
+    "<|endoftext|>",
+    "[e~[",
+    "<SPECIAL_12>",
 ]
 SPECIAL = END_TOKENS + [
     "<s>",
@@ -39,6 +40,7 @@ SPECIAL = END_TOKENS + [
     "<|end|>",
     "<|channel|>",
     "<|message|>",
+    "<|constrain|>",
     "<|turn>",
     "<|channel>",
     "<channel|>",

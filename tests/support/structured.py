@@ -5,12 +5,11 @@ import decimal
 import enum
 import json
 import uuid
-from pathlib import Path
 from typing import Annotated, Literal
 
 import pydantic
-import trl
 from pydantic import BaseModel, Field
+from support.chat_templates import template_named
 from support.models import copy_model
 
 PERSON = {
@@ -36,11 +35,11 @@ TOOLS = [
 ]
 
 
-def with_template(source, template, tokens=(), special=False, name="model"):
-    """A tiny model with one of trl's chat templates. `tokens` replace its last ones."""
+def with_template(source, template, tokens=(), special=False, name="model", plain=()):
+    """A tiny model with another chat template. `tokens` and `plain` replace its last ones."""
+    tokens = [*tokens, *plain]
     model = copy_model(source, name)
-    text = (Path(trl.__file__).parent / f"chat_templates/{template}.jinja").read_text()
-    (model / "chat_template.jinja").write_text(text)
+    (model / "chat_template.jinja").write_text(template_named(template))
     tokenizer = json.loads((model / "tokenizer.json").read_text())
     bpe = tokenizer["model"]
     first = len(bpe["vocab"]) - len(tokens)
@@ -48,7 +47,7 @@ def with_template(source, template, tokens=(), special=False, name="model"):
     bpe["merges"] = [pair for pair in bpe["merges"] if "".join(pair) in bpe["vocab"]]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     tokenizer["added_tokens"] += [
-        {"id": id, "content": token, "special": special} | flags
+        {"id": id, "content": token, "special": special and token not in plain} | flags
         for id, token in enumerate(tokens, first)
     ]
     (model / "tokenizer.json").write_text(json.dumps(tokenizer))

@@ -1,9 +1,10 @@
 #include "text/reply/call_grammar.h"
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "text/reply/python_values.h"
+#include "text/reply/call_syntax.h"
+#include "text/reply/keyword_arguments.h"
+#include "text/reply/structural_tags.h"
 #include "text/reply/xml_arguments.h"
 #include "util/status.h"
 #include "util/utf8.h"
@@ -14,79 +15,13 @@ namespace {
 // In a row. More would let a model loop on white space.
 constexpr int kMaxSpaces = 2;
 
-// A way to write arguments that XGrammar knows.
-struct ArgumentStyle {
-  std::string_view name;
-  std::string_view probe;  // a pattern for the probe's arguments
-};
-
-constexpr ArgumentStyle kArgumentStyles[] = {
-    {"json", R"(\{\s*"probe_key"\s*:\s*"probe_value"\s*\})"},
-    {"qwen_xml", R"(<parameter=probe_key>\s*probe_value\s*</parameter>\s*)"},
-    {"glm_xml", R"(<arg_key>probe_key</arg_key>\s*<arg_value>probe_value</arg_value>\s*)"},
-    {"minimax_xml", R"(<parameter name="probe_key">probe_value</parameter>\s*)"},
-    {"deepseek_xml",
-     R"(<｜DSML｜parameter name="probe_key" string="true">probe_value</｜DSML｜parameter>\s*)"},
-    {"deepseek_v4_1_xml",
-     R"(<｜DSML｜ parameter name="probe_key" string="true">probe_value</｜DSML｜ parameter>\s*)"},
-    // Gemma's own quotes are a special token, which XGrammar's style for it can't ask for. Gemma's
-    // template reads JSON too, and a model writes that better than a token spelled out.
-    {"json", R"(\{probe_key:<\|"\|>probe_value<\|"\|>\})"},
-};
-
-// Calls are written: opening, head, arguments, then (separator, head, arguments)…, and closing.
-struct CallSyntax {
-  std::string opening;
-  std::string head;  // from the tool's name on
-  std::string arguments;
-  std::optional<std::string> separator;
-  std::string closing;
-  std::string_view style;
-};
-
-std::optional<CallSyntax> CutProbe(std::string_view text, const ArgumentStyle& style) {
-  StepBudget budget(text.size());
-  const Regex pattern = Regex::Compile(style.probe).value();
-  const auto found = Search(pattern, text, budget).All().value_or(std::vector<Match>());
-  const size_t name = text.find(kProbeTool);
-  if (found.empty() || name > found[0].begin) return std::nullopt;
-  const auto part = [&](size_t begin, size_t end) {
-    return std::string(text.substr(begin, end - begin));
-  };
-  CallSyntax syntax{.opening = part(0, name),
-                    .head = part(name, found[0].begin),
-                    .arguments = part(found[0].begin, found[0].end),
-                    .closing = part(found.back().end, text.size()),
-                    .style = style.name};
-  if (style.name == "json")
-    syntax.arguments = DumpSpacedJson(Json::object({{kProbeKey, kProbeValue}}));
-  if (found.size() > 1) {
-    const size_t next_name = text.find(kProbeTool, found[0].end);
-    if (next_name > found[1].begin) return std::nullopt;
-    syntax.separator = part(found[0].end, next_name);
-  }
-  // A name after the arguments would have to be tied to the one before them.
-  if (absl::StrContains(syntax.closing, kProbeTool)) return std::nullopt;
-  return syntax;
-}
-
-Json Combined(std::string_view type, Json elements) {
-  return {{"type", type}, {"elements", std::move(elements)}};
-}
-
-Json Repeated(std::string_view type, Json content) {
-  return {{"type", type}, {"content", std::move(content)}};
-}
-
-Json PatternFormat(std::string_view pattern) { return {{"type", "regex"}, {"pattern", pattern}}; }
-
-// Appends the formats for a piece of the probe: its control tokens as tokens, any id in place of
-// the probe's, and `tool` in place of the probe's name.
+// Appends the formats for a piece of the probe: its control tokens as tokens, any id or index in
+// place of the probe's, and `tool` in place of the probe's name.
 void AppendFormats(std::string_view text, const ControlTokens& controls, std::string_view tool,
                    Json& formats) {
   std::string plain;
   const auto flush = [&] {
-    if (!plain.empty()) formats.push_back({{"type", "const_string"}, {"value", plain}});
+    if (!plain.empty()) formats.push_back(Literal(plain));
     plain.clear();
   };
   while (!text.empty()) {
@@ -99,6 +34,10 @@ void AppendFormats(std::string_view text, const ControlTokens& controls, std::st
       flush();
       formats.push_back(PatternFormat("[a-zA-Z0-9]{9}"));
       taken = std::min(kProbeIdStem.size() + 1, text.size());
+    } else if (text.starts_with(kProbeIndex)) {
+      flush();
+      formats.push_back(PatternFormat("0|[1-9][0-9]{0,3}"));
+      taken = kProbeIndex.size();
     } else if (text.starts_with(kProbeTool)) {
       plain += tool;
       taken = kProbeTool.size();
@@ -125,9 +64,10 @@ std::string_view WithoutEndToken(std::string_view closing, const ControlTokens& 
 
 // Closing markers are not excluded from JSON's strings, as the reader skips them there. Excluding
 // takes XGrammar half a second for each tool, and makes it drop the limits on a string's length.
-Json ArgumentsFormat(const CallSyntax& syntax, const ControlTokens& controls,
-                     const Json& parameters) {
-  if (syntax.style != "json") {
+absl::StatusOr<Json> ArgumentsFormat(const CallSyntax& syntax, const ControlTokens& controls,
+                                     const Json& parameters) {
+  if (syntax.style == kKeywordStyle) return KeywordArgumentsFormat(parameters);
+  if (syntax.style != kJsonStyle) {
     const std::vector<std::string> around = absl::StrSplit(
         absl::StrReplaceAll(syntax.arguments, {{kProbeValue, kProbeKey}}), kProbeKey);
     const auto append_markup = [&](std::string_view markup, Json& formats) {
@@ -139,10 +79,10 @@ Json ArgumentsFormat(const CallSyntax& syntax, const ControlTokens& controls,
   }
   Json schema = parameters.is_object() ? parameters : Json::object();
   if (!schema.contains("$ref")) schema.emplace("type", "object");
-  return {{"type", "json_schema"},
-          {"json_schema", std::move(schema)},
-          {"style", syntax.style},
-          {"max_whitespace_cnt", kMaxSpaces}};
+  return Json{{"type", "json_schema"},
+              {"json_schema", std::move(schema)},
+              {"style", syntax.style},
+              {"max_whitespace_cnt", kMaxSpaces}};
 }
 
 }  // namespace
@@ -151,10 +91,7 @@ absl::StatusOr<Json> MakeCallGrammar(const ResponseTemplate& format, const Probe
                                      const ControlTokens& controls,
                                      std::span<const CallableTool> tools, bool several) {
   if (tools.empty()) return Invalid("there is no tool to call");
-  std::optional<CallSyntax> syntax;
-  for (const ArgumentStyle& style : kArgumentStyles) {
-    if (!syntax) syntax = CutProbe(probe.text, style);
-  }
+  const std::optional<CallSyntax> syntax = CutProbe(probe.text);
   const std::string one_call =
       syntax ? syntax->opening + syntax->head + syntax->arguments + syntax->closing : "";
   if (!ReadsAsProbe(format, one_call, kProbeTool)) {
@@ -168,18 +105,12 @@ absl::StatusOr<Json> MakeCallGrammar(const ResponseTemplate& format, const Probe
       return Invalid("this model's calls can't have the name ", PreviewJson(tool.name));
     Json call = Json::array();
     AppendFormats(syntax->head, controls, tool.name, call);
-    call.push_back(ArgumentsFormat(*syntax, controls, tool.parameters));
-    choices.push_back(Combined("sequence", std::move(call)));
+    ASSIGN_OR_RETURN(call.emplace_back(), ArgumentsFormat(*syntax, controls, tool.parameters));
+    choices.push_back(Listing("sequence", std::move(call)));
   }
-  const Json any_call = Combined("or", std::move(choices));
+  const Json any_call = Listing("or", std::move(choices));
 
   Json parts = Json::array();
-  // Where every part of a reply is a message, the call needs its own header after the thinking.
-  if (const auto& anchor = format.start_anchor.literal(); anchor && !format.outer_field()) {
-    Json header = Json::array();
-    AppendFormats(*anchor, controls, "", header);
-    parts.push_back(Repeated("optional", Combined("sequence", std::move(header))));
-  }
   parts.push_back(PatternFormat(absl::StrCat("[ \\n]{0,", kMaxSpaces, "}")));
   AppendFormats(syntax->opening, controls, "", parts);
   parts.push_back(any_call);
@@ -187,12 +118,20 @@ absl::StatusOr<Json> MakeCallGrammar(const ResponseTemplate& format, const Probe
     Json next = Json::array();
     AppendFormats(*syntax->separator, controls, "", next);
     next.push_back(any_call);
-    parts.push_back(Repeated("star", Combined("sequence", std::move(next))));
+    parts.push_back(Repeated("star", Listing("sequence", std::move(next))));
   }
   const std::string_view closing = syntax->closing;
   AppendFormats(probe.ends_turn ? WithoutEndToken(closing, controls) : closing, controls, "",
                 parts);
-  return Combined("sequence", std::move(parts));
+  return Listing("sequence", std::move(parts));
+}
+
+Json WithHeader(std::string_view header, const ControlTokens& controls, Json format) {
+  if (header.empty()) return format;
+  Json parts = Json::array();
+  AppendFormats(header, controls, "", parts);
+  parts.push_back(std::move(format));
+  return Listing("sequence", std::move(parts));
 }
 
 }  // namespace chorus::reply

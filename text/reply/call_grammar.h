@@ -17,4 +17,7 @@ absl::StatusOr<Json> MakeCallGrammar(const ResponseTemplate& format, const Probe
                                      const ControlTokens& controls,
                                      std::span<const CallableTool> tools, bool several);
 
+// `format` after `header`, whose control tokens are asked for as tokens.
+Json WithHeader(std::string_view header, const ControlTokens& controls, Json format);
+
 }  // namespace chorus::reply

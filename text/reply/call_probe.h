@@ -17,6 +17,8 @@ inline constexpr std::string_view kProbeKey = "probe_key";
 inline constexpr std::string_view kProbeValue = "probe_value";
 // A call's id is this and a digit: Mistral's templates want nine letters or digits.
 inline constexpr std::string_view kProbeIdStem = "probe1d0";
+// Stands for a call's number in a built-in format's sample.
+inline constexpr std::string_view kProbeIndex = "90210";
 
 // The model's turn with the probe, for each shape of message that the template prints it for.
 std::vector<std::string> RenderProbes(const ChatTemplate& chat_template);

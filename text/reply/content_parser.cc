@@ -101,6 +101,7 @@ absl::StatusOr<ContentParser> ContentParser::Create(const Json* name, const Json
   if (!options.is_object())
     return Invalid("a parser's arguments must be an object, not ", PreviewJson(options));
   parser.strips_ = IsSet(options, "strip", /*fallback=*/true);
+  parser.has_calls_in_lines_ = IsSet(options, "in_lines");
   if (parser.kind_ == Kind::kJson) RETURN_IF_ERROR(parser.ReadJsonOptions(options));
   if (parser.kind_ == Kind::kTags) RETURN_IF_ERROR(parser.ReadTagOptions(options, depth));
   if (parser.kind_ == Kind::kLines) RETURN_IF_ERROR(parser.ReadLineOptions(options));
@@ -197,7 +198,7 @@ absl::StatusOr<Json> ContentParser::Parse(std::string_view text, Leftovers lefto
     case Kind::kPythonCalls:
       break;
   }
-  return ParsePythonCalls(text);
+  return has_calls_in_lines_ ? ParsePythonCallLines(text) : ParsePythonCalls(text);
 }
 
 absl::StatusOr<Json> ContentParser::ParseLaxJson(std::string_view text, StepBudget& budget) const {

@@ -63,6 +63,8 @@ class ContentParser {
   bool merges_duplicates_ = false;
   std::string choosing_group_;
   std::map<std::string, Nested, std::less<>> parsers_by_capture_;
+  // "python-call-list". transformers has no such option.
+  bool has_calls_in_lines_ = false;
   // "kv-lines"
   std::string line_separator_ = "\n";
   std::string key_separator_ = ":";

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "text/reply/python_values.h"
 #include "text/tokenizer/thinking.h"
 #include "util/utf8.h"
@@ -23,6 +24,15 @@ std::vector<std::string> AddedTokensOf(const Tokenizer& tokenizer) {
     }
   }
   return contents;
+}
+
+// How much of a token's piece of the text is the U+FFFD of an unfinished character before it.
+size_t UnfinishedBytesIn(std::string_view piece, std::string_view own_text) {
+  if (!absl::ConsumeSuffix(&piece, own_text)) return 0;
+  const size_t size = piece.size();
+  while (piece.starts_with(kReplacementCharacter))
+    piece.remove_prefix(kReplacementCharacter.size());
+  return piece.empty() ? size : 0;
 }
 
 }  // namespace
@@ -100,6 +110,14 @@ std::vector<PlacedToken> ControlTokens::Place(const ReplyInput& input) const {
     if (next < shown.size() && shown[next] == id) end += pieces[next++].size();
     if (end > text.size()) break;
     if (!placed_.contains(id)) continue;
+    // A thinking budget can force a closing token in the middle of a character.
+    if (is_skipped(id) && next < shown.size()) {
+      const size_t at = end + UnfinishedBytesIn(pieces[next], tokenizer_->TokenText(shown[next]));
+      if (at > end && at <= text.size() && (at == text.size() || !IsContinuation(text[at]))) {
+        placed.push_back({id, at, at});
+        continue;
+      }
+    }
     // The piece also has the U+FFFD of an unfinished character before the token.
     if (const std::string spelling = Spelling(id);
         text.substr(begin, end - begin).ends_with(spelling))

@@ -16,19 +16,23 @@ constexpr int64_t kMaxExactInteger = (int64_t{1} << 53) - 1;
 
 class CallListParser {
  public:
-  explicit CallListParser(std::string_view text) : text_(text) {}
+  // With `in_lines`, there are no brackets around the calls, and no commas between them.
+  CallListParser(std::string_view text, bool in_lines) : text_(text), in_lines_(in_lines) {}
 
   absl::StatusOr<Json> Parse() {
     Json calls = Json::array();
-    RETURN_IF_ERROR(Sequence('[', ']', [&]() -> absl::Status {
+    const auto read_call = [&]() -> absl::Status {
       const std::string_view name = Name();
       if (name.empty()) return Error("expected a function's name");
       ASSIGN_OR_RETURN(Json arguments, Members('(', ')', 0));
       calls.push_back({{"name", name}, {"arguments", std::move(arguments)}});
       return absl::OkStatus();
-    }));
-    SkipSpace();
-    if (at_ < text_.size()) return Error("text follows the list");
+    };
+    if (!in_lines_) RETURN_IF_ERROR(Sequence('[', ']', read_call));
+    for (SkipSpace(); at_ < text_.size(); SkipSpace()) {
+      if (!in_lines_) return Error("text follows the list");
+      RETURN_IF_ERROR(read_call());
+    }
     return calls;
   }
 
@@ -118,7 +122,7 @@ class CallListParser {
     const bool exact =
         value->is_number_float() ||
         (value->is_number() && std::abs(value->get<double>()) <= double{kMaxExactInteger});
-    if (!exact) return Error("an integer has more than 53 bits");
+    if (!exact && !in_lines_) return Error("an integer has more than 53 bits");
     return value;
   }
 
@@ -149,13 +153,18 @@ class CallListParser {
   }
 
   std::string_view text_;
+  bool in_lines_;
   size_t at_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<Json> ParsePythonCalls(std::string_view text) {
-  return CallListParser(text).Parse();
+  return CallListParser(text, /*in_lines=*/false).Parse();
+}
+
+absl::StatusOr<Json> ParsePythonCallLines(std::string_view text) {
+  return CallListParser(text, /*in_lines=*/true).Parse();
 }
 
 }  // namespace chorus::reply

@@ -40,6 +40,13 @@ struct ReplyInput {
   bool parses_calls = true;           // else the calls do
 };
 
+// In a format such as gpt-oss's, the thinking, the answer and a call are each a message with a
+// header. Both are empty for other formats.
+struct MessageHeaders {
+  std::string_view next;    // starts each message after the first
+  std::string_view answer;  // then makes it the answer
+};
+
 struct CallableTool {
   std::string name;
   Json parameters;  // a schema that XGrammar compiles

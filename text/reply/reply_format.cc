@@ -62,26 +62,36 @@ struct ReplyFormat::State {
       if (field.open && field.close && field.open->literal() && field.close->literal())
         thinking_tags = {*field.open->literal(), *field.close->literal()};
     }
+    const auto content = std::ranges::find(format->fields, "content", &Field::name);
+    if (has_own_thinking && format->start_anchor.literal() && content != format->fields.end() &&
+        content->open && content->open->literal()) {
+      headers = {*format->start_anchor.literal(), *content->open->literal()};
+    }
     probe = FirstProbeCalls(*format, turns);
     if (!turns.empty()) return;
     for (const BuiltInFormat& family : reply::BuiltInFormats()) {
       if (probe) break;
-      probe = reply::FindProbeCalls(*format, family.sample);
+      probe = reply::FindProbeCalls(*format, family.traits.sample);
       if (probe) probe->ends_turn = false;
     }
   }
 
   void ChooseBuiltIn(const ChatTemplate& chat_template, std::span<const std::string> turns) {
     for (const BuiltInFormat& family : reply::BuiltInFormats()) {
-      if (!turns.empty()) {
+      const reply::FormatTraits& traits = family.traits;
+      if (!turns.empty() && !traits.trusts_sign) {
         probe = FirstProbeCalls(family.format, turns);
-      } else if (!family.sign.empty() && chat_template.Mentions(family.sign)) {
-        probe = reply::FindProbeCalls(family.format, family.sample);
+      } else if (!traits.sign.empty() && chat_template.Mentions(traits.sign)) {
+        probe = reply::FindProbeCalls(family.format, traits.sample);
       }
       if (!probe) continue;
       probe->ends_turn = false;  // our templates leave the end token out
       format = family.format;
       name = family.name;
+      has_own_thinking = traits.channel.has_value();
+      thinking_tags = traits.channel;
+      headers = traits.headers;
+      call_end = traits.call_end;
       return;
     }
   }
@@ -92,6 +102,8 @@ struct ReplyFormat::State {
   bool sees_end_token = false;
   bool has_own_thinking = false;
   std::optional<ThinkingTags> thinking_tags;
+  MessageHeaders headers;
+  std::string_view call_end;
   std::optional<ProbeCalls> probe;
 };
 
@@ -138,10 +150,10 @@ std::string ReplyFormat::PrefixOf(std::string_view prompt, bool continued_final_
   if (const std::optional<ThinkingTags> tags = FindOpenThinking(prompt, continued_final_message))
     return std::string(tags->start);
   const std::optional<ResponseTemplate>& format = state_->format;
-  // The header of a new turn opens no call, and that is all that our own templates know.
-  if (!format || (!continued_final_message && !state_->sees_end_token) ||
-      FindInvalidUtf8(prompt) != std::string_view::npos)
-    return "";
+  // The header of a new turn opens no call, and most of our own templates know only calls.
+  const bool may_be_open =
+      continued_final_message || state_->sees_end_token || state_->has_own_thinking;
+  if (!format || !may_be_open || FindInvalidUtf8(prompt) != std::string_view::npos) return "";
   const std::string_view turn = format->AfterLastAnchor(prompt).value_or("");
   const reply::Regions regions = FindRegions(*format, turn, reply::MarkersInValues::kSkipped);
   if (regions.list.empty()) return "";
@@ -208,6 +220,17 @@ bool ReplyFormat::knows_calls() const {
 std::string_view ReplyFormat::name() const { return state_->name; }
 
 std::optional<ThinkingTags> ReplyFormat::thinking_tags() const { return state_->thinking_tags; }
+
+MessageHeaders ReplyFormat::headers() const { return state_->headers; }
+
+std::optional<TokenId> ReplyFormat::call_end() const {
+  if (state_->call_end.empty()) return std::nullopt;
+  return state_->controls.tokenizer()->FindToken(state_->call_end);
+}
+
+Json ReplyFormat::AnswerGrammar(Json answer) const {
+  return WithHeader(state_->headers.answer, state_->controls, std::move(answer));
+}
 
 absl::StatusOr<Json> ReplyFormat::CallGrammar(std::span<const CallableTool> tools,
                                               bool several) const {

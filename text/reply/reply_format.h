@@ -53,11 +53,17 @@ class ReplyFormat {
   // The tags of this model's thinking, if its response template or chat template shows any as
   // literal text. They live as long as a copy of this format does.
   std::optional<ThinkingTags> thinking_tags() const;
+  // These live as long, too.
+  MessageHeaders headers() const;
+  // A token with which the model ends its turn after calls. Not every copy of a model lists it.
+  std::optional<TokenId> call_end() const;
 
   // What goes under "format" in an XGrammar structural tag, for an answer that is one call of these
-  // tools, or with `several` one or more, and nothing else. It starts after any thinking, with up
-  // to two spaces or line breaks, and ends before the end token.
+  // tools, or with `several` one or more, and nothing else. It starts after any thinking and
+  // MessageHeaders::next, with up to two spaces or line breaks, and ends before the end token.
   absl::StatusOr<Json> CallGrammar(std::span<const CallableTool> tools, bool several) const;
+  // The same for an answer in the format `answer`, as an alternative to calls.
+  Json AnswerGrammar(Json answer) const;
 
  private:
   struct State;

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
+#include "text/reply/structural_tags.h"
 #include "util/utf8.h"
 
 namespace chorus::reply {
@@ -12,12 +12,6 @@ namespace {
 
 // Of references and unions. Any deeper part is written as JSON.
 constexpr int kMaxValueDepth = 4;
-
-Json Listing(std::string_view type, Json elements) {
-  return {{"type", type}, {"elements", std::move(elements)}};
-}
-
-Json Literal(const std::string& text) { return {{"type", "const_string"}, {"value", text}}; }
 
 // From `least` to `most` characters, with no space at either end, which a parser may strip, and no
 // "<", which may begin the closing tag.
@@ -28,7 +22,7 @@ Json CountedText(int64_t least, int64_t most) {
     absl::StrAppend(&pattern, "([^<]{", std::max<int64_t>(least - 2, 0), ",", most - 2,
                     R"(}[^<\s]))", least < 2 ? "?" : "");
   }
-  return {{"type", "regex"}, {"pattern", least == 0 ? absl::StrCat("(", pattern, ")?") : pattern}};
+  return PatternFormat(least == 0 ? absl::StrCat("(", pattern, ")?") : pattern);
 }
 
 // The ways to write one argument's value.
@@ -37,17 +31,8 @@ class ValueFormats {
   ValueFormats(const Json& root, std::string_view closing_tag)
       : root_(root), closing_tag_(closing_tag) {}
 
-  const Json* Resolve(const Json* schema) const {
-    const Json* reference = FindMember(*schema, "$ref");
-    const Json* definitions = FindMember(root_, "$defs");
-    if (reference == nullptr || definitions == nullptr) return schema;
-    const Json* target = FindMember(
-        *definitions, absl::StripPrefix(reference->get_ref<const std::string&>(), "#/$defs/"));
-    return target != nullptr ? target : schema;
-  }
-
   void Add(const Json& given, int depth = 0) {
-    const Json& schema = *Resolve(&given);
+    const Json& schema = ResolveReference(given, root_);
     if (const Json* ways = FindMember(schema, "anyOf"); ways != nullptr && depth < kMaxValueDepth) {
       for (const Json& way : *ways) Add(way, depth + 1);
     } else if (const Json* values = FindMember(schema, "enum")) {
@@ -58,7 +43,7 @@ class ValueFormats {
                type != nullptr && *type == "string") {
       strings.push_back(StringFormat(schema));
     } else {
-      AddJson(schema.is_object() ? schema : Json::object());
+      others.push_back(JsonFormat(schema, root_));
     }
   }
 
@@ -67,15 +52,8 @@ class ValueFormats {
 
  private:
   void AddConstant(const Json& value) {
-    if (value.is_string()) return strings.push_back(Literal(value));
+    if (value.is_string()) return strings.push_back(Literal(value.get_ref<const std::string&>()));
     others.push_back(Literal(DumpJson(value)));
-  }
-
-  void AddJson(Json schema) {
-    if (root_.contains("$defs") && DumpJson(schema).find(R"("$ref")") != std::string::npos)
-      schema["$defs"] = root_["$defs"];
-    others.push_back(
-        {{"type", "json_schema"}, {"json_schema", std::move(schema)}, {"max_whitespace_cnt", 1}});
   }
 
   Json StringFormat(const Json& schema) const {
@@ -96,7 +74,7 @@ class ValueFormats {
 std::optional<Json> XmlArgumentsFormat(const XmlArgumentSyntax& syntax, const Json& parameters,
                                        AppendMarkup append_markup) {
   const std::string_view closing_tag = StripSpace(syntax.after_value);
-  const Json& object = *ValueFormats(parameters, closing_tag).Resolve(&parameters);
+  const Json& object = ResolveReference(parameters, parameters);
   const Json* properties = FindMember(object, "properties");
   if (properties == nullptr || object.value("additionalProperties", Json(false)) != false ||
       object.contains("patternProperties")) {

@@ -6,6 +6,16 @@
 #include "util/utf8.h"
 
 namespace chorus {
+namespace {
+
+// Each message of gpt-oss starts with the first token, its channel's name, and the second token.
+constexpr std::string_view kHarmonyChannel = "<|channel|>";
+constexpr std::string_view kHarmonyMessage = "<|message|>";
+constexpr std::string_view kHarmonyThinking = "analysis";
+// Gemma 4 has only its thinking in a channel.
+constexpr ThinkingTags kGemmaChannel = {"<|channel>", "<channel|>"};
+
+}  // namespace
 
 std::optional<ThinkingTags> FindOpenThinking(std::string_view prompt, bool continued,
                                              std::optional<ThinkingTags> own) {
@@ -28,6 +38,7 @@ void AnswerFinder::Append(TokenId id, std::string_view text, size_t old_size) {
   at_ = std::min(at_, text.size());  // invalid UTF-8 can rewrite and shorten the text
   if (phase_ == Phase::kStart) FindStart(id, text, old_size);
   if (phase_ == Phase::kThinking) FindEnd(id, text, old_size);
+  if (phase_ == Phase::kThinking && may_have_channels_) FindAnswerChannel(id, text);
   if (phase_ != Phase::kBeforeAnswer) return;
   at_ = std::min(text.find_first_not_of(kSpaceBeforeAnswer, at_), text.size());
   if (at_ < text.size()) phase_ = Phase::kAnswer;
@@ -47,10 +58,17 @@ void AnswerFinder::FindStart(TokenId id, std::string_view text, size_t old_size)
     if (by_token || rest.starts_with(tags.start)) {
       phase_ = Phase::kThinking;
       tags_ = {&tags, 1};
+      may_have_channels_ = false;
       spelled_out_ = !by_token;
       return;
     }
     undecided |= tags.start.starts_with(rest);
+  }
+  if (at_ >= old_size && (tokenizer_->FindToken(kHarmonyChannel) == id ||
+                          tokenizer_->FindToken(kGemmaChannel.start) == id)) {
+    phase_ = Phase::kThinking;
+    tags_ = {};
+    return;
   }
   if (undecided) return;
   phase_ = Phase::kAnswer;
@@ -69,6 +87,17 @@ void AnswerFinder::FindEnd(TokenId id, std::string_view text, size_t old_size) {
     at_ = token == id ? text.size() : spelled + tags.end.size();
     phase_ = Phase::kBeforeAnswer;
     return;
+  }
+}
+
+void AnswerFinder::FindAnswerChannel(TokenId id, std::string_view text) {
+  if (tokenizer_->FindToken(kHarmonyChannel) == id) {
+    at_ = text.size();
+  } else if (tokenizer_->FindToken(kGemmaChannel.end) == id ||
+             (tokenizer_->FindToken(kHarmonyMessage) == id &&
+              !text.substr(at_).starts_with(kHarmonyThinking))) {
+    at_ = text.size();
+    phase_ = Phase::kBeforeAnswer;
   }
 }
 

@@ -50,11 +50,13 @@ class AnswerFinder {
 
   void FindStart(TokenId id, std::string_view text, size_t old_size);
   void FindEnd(TokenId id, std::string_view text, size_t old_size);
+  void FindAnswerChannel(TokenId id, std::string_view text);
 
   const Tokenizer* tokenizer_;
   Phase phase_ = Phase::kAnswer;
   size_t at_ = 0;  // how far the phase has read, and in the last one where the answer starts
   std::span<const ThinkingTags> tags_ = kThinkingTags;  // those that can end the thinking
+  bool may_have_channels_ = true;                       // it didn't start with one of those tags
   bool spelled_out_ = false;                            // it started with text, not with a token
 };
 

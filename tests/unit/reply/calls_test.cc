@@ -222,8 +222,8 @@ TEST(Calls, NoWordOfARandomReplyIsLostOrRepeated) {
   std::mt19937 random(0);
   int calls = 0;
   for (const reply::BuiltInFormat& family : reply::BuiltInFormats()) {
-    if (family.sign.empty()) continue;
-    const ToyModel model({.special = markers, .chat_template = std::string(family.sign)});
+    if (family.traits.sign.empty()) continue;
+    const ToyModel model({.special = markers, .chat_template = std::string(family.traits.sign)});
     const ReplyFormat format = *model.Load();
     ASSERT_EQ(format.name(), family.name);
     for (int trial = 0; trial < 1000; ++trial) {

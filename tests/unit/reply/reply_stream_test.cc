@@ -111,7 +111,7 @@ TEST(ReplyStream, NeverTakesBackAnyOfARandomReply) {
   std::vector<std::pair<std::string_view, std::string_view>> formats = {
       {"", "null"}, {"", kStreamedChannels}, {"", kOddMarkers}, {"", kOuterThinking}};
   for (const reply::BuiltInFormat& family : reply::BuiltInFormats()) {
-    if (!family.sign.empty()) formats.emplace_back(family.sign, "null");
+    if (!family.traits.sign.empty()) formats.emplace_back(family.traits.sign, "null");
   }
   std::mt19937 random(0);
   const auto one_in = [&](unsigned count) { return random() % count == 0; };
