@@ -47,6 +47,14 @@ def test_the_same_bytes_on_every_layout(tiny, name):
         assert generate(model, MIXED, *flags, *layout, ranks=ranks).data == base.data, layout
 
 
+@pytest.mark.parametrize("name", with_quick(["olmo2", "gemma4", "gpt_oss", "nemotron_h"], "olmo2"))
+def test_quantised_weights_have_the_same_bytes_on_several_ranks(tiny, name):
+    flags = [*FLAGS, "--quantize", "int4"]
+    layout = ["--tp", 2, *spread_experts(name, "--etp", 2)]
+    split = generate(tiny / name, SHORT_ROWS, *flags, *layout, ranks=2)
+    assert split.data == generate(tiny / name, SHORT_ROWS, *flags).data
+
+
 @pytest.mark.parametrize("name", OTHER_MODELS)
 @FULL_MATRIX
 def test_preemption_changes_no_byte(tiny, name):

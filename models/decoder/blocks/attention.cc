@@ -3,6 +3,22 @@
 #include "util/status.h"
 
 namespace chorus {
+namespace {
+
+// The rows may lie within one of the module's tensors. The request names the others too, so that
+// the loader counts them as used, and chooses the format that it would for all.
+void RequestPart(const Module& module, Range rows, WeightLoader& loader, Projection& target) {
+  const auto naming_all = [&](const Weight& weight) {
+    WeightSpec spec = weight.Share({rows});
+    for (const Segment& segment : weight.segments)
+      spec.segments.push_back({segment.tensor, segment.rows});
+    return spec;
+  };
+  loader.Request(naming_all(module.weight), target.weight);
+  if (module.bias) loader.Request(naming_all(module.bias), target.bias);
+}
+
+}  // namespace
 
 SelfAttention::SelfAttention(const BlockContext& context, const AttentionConfig& config)
     : Block(context), config_(config), share_(config.heads, config.kv_heads, parallel_) {
@@ -32,8 +48,8 @@ void SelfAttention::Request(const WeightScope& scope, WeightLoader& loader) {
   const Range keys = share_.keys * config_.head_dim + config_.query_size();
   const Range values = keys + config_.key_size();
   if (gathers_heads()) {
-    gathered_share_.Request(weights.qkv, {parallel_.Mine(queries_and_keys())}, loader);
-    qkv_.Request(weights.qkv, {values}, loader);
+    RequestPart(weights.qkv, parallel_.Mine(queries_and_keys()), loader, gathered_share_);
+    RequestPart(weights.qkv, values, loader, qkv_);
   } else {
     // Runs that lie past the weight's rows pick nothing.
     const Range gates = queries + (config_.query_size() + 2 * config_.key_size());
