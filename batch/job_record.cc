@@ -59,7 +59,7 @@ Json LayoutRecord(const JobFacts& job, const Totals& totals) {
           {"max_batch_size", scheduling.max_batch_size},
           {"max_batch_tokens", scheduling.max_batch_tokens},
           {"block_size_tokens", scheduling.block_size},
-          {"cache_tokens", scheduling.blocks * scheduling.block_size},
+          {"cache_tokens", job.setup.sizes.executor.cache_tokens()},
           {"weight_bytes", job.setup.weight_bytes},
           {"loaded_bytes_by_rank", job.setup.loaded_bytes},
           {"final_bytes", MeasureUsedBytes(job.setup.device)},

@@ -53,16 +53,21 @@ if(CMAKE_BUILD_TYPE STREQUAL "Debug")
 endif()
 
 add_library(chorus_runtime STATIC
+  engine/block_keeper.cc
   engine/block_pool.cc
+  engine/cache_layout.cc
+  engine/cache_tables.cc
   engine/cohort.cc
   engine/drafter.cc
   engine/engine.cc
   engine/executor.cc
+  engine/executor_memory.cc
   engine/job_order.cc
   engine/mask_maker.cc
   engine/route_log.cc
   engine/scheduler.cc
   engine/scheduler_admission.cc
+  engine/scheduler_blocks.cc
   engine/scheduler_drafts.cc
   engine/snapshot_pool.cc
   engine/warm_up.cc)

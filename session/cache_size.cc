@@ -37,13 +37,14 @@ absl::Status FitStates(const CacheSizing& sizing, double free, ExecutorOptions& 
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> CountBlocks(const CacheSizing& sizing, double free, int block_size) {
-  constexpr int64_t kMeasuredTokens = 4096;  // enough to hide a back end's rounding
+absl::StatusOr<int64_t> CountBlocks(const CacheSizing& sizing, double free,
+                                    const ExecutorOptions& options) {
+  const int block_size = options.block_size;
+  const int tables = options.tables.count;
   // Each slot also stores its token id, which is all that a stage without attention layers stores.
   const double id_bytes = 1.0 * block_size * sizeof(TokenId);
   const double block_bytes =
-      std::max(id_bytes, 1.0 * Executor::CacheBytes(sizing.backend, sizing.model, kMeasuredTokens) /
-                             kMeasuredTokens * block_size);
+      std::max(id_bytes, 1.0 * Executor::BlockBytes(sizing.backend, sizing.model, options));
   double most = free * kLargestCacheShare;
   double bytes = free * kDefaultCacheShare;
   if (sizing.dedicated_memory) bytes = most = free * (block_bytes / (block_bytes + id_bytes));
@@ -54,23 +55,38 @@ absl::StatusOr<int64_t> CountBlocks(const CacheSizing& sizing, double free, int 
         "--kv-cache-buffer-size-gb is lowered to %.2f, to fit the free memory", bytes / kGiB));
   }
   // Slots are numbered in 32 bits.
-  const auto mine =
-      static_cast<int64_t>(std::min(bytes / block_bytes, 1.0 * (INT32_MAX / block_size - 1)));
+  const int64_t numbered = INT32_MAX / block_size - tables - (options.id_blocks() - options.blocks);
+  auto mine = static_cast<int64_t>(std::min(bytes / block_bytes, 1.0 * numbered));
+  if (mine < tables) mine = 0;  // a token needs a block in each
   ASSIGN_OR_RETURN(const int64_t blocks, LeastOf(sizing.ranks, mine));
   if (mine > 0) return blocks;
   if (!sizing.asked_gb || bytes == most) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the weights and buffers leave %.3g GiB for the cache, and one block of %d tokens takes "
         "%.3g GiB; raise --tp or --pp, or lower --max-batch-tokens or --block-size-tokens",
-        bytes / kGiB, block_size, block_bytes / kGiB));
+        bytes / kGiB, block_size, tables * block_bytes / kGiB));
   }
   return Invalid(
       absl::StrFormat("a cache of %.3g GiB holds no block of %d tokens, which takes %.3g GiB; "
                       "raise --kv-cache-buffer-size-gb or lower --block-size-tokens",
-                      bytes / kGiB, block_size, block_bytes / kGiB));
+                      bytes / kGiB, block_size, tables * block_bytes / kGiB));
 }
 
 }  // namespace
+
+absl::StatusOr<CacheTables> AgreeOnTables(const std::vector<CacheNeed>& mine, Communicator& ranks,
+                                          const ExecutorOptions& options) {
+  ASSIGN_OR_RETURN(const std::vector<size_t> counts, AllGatherValue(ranks, mine.size()));
+  std::vector<std::vector<CacheNeed>> all;
+  for (int rank = 0; rank < ranks.size(); ++rank) {
+    std::vector<CacheNeed>& theirs = all.emplace_back(mine);
+    theirs.resize(counts[rank]);
+    if (theirs.empty()) continue;
+    RETURN_IF_ERROR(ranks.Broadcast(std::as_writable_bytes(std::span(theirs)), rank));
+  }
+  return ChooseTables(std::move(all),
+                      {options.block_size, options.max_sequence_length, options.seats});
+}
 
 absl::Status SizeCache(const CacheSizing& sizing, ExecutorOptions& options) {
   auto free = static_cast<double>(sizing.backend.FreeBytes());
@@ -78,7 +94,7 @@ absl::Status SizeCache(const CacheSizing& sizing, ExecutorOptions& options) {
   free -= Executor::StateBytes(sizing.model, options);
   // On the CPU, block tables take memory only where they are touched.
   if (sizing.dedicated_memory) free -= Executor::TableBytes(options);
-  ASSIGN_OR_RETURN(options.blocks, CountBlocks(sizing, std::max(free, 0.0), options.block_size));
+  ASSIGN_OR_RETURN(options.blocks, CountBlocks(sizing, std::max(free, 0.0), options));
   return absl::OkStatus();
 }
 

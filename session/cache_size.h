@@ -2,7 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "runtime/engine/cache_layout.h"
 #include "runtime/engine/executor.h"
 #include "util/console.h"
 
@@ -16,6 +18,10 @@ struct CacheSizing {
   std::optional<double> asked_gb;
   Console& console;
 };
+
+// The block tables for the caches of all the replica's ranks. Collective.
+absl::StatusOr<CacheTables> AgreeOnTables(const std::vector<CacheNeed>& mine, Communicator& ranks,
+                                          const ExecutorOptions& options);
 
 // Sets `options.blocks`, and lowers the seats and snapshots to what fits. Collective. A rank with
 // too little memory returns an error, and the other ranks then get 0 blocks.

@@ -42,9 +42,12 @@ void PrintOpening(const SessionOptions& options, const SessionSetup& setup, Cons
 }
 
 void PrintLoaded(const SessionSetup& setup, double seconds, Console& console) {
-  const SchedulerOptions& scheduling = setup.sizes.scheduling;
-  console.Line(absl::StrCat("loaded    in ", FormatDuration(seconds), "; the cache can hold ",
-                            scheduling.blocks * scheduling.block_size, " tokens"));
+  const ExecutorOptions& sizes = setup.sizes.executor;
+  const int shortest_window = sizes.tables.windows().back();
+  console.Line(absl::StrCat(
+      "loaded    in ", FormatDuration(seconds), "; the cache can hold ", sizes.cache_tokens(),
+      " tokens",
+      shortest_window > 0 ? absl::StrCat(", and more of rows longer than ", shortest_window) : ""));
 }
 
 }  // namespace chorus

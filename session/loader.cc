@@ -3,6 +3,7 @@
 #include "models/checkpoint/random_weights.h"
 #include "models/checkpoint/weight_store.h"
 #include "models/decoder/layout.h"
+#include "session/cache_size.h"
 #include "session/notices.h"
 #include "session/tuning/tuning.h"
 #include "util/status.h"
@@ -190,6 +191,8 @@ void SessionLoader::NoteFormats() const {
 
 absl::Status SessionLoader::AllocateCache() {
   ExecutorOptions sizes = setup_->sizes.executor;
+  ASSIGN_OR_RETURN(sizes.tables,
+                   AgreeOnTables(session_->CacheNeeds(), *setup_->replica_hosts, sizes));
   RETURN_IF_ERROR(Agree(session_->FitCache(options_.engine.cache_gb, own_notices(), sizes)));
   return Agree(session_->AllocateCache(sizes));
 }

@@ -51,6 +51,10 @@ absl::StatusOr<std::unique_ptr<Session>> Session::LoadWeights(std::shared_ptr<Se
   return session;
 }
 
+std::vector<CacheNeed> Session::CacheNeeds() const {
+  return NeedsOf(model_->CacheSpecs(), *setup_->device.backend, setup_->sizes.executor.block_size);
+}
+
 absl::Status Session::FitCache(std::optional<double> asked_gb, Console& console,
                                ExecutorOptions& sizes) const {
   const Backend& backend = *setup_->device.backend;

@@ -8,6 +8,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "parallel/world.h"
+#include "runtime/engine/cache_layout.h"
 #include "runtime/engine/engine.h"
 #include "session/setup.h"
 
@@ -37,6 +38,8 @@ class Session {
   // The last stages of Open, for a caller that has its own setup. This loads this rank's weights.
   static absl::StatusOr<std::unique_ptr<Session>> LoadWeights(std::shared_ptr<SessionSetup> setup,
                                                               const Checkpoint& checkpoint);
+  // This rank's, from which the replica's block tables are chosen before the cache is sized.
+  std::vector<CacheNeed> CacheNeeds() const;
   // Lowers `sizes` to what fits in the remaining memory on all of the replica's ranks.
   absl::Status FitCache(std::optional<double> asked_gb, Console& console,
                         ExecutorOptions& sizes) const;

@@ -38,8 +38,10 @@ void SessionSizes::TakeCacheSizes(const ExecutorOptions& fitting) {
   scheduling.max_batch_size = fitting.seats;
   scheduling.snapshots = fitting.snapshots - scheduling.rollback_states;
   scheduling.blocks = fitting.blocks;
+  scheduling.tables = fitting.tables;
+  scheduling.id_blocks = fitting.id_blocks();
   if (scheduling.idle_block_allowance == kAllBlocks)
-    scheduling.idle_block_allowance = fitting.blocks;
+    scheduling.idle_block_allowance = fitting.id_blocks();
 }
 
 absl::Status CheckLimits(const RequestLimits& limits, const ModelConfig& config) {
@@ -72,7 +74,9 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
   scheduling.idle_block_allowance =
       engine.cache_gb || defaults.dedicated_memory ? kAllBlocks : CeilDiv(kIdleTokens, block_size);
   for (const Rope& rope : config.decoder.ropes) {
-    if (rope.usual_length > 0) scheduling.longest_shared_prompt = rope.usual_length;
+    if (rope.usual_length == 0) continue;
+    (rope.switches ? scheduling.longest_short_sequence : scheduling.longest_shared_prompt) =
+        rope.usual_length;
   }
   scheduling.micro_batches = stages;
   scheduling.snapshots = snapshots;

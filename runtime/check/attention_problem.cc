@@ -98,8 +98,15 @@ absl::StatusOr<AttentionOp> AttentionProblem::NewOp(Workbench& bench, int64_t sl
   if (shape.rotated) {
     ASSIGN_OR_RETURN(op.rope_table, bench.NewTensor(tokens, shape.rope_dim, DType::kF32, layout));
   }
-  ASSIGN_OR_RETURN(const std::span<std::byte> cache,
-                   bench.NewArray<std::byte>(bench.backend().KvCacheBytes(op.cache, slots)));
+  auto bytes = static_cast<int64_t>(bench.backend().KvCacheBytes(op.cache, slots));
+  if (shares_memory) {
+    const int64_t rounded = RoundUp(slots, 256);
+    op.cache.table = 1;
+    op.cache.slot_stride = static_cast<int>(
+        RoundUp(bench.backend().KvCacheBytes(op.cache, rounded) / rounded, 16) + 48);
+    bytes = rounded * op.cache.slot_stride;
+  }
+  ASSIGN_OR_RETURN(const std::span<std::byte> cache, bench.NewArray<std::byte>(bytes));
   op.cache.data = cache.data();
   return op;
 }
@@ -146,18 +153,37 @@ absl::StatusOr<Values> AttentionProblem::RunStep(Workbench& bench, const StepPla
   return bench.Read(shape.queries_only ? second.output : op.output);
 }
 
+StepPlan AttentionProblem::ForSecondTable(StepPlan plan, const Seating& seating) const {
+  for (size_t i = 0; i < plan.tokens.size(); ++i) {
+    PlannedToken& token = plan.tokens[i];
+    token.cache_slot = static_cast<int32_t>(seating.slots()) - 1 - token.cache_slot;
+    if (shape.window == 0 || (i > 0 && !EndsRun(plan.tokens, i - 1))) continue;
+    for (int32_t index = 0; index < (token.position + 1 - shape.window) / block_size; ++index)
+      plan.block_updates.push_back({token.seat, index, static_cast<int32_t>(seating.blocks())});
+  }
+  for (BlockUpdate& update : plan.block_updates)
+    update.seat += static_cast<int32_t>(sequences.size());
+  return plan;
+}
+
 absl::StatusOr<Values> AttentionProblem::Run(Workbench& bench) const {
   std::vector<int> lengths(sequences.size());
   std::ranges::transform(sequences, lengths.begin(), &Chunking::length);
   Seating seating(lengths, block_size);
-  ASSIGN_OR_RETURN(const SeatState seats, seating.NewState(bench));
-  ASSIGN_OR_RETURN(const AttentionOp op, NewOp(bench, seating.slots()));
+  ASSIGN_OR_RETURN(SeatState seats, seating.NewState(bench));
+  if (shares_memory) {
+    seats.tables = 2;
+    ASSIGN_OR_RETURN(seats.block_tables, bench.NewArray<int32_t>(2 * seats.block_tables.size()));
+  }
+  ASSIGN_OR_RETURN(const AttentionOp op,
+                   NewOp(bench, seating.slots() + (shares_memory ? block_size : 0)));
   AttentionOp second;
   if (shape.queries_only) {
     ASSIGN_OR_RETURN(second, NewSecondOp(bench, op));
   }
-  return RunSteps(sequences, seating, op.output.columns,
-                  [&](const StepPlan& plan) { return RunStep(bench, plan, seats, op, second); });
+  return RunSteps(sequences, seating, op.output.columns, [&](const StepPlan& plan) {
+    return RunStep(bench, shares_memory ? ForSecondTable(plan, seating) : plan, seats, op, second);
+  });
 }
 
 }  // namespace chorus::check

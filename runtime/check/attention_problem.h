@@ -60,10 +60,14 @@ class AttentionProblem final : public Problem {
   Values rope_table;  // by position
   Values sinks;
   int block_size = 16;
+  // The cache is then one of several, as in a model with windows: it has the second table, lies at
+  // a stride, and the entries from before its window lead to memory that was never written.
+  bool shares_memory = false;
 
  private:
   WorkLimits Limits() const override;
   absl::StatusOr<Values> Run(Workbench& bench) const override;
+  StepPlan ForSecondTable(StepPlan plan, const Seating& seating) const;
   // With tensors for the largest step.
   absl::StatusOr<AttentionOp> NewOp(Workbench& bench, int64_t slots) const;
   // The op that follows `first` if the shape has queries_only.

@@ -18,52 +18,85 @@ std::span<const TokenId> BlockPool::TokensOf(BlockId block) const {
   return std::span(tokens_).subspan(int64_t{block} * block_size_, block_size_);
 }
 
-BlockId BlockPool::Allocate() {
-  BlockId block = kNone;
-  if (!free_.empty()) {
-    block = free_.back();
-    free_.pop_back();
-  } else if (std::ssize(blocks_) < capacity_ && idle_ <= idle_allowance_) {
-    block = static_cast<BlockId>(blocks_.size());
+BlockId BlockPool::Allocate(int blocks) {
+  BlockId first = kNone;
+  for (int i = 0; i < blocks; ++i) {
+    const BlockId block = TakeBlock();
+    blocks_[block] = {.next = std::exchange(first, block)};
+  }
+  blocks_[first].size = blocks;
+  blocks_[first].users = 1;
+  in_use_ += blocks;
+  idle_allowance_ = std::max(idle_allowance_, in_use_);
+  return first;
+}
+
+BlockId BlockPool::TakeBlock() {
+  if (free_.empty() && std::ssize(blocks_) < capacity_ && idle_ <= idle_allowance_) {
     blocks_.emplace_back();
     tokens_.resize(blocks_.size() * block_size_);
-  } else {
-    block = oldest_idle_;
-    RemoveFromIdle(block);
-    published_.erase(Key(blocks_[block].parent, TokensOf(block)));
-    blocks_[block].prefix = kEmptyPrefix;
+    return static_cast<BlockId>(blocks_.size() - 1);
   }
-  blocks_[block].users = 1;
-  idle_allowance_ = std::max(idle_allowance_, ++in_use_);
+  if (free_.empty()) EvictOne();
+  const BlockId block = free_.back();
+  free_.pop_back();
   return block;
 }
 
-void BlockPool::Retain(BlockId block) {
-  if (blocks_[block].users++ > 0) return;
-  RemoveFromIdle(block);
-  ++in_use_;
+void BlockPool::Free(BlockId bundle) {
+  for (BlockId block = bundle; block != kNone; block = Next(block)) free_.push_back(block);
 }
 
-void BlockPool::Release(BlockId block) {
-  Block& entry = blocks_[block];
-  if (--entry.users > 0) return;
-  --in_use_;
-  if (entry.prefix == kEmptyPrefix) {
-    free_.push_back(block);
-    return;
+void BlockPool::EvictOne() {
+  const BlockId bundle = usual_.oldest != kNone ? usual_.oldest : spared_.oldest;
+  RemoveFromIdle(bundle);
+  if (const Block& entry = blocks_[bundle]; entry.window > 0) {
+    published_in_windows_.erase({entry.prefix, entry.window});
+  } else {
+    published_.erase(Key(entry.parent, TokensOf(bundle)));
   }
-  entry.older = newest_idle_;
-  entry.newer = kNone;
-  (newest_idle_ == kNone ? oldest_idle_ : blocks_[newest_idle_].newer) = block;
-  newest_idle_ = block;
-  ++idle_;
+  Free(bundle);
 }
 
-void BlockPool::RemoveFromIdle(BlockId block) {
-  const Block& entry = blocks_[block];
-  (entry.older == kNone ? oldest_idle_ : blocks_[entry.older].newer) = entry.newer;
-  (entry.newer == kNone ? newest_idle_ : blocks_[entry.newer].older) = entry.older;
-  --idle_;
+void BlockPool::Retain(BlockId bundle) {
+  if (blocks_[bundle].users++ > 0) return;
+  RemoveFromIdle(bundle);
+  in_use_ += blocks_[bundle].size;
+}
+
+void BlockPool::Release(BlockId bundle, std::optional<int64_t> spared_until) {
+  Block& entry = blocks_[bundle];
+  if (--entry.users > 0) return;
+  in_use_ -= entry.size;
+  if (entry.prefix == kEmptyPrefix) return Free(bundle);
+  AddToIdle(bundle, spared_until);
+}
+
+void BlockPool::StopSparing(int64_t now) {
+  while (spared_.oldest != kNone && blocks_[spared_.oldest].spared_until <= now) {
+    const BlockId bundle = spared_.oldest;
+    RemoveFromIdle(bundle);
+    AddToIdle(bundle, std::nullopt);
+  }
+}
+
+void BlockPool::AddToIdle(BlockId bundle, std::optional<int64_t> spared_until) {
+  IdleList& list = spared_until ? spared_ : usual_;
+  Block& entry = blocks_[bundle];
+  entry.spared_until = spared_until;
+  entry.older = list.newest;
+  entry.newer = kNone;
+  (list.newest == kNone ? list.oldest : blocks_[list.newest].newer) = bundle;
+  list.newest = bundle;
+  idle_ += entry.size;
+}
+
+void BlockPool::RemoveFromIdle(BlockId bundle) {
+  const Block& entry = blocks_[bundle];
+  IdleList& list = entry.spared_until ? spared_ : usual_;
+  (entry.older == kNone ? list.oldest : blocks_[entry.older].newer) = entry.newer;
+  (entry.newer == kNone ? list.newest : blocks_[entry.newer].older) = entry.older;
+  idle_ -= entry.size;
 }
 
 std::optional<BlockPool::Match> BlockPool::Find(PrefixId prefix,
@@ -78,24 +111,33 @@ std::optional<BlockPool::Match> BlockPool::Find(PrefixId prefix,
   return Match{block, blocks_[block].prefix};
 }
 
-PrefixId BlockPool::Publish(BlockId block, PrefixId prefix, std::span<const TokenId> tokens) {
+PrefixId BlockPool::Publish(BlockId bundle, PrefixId prefix, std::span<const TokenId> tokens) {
   if (const std::optional<Match> twin = Find(prefix, tokens)) return twin->prefix;
   ++last_prefix_;
-  if (published_.emplace(Key(prefix, tokens), block).second) {
-    blocks_[block].parent = prefix;
-    blocks_[block].prefix = last_prefix_;
-    std::ranges::copy(tokens, tokens_.begin() + int64_t{block} * block_size_);
+  if (published_.emplace(Key(prefix, tokens), bundle).second) {
+    blocks_[bundle].parent = prefix;
+    blocks_[bundle].prefix = last_prefix_;
+    std::ranges::copy(tokens, tokens_.begin() + int64_t{bundle} * block_size_);
   }
   return last_prefix_;
 }
 
+BlockId BlockPool::FindInWindow(PrefixId prefix, int window) const {
+  const auto found = published_in_windows_.find({prefix, window});
+  return found == published_in_windows_.end() ? kNone : found->second;
+}
+
+void BlockPool::PublishInWindow(BlockId bundle, PrefixId prefix, int window) {
+  if (!published_in_windows_.try_emplace({prefix, window}, bundle).second) return;
+  blocks_[bundle].prefix = prefix;
+  blocks_[bundle].window = window;
+}
+
 void BlockPool::Unpublish() {
-  while (oldest_idle_ != kNone) {
-    free_.push_back(oldest_idle_);
-    RemoveFromIdle(oldest_idle_);
-  }
+  while (idle_ > 0) EvictOne();
   for (Block& block : blocks_) block.prefix = kEmptyPrefix;
   published_.clear();
+  published_in_windows_.clear();
 }
 
 }  // namespace chorus

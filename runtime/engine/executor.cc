@@ -14,14 +14,6 @@ constexpr int64_t kDismiss = 0;
 constexpr int64_t kCollect = -1;
 constexpr int64_t kMasks = -2;
 
-int RulesPerSeat(const ExecutorOptions& options) {
-  return 2 * options.max_biases + options.max_bans;
-}
-
-int64_t MaskTableWords(const ExecutorOptions& options) {
-  return int64_t{options.max_masks} * (1 + options.mask_words);
-}
-
 std::span<std::byte> BytesOf(std::string& text) { return std::as_writable_bytes(std::span(text)); }
 
 }  // namespace
@@ -53,86 +45,6 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const ExecutorOptions
   std::unique_ptr<Executor> executor(new Executor(options, backend, model, groups));
   RETURN_IF_ERROR(executor->AllocateMemory());
   return executor;
-}
-
-int64_t Executor::CacheBytes(const Backend& backend, const Model& model, int64_t tokens) {
-  int64_t bytes = 0;
-  for (const KvCacheView& spec : model.CacheSpecs()) bytes += backend.KvCacheBytes(spec, tokens);
-  return bytes;
-}
-
-int64_t Executor::StateBytes(const Model& model, const ExecutorOptions& options) {
-  return (options.seats + 1 + options.snapshots) * model.StateFloats() * sizeof(float);
-}
-
-int64_t Executor::TableBytes(const ExecutorOptions& options) {
-  const int64_t blocks_per_seat = CeilDiv(options.max_sequence_length, options.block_size);
-  return (options.seats + 1) * (blocks_per_seat + 1 + RulesPerSeat(options)) * sizeof(int32_t) +
-         MaskTableWords(options) * sizeof(MaskWord) +
-         int64_t{options.max_batch_tokens} * (1 + options.max_alternatives) * sizeof(ScoredToken);
-}
-
-template <typename T>
-absl::Status Executor::AllocateArray(int64_t count, std::span<T>& array) {
-  ASSIGN_OR_RETURN(Buffer buffer, backend_.Allocate(count * sizeof(T)));
-  array = buffer.as<T>();
-  memory_.push_back(std::move(buffer));
-  return absl::OkStatus();
-}
-
-void Executor::FreeMemory() {
-  routes_.reset();
-  caches_.clear();
-  seats_ = {};
-  results_ = {};
-  memory_.clear();
-  states_ = {};
-}
-
-absl::Status Executor::AllocateMemory() {
-  const ExecutorOptions& options = options_;
-  const int64_t slots = options.blocks * options.block_size + 1;
-  const int64_t seats = options.seats + 1;
-  padding_ = {
-      .id = 0, .position = 0, .seat = options.seats, .cache_slot = static_cast<int32_t>(slots - 1)};
-  // Kernels from libraries may read past what a sequence has written. Memory that is shared with
-  // other programs is left untouched, so that it costs nothing until it is used.
-  const bool clears = backend_.defaults().dedicated_memory;
-  caches_ = model_.CacheSpecs();
-  for (KvCacheView& cache : caches_) {
-    std::span<std::byte> bytes;
-    RETURN_IF_ERROR(AllocateArray(backend_.KvCacheBytes(cache, slots), bytes));
-    cache.data = bytes.data();
-    if (clears) backend_.Zero(bytes);
-  }
-  if (const int64_t floats = model_.StateFloats(); floats > 0) {
-    ASSIGN_OR_RETURN(states_,
-                     backend_.AllocateTensor(seats + options.snapshots, floats, DType::kF32));
-  }
-
-  seats_.block_size = options.block_size;
-  seats_.padding_seat = padding_.seat;
-  seats_.blocks_per_seat = static_cast<int32_t>(
-      std::min(options.blocks, CeilDiv(options.max_sequence_length, options.block_size)));
-  RETURN_IF_ERROR(AllocateArray(seats * seats_.blocks_per_seat, seats_.block_tables));
-  if (clears) backend_.Zero(std::as_writable_bytes(seats_.block_tables));
-  seats_.rules_per_seat = RulesPerSeat(options);
-  if (seats_.rules_per_seat > 0)
-    RETURN_IF_ERROR(AllocateArray(seats * seats_.rules_per_seat, seats_.rule_table));
-  if (options.max_masks > 0) RETURN_IF_ERROR(AllocateArray(MaskTableWords(options), seats_.masks));
-  RETURN_IF_ERROR(AllocateArray(seats, seats_.last_sampled));
-  RETURN_IF_ERROR(AllocateArray(slots, seats_.cached_ids));
-
-  results_.row_size = 1 + options.max_alternatives;
-  RETURN_IF_ERROR(AllocateArray(options.max_batch_tokens * results_.row_size, results_.values));
-  for (Step& step : steps_) {
-    ASSIGN_OR_RETURN(step.results, backend_.AllocateOnHost(results_.values.size_bytes()));
-  }
-  ASSIGN_OR_RETURN(
-      routes_,
-      RouteLog::Create({options.max_batch_tokens, options.plans_in_flight, options.block_size},
-                       backend_, model_, groups_.tensor_hosts, groups_.pipeline_hosts));
-  return absl::OkStatus();
 }
 
 absl::Status Executor::Spread(int64_t& order) {
@@ -302,6 +214,12 @@ std::span<std::byte> Executor::SnapshotOf(StateCopy copy) const {
 void Executor::Pad(StepPlan& plan, StepSize size) const {
   if (std::ssize(plan.tokens) < size.tokens) {
     plan.block_updates.push_back({padding_.seat, 0, padding_.cache_slot / seats_.block_size});
+    const CacheTables& tables = options_.tables;
+    for (int table = tables.has_id_table() ? 0 : 1; table < tables.count; ++table) {
+      plan.block_updates.push_back(
+          {TableRow(tables.DeviceTable(table), padding_.seat, options_.seats), 0,
+           static_cast<int32_t>(options_.blocks) + table});
+    }
     plan.tokens.resize(size.tokens, padding_);
   }
   // It scores a token, as a sample would replace the seat's last one.

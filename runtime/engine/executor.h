@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "parallel/communicator.h"
 #include "runtime/backend.h"
+#include "runtime/engine/cache_tables.h"
 #include "runtime/engine/cohort.h"
 #include "runtime/engine/route_log.h"
 #include "runtime/model.h"
@@ -15,11 +16,20 @@
 namespace chorus {
 
 struct ExecutorOptions {
+  // Of the device's first table. A table of ids has room for the longest sequence in every seat,
+  // and for the ids of old prefixes besides.
+  int64_t id_blocks() const {
+    return blocks + (tables.has_id_table() ? seats * CeilDiv(max_sequence_length, block_size) : 0);
+  }
+  // How many tokens the cache holds of sequences that are within every window.
+  int64_t cache_tokens() const { return blocks / tables.count * block_size; }
+
   int seats = 0;
   int max_batch_tokens = 0;
   int max_sequence_length = 0;
   int block_size = 0;
   int64_t blocks = 0;
+  CacheTables tables;
   int max_alternatives = 0;
   int plans_in_flight = 1;
   int snapshots = 0;
@@ -48,8 +58,9 @@ class Executor {
                                                           ExecutorGroups groups);
   ~Executor();
 
-  // This rank's cache memory for `tokens` tokens.
-  static int64_t CacheBytes(const Backend& backend, const Model& model, int64_t tokens);
+  // This rank's memory for one of `options.blocks`.
+  static int64_t BlockBytes(const Backend& backend, const Model& model,
+                            const ExecutorOptions& options);
 
   // This rank's memory for recurrent states, and at most for the rest. `options.blocks` isn't read.
   static int64_t StateBytes(const Model& model, const ExecutorOptions& options);
@@ -103,6 +114,7 @@ class Executor {
 
   template <typename T>
   absl::Status AllocateArray(int64_t count, std::span<T>& array);
+  absl::Status AllocateCaches();
   // Gives every rank of the stage the first one's order, and its plan in `message_`.
   absl::Status Spread(int64_t& order);
   absl::Status Hear(int64_t& order);
@@ -138,7 +150,7 @@ class Executor {
   std::vector<KvCacheView> caches_;
   OwnedTensor states_;  // the seats', the padding's, then the snapshots
   SeatState seats_;
-  PlannedToken padding_{};  // has a seat and a cache slot that no sequence gets
+  PlannedToken padding_{};  // has a seat, and a block in each table, that no sequence gets
   StepResults results_;
   std::unique_ptr<RouteLog> routes_;
 };

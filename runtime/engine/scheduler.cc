@@ -1,7 +1,6 @@
 #include "runtime/engine/scheduler.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "util/status.h"
@@ -23,13 +22,14 @@ void PrefetchBytes(const void* start, size_t bytes) {
 }  // namespace
 
 void Scheduler::Sequence::Prefetch() const {
-  PrefetchBytes(this, reinterpret_cast<const char*>(&prefix) - reinterpret_cast<const char*>(this));
+  PrefetchBytes(this, reinterpret_cast<const char*>(&path) - reinterpret_cast<const char*>(this));
 }
 
 Scheduler::Scheduler(const SchedulerOptions& options, Listener& listener)
     : options_(options),
       listener_(listener),
-      pool_(options.blocks, options.block_size, options.idle_block_allowance),
+      cache_({options.tables, options.max_batch_size, options.block_size, options.blocks,
+              options.id_blocks, options.idle_block_allowance}),
       snapshots_(options.snapshots),
       drafter_(options.drafts) {
   for (int32_t state = 0; state < options.rollback_states; ++state)
@@ -57,19 +57,18 @@ absl::Status Scheduler::Add(RequestId id, Request request) {
   sequence.id = id;
   sequence.prompt_length = length;
   sequence.next_logits = length - 1 - request.scored_prompt_tokens;
-  sequence.end = length - 1 + (has_candidates ? 1 : request.max_new_tokens);
+  sequence.final_end = length - 1 + (has_candidates ? 1 : request.max_new_tokens);
   sequence.tokens = std::exchange(request.prompt, {});
   sequence.request = std::move(request);
-  if (SharesPrefix(sequence)) sequence.path = WaypointsOf(sequence.tokens, options_.block_size);
   // From here on it is like a sequence that was preempted.
   for (const TokenId token : std::exchange(sequence.request.generated, {})) {
     sequence.tokens.push_back(token);
     ++sequence.next_logits;
   }
+  ChooseKeys(sequence);
   waiting_tokens_ += length;
   if (sequence.request.is_continuation) {
-    waiting_.push_front(&sequence);
-    snapshots_.AddWaiting(SkippablePath(sequence));
+    WaitInFront(sequence);
   } else {
     arrivals_.push_back(&sequence);
   }
@@ -109,7 +108,7 @@ int32_t Scheduler::Budget(const StepPlan& plan) const {
 int64_t Scheduler::StepsLeft(const Sequence& sequence) const {
   const int32_t planned = sequence.seat == kNoSeat ? 0 : sequence.planned;
   const int32_t known = std::max(sequence.known(), planned);
-  return CeilDiv(known - planned, options_.max_batch_tokens) + sequence.end - known;
+  return CeilDiv(known - planned, options_.max_batch_tokens) + sequence.final_end - known;
 }
 
 bool Scheduler::SpreadsPrompts() const {
@@ -142,12 +141,12 @@ int32_t Scheduler::Pace() const {
   int64_t longest_other = 0;
   for (const Sequence* sequence : running_) {
     if (sequence->ended) continue;
-    tokens += sequence->end - sequence->planned;
+    tokens += sequence->final_end - sequence->planned;
     int64_t& longest = sequence->known() > sequence->planned + 1 ? longest_other : longest_decoding;
     longest = std::max(longest, StepsLeft(*sequence));
   }
   for (const Sequence* sequence : waiting_) {
-    tokens += sequence->end;
+    tokens += sequence->final_end;
     longest_other = std::max(longest_other, StepsLeft(*sequence));
   }
   if (longest_other >= longest_decoding) return most;
@@ -165,6 +164,7 @@ void Scheduler::Plan(StepPlan& plan, int32_t share) {
   if (draining_ && !in_flight_.empty()) return;
   draining_ = false;
   OrderArrivals();
+  ReleasePassedBlocks();
   step_tokens_ = Pace();
   if (SpreadsPrompts()) {
     // The running rows' tokens cannot wait, and prompts always get some room beside them.
@@ -188,7 +188,7 @@ bool Scheduler::ServeRunning(StepPlan& plan) {
   for (size_t i = 0; i < running_.size() && Budget(plan) > 0; ++i) {
     if (i + kLookAhead < running_.size()) {
       running_[i + kLookAhead]->Prefetch();
-      __builtin_prefetch(&running_[i + kLookAhead / 2]->blocks.back());
+      __builtin_prefetch(&running_[i + kLookAhead / 2]->held.blocks.back());
     }
     Sequence& sequence = *running_[i];
     if (sequence.ended || sequence.planned == sequence.end) continue;
@@ -198,33 +198,27 @@ bool Scheduler::ServeRunning(StepPlan& plan) {
       if (sequence.planned >= known) continue;
       if (sequence.planned + 1 == known && decode_room-- <= 0) continue;
     }
-    const int32_t count = std::clamp(known - sequence.planned, 1, Budget(plan));
+    int32_t count = std::clamp(known - sequence.planned, 1, Budget(plan));
 
-    if (sequence.planned + count > std::ssize(sequence.blocks) * options_.block_size) {
-      if (pool_.available() == 0 && !may_preempt) {
+    HeldBlocks& held = sequence.held;
+    if (sequence.planned == int64_t{held.covered} * options_.block_size) {
+      if (!cache_.CanGrow(held) && !may_preempt) {
         draining_ = true;
         return false;
       }
-      while (pool_.available() == 0 && sequence.seat != kNoSeat) {
-        Unseat(*running_.back());
-        waiting_.push_front(running_.back());
-        snapshots_.AddWaiting(SkippablePath(*running_.back()));
-        running_.pop_back();
-        ++counts_.preemptions;
-      }
+      while (sequence.seat != kNoSeat && !cache_.CanGrow(held)) PreemptYoungest();
       if (sequence.seat == kNoSeat) break;
-      AddBlock(sequence, pool_.Allocate(), plan);
+      cache_.Grow(held, sequence.seat, sequence.planned + 1, /*spare_blocks=*/0, plan);
+    }
+    // A prompt gets its windows' blocks chunk by chunk, so a full cache makes the chunk shorter.
+    if (count > 1) {
+      count = cache_.Grow(held, sequence.seat, sequence.planned + count, SpareBlocks(), plan) -
+              sequence.planned;
     }
     RestoreState(sequence, plan);
     PlanTokens(sequence, sequence.draft.empty() ? count : count + FitDraft(sequence, plan), plan);
   }
   return counts_.preemptions == earlier_preemptions;
-}
-
-void Scheduler::AddBlock(Sequence& sequence, BlockId block, StepPlan& plan) {
-  plan.block_updates.push_back(
-      {sequence.seat, static_cast<int32_t>(sequence.blocks.size()), block});
-  sequence.blocks.push_back(block);
 }
 
 void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
@@ -233,7 +227,7 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
   const int32_t first_scored = sequence.next_logits;
   // The token before the candidates waits for a step that has room for all of them.
   const int64_t rows = sequence.end - 1 - first_scored + std::ssize(request.candidates);
-  if (!request.candidates.empty() && sequence.planned + count == sequence.end &&
+  if (!request.candidates.empty() && sequence.planned + count == sequence.final_end &&
       std::ssize(plan.logits) + rows > options_.max_batch_tokens) {
     if (--count == 0) return;
   }
@@ -241,8 +235,12 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
       options_.snapshots > 0 ? NextBranch(sequence, count) : std::nullopt;
   count = branch.value_or(count);
   const size_t first_row = plan.logits.size();
-  const int32_t response_start =
-      sequence.prompt_length - (request.scores_as_sampled ? request.scored_prompt_tokens : 0);
+  const int32_t response_start = sequence.response_start();
+  // Rope gives all of a prompt the frequencies of its length.
+  const int32_t rope_prompt = sequence.is_long
+                                  ? std::max(response_start, options_.longest_short_sequence + 1)
+                                  : response_start;
+  const std::span<const BlockId> blocks = sequence.held.blocks;
   const auto id_at = [&](size_t position) {
     if (position < sequence.tokens.size()) return sequence.tokens[position];
     return sequence.draft.empty() ? kLastSampled
@@ -280,9 +278,9 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
         {.id = id_at(position),
          .position = position,
          .seat = sequence.seat,
-         .cache_slot = sequence.blocks[position / block_size] * block_size + position % block_size,
+         .cache_slot = blocks[position / block_size] * block_size + position % block_size,
          .shared_spans = std::exchange(shared_spans, 0),
-         .prompt_length = response_start});
+         .prompt_length = rope_prompt});
   }
   sequence.planned += count;
   ++sequence.plans_in_flight;
@@ -290,10 +288,10 @@ void Scheduler::PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan) {
       {&sequence, {first_scored, sequence.next_logits}, plan.logits.size() - first_row});
   PublishBlocks(sequence);
   if (!branch) return;
-  const Waypoint waypoint = sequence.path[sequence.published_blocks - 1];
-  if (const auto snapshot = snapshots_.Claim(waypoint, sequence.prefix)) {
+  const Waypoint waypoint = sequence.path[sequence.held.published - 1];
+  if (const auto snapshot = snapshots_.Claim(waypoint, sequence.held.prefix)) {
     plan.saves.push_back({sequence.seat, *snapshot});
-    saved_.emplace_back(sequence.published_blocks - 1, waypoint);
+    saved_.emplace_back(sequence.held.published - 1, waypoint);
   }
 }
 
@@ -313,33 +311,6 @@ std::span<const MaskJob> Scheduler::MaskJobs() {
         {sequence->request.guide.get(), sequence->generated(), sequence->draft, first_mask});
   }
   return mask_jobs_;
-}
-
-// Two sequences that hold the same block have the same tokens up to its end.
-int32_t Scheduler::SharedSpans(Sequence& sequence, const Sequence& other) const {
-  const int32_t most = std::min(sequence.planned, other.planned) / kAttentionSpan;
-  if (std::exchange(sequence.neighbour, other.id) != other.id) {
-    sequence.shared_spans = 0;
-    for (int32_t too_many = most + 1; sequence.shared_spans + 1 < too_many;) {
-      const int32_t spans = (sequence.shared_spans + too_many) / 2;
-      const int32_t index = (spans * kAttentionSpan - 1) / options_.block_size;
-      (sequence.blocks[index] == other.blocks[index] ? sequence.shared_spans : too_many) = spans;
-    }
-  }
-  return std::min(sequence.shared_spans, most);
-}
-
-// Blocks are shared as soon as they are planned: within a step, every layer writes all its keys
-// before any token attends to them.
-void Scheduler::PublishBlocks(Sequence& sequence) {
-  if (!SharesPrefix(sequence)) return;
-  const int block_size = options_.block_size;
-  const int64_t whole = std::min<int64_t>(sequence.planned, sequence.tokens.size()) / block_size;
-  for (int32_t& index = sequence.published_blocks; index < whole; ++index) {
-    sequence.prefix =
-        pool_.Publish(sequence.blocks[index], sequence.prefix,
-                      std::span(sequence.tokens).subspan(int64_t{index} * block_size, block_size));
-  }
 }
 
 void Scheduler::Commit(const StepResults& results) {
@@ -363,6 +334,7 @@ void Scheduler::Commit(const StepResults& results) {
     done = part.last_of_plan;
   }
   RetireEnded();
+  RestartOutgrown();
 }
 
 void Scheduler::CommitResults(Sequence& sequence, Range positions, const StepResults& results) {
@@ -376,19 +348,9 @@ void Scheduler::CommitResults(Sequence& sequence, Range positions, const StepRes
       const std::span<const ScoredToken> result = results.row(row++);
       if (generated && result[0].id != kNoToken) sequence.tokens.push_back(result[0].id);
       const bool goes_on = listener_.OnResult(*sequence.record, generated, result);
-      sequence.ended = !goes_on || (position + 1 == sequence.end && left == 1);
+      sequence.ended = !goes_on || (position + 1 == sequence.final_end && left == 1);
     }
   }
-}
-
-void Scheduler::Unseat(Sequence& sequence) {
-  PublishBlocks(sequence);
-  // Last block first, so that a prefix is evicted from its end.
-  for (const BlockId block : std::views::reverse(sequence.blocks)) pool_.Release(block);
-  sequence.blocks.clear();
-  FreeRollbackState(sequence);
-  if (sequence.request.guide != nullptr) --guided_sequences_;
-  free_seats_.push_back(std::exchange(sequence.seat, kNoSeat));
 }
 
 void Scheduler::RetireEnded() {

@@ -11,7 +11,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
 #include "parallel/range.h"
-#include "runtime/engine/block_pool.h"
+#include "runtime/engine/block_keeper.h"
 #include "runtime/engine/drafter.h"
 #include "runtime/engine/request.h"
 #include "runtime/engine/snapshot_pool.h"
@@ -25,12 +25,17 @@ struct SchedulerOptions {
   int max_batch_tokens = 0;  // per step
   int block_size = 0;
   int64_t blocks = 0;
-  int64_t idle_block_allowance = 0;  // see BlockPool
+  CacheTables tables;
+  int64_t id_blocks = 0;             // if those have a table of ids
+  int64_t idle_block_allowance = 0;  // for each table; see BlockPool
   bool static_batches = false;       // admit a batch only when the last one has ended
   bool chunked_prefill = true;
   bool prefix_cache = true;
   // Under dynamic rope, the keys of a longer prompt depend on its length, so it shares none.
   int longest_shared_prompt = INT32_MAX;
+  // Under LongRoPE, a longer sequence has other keys at all its positions. One that grows past this
+  // is computed again from its start.
+  int longest_short_sequence = INT32_MAX;
   // Above 1 for a pipeline, whose first stage cannot see what its last has sampled. A sequence then
   // decodes in one plan at a time, and the running ones are spread over this many plans.
   int micro_batches = 1;
@@ -57,6 +62,9 @@ struct SchedulerOptions {
 //
 // With snapshots, a prompt's chunk ends where a waiting row branches from it, and the state is
 // saved. That row lets others pass until then, and afterwards goes first, which frees the snapshot.
+//
+// Blocks that a window has passed are released as a plan begins. Where a waiting row branches from
+// the prompt, the window before that point is evicted last.
 class Scheduler {
  public:
   class Listener {
@@ -81,9 +89,9 @@ class Scheduler {
   absl::Status Add(RequestId id, Request request);
   // How many tokens fit in the cache after a prompt of this length, with nothing else in it.
   int64_t MaxNewTokens(int64_t prompt_length) const { return CacheTokens() + 1 - prompt_length; }
-  int64_t CacheTokens() const { return options_.blocks * options_.block_size; }
-  // The cache blocks of a running request. A listener may ask.
-  std::span<const BlockId> BlocksOf(RequestId id) const { return sequences_.at(id).blocks; }
+  int64_t CacheTokens() const { return cache_.longest_sequence(); }
+  // A running request's blocks in the first table. A listener may ask.
+  std::span<const BlockId> BlocksOf(RequestId id) const { return sequences_.at(id).held.blocks; }
   // Ends a request; results that are still in flight are dropped.
   void Cancel(RequestId id);
   void CancelAll();
@@ -112,7 +120,7 @@ class Scheduler {
   int64_t waiting_tokens() const { return waiting_tokens_; }
   const WorkCounts& counts() const { return counts_; }
   int64_t blocks() const { return options_.blocks; }
-  int64_t blocks_in_use() const { return options_.blocks - pool_.available(); }
+  int64_t blocks_in_use() const { return options_.blocks - cache_.available(); }
 
  private:
   static constexpr int32_t kNoSeat = -1;
@@ -122,28 +130,32 @@ class Scheduler {
     int32_t known() const { return std::min(static_cast<int32_t>(tokens.size()), end); }
     bool started() const { return record != nullptr; }
     std::span<const TokenId> generated() const { return std::span(tokens).subspan(prompt_length); }
+    int32_t response_start() const {
+      return prompt_length - (request.scores_as_sampled ? request.scored_prompt_tokens : 0);
+    }
+    PrefixId root() const { return is_long ? kEmptyLongPrefix : kEmptyPrefix; }
     void Prefetch() const;
 
     RequestId id;
     int32_t prompt_length;
     int32_t next_logits;  // the next position that needs logits
-    int32_t end;          // positions from here on are never computed
+    int32_t end;          // positions from here on are not computed with the present keys
+    int32_t final_end;    // nor ever from here on; it is later only before LongRoPE's switch
     int32_t planned = 0;  // positions below this are in the cache, or will be before any later step
     int32_t seat = kNoSeat;
-    int32_t published_blocks = 0;
     int32_t plans_in_flight = 0;
     int32_t shared_spans = 0;  // with `neighbour`
     std::optional<RequestId> neighbour;
     Listener::Record* record = nullptr;
     bool ended = false;
     bool draft_is_forced = false;
+    bool is_long = false;         // see SchedulerOptions::longest_short_sequence
     std::vector<TokenId> tokens;  // the prompt, then what was committed
-    std::vector<BlockId> blocks;
+    HeldBlocks held;
     std::vector<TokenId> draft;  // follows `tokens`; proposed for this plan, or in flight
     std::optional<int32_t> rollback_state;  // from before that draft, or one that was wrong
     Request request;                        // without its prompt, which moves to `tokens`
 
-    PrefixId prefix = kEmptyPrefix;  // of the published blocks
     std::vector<Waypoint> path;      // of the prompt
     int32_t blocks_seen_before = 0;  // an earlier row branched here, so later ones may too
     std::unique_ptr<TextIndex> text_index;
@@ -179,18 +191,26 @@ class Scheduler {
   Start FindStart(const Sequence& sequence);
   bool WillBranchFromRunning(const Sequence& sequence, size_t blocks) const;
   std::optional<int32_t> NextBranch(const Sequence& sequence, int32_t count) const;
-  void AddBlock(Sequence& sequence, BlockId block, StepPlan& plan);
   void PlanTokens(Sequence& sequence, int32_t count, StepPlan& plan);
   int32_t AddMask(Sequence& sequence, int32_t position);
-  int32_t SharedSpans(Sequence& sequence, const Sequence& other) const;
+  void AdvanceBranches();
+  void CommitResults(Sequence& sequence, Range positions, const StepResults& results);
+  void RetireEnded();
+
   bool SharesPrefix(const Sequence& sequence) const {
     return options_.prefix_cache && sequence.prompt_length <= options_.longest_shared_prompt;
   }
+  // A block in every table for each running sequence, which keeps it from being preempted at once.
+  int64_t SpareBlocks() const { return std::ssize(running_) * options_.tables.count; }
+  void ChooseKeys(Sequence& sequence) const;
+  int32_t SharedSpans(Sequence& sequence, const Sequence& other) const;
   void PublishBlocks(Sequence& sequence);
-  void AdvanceBranches();
+  std::optional<int64_t> SparedUntil(const Sequence& sequence, Range starts) const;
+  void ReleasePassedBlocks();
+  void PreemptYoungest();
+  void RestartOutgrown();
+  void WaitInFront(Sequence& sequence);
   void Unseat(Sequence& sequence);
-  void CommitResults(Sequence& sequence, Range positions, const StepResults& results);
-  void RetireEnded();
 
   // Returns false if no plan may be made until those in flight are committed.
   bool ProposeDrafts();
@@ -203,7 +223,7 @@ class Scheduler {
 
   SchedulerOptions options_;
   Listener& listener_;
-  BlockPool pool_;
+  BlockKeeper cache_;
   SnapshotPool snapshots_;
   absl::node_hash_map<RequestId, Sequence> sequences_;
   std::vector<Sequence*> arrivals_;  // not yet in `waiting_`
@@ -217,6 +237,7 @@ class Scheduler {
   int batch_openings_ = 0;                          // how many more may join the static batch
   int32_t step_tokens_ = 0;                         // of the plan that is being made
   int64_t waiting_tokens_ = 0;
+  int64_t admissions_ = 0;  // the clock by which blocks are spared
   WorkCounts counts_;
 
   int guided_sequences_ = 0;                           // of the running ones

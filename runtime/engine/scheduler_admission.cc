@@ -51,23 +51,23 @@ Scheduler::Admission Scheduler::Admit(Sequence& sequence, int64_t& claimed_block
   const Start start = FindStart(sequence);
   if (start.better_soon) {
     // Its own and its spare one. Without room for them, it would find its prefix evicted.
-    claimed_blocks += CeilDiv(known, block_size) - start.blocks_found + 1;
+    claimed_blocks +=
+        options_.tables.BlocksFor(known - start.blocks_found * block_size, block_size) +
+        options_.tables.count;
     return Admission::kPassedOver;
   }
   // This plan has taken the last snapshots. Their rows come next, and then this one can have one.
   if (!saved_.empty() && snapshots_.AllAwaited()) return Admission::kNoRoom;
   const auto cached = static_cast<int32_t>(matches_.size()) * block_size;
-  const int64_t needed =
-      CeilDiv(known, block_size) -
-      std::ranges::count_if(matches_, [&](const auto& match) { return pool_.in_use(match.block); });
-
-  // A spare block for each running sequence keeps a newcomer from being preempted at once.
-  if (needed + std::ssize(running_) + claimed_blocks > pool_.available()) {
+  const int32_t count = known - cached;
+  // Alone, it makes do with the chunks that fit. Otherwise it waits for room for whole ones.
+  const int32_t chunk = running_.empty() ? 1 : std::min(count, options_.max_batch_tokens);
+  if (cache_.NeededToStart(matches_, known, chunk) + SpareBlocks() + claimed_blocks >
+      cache_.available()) {
     batch_openings_ = 0;
     return Admission::kNoRoom;
   }
   // A preempted sequence may have outgrown a step, and is then chunked regardless.
-  const int32_t count = known - cached;
   if (!options_.chunked_prefill && count > Budget(plan) && !plan.tokens.empty()) {
     return Admission::kNoRoom;
   }
@@ -75,17 +75,11 @@ Scheduler::Admission Scheduler::Admit(Sequence& sequence, int64_t& claimed_block
   snapshots_.RemoveWaiting(SkippablePath(sequence));
   sequence.seat = free_seats_.back();
   free_seats_.pop_back();
-  for (const BlockPool::Match& match : matches_) {
-    pool_.Retain(match.block);
-    AddBlock(sequence, match.block, plan);
-  }
-  while (std::ssize(sequence.blocks) * block_size < known)
-    AddBlock(sequence, pool_.Allocate(), plan);
+  ++admissions_;
+  cache_.Start(sequence.held, sequence.seat, sequence.root(), matches_, known, plan);
   plan.SetRules(sequence.seat, sequence.request.biases, sequence.request.bans.tokens);
   if (sequence.request.guide != nullptr) ++guided_sequences_;
   sequence.planned = cached;
-  sequence.published_blocks = static_cast<int32_t>(matches_.size());
-  sequence.prefix = matches_.empty() ? kEmptyPrefix : matches_.back().prefix;
   sequence.blocks_seen_before = sequence.started() ? 0 : start.blocks_found;
   if (start.snapshot) {
     plan.restores.push_back({sequence.seat, *start.snapshot});
@@ -95,28 +89,26 @@ Scheduler::Admission Scheduler::Admit(Sequence& sequence, int64_t& claimed_block
     waiting_tokens_ -= sequence.prompt_length;
     sequence.record = &listener_.OnStart(sequence.id, cached);
   }
-  PlanTokens(sequence, std::min(count, Budget(plan)), plan);
+  const int32_t end = cached + std::min(count, Budget(plan));
+  PlanTokens(sequence, cache_.Grow(sequence.held, sequence.seat, end, SpareBlocks(), plan) - cached,
+             plan);
   return Admission::kAdmitted;
 }
 
 Scheduler::Start Scheduler::FindStart(const Sequence& sequence) {
-  const int block_size = options_.block_size;
   // A position that needs logits must be computed, even if its keys are cached.
-  matches_.clear();
-  for (int32_t at = 0; SharesPrefix(sequence) && at + block_size <= sequence.next_logits;
-       at += block_size) {
-    const auto match = pool_.Find(matches_.empty() ? kEmptyPrefix : matches_.back().prefix,
-                                  std::span(sequence.tokens).subspan(at, block_size));
-    if (!match) break;
-    matches_.push_back(*match);
+  const int32_t skippable = SharesPrefix(sequence) ? sequence.next_logits : 0;
+  cache_.FindPrefix(sequence.root(), std::span(sequence.tokens).first(skippable), matches_);
+  if (options_.snapshots == 0) {
+    matches_.resize(cache_.MostWithWindows(matches_));
+    return {};
   }
-  if (options_.snapshots == 0) return {};
 
   matches_.resize(std::min(matches_.size(), sequence.path.size()));
   Start start{.blocks_found = static_cast<int32_t>(matches_.size())};
   for (; !matches_.empty(); matches_.pop_back()) {
     const auto found = snapshots_.Find(sequence.path[matches_.size() - 1], matches_.back().prefix);
-    if (!found) continue;
+    if (!found || cache_.MostWithWindows(matches_) < matches_.size()) continue;
     start.snapshot = found->snapshot;
     start.better_soon = !found->ready;
     break;
@@ -139,7 +131,7 @@ bool Scheduler::WillBranchFromRunning(const Sequence& sequence, size_t blocks) c
 }
 
 std::span<const Waypoint> Scheduler::SkippablePath(const Sequence& sequence) const {
-  if (options_.snapshots == 0) return {};
+  if (options_.snapshots == 0 && !cache_.has_windows()) return {};
   return std::span(sequence.path)
       .first(std::min<size_t>(sequence.path.size(), sequence.next_logits / options_.block_size));
 }
@@ -153,7 +145,7 @@ std::optional<int32_t> Scheduler::NextBranch(const Sequence& sequence, int32_t c
     const bool continued =
         sequence.request.will_be_continued && blocks == std::ssize(sequence.path);
     if (continued || blocks == sequence.blocks_seen_before ||
-        snapshots_.BranchesAt(sequence.path, blocks)) {
+        snapshots_.BranchesWithin(sequence.path, {blocks, blocks + 1})) {
       return blocks * block_size - sequence.planned;
     }
   }
@@ -173,7 +165,7 @@ void Scheduler::AdvanceBranches() {
 }
 
 void Scheduler::ForgetPast() {
-  pool_.Unpublish();
+  cache_.Unpublish();
   snapshots_.DropAll();
   drafter_ = Drafter(options_.drafts);
 }

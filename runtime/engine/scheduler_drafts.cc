@@ -40,14 +40,11 @@ bool Scheduler::ProposeDrafts() {
 }
 
 int32_t Scheduler::FitDraft(Sequence& sequence, StepPlan& plan) {
-  const auto slots = [&] { return std::ssize(sequence.blocks) * options_.block_size; };
-  int64_t count = std::min<int64_t>(std::ssize(sequence.draft), Budget(plan) - 1);
+  int32_t count = std::min(static_cast<int32_t>(sequence.draft.size()), Budget(plan) - 1);
   if (options_.recurrent && free_rollback_states_.empty()) count = 0;
   // A guess is never worth a preemption.
-  while (sequence.planned + 1 + count > slots() && pool_.available() > std::ssize(running_)) {
-    AddBlock(sequence, pool_.Allocate(), plan);
-  }
-  count = std::min(count, slots() - sequence.planned - 1);
+  const int32_t first = sequence.planned + 1;
+  count = cache_.Grow(sequence.held, sequence.seat, first + count, SpareBlocks(), plan) - first;
   sequence.draft.resize(count);
   if (count == 0) return 0;
   if (options_.recurrent) {
@@ -57,7 +54,7 @@ int32_t Scheduler::FitDraft(Sequence& sequence, StepPlan& plan) {
   }
   ++drafts_in_flight_;
   counts_.drafted_tokens += count;
-  return static_cast<int32_t>(count);
+  return count;
 }
 
 void Scheduler::DropUnplannedDrafts() {
@@ -75,7 +72,7 @@ void Scheduler::CommitDraft(Sequence& sequence, Range positions, const StepResul
     const std::span<const ScoredToken> result = results.row(accepted);
     if (result[0].id != kNoToken) sequence.tokens.push_back(result[0].id);
     sequence.ended = !listener_.OnResult(*sequence.record, /*generated=*/true, result) ||
-                     positions.begin + static_cast<int64_t>(accepted) + 1 == sequence.end;
+                     positions.begin + static_cast<int64_t>(accepted) + 1 == sequence.final_end;
     if (accepted == sequence.draft.size() || result[0].id != sequence.draft[accepted]) break;
   }
   if (sequence.draft_is_forced) drafter_.ObserveForced(sequence.draft.size(), accepted);

@@ -19,8 +19,11 @@ int SnapshotPool::WaitingAt(Waypoint waypoint) const {
   return found == waiting_.end() ? 0 : found->second;
 }
 
-bool SnapshotPool::BranchesAt(std::span<const Waypoint> path, size_t blocks) const {
-  return WaitingAt(path[blocks - 1]) > (blocks < path.size() ? WaitingAt(path[blocks]) : 0);
+bool SnapshotPool::BranchesWithin(std::span<const Waypoint> path, Range blocks) const {
+  const auto following_for = [&](int64_t count) {
+    return count <= std::ssize(path) ? WaitingAt(path[count - 1]) : 0;
+  };
+  return following_for(blocks.begin) > following_for(blocks.end);
 }
 
 std::optional<SnapshotPool::Match> SnapshotPool::Find(Waypoint waypoint, PrefixId prefix) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "parallel/range.h"
 #include "runtime/engine/block_pool.h"
 #include "runtime/engine/waypoint.h"
 
@@ -24,8 +25,8 @@ class SnapshotPool {
   // Counts a waiting row that could start from any of `path`, or stops counting it.
   void AddWaiting(std::span<const Waypoint> path);
   void RemoveWaiting(std::span<const Waypoint> path);
-  // Whether a waiting row follows `path` for exactly this many blocks, at least one.
-  bool BranchesAt(std::span<const Waypoint> path, size_t blocks) const;
+  // Whether a waiting row follows `path` for exactly one of these numbers of blocks, all above 0.
+  bool BranchesWithin(std::span<const Waypoint> path, Range blocks) const;
 
   void BeginPlan() { ++plan_; }
   std::optional<Match> Find(Waypoint waypoint, PrefixId prefix) const;

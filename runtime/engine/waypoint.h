@@ -15,11 +15,12 @@ namespace chorus {
 // handed out for its exact PrefixId alone.
 using Waypoint = uint64_t;
 
-// One for each whole block.
-inline std::vector<Waypoint> WaypointsOf(std::span<const TokenId> tokens, int block_size) {
+// One for each whole block. Paths with different starts have nothing in common.
+inline std::vector<Waypoint> WaypointsOf(std::span<const TokenId> tokens, int block_size,
+                                         Waypoint start = 0) {
   std::vector<Waypoint> path;
   for (; std::ssize(tokens) >= block_size; tokens = tokens.subspan(block_size)) {
-    path.push_back(absl::HashOf(path.empty() ? 0 : path.back(),
+    path.push_back(absl::HashOf(path.empty() ? start : path.back(),
                                 absl::MakeConstSpan(tokens.first(block_size))));
   }
   return path;

@@ -71,6 +71,8 @@ class PlannedRank {
     return absl::OkStatus();
   }
 
+  std::vector<CacheNeed> CacheNeeds() const { return session_->CacheNeeds(); }
+
   // Lowers `executor` to what this rank alone has room for.
   absl::Status FitCache(std::optional<double> asked_gb, Console& console,
                         ExecutorOptions& executor) const {
@@ -138,6 +140,10 @@ int TensorRanksToTry(const DecoderConfig& model, int ranks) {
 // As in a real session, takes the minimum over the ranks of the states, and then of the blocks.
 absl::Status FitCache(const std::deque<PlannedRank>& ranks, std::optional<double> asked_gb,
                       std::vector<std::string>& notices, ExecutorOptions& executor) {
+  std::vector<std::vector<CacheNeed>> needs;
+  for (const PlannedRank& rank : ranks) needs.push_back(rank.CacheNeeds());
+  executor.tables = ChooseTables(
+      std::move(needs), {executor.block_size, executor.max_sequence_length, executor.seats});
   const ExecutorOptions wanted = executor;
   Console silent;
   for (const PlannedRank& rank : ranks) {
@@ -149,12 +155,13 @@ absl::Status FitCache(const std::deque<PlannedRank>& ranks, std::optional<double
     notices.push_back(absl::StrCat("recurrent states lower --max-batch-size to ", executor.seats));
   }
   Console console([&](std::string_view notice) { notices.emplace_back(notice); });
-  executor.blocks = INT64_MAX;
+  int64_t blocks = INT64_MAX;
   for (const PlannedRank& rank : ranks) {
     ExecutorOptions mine = executor;
     RETURN_IF_ERROR(rank.FitCache(asked_gb, console, mine));
-    executor.blocks = std::min(executor.blocks, mine.blocks);
+    blocks = std::min(blocks, mine.blocks);
   }
+  executor.blocks = blocks;
   return absl::OkStatus();
 }
 
@@ -219,12 +226,14 @@ absl::StatusOr<Forecast> ForecastLayout(const PlannedSession& options, const Mod
   Forecast forecast{.sizes = sizes, .replicas = mesh.Size(Axis::kData)};
   ExecutorOptions executor = wanted.executor;
   RETURN_IF_ERROR(FitCache(ranks, options.engine.cache_gb, forecast.notices, executor));
-  forecast.cache_tokens = executor.blocks * executor.block_size;
+  forecast.cache_tokens = executor.cache_tokens();
   forecast.rows = std::min<int64_t>(
-      executor.seats, executor.blocks / CeilDiv(workload.tokens(), executor.block_size));
+      executor.seats,
+      executor.blocks / executor.tables.BlocksFor(workload.tokens(), executor.block_size));
   if (forecast.rows == 0) {
-    return absl::ResourceExhaustedError(absl::StrCat("the cache holds ", forecast.cache_tokens,
-                                                     " tokens, and a row has ", workload.tokens()));
+    const int64_t longest = executor.tables.LongestSequence(executor.blocks, executor.block_size);
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the cache holds ", longest, " tokens, and a row has ", workload.tokens()));
   }
 
   forecast.ranks.resize(sizes.pipeline);

@@ -37,7 +37,7 @@ struct Forecast {
   ParallelSizes sizes;
   int replicas = 1;
   std::vector<RankMemory> ranks;  // for each stage, the rank that uses the most memory
-  int64_t cache_tokens = 0;       // of a replica
+  int64_t cache_tokens = 0;       // of a replica, in rows that are within every window
   int64_t rows = 0;               // how many a replica runs at once
   std::optional<Roofline> roofline;
   std::vector<std::string> notices;  // those that the real job would print

@@ -57,6 +57,17 @@ def test_the_cache_takes_the_rest(name, flags, token_bytes):
     assert layout["concurrent_rows"] == layout["cache_tokens"] // 4096
 
 
+def test_a_long_row_with_windows_takes_under_a_quarter_of_the_cache():
+    model = config_only("windows")
+    flags = [*H100, "--gpus", 2, *sizes(pp=2), "--max-new-tokens", 256, "--max-batch-size", 1024]
+    [long] = layouts(model, *flags, "--prompt-tokens", 32768 - 256)
+    [short] = layouts(model, *flags, "--prompt-tokens", 1024 - 256)
+    token_bytes = 24 * 8 * 2 * 256 * 2
+    tokens = long["stages"][0]["cache_bytes"] / token_bytes  # with every layer keeping them all
+    assert long["concurrent_rows"] > 4 * tokens / 32768
+    assert short["concurrent_rows"] == pytest.approx(tokens / 1024, rel=0.01)
+
+
 def test_nccl_gets_the_memory_that_its_users_have_measured():
     def rank_of(*flags):
         [layout] = layouts(config_only("llama-8b"), *H100, "--gpus", 8, *flags)

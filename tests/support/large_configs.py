@@ -23,6 +23,18 @@ SETTINGS = {
         num_key_value_heads=8,
         max_position_embeddings=131072,
     ),
+    # Gemma 3 12B's layers and heads.
+    "windows": dict(
+        model_type="qwen3",
+        num_hidden_layers=48,
+        num_attention_heads=16,
+        num_key_value_heads=8,
+        head_dim=256,
+        max_position_embeddings=131072,
+        use_sliding_window=True,
+        sliding_window=1024,
+        layer_types=(["sliding_attention"] * 5 + ["full_attention"]) * 8,
+    ),
     "qwen3-235b": dict(
         model_type="qwen3_moe",
         hidden_size=4096,

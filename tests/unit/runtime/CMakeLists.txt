@@ -1,5 +1,5 @@
 chorus_test(runtime_test SOURCES executor_test.cc scheduler_test.cc thread_pool_test.cc
-            LIBRARIES chorus_runtime)
+            windows_test.cc LIBRARIES chorus_runtime)
 
 # One suite for every back end. The program that it is linked into decides what CUDA is.
 add_library(op_suite OBJECT

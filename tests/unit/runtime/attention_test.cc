@@ -230,6 +230,24 @@ TEST_P(AttentionTest, ASharedSpanIsReadFromTheFirstSequenceAlone) {
   EXPECT_OK(Compare(last_token(), expected, 0));
 }
 
+// In some steps a sequence shares a span with one before it, which has freed more of that span.
+TEST_P(AttentionTest, ACacheAmongOthersGivesTheSameBitsAndReadsNoFreedBlock) {
+  const AttentionShape shape{.heads = 2, .heads_per_kv = 2, .head_dim = 64, .window = 45};
+  std::vector<Chunking> sequences(12, {4, 1});
+  sequences[5] = {HasSpans(shape) ? 293 : 63, HasSpans(shape) ? 290 : 60, 1};
+  if (HasSpans(shape)) sequences[6] = {261, 258, 1, 1};
+  AttentionProblem problem(shape, sequences, formats());
+  for (const auto& [block_size, code] :
+       {std::pair{16, CodeType::kNone}, {5, CodeType::kNone}, {7, CodeType::kInt8}}) {
+    problem.block_size = block_size;
+    problem.cache_code = code;
+    problem.shares_memory = false;
+    const Values alone = Solve(problem, backend());
+    problem.shares_memory = true;
+    EXPECT_OK(Compare(Solve(problem, backend()), alone, 0)) << block_size;
+  }
+}
+
 TEST_P(AttentionTest, ANonFiniteValueSpoilsOnlyTokensThatSeeIt) {
   constexpr int kPoisoned = 99;
   for (const int dim : {16, 64}) {

@@ -6,266 +6,10 @@
 
 #include "runtime/engine/job_order.h"
 #include "tests/support/matchers.h"
+#include "tests/unit/runtime/scheduler_simulation.h"
 
 namespace chorus {
 namespace {
-
-constexpr int kVocabSize = 3;  // small, so that prefixes are often shared by chance
-
-// Stands for a model: a hash of the whole history, which any wrong or stale slot changes.
-uint64_t Digest(std::span<const TokenId> history, uint64_t stream) {
-  for (const TokenId id : history) stream = MixKey(stream, id);
-  return stream;
-}
-
-ScoredToken ResultAfter(std::span<const TokenId> history, TokenId target, uint64_t stream) {
-  const uint64_t digest = Digest(history, stream);
-  // Most rows mostly repeat themselves, as drafts need.
-  const bool repeats = stream % 4 > 0 && history.size() >= 5 && (digest >> 8) % 8 > 0;
-  const TokenId sample =
-      repeats ? history[history.size() - 5] : static_cast<TokenId>(digest % kVocabSize);
-  return {target == kSample ? sample : target, static_cast<float>(digest >> 44)};
-}
-
-// The simulation reads the jobs itself, so this only has to force tokens, some of them wrong.
-class ForcingGuide final : public Guide {
- public:
-  explicit ForcingGuide(Request request) : request_(std::move(request)) {}
-
-  const std::vector<TokenId>& prompt() const { return request_.prompt; }
-
-  std::optional<absl::Status> Prepare(std::chrono::milliseconds) override {
-    return absl::OkStatus();
-  }
-  void MakeMasks(std::span<const TokenId>, std::span<const TokenId>, std::span<MaskWord>,
-                 TakeMask) override {}
-  std::vector<TokenId> ForcedTokens(std::span<const TokenId> generated) override {
-    std::vector<TokenId> tokens = request_.prompt;
-    tokens.insert(tokens.end(), generated.begin(), generated.end());
-    const auto count = static_cast<int>(Digest(tokens, 1) % 6);
-    for (int i = 0; i < count; ++i) {
-      const bool wrong = Digest(tokens, 2) % 9 == 0;
-      tokens.push_back((ResultAfter(tokens, kSample, request_.random_stream).id + (wrong ? 1 : 0)) %
-                       kVocabSize);
-    }
-    return {tokens.end() - count, tokens.end()};
-  }
-
- private:
-  Request request_;
-};
-
-// Plays the executor and the engine. Plans run only when they are committed, so a block or seat
-// that is reused too early shows.
-class Simulation final : public Scheduler::Listener {
- public:
-  Simulation(const SchedulerOptions& options, size_t depth)
-      : options_(options), depth_(depth), scheduler_(options, *this) {}
-
-  // The request is stopped after `results` results, if it has that many.
-  void Add(const Request& request, size_t results = SIZE_MAX) {
-    std::vector<TokenId> tokens = request.prompt;
-    std::deque<ScoredToken>& expected = expected_[next_id_];
-    const size_t end = tokens.size() + request.max_new_tokens;
-    for (size_t at = tokens.size() - request.scored_prompt_tokens;
-         at < end && expected.size() < results; ++at) {
-      expected.push_back(ResultAfter(std::span(tokens).first(at),
-                                     at < tokens.size() ? tokens[at] : kSample,
-                                     request.random_stream));
-      if (at == tokens.size()) tokens.push_back(expected.back().id);
-    }
-    for (const TokenId candidate : request.candidates) {
-      if (expected.size() < results)
-        expected.push_back(ResultAfter(tokens, candidate, request.random_stream));
-    }
-    if (request.guide != nullptr) guided_.insert(request.random_stream);
-    ASSERT_OK(scheduler_.Add(next_id_++, request));
-  }
-
-  void CancelOne(std::mt19937& random) {
-    if (expected_.empty()) return;
-    const auto victim = std::next(expected_.begin(), random() % expected_.size());
-    scheduler_.Cancel(victim->first);
-    started_.erase(victim->first);
-    expected_.erase(victim);
-  }
-
-  void CancelAll() {
-    scheduler_.CancelAll();
-    started_.clear();
-    expected_.clear();
-  }
-
-  void Step() {
-    while (queue_.size() < depth_) {
-      StepPlan plan;
-      scheduler_.Plan(plan, share);
-      if (plan.tokens.empty()) break;
-      ASSERT_LE(plan.tokens.size(), options_.max_batch_tokens);
-      ASSERT_LE(plan.logits.size(), options_.max_batch_tokens);
-      computed_tokens += std::ssize(plan.tokens);
-      plan_sizes.push_back(plan.tokens.size());
-      restores += std::ssize(plan.restores);
-      most_in_flight = std::max(most_in_flight, queue_.size() + 1);
-      for (const PlannedToken& token : plan.tokens) shared_spans += token.shared_spans;
-      queue_.push_back(std::move(plan));
-      const bool awaits_results = scheduler_.masks_await_results();
-      while (awaits_results && queue_.size() > 1) CommitOldest();
-      MakeMasks();
-      if (awaits_results) return;
-    }
-    ASSERT_TRUE(!queue_.empty() || expected_.empty()) << "the scheduler is stuck";
-    if (!queue_.empty()) CommitOldest();
-  }
-
-  void Finish() {
-    while ((!expected_.empty() || !queue_.empty()) && !::testing::Test::HasFailure()) Step();
-    EXPECT_EQ(scheduler_.blocks_in_use(), 0);
-  }
-
-  Scheduler& scheduler() { return scheduler_; }
-
-  int32_t share = INT32_MAX;  // of a cohort's step
-  int64_t computed_tokens = 0;
-  int64_t restores = 0;
-  int64_t shared_spans = 0;
-  int64_t masks = 0;
-  size_t most_in_flight = 0;
-  std::vector<RequestId> start_order;
-  std::vector<size_t> plan_sizes;
-  std::vector<size_t> running_at_start;  // for each request, how many others were running
-
- private:
-  void CommitOldest() {
-    std::vector<ScoredToken> results = Execute(queue_.front(), masks_.front());
-    queue_.pop_front();
-    masks_.pop_front();
-    scheduler_.Commit({results, 1});
-  }
-
-  // In place of a mask, the tokens that it would follow.
-  void MakeMasks() {
-    std::vector<std::vector<TokenId>>& made = masks_.emplace_back(scheduler_.masks());
-    for (const MaskJob& job : scheduler_.MaskJobs()) {
-      std::vector<TokenId> tokens = static_cast<ForcingGuide*>(job.guide)->prompt();
-      tokens.insert(tokens.end(), job.generated.begin(), job.generated.end());
-      for (size_t drafted = 0;; tokens.push_back(job.draft[drafted++])) {
-        made.at(job.first_mask + drafted) = tokens;
-        if (drafted == job.draft.size()) break;
-      }
-    }
-  }
-
-  Record& OnStart(RequestId id, int32_t) override {
-    start_order.push_back(id);
-    running_at_start.push_back(started_.size());
-    const auto [entry, is_new] = started_.emplace(id, Record{id});
-    EXPECT_TRUE(is_new);
-    return entry->second;
-  }
-
-  bool OnResult(Record& record, bool, std::span<const ScoredToken> result) override {
-    const RequestId id = record.id;
-    std::deque<ScoredToken>& expected = expected_.at(id);
-    EXPECT_EQ(result[0].id, expected.front().id);
-    EXPECT_EQ(result[0].logprob, expected.front().logprob);
-    expected.pop_front();
-    if (!expected.empty()) return true;
-    expected_.erase(id);
-    started_.erase(id);
-    return false;
-  }
-
-  std::vector<ScoredToken> Execute(const StepPlan& plan,
-                                   const std::vector<std::vector<TokenId>>& made) {
-    const int block_size = options_.block_size;
-    for (const BlockUpdate& update : plan.block_updates) {
-      EXPECT_LT(update.seat, options_.max_batch_size);
-      EXPECT_LT(update.block, options_.blocks);
-      tables_[{update.seat, update.index}] = update.block;
-    }
-    const auto slot = [&](int seat, int position) {
-      return tables_.at({seat, position / block_size}) * block_size + position % block_size;
-    };
-    for (const PlannedToken& token : plan.tokens) {
-      EXPECT_EQ(token.cache_slot, slot(token.seat, token.position));
-      EXPECT_TRUE(token.id != kLastSampled || options_.micro_batches == 1);
-      cache_[token.cache_slot].id =
-          token.id == kLastSampled ? last_sampled_.at(token.seat) : token.id;
-    }
-    const auto history = [&](const PlannedToken& token) {
-      std::vector<TokenId> ids;
-      for (int at = 0; at <= token.position; ++at)
-        ids.push_back(cache_.at(slot(token.seat, at)).id);
-      return ids;
-    };
-    // Keys depend on all that came before them.
-    for (const PlannedToken& token : plan.tokens)
-      cache_[token.cache_slot].key = Digest(history(token), 0);
-    for (size_t i = 0; i < plan.tokens.size(); ++i) {
-      for (int at = 0; at < plan.tokens[i].shared_spans * kAttentionSpan; ++at) {
-        EXPECT_EQ(cache_.at(slot(plan.tokens[i].seat, at)).key,
-                  cache_.at(slot(plan.tokens.at(i - 1).seat, at)).key);
-      }
-    }
-    if (options_.recurrent) RunRecurrence(plan);
-    std::vector<ScoredToken> results;
-    for (const LogitsRequest& request : plan.logits) {
-      const PlannedToken& token = plan.tokens[request.token_index];
-      const std::vector<TokenId> ids = history(token);
-      uint64_t key = 0;
-      for (int at = 0; at <= token.position; ++at)
-        EXPECT_EQ(cache_[slot(token.seat, at)].key, key = MixKey(key, ids[at]));
-      results.push_back(ResultAfter(ids, request.target, request.random_stream));
-      EXPECT_EQ(request.mask != kNoMask,
-                request.target == kSample && guided_.contains(request.random_stream));
-      // A sequence that has ended gets no mask, and its result is dropped.
-      if (request.mask != kNoMask && made.at(request.mask) != ids) results.back().logprob = -1;
-      masks += request.mask != kNoMask ? 1 : 0;
-      if (request.target == kSample) last_sampled_[token.seat] = results.back().id;
-    }
-    return results;
-  }
-
-  // A seat's state is a digest of the tokens that it has seen, so it must equal the latest's key.
-  void RunRecurrence(const StepPlan& plan) {
-    for (const StateCopy copy : plan.restores) states_[copy.seat] = snapshots_.at(copy.snapshot);
-    for (const StateCopy copy : plan.rollback_saves) {
-      EXPECT_TRUE(Range(0, options_.rollback_states).contains(copy.snapshot - options_.snapshots));
-      snapshots_[copy.snapshot] = states_.at(copy.seat);
-    }
-    for (const PlannedToken& token : plan.tokens) {
-      const Slot& slot = cache_[token.cache_slot];
-      uint64_t& state = states_[token.seat];
-      state = MixKey(token.position == 0 ? 0 : state, slot.id);
-      EXPECT_EQ(state, slot.key);
-    }
-    for (const StateCopy copy : plan.saves) {
-      EXPECT_LT(copy.snapshot, options_.snapshots);
-      snapshots_[copy.snapshot] = states_.at(copy.seat);
-    }
-  }
-
-  struct Slot {
-    TokenId id;
-    uint64_t key;
-  };
-
-  SchedulerOptions options_;
-  size_t depth_;
-  Scheduler scheduler_;
-  RequestId next_id_ = 0;
-  std::map<RequestId, std::deque<ScoredToken>> expected_;
-  std::map<RequestId, Record> started_;
-  std::deque<StepPlan> queue_;
-  std::deque<std::vector<std::vector<TokenId>>> masks_;  // for each of those
-  std::set<uint64_t> guided_;  // the random streams of requests with a guide
-  std::map<std::pair<int, int>, int> tables_;
-  std::map<int, Slot> cache_;
-  std::map<int, TokenId> last_sampled_;
-  std::map<int, uint64_t> states_;
-  std::map<int, uint64_t> snapshots_;
-};
 
 Request RandomRequest(int longest_prompt, int most_tokens, int step_tokens, std::mt19937& random) {
   Request request{.random_stream = random(),
@@ -276,6 +20,7 @@ Request RandomRequest(int longest_prompt, int most_tokens, int step_tokens, std:
   for (int at = 0; at < length; ++at)
     request.prompt.push_back((at < shared ? at : random()) % kVocabSize);
   request.scored_prompt_tokens = random() % 4 == 0 ? static_cast<int>(random() % length) : 0;
+  request.scores_as_sampled = request.random_stream % 3 == 0;
   if (random() % 5 == 0) {
     request.candidates.resize(1 + random() % step_tokens);
     for (TokenId& candidate : request.candidates) candidate = random() % kVocabSize;
@@ -288,28 +33,49 @@ Request RandomRequest(int longest_prompt, int most_tokens, int step_tokens, std:
   return request;
 }
 
-TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
+// Up to four tables, with or without a full one, and room for at least a token.
+void AddWindows(SchedulerOptions& options, std::mt19937& random) {
+  std::vector<int> windows(1 + random() % 4);
+  for (int& window : windows) window = 1 + static_cast<int>(random() % 4 * (random() % 12));
+  std::ranges::sort(windows, std::greater());
+  std::fill_n(windows.begin(), random() % windows.size(), 0);
+  options.tables = TablesWith(windows);
+  options.blocks = std::max<int64_t>(options.blocks * options.tables.count * 2 / 3, windows.size());
+  options.id_blocks = options.max_batch_size * CeilDiv(41, options.block_size);
+}
+
+struct Keys {
+  bool windows;
+  bool long_rope;
+};
+
+class RandomJobs : public ::testing::TestWithParam<Keys> {};
+
+TEST_P(RandomJobs, EveryRequestGetsTheResultsThatItWouldGetAlone) {
   WorkCounts counts;
   int64_t restores = 0;
   int64_t masks = 0;
+  int64_t cached_tokens = 0;
   for (int seed = 0; seed < 1500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto upto = [&](int most) { return 1 + static_cast<int>(random() % most); };
-    const SchedulerOptions options{.max_batch_size = upto(8),
-                                   .max_batch_tokens = upto(40),
-                                   .block_size = upto(6),
-                                   .blocks = upto(30),
-                                   .idle_block_allowance = upto(10),
-                                   .static_batches = upto(4) == 1,
-                                   .chunked_prefill = upto(4) > 1,
-                                   .prefix_cache = upto(4) > 1 || seed % 5 >= 3,
-                                   .micro_batches = seed % 2 == 0 ? 1 : upto(4),
-                                   .snapshots = seed % 5 < 3 ? 0 : upto(4),
-                                   .rollback_states = upto(3) - 1,
-                                   .drafts = {.step_tokens = seed % 3 == 0 ? 0 : upto(20),
-                                              .forced_step_tokens = seed % 3 == 0 ? 0 : seed % 31},
-                                   .full_step_tokens = upto(10) - 1};
+    SchedulerOptions options{.max_batch_size = upto(8),
+                             .max_batch_tokens = upto(40),
+                             .block_size = upto(6),
+                             .blocks = upto(30),
+                             .idle_block_allowance = upto(10),
+                             .static_batches = upto(4) == 1,
+                             .chunked_prefill = upto(4) > 1,
+                             .prefix_cache = upto(4) > 1 || seed % 5 >= 3,
+                             .micro_batches = seed % 2 == 0 ? 1 : upto(4),
+                             .snapshots = seed % 5 < 3 ? 0 : upto(4),
+                             .rollback_states = upto(3) - 1,
+                             .drafts = {.step_tokens = seed % 3 == 0 ? 0 : upto(20),
+                                        .forced_step_tokens = seed % 3 == 0 ? 0 : seed % 31},
+                             .full_step_tokens = upto(10) - 1};
+    if (GetParam().windows) AddWindows(options, random);
+    if (GetParam().long_rope) options.longest_short_sequence = upto(25);
     Simulation simulation(options, upto(3));
     if (seed % 7 == 0) simulation.share = 1 + seed % 11;
     const int most_tokens = std::min<int>(40, simulation.scheduler().CacheTokens());
@@ -331,19 +97,23 @@ TEST(Scheduler, EveryRequestGetsTheResultsThatItWouldGetAlone) {
     EXPECT_EQ(simulation.scheduler().waiting_tokens(), 0);
     restores += simulation.restores;
     masks += simulation.masks;
+    cached_tokens += simulation.cached_tokens;
   }
-  EXPECT_GT(counts.preemptions, 500);
+  EXPECT_GT(counts.preemptions, GetParam().windows ? 300 : 500);  // windows stop growing
   EXPECT_GT(counts.accepted_tokens, 5000);
   EXPECT_GT(counts.drafted_tokens - counts.accepted_tokens, 5000);
   EXPECT_GT(restores, 500);
   EXPECT_GT(masks, 5000);
+  EXPECT_GT(cached_tokens, 5000);
 }
 
-constexpr SchedulerOptions kRoomy{.max_batch_size = 4,
-                                  .max_batch_tokens = 50,
-                                  .block_size = 4,
-                                  .blocks = 500,
-                                  .idle_block_allowance = 500};
+INSTANTIATE_TEST_SUITE_P(Scheduler, RandomJobs,
+                         ::testing::Values(Keys{false, false}, Keys{true, false}, Keys{false, true},
+                                           Keys{true, true}),
+                         [](const auto& test) {
+                           return std::string(test.param.windows ? "Windows" : "Full") +
+                                  (test.param.long_rope ? "LongRope" : "");
+                         });
 
 TEST(Scheduler, ComputesAPrefixOnceThoughItIsStillInFlight) {
   Simulation simulation(kRoomy, 2);
@@ -354,12 +124,6 @@ TEST(Scheduler, ComputesAPrefixOnceThoughItIsStillInFlight) {
   }
   simulation.Finish();
   EXPECT_EQ(simulation.computed_tokens, 120 + 9);
-}
-
-Request QuestionAbout(int document, int question) {
-  Request request{.prompt = std::vector<TokenId>(120, document), .max_new_tokens = 3};
-  request.prompt.push_back(10 + question);
-  return request;
 }
 
 TEST(Scheduler, ARecurrentModelComputesEachDocumentOnce) {
@@ -543,6 +307,32 @@ TEST(Scheduler, AFullStepHasNoDrafts) {
     simulation.Add({.prompt = {i}, .max_new_tokens = 50, .random_stream = 1});
   simulation.Finish();
   EXPECT_EQ(simulation.scheduler().counts().drafted_tokens, 0);
+}
+
+TEST(Scheduler, LongRopeComputesARowAgainWhenItPassesTheLimit) {
+  SchedulerOptions options = kRoomy;
+  options.longest_short_sequence = 20;
+  // The last token is never read, so the first of these stays short.
+  for (const auto& [new_tokens, computed] : {std::pair{11, 20}, {12, 20 + 21}, {30, 20 + 39}}) {
+    Simulation simulation(options, 2);
+    simulation.Add({.prompt = std::vector<TokenId>(10, 1), .max_new_tokens = new_tokens});
+    simulation.Finish();
+    EXPECT_EQ(simulation.computed_tokens, computed);
+    EXPECT_EQ(simulation.scheduler().counts().preemptions, 0);
+  }
+}
+
+TEST(Scheduler, LongRopeSharesPrefixesOnlyWithinEachKind) {
+  SchedulerOptions options = kRoomy;
+  options.longest_short_sequence = 130;
+  Simulation simulation(options, 2);
+  for (int i = 0; i < 6; ++i) {
+    Request request = QuestionAbout(0, i);
+    if (i % 2 == 1) request.prompt.resize(141, 2);
+    simulation.Add(request);
+  }
+  simulation.Finish();
+  EXPECT_EQ(simulation.computed_tokens, 2 * 120 + 3 * 3 + 3 * 23);
 }
 
 TEST(JobOrder, KeepsEveryPrefixTogetherAndStartsWithTheLongestRow) {

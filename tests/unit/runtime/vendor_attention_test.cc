@@ -59,6 +59,7 @@ TEST_P(VendorAttentionTest, PromptsMatchTheirScalarTwin) {
     AttentionProblem problem(shape, {{RealOr(1500, 310), 193, 129}, {9, 3}, {2, 1}, {33, 16, 17}},
                              formats());
     problem.block_size = turn % 3 == 0 ? 5 : 16;
+    problem.shares_memory = shape.window > 0;
     Check(problem, {Kernel::kFlashInferPrefill});
   }
 }
@@ -72,6 +73,7 @@ TEST_P(VendorAttentionTest, DecodingMatchesItsScalarTwin) {
     sequences[7] = {41, 17, 6};
     AttentionProblem problem(shape, sequences, formats());
     problem.block_size = ++turn % 3 == 0 ? 7 : 16;
+    problem.shares_memory = shape.window > 0;
     Check(problem, {Kernel::kFlashInferDecode, Kernel::kFlashInferPrefill});
     problem.sequences[7] = {5, 1};
     Check(problem, {Kernel::kFlashInferDecode, Kernel::kFlashInferPrefill});
@@ -98,6 +100,7 @@ TEST_P(VendorAttentionTest, PromptsAttendToASharedPrefixTogether) {
                              {{19, 1, 18}, {280, 260, 20}, {290, 256, 17, 1}, {300, 270, 30, 1}},
                              formats());
     problem.block_size = block_size;
+    problem.shares_memory = block_size == 24;
     Check(problem, {Kernel::kFlashInferPrefill});
   }
 
@@ -143,6 +146,7 @@ TEST_P(VendorAttentionTest, AContextTooLongToWidenTakesThePortableKernel) {
 
 TEST_P(VendorAttentionTest, OnlyTheWindowOfALongContextIsWidened) {
   AttentionProblem problem({1, 1, 64, 0, /*window=*/50}, {{2600, 100}}, formats());
+  problem.shares_memory = true;
   problem.cache_code = CodeType::kInt8;
   ChooseFor(problem.shape, Kernel::kFlashInferPrefill, problem.cache_code);
   ExpectNear(Solve(problem, backend()), ScalarTwin(WithRoundedKeysAndValues(problem), DType::kBF16),
@@ -156,6 +160,7 @@ TEST_P(VendorAttentionTest, LatentsMatchTheirScalarTwin) {
         {Kernel::kFlashInferLatent});
   AttentionProblem problem(AbsorbedShape(130, 512, 64), {{5, 2, 1}, {4, 1}}, formats());
   problem.block_size = 3;
+  problem.shares_memory = true;
   Check(problem, {Kernel::kFlashInferLatent});
 }
 
