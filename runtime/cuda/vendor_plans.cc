@@ -138,13 +138,14 @@ Cascade FindCascade(const AttentionStep& step, const AttentionShape& shape) {
   for (size_t i = 0; i < step.runs.size(); ++i) {
     const TokenRun& run = step.runs[i];
     if (run.kind() != RunKind::kLong) continue;
+    const bool has_prefix = skipped_blocks[i] > 0;
     // The kernel loads whole tiles, and its mask would not hide a NaN in a block that was freed.
     if (shape.window > 0)
       skipped_blocks[i] = std::max(run.keys - run.tokens + 1 - shape.window, 0) / seats.block_size;
     cascade.rests.push_back({run.first_token, run.tokens,
                              FirstBlockOf(run, seats) + skipped_blocks[i],
                              run.keys - skipped_blocks[i] * seats.block_size});
-    if (!shape.sinks || skipped_blocks[i] > 0) continue;
+    if (!shape.sinks || has_prefix) continue;
     for (int32_t token = run.first_token; token < run.end_token(); ++token)
       cascade.merges.push_back({token, token, 0});
   }

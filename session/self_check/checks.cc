@@ -261,6 +261,12 @@ std::vector<const AttentionConfig*> OneOfEachHeadSize(const DecoderConfig& model
   return blocks;
 }
 
+// A model's limit is one that random sums would never pass.
+GateShape WithinReach(GateShape shape) {
+  shape.limit = std::min(shape.limit, 2.0F);
+  return shape;
+}
+
 // Which formats a checkpoint has is known only once it loads.
 void AddQuantizedOfJob(const DecoderConfig& model, const QuantizeOptions& quantize,
                        CheckList& list) {
@@ -371,7 +377,15 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype, bool det
   CheckList list(dtype);
   const ExpertsConfig* experts = model.Find<ExpertsConfig>();
   const MlpConfig* mlp = experts != nullptr ? &experts->expert : model.Find<MlpConfig>();
-  if (mlp != nullptr) list.AddLinear({19, 72, 24, mlp->gated(), mlp->biases, mlp->activation});
+  if (mlp != nullptr) {
+    list.AddLinear({.tokens = 19,
+                    .inputs = 72,
+                    .outputs = 24,
+                    .gated = mlp->gated(),
+                    .biased = mlp->biases,
+                    .activation = mlp->activation,
+                    .gate_shape = WithinReach(mlp->gate_shape)});
+  }
   list.AddLinear({.tokens = 2, .inputs = 72, .outputs = 40, .fp32_output = true});
   if (deterministic && dtype == DType::kBF16) AddWarpGroupsOfJob(model, quantize, list);
   const size_t pairs = model.ropes.empty() ? 1 : model.ropes[0].frequencies.size();
@@ -385,17 +399,23 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype, bool det
     list.AddHeadLinear({3, 2, 72, 24, 80, 32});
     list.AddLatentProjections();
   }
+  const bool shares_keys =
+      std::ranges::any_of(model.All<AttentionConfig>(), &AttentionConfig::lends_keys);
   bool has_head_ops = latent != nullptr;
   for (const AttentionConfig* attention : OneOfEachHeadSize(model)) {
     const int group = attention->heads / attention->kv_heads;
+    const bool sinks = !attention->names.sinks.empty();
     list.AddAttention({.heads = group,
                        .heads_per_kv = group,
                        .head_dim = attention->head_dim,
                        .normed = attention->query_norm && !attention->norms_span_heads,
-                       .rotated = attention->rope.has_value()},
+                       .rotated = attention->rope.has_value(),
+                       .sinks = sinks,
+                       .queries_only = shares_keys},
                       21);
     // Several tiles and spans of keys, which a short context never reaches.
-    list.AddAttention({.heads = 1, .heads_per_kv = 1, .head_dim = attention->head_dim}, 260);
+    list.AddAttention(
+        {.heads = 1, .heads_per_kv = 1, .head_dim = attention->head_dim, .sinks = sinks}, 260);
     has_head_ops |= attention->gated || attention->normalizes_values || attention->norms_span_heads;
   }
   if (const auto* recurrent = model.Find<RecurrentConfig>()) {
@@ -406,8 +426,11 @@ std::vector<Check> ShortChecks(const DecoderConfig& model, DType dtype, bool det
   if (has_head_ops) list.AddHeadOps(24);
   if (experts != nullptr) {
     list.AddRouting(experts->count, experts->routing, !experts->names.choice_bias.empty());
-    list.AddExperts({{9, 2, 4, {1, 4}}, 72, 24});
-    list.AddExperts({{140, 1, 2}, 72, 24});
+    list.AddRouterTables();
+    for (const check::RouteShape& routes : {check::RouteShape{9, 2, 4, {1, 4}}, {140, 1, 2}}) {
+      list.AddExperts({routes, 72, 24, /*first=*/true, mlp->gated(), mlp->activation, mlp->biases,
+                       WithinReach(mlp->gate_shape)});
+    }
   }
   AddQuantizedOfJob(model, quantize, list);
 
