@@ -40,6 +40,17 @@ class VendorPlans : public ::testing::TestWithParam<int> {
 };
 INSTANTIATE_TEST_SUITE_P(Seeds, VendorPlans, ::testing::Range(0, 60));
 
+TEST_P(VendorPlans, WithSinksEachTokenOfAPromptIsMergedOnce) {
+  const AttentionShape shape{
+      .heads = 6, .kv_heads = 2, .value_dim = 64, .window = GetParam() % 2 * 128, .sinks = true};
+  std::map<int, int> merges;  // by token
+  for (const PieceRange& range : FindCascade(step_, shape).merges) ++merges[range.token];
+  for (const TokenRun& run : runs_) {
+    for (int token = run.first_token; token < run.end_token(); ++token)
+      ASSERT_EQ(merges[token], run.tokens < kLongRun ? 0 : 1);
+  }
+}
+
 TEST_P(VendorPlans, EachHeadOfAPromptsTokenSeesItsKeysOnce) {
   const AttentionShape shape{
       .heads = 6, .kv_heads = 2, .value_dim = GetParam() % 2 == 0 ? 64 : 128};
