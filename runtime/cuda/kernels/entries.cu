@@ -30,6 +30,21 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// cosf and sinf would need local memory for large angles. In fp64, it is exact enough to take off
+// the whole turns, and to sum the two series.
+__device__ __forceinline__ float2 CosineAndSine(float angle) {
+  constexpr double kTurn = 2 * std::numbers::pi;
+  const double rest = angle - kTurn * rint(angle * (1 / kTurn));
+  double cos = 1;
+  double sin = 1;
+#pragma unroll
+  for (int power = 22; power > 0; power -= 2) {
+    cos = 1 - cos * (rest * rest) * (1.0 / (power * (power - 1)));
+    sin = 1 - sin * (rest * rest) * (1.0 / (power * (power + 1)));
+  }
+  return {static_cast<float>(cos), static_cast<float>(sin * rest)};
+}
+
 struct LargestBits {
   uint32_t warp_values[kMaxBlockWarps];
 };
@@ -90,7 +105,7 @@ __device__ __forceinline__ float Pool(const CompressOp& op, const EntryTable& in
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kThreads)
     CompressKernel(const PlannedToken* tokens, CompressOp op, EntryTable inputs, const float* bias,
                    const T* norm_weight, const float* frequencies, Rows<T> output) {
   AwaitEarlierKernels();
@@ -116,9 +131,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int pair = threadIdx.x; pair < pairs; pair += kThreads) {
     // Rounded as in a RopeTableOp.
     const float angle = static_cast<float>(token.position + 1 - op.rate) * frequencies[pair];
+    const float2 turn = CosineAndSine(angle);
     const int i = plain + 2 * pair;
-    RotatePair(cosf(angle) * op.rope_scale, sinf(angle) * op.rope_scale, normalized(i),
-               normalized(i + 1), row[i], row[i + 1]);
+    RotatePair(turn.x * op.rope_scale, turn.y * op.rope_scale, normalized(i), normalized(i + 1),
+               row[i], row[i + 1]);
   }
 }
 
