@@ -21,6 +21,10 @@ add_library(chorus_models STATIC
   config/rope.cc
   decoder/blocks/attention.cc
   decoder/blocks/block.cc
+  decoder/blocks/compressed_attention.cc
+  decoder/blocks/compressor.cc
+  decoder/blocks/indexer.cc
+  decoder/blocks/key_chooser.cc
   decoder/blocks/latent_attention.cc
   decoder/blocks/layer_inputs.cc
   decoder/blocks/mixture_of_experts.cc
@@ -29,13 +33,17 @@ add_library(chorus_models STATIC
   decoder/canonical_names.cc
   decoder/carried.cc
   decoder/configs/attention_config.cc
+  decoder/configs/compressed_config.cc
   decoder/configs/experts_config.cc
+  decoder/configs/indexer_config.cc
   decoder/configs/latent_config.cc
   decoder/configs/layer_inputs_config.cc
   decoder/configs/mlp_config.cc
   decoder/configs/recurrent_config.cc
+  decoder/configs/stream_gates_config.cc
   decoder/decoder.cc
   decoder/decoder_config.cc
+  decoder/hyper_streams.cc
   decoder/layout.cc
   decoder/residual.cc
   decoder/rope_tables.cc
@@ -47,7 +55,10 @@ add_library(chorus_models STATIC
   decoder/workspace.cc
   families/blocks.cc
   families/common.cc
+  families/compressed.cc
   families/deepseek.cc
+  families/deepseek_v32.cc
+  families/deepseek_v4.cc
   families/families.cc
   families/gemma3.cc
   families/gemma4.cc

@@ -112,6 +112,10 @@ void SessionLoader::NoteIdleFlags() const {
     own_notices().Notice(
         "--[no-]cache-mla-latents has no effect on a model without latent attention");
   }
+  if (const auto* latent = model.Find<LatentConfig>();
+      latent && latent->indexer && engine.cache_latents == false) {
+    own_notices().Notice("--no-cache-mla-latents has no effect on a model with an indexer");
+  }
   if (model.Has<ExpertsConfig>() && engine.parallel.tensor > 1 &&
       setup_->experts.hosts == nullptr) {
     own_notices().Notice("--tp does not divide the experts, so each rank holds them all; add --ep");

@@ -101,6 +101,8 @@ SessionSizes ChooseSizes(const SessionOptions& options, const RequestLimits& lim
           .decoder = {.dtype = options.model.dtype,
                       .quantize = options.model.quantize,
                       .max_batch_tokens = tokens,
+                      .max_sequence_length = length,
+                      .block_size = block_size,
                       .logits_rows = defaults.logits_rows,
                       .sequence_parallel = engine.sequence_parallel,
                       .stages = stages,

@@ -1,6 +1,7 @@
 #include "models/checkpoint/tensor_files.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <ranges>
 
@@ -46,6 +47,37 @@ absl::Status ReadThroughStrides(const TensorFiles::Entry& entry, Range rows, Ran
   return absl::OkStatus();
 }
 
+absl::Status ReadStored(const TensorFiles::Entry& entry, Range rows, Range columns,
+                        std::span<std::byte> values) {
+  if (!entry.strides.empty()) return ReadThroughStrides(entry, rows, columns, values.data());
+  const int64_t value_bytes = ValueBytes(entry.dtype_name);
+  const int64_t row_bytes = value_bytes * (entry.shape.size() > 1 ? entry.shape.back() : 1);
+  const Range wanted = columns * value_bytes;
+  const int64_t start = entry.first_byte + rows.begin * row_bytes + wanted.begin;
+  if (wanted.size() == row_bytes) return entry.file->ReadAt(start, values);
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    RETURN_IF_ERROR(entry.file->ReadAt(start + row * row_bytes,
+                                       values.subspan(row * wanted.size(), wanted.size())));
+  }
+  return absl::OkStatus();
+}
+
+template <typename Integer>
+absl::Status ReadIndices(std::string_view name, const TensorFiles::Entry& entry, Range rows,
+                         Range columns, std::span<std::byte> values) {
+  std::vector<Integer> indices(values.size() / sizeof(float));
+  RETURN_IF_ERROR(ReadStored(entry, rows, columns, std::as_writable_bytes(std::span(indices))));
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] < 0 || indices[i] >= entry.index_limit) {
+      return Invalid(entry.file->name(), ": tensor ", name, " has the value ", indices[i],
+                     ", and config.json calls for 0 to ", entry.index_limit - 1);
+    }
+    const auto value = static_cast<float>(indices[i]);
+    std::memcpy(&values[i * sizeof(float)], &value, sizeof(float));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 int64_t ValueBytes(std::string_view dtype_name) {
@@ -82,6 +114,11 @@ absl::Status TensorFiles::Add(std::string_view stored_name, Entry entry) {
   return absl::OkStatus();
 }
 
+void TensorFiles::ShowAsIndices(std::string_view name, int64_t limit) {
+  Entry& entry = entries_.at(name);
+  if (entry.dtype_name == "I64" || entry.dtype_name == "I32") entry.index_limit = limit;
+}
+
 std::vector<std::string> TensorFiles::Names() const {
   const auto names = std::views::keys(entries_);
   return {names.begin(), names.end()};
@@ -98,7 +135,8 @@ absl::StatusOr<StoredTensor> TensorFiles::Describe(std::string_view name) const 
                           : "");
   }
   const Entry& entry = entries_.at(name);
-  const std::optional<DType> dtype = ParseDType(entry.dtype_name);
+  const std::optional<DType> dtype =
+      entry.index_limit > 0 ? DType::kF32 : ParseDType(entry.dtype_name);
   if (!dtype) {
     return Unsupported(entry.file->name(), ": tensor ", name, " is ", entry.dtype_name,
                        "; chorus reads BF16, F16 and F32 weights, and F8_E4M3 or integer ones that "
@@ -115,17 +153,9 @@ RawTensor TensorFiles::DescribeRaw(std::string_view name) const {
 absl::Status TensorFiles::Read(std::string_view name, Range rows, Range columns,
                                std::span<std::byte> values) const {
   const Entry& entry = entries_.at(name);
-  if (!entry.strides.empty()) return ReadThroughStrides(entry, rows, columns, values.data());
-  const int64_t value_bytes = ValueBytes(entry.dtype_name);
-  const int64_t row_bytes = value_bytes * (entry.shape.size() > 1 ? entry.shape.back() : 1);
-  const Range wanted = columns * value_bytes;
-  const int64_t start = entry.first_byte + rows.begin * row_bytes + wanted.begin;
-  if (wanted.size() == row_bytes) return entry.file->ReadAt(start, values);
-  for (int64_t row = 0; row < rows.size(); ++row) {
-    RETURN_IF_ERROR(entry.file->ReadAt(start + row * row_bytes,
-                                       values.subspan(row * wanted.size(), wanted.size())));
-  }
-  return absl::OkStatus();
+  if (entry.index_limit == 0) return ReadStored(entry, rows, columns, values);
+  return entry.dtype_name == "I64" ? ReadIndices<int64_t>(name, entry, rows, columns, values)
+                                   : ReadIndices<int32_t>(name, entry, rows, columns, values);
 }
 
 bool HasWeightFiles(const std::filesystem::path& folder, const std::string& name) {

@@ -30,6 +30,7 @@ class TensorFiles final : public Checkpoint {
     std::vector<int64_t> shape;
     int64_t first_byte = 0;
     std::vector<int64_t> strides;  // in values; none if they lie row after row
+    int64_t index_limit = 0;       // see ShowAsIndices
   };
 
   explicit TensorFiles(std::string folder) : folder_(std::move(folder)) {}
@@ -38,6 +39,9 @@ class TensorFiles final : public Checkpoint {
   absl::StatusOr<const File*> Open(const std::filesystem::path& path);
   // Takes off the name what the wrappers of torch.compile and of distributed training put in it.
   absl::Status Add(std::string_view stored_name, Entry entry);
+  // If the tensor has integers of 32 or 64 bits, it passes for fp32 from now on. Read then refuses
+  // any that is negative, or not below `limit`.
+  void ShowAsIndices(std::string_view name, int64_t limit);
 
   std::vector<std::string> Names() const override;
   bool Has(std::string_view name) const override { return entries_.contains(name); }

@@ -363,6 +363,8 @@ class RunConfigBuilder {
 
 absl::StatusOr<RunConfig> BuildRunConfig(const DecoderConfig& config, DType dtype,
                                          const HubOrigin& origin) {
+  if (const auto* latent = config.Find<LatentConfig>(); latent != nullptr && latent->indexer)
+    return Unsupported("chorus does not write Megatron's settings for an indexer");
   return RunConfigBuilder(config).Build(dtype, origin);
 }
 

@@ -60,6 +60,9 @@ int64_t SourceTensor::bytes() const {
 
 absl::StatusOr<SourceModel> SourceModel::Open(const Checkpoint& checkpoint, DecoderConfig config,
                                               Progress progress, DType widened) {
+  if (config.final_gates)
+    return Unsupported(
+        "chorus does not convert a model with hyper-connections, such as DeepSeek-V4");
   SourceModel model(checkpoint, std::move(config), std::move(progress), widened);
   RETURN_IF_ERROR(model.ResolveTiedEmbeddings());
   model.megatron_tensors_ = MapMegatronTensors(model.config_, UsualStack(model.config_));

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "models/decoder/stacked_experts.h"
 #include "util/status.h"
@@ -93,7 +94,8 @@ class CanonicalView final : public Checkpoint {
     const std::string_view bare = absl::StripPrefix(tensor, "model.");
     if (std::ranges::any_of(kOtherModules, [&](auto module) { return bare.starts_with(module); }))
       return absl::OkStatus();
-    const std::string name = InTextModel(tensor);
+    std::string name = InTextModel(tensor);
+    for (const auto& [from, to] : config_.names.renamings) absl::StrReplaceAll({{from, to}}, &name);
     const std::optional<LayerTensor> split = SplitAtLayer(name, config_.names);
     if (!split) return Add(name, {tensor});
     if (split->layer >= config_.layers.size()) {

@@ -23,7 +23,7 @@ class Decoder final : public LoadedModel {
         experts_(backend, options_.expert_groups, options_.deterministic,
                  options_.register_expert_buffers),
         ropes_(config_.ropes, backend),
-        stream_(backend, parallel_, config_.residual_scale, options_.sequence_parallel),
+        stream_(MakeResidualStream(config_, backend, parallel_, options_.sequence_parallel)),
         workspace_(backend,
                    {.tokens = options_.max_batch_tokens,
                     .linear_inputs = config_.hidden_size,
@@ -53,7 +53,8 @@ class Decoder final : public LoadedModel {
       for (Entry& entry : stages_[stage]) Request(entry, loader);
     }
     loader.SetLoading(is_last());
-    final_norm_.Request(outer.final_norm, config_.final_norm.epsilon, loader);
+    final_.gates.Request(config_.final_gates, {config_.names.base, config_.hidden_size}, loader);
+    final_.before.Request(outer.final_norm, config_.final_norm.epsilon, loader);
     RETURN_IF_ERROR(loader.CheckRequests());
     RETURN_IF_ERROR(RefuseUnusedTensors(checkpoint, config_, loader.Unrequested()));
     return std::make_unique<WeightLoader>(std::move(loader));
@@ -65,7 +66,7 @@ class Decoder final : public LoadedModel {
     workspace_.Free();
     parallel_.FreeMemory();
     experts_.FreeMemory();
-    stream_.Free();
+    stream_->Free();
     ropes_.Free();
     carried_.Free();
     logits_ = {};
@@ -80,11 +81,11 @@ class Decoder final : public LoadedModel {
     RETURN_IF_ERROR(ReserveBlocks());
     RETURN_IF_ERROR(workspace_.Allocate());
     RETURN_IF_ERROR(ReserveBlocks());
-    RETURN_IF_ERROR(stream_.Allocate(tokens, hidden));
+    RETURN_IF_ERROR(stream_->Allocate(tokens, hidden));
     RETURN_IF_ERROR(carried_.Allocate(backend_, tokens));
     if (const size_t carried = carried_.TravellingBytes(tokens); carried > 0) {
       ASSIGN_OR_RETURN(handover_,
-                       backend_.Allocate(stream_.Start(tokens).bytes().size() + carried));
+                       backend_.Allocate(stream_->Passed(tokens).bytes().size() + carried));
     }
     // Aligned rows let a GPU use its fastest products, whatever the vocabulary's size.
     ASSIGN_OR_RETURN(logits_, backend_.AllocateTensor(logit_count, RoundUp(config_.vocab_size, 16),
@@ -119,17 +120,18 @@ class Decoder final : public LoadedModel {
   absl::Status Forward(const ModelStep& step) override {
     const int64_t tokens = std::ssize(step.batch.tokens);
     parallel_.BeginStep(step.replayed);
-    stream_.Begin(tokens);
+    stream_->Begin(tokens);
     if (tokens == 0) return RunBlocks(step);
     if (is_first()) {
-      RETURN_IF_ERROR(Embed(step.batch, stream_.Start(tokens)));
+      RETURN_IF_ERROR(Embed(step.batch, stream_->Start(tokens)));
+      stream_->TakeEmbeddings();
     } else {
       TakeOver(tokens);
     }
     ropes_.Fill(step.batch);
     RETURN_IF_ERROR(RunBlocks(step));
-    if (is_last()) return stream_.tokens() > 0 ? stream_.Normalize(final_norm_) : absl::OkStatus();
-    stream_.Flush();
+    if (is_last()) return stream_->tokens() > 0 ? stream_->End(final_) : absl::OkStatus();
+    stream_->Flush();
     HandOver(tokens);
     return absl::OkStatus();
   }
@@ -152,12 +154,12 @@ class Decoder final : public LoadedModel {
   }
 
   absl::StatusOr<Tensor> Logits(const Batch& batch, Range rows) override {
-    const Tensor selected = KeepsOnlyRequested(batch) ? stream_.normalized().Rows(rows)
-                                                      : stream_.scratch().FirstRows(rows.size());
+    const Tensor selected = KeepsOnlyRequested(batch) ? stream_->normalized().Rows(rows)
+                                                      : stream_->scratch().FirstRows(rows.size());
     const Tensor logits = logits_.FirstRows(rows.size()).Columns({0, config_.vocab_size});
     const Tensor share = parallel_.Part(logits, vocabulary());
     if (!KeepsOnlyRequested(batch)) {
-      backend_.GatherRows(stream_.normalized(), batch.requests.subspan(rows.begin, rows.size()),
+      backend_.GatherRows(stream_->normalized(), batch.requests.subspan(rows.begin, rows.size()),
                           selected);
     }
     backend_.Linear({.input = selected,
@@ -177,8 +179,7 @@ class Decoder final : public LoadedModel {
     std::unique_ptr<Block> block;
     size_t caches = 0;
     bool records_routes = false;
-    Norm before;
-    Norm after;
+    BlockEdges edges;
     OwnedTensor layer_scale;  // only in a layer's last
   };
   using Stage = std::vector<Entry>;
@@ -193,6 +194,8 @@ class Decoder final : public LoadedModel {
                                  options_.dtype,
                                  options_.quantize.cache,
                                  options_.cache_latents,
+                                 options_.block_size,
+                                 options_.max_sequence_length,
                                  backend_,
                                  parallel_,
                                  experts_,
@@ -213,9 +216,10 @@ class Decoder final : public LoadedModel {
     const BlockConfig& config = *entry.config;
     const LayerConfig& layer = config_.layers[entry.layer];
     const WeightScope scope = config_.ScopeOf(entry.layer);
-    entry.before.Request(config.DeclareNormBefore(scope), config.norm_before.epsilon, loader);
+    entry.edges.gates.Request(config.gates, scope, loader);
+    entry.edges.before.Request(config.DeclareNormBefore(scope), config.norm_before.epsilon, loader);
     entry.block->Request(scope, loader);
-    entry.after.Request(config.DeclareNormAfter(scope), config.norm_after.epsilon, loader);
+    entry.edges.after.Request(config.DeclareNormAfter(scope), config.norm_after.epsilon, loader);
     if (const Weight scale = layer.DeclareScale(scope); scale && &config == &layer.blocks.back())
       loader.Request(scale.Whole(), entry.layer_scale);
   }
@@ -224,6 +228,7 @@ class Decoder final : public LoadedModel {
     if (is_last()) workspace_.ExpectFormat(tables_.head());
     for (const Entry& entry : mine()) {
       workspace_.BeginBlock();
+      workspace_.ExpectProducts({&entry.edges.gates.projection});
       RETURN_IF_ERROR(entry.block->Reserve(workspace_));
     }
     return absl::OkStatus();
@@ -239,7 +244,7 @@ class Decoder final : public LoadedModel {
     int64_t recorded_layers = 0;
     for (const Entry& entry : mine()) {
       if (&entry == &mine().back() && KeepsOnlyRequested(step.batch))
-        RETURN_IF_ERROR(stream_.KeepRequested(step.batch.requests));
+        RETURN_IF_ERROR(stream_->KeepRequested(step.batch.requests));
       caches = Range{0, static_cast<int64_t>(entry.caches)} + caches.end;
       state = Range{0, entry.block->StateFloats()} + state.end;
       step.caches = model_step.caches.subspan(caches.begin, caches.size());
@@ -247,8 +252,8 @@ class Decoder final : public LoadedModel {
       if (entry.records_routes)
         step.routes =
             routes_.as<Route>().subspan(recorded_layers++ * routes_in_layer, routes_in_layer);
-      RETURN_IF_ERROR(stream_.Run(entry.before, *entry.block, entry.after, step));
-      if (entry.layer_scale) stream_.Multiply(entry.layer_scale);
+      RETURN_IF_ERROR(stream_->Run(entry.edges, *entry.block, step));
+      if (entry.layer_scale) stream_->Multiply(entry.layer_scale);
     }
     return absl::OkStatus();
   }
@@ -258,12 +263,12 @@ class Decoder final : public LoadedModel {
   bool KeepsOnlyRequested(const Batch& batch) const {
     const Entry& last = mine().back();
     return is_last() && batch.requests.size() < batch.tokens.size() &&
-           last.block->reads_only_input() && !last.records_routes;
+           stream_->can_keep_requested() && last.block->reads_only_input() && !last.records_routes;
   }
 
   // Stages pass on the stream where it lies, unless carried tensors go with it.
   std::span<std::byte> StreamBytes(int64_t tokens) const {
-    return stream_.Start(tokens).Rows(parallel_.MyTokens(tokens)).bytes();
+    return stream_->Passed(tokens).Rows(parallel_.MyTokens(tokens)).bytes();
   }
   void HandOver(int64_t tokens) {
     if (handover_.size() == 0) return;
@@ -311,7 +316,7 @@ class Decoder final : public LoadedModel {
   TensorParallel parallel_;
   ExpertParallel experts_;
   RopeTables ropes_;
-  ResidualStream stream_;
+  std::unique_ptr<ResidualStream> stream_;
   Workspace workspace_;
   CarriedTensors carried_;
   LentCaches lent_caches_;
@@ -322,7 +327,7 @@ class Decoder final : public LoadedModel {
   Vocabulary tables_;
   Matrix positions_;
   std::vector<Stage> stages_;
-  Norm final_norm_;
+  BlockEdges final_;
 
   Buffer handover_;
   OwnedTensor logits_;

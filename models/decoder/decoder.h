@@ -16,6 +16,8 @@ struct DecoderOptions {
   QuantizeOptions quantize;
   int loading_threads = 1;  // that quantise the weights
   int max_batch_tokens = 0;
+  int max_sequence_length = 0;
+  int block_size = 1;  // of the caches
   bool deterministic = true;
   int logits_rows = 64;
   bool sequence_parallel = false;

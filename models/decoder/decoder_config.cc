@@ -17,7 +17,8 @@ Module BlockConfig::DeclareNormAfter(const WeightScope& scope) const {
 }
 
 void BlockConfig::List(const WeightScope& scope, WeightList& list) const {
-  list.Add(DeclareNormBefore(scope));
+  const auto [projection, bias, scales] = gates.Declare(scope);
+  list.Add(projection, bias, scales, DeclareNormBefore(scope));
   std::visit([&](const auto& block) { block.List(scope, list); }, kind);
   list.Add(DeclareNormAfter(scope));
 }

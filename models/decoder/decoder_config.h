@@ -8,17 +8,19 @@
 
 #include "models/config/rope.h"
 #include "models/decoder/configs/attention_config.h"
+#include "models/decoder/configs/compressed_config.h"
 #include "models/decoder/configs/experts_config.h"
 #include "models/decoder/configs/latent_config.h"
 #include "models/decoder/configs/layer_inputs_config.h"
 #include "models/decoder/configs/mlp_config.h"
 #include "models/decoder/configs/recurrent_config.h"
+#include "models/decoder/configs/stream_gates_config.h"
 
 namespace chorus {
 
 // Each kind declares and lists its weights, and names the Block that runs it as its `Runner`.
-using BlockKind = std::variant<AttentionConfig, LatentConfig, RecurrentConfig, MlpConfig,
-                               ExpertsConfig, LayerInputsConfig, LayerInputGateConfig>;
+using BlockKind = std::variant<AttentionConfig, LatentConfig, CompressedConfig, RecurrentConfig,
+                               MlpConfig, ExpertsConfig, LayerInputsConfig, LayerInputGateConfig>;
 
 // stream += norm_after(kind(norm_before(stream))). Either norm may be absent.
 struct BlockConfig {
@@ -29,6 +31,7 @@ struct BlockConfig {
   BlockKind kind;
   NormConfig norm_before;
   NormConfig norm_after;
+  StreamGatesConfig gates;  // in a model with several streams, the block's way in and out
 };
 
 // Blocks whose tensors share a prefix. A pipeline stage holds whole layers.
@@ -58,6 +61,8 @@ struct TensorNames {
   bool transposed = false;  // the layers' matrices are stored as [inputs, outputs]
   // How the names of tensors start that published checkpoints hold and the model never reads.
   std::vector<std::string> unread;
+  // Parts of other spellings of the names, and what each becomes. They are replaced in order.
+  std::vector<std::pair<std::string, std::string>> renamings;
 };
 
 struct OuterWeights {
@@ -101,6 +106,7 @@ struct DecoderConfig {
   std::vector<LayerConfig> layers;
   std::vector<Rope> ropes;  // blocks refer to them by index
   NormConfig final_norm{.name = "norm"};
+  StreamGatesConfig final_gates;  // if a token has several streams, they join for the final norm
 
   bool tied_embeddings = false;
   bool first_layers_only = false;  // the user chose their number, so more may be stored

@@ -20,6 +20,8 @@ TensorLimit MostTensorRanks(const DecoderConfig& config) {
     limits.push_back({block->heads, "attention heads"});
   for (const auto* block : config.All<LatentConfig>())
     limits.push_back({block->heads, "attention heads"});
+  for (const auto* block : config.All<CompressedConfig>())
+    limits.push_back({block->heads, "attention heads"});
   limits.push_back({config.hidden_size, "hidden dimensions"});
   limits.push_back({config.vocab_size, "tokens"});
   for (const auto* block : config.All<RecurrentConfig>())
@@ -60,6 +62,9 @@ struct RowCounter {
   int64_t operator()(const LatentConfig& block) const {
     return int64_t{4} * block.heads * block.head_dim;
   }
+  int64_t operator()(const CompressedConfig& block) const {
+    return int64_t{3} * block.groups * block.group_rank;
+  }
   int64_t operator()(const RecurrentConfig& block) const {
     return attention != nullptr ? (*this)(*attention) : 3 * block.shape.value_size();
   }
@@ -92,6 +97,12 @@ absl::Status CheckLayout(const DecoderConfig& config, const ParallelSizes& sizes
   if (sizes.pipeline > std::ssize(config.layers)) {
     return Invalid("--pp ", sizes.pipeline, " is too many for a model with ", config.layers.size(),
                    " layers: every stage needs one", advice());
+  }
+  if (const auto* block = config.Find<CompressedConfig>();
+      block != nullptr && block->group_rank % block->PiecesFor(sizes.tensor) != 0) {
+    return Invalid("--tp ", sizes.tensor, " cuts each of ", block->groups, " groups of heads into ",
+                   block->PiecesFor(sizes.tensor), " pieces, which does not divide o_lora_rank (",
+                   block->group_rank, "); give up to --tp ", block->groups);
   }
   return CheckExperts(config, sizes);
 }

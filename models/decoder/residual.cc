@@ -2,9 +2,29 @@
 
 #include <utility>
 
+#include "models/decoder/hyper_streams.h"
 #include "util/status.h"
 
 namespace chorus {
+
+std::unique_ptr<ResidualStream> MakeResidualStream(const DecoderConfig& config, Backend& backend,
+                                                   TensorParallel& parallel,
+                                                   bool sequence_parallel) {
+  if (const StreamGatesConfig& gates = config.final_gates)
+    return std::make_unique<HyperStreams>(backend, parallel, gates.streams, sequence_parallel);
+  return std::make_unique<ResidualStream>(backend, parallel, config.residual_scale,
+                                          sequence_parallel);
+}
+
+void StreamGates::Request(const StreamGatesConfig& gates, const WeightScope& scope,
+                          WeightLoader& loader) {
+  config = gates;
+  if (!gates) return;
+  const StreamGatesWeights weights = gates.Declare(scope);
+  loader.Request(weights.projection.Whole(), projection);
+  loader.Request(weights.bias.Whole(), bias);
+  loader.Request(weights.scales.Whole(), scales);
+}
 
 absl::Status ResidualStream::Allocate(int64_t tokens, int64_t hidden) {
   ASSIGN_OR_RETURN(sums_, parallel_.AllocateSums(tokens, hidden));
@@ -23,8 +43,9 @@ void ResidualStream::Begin(int64_t tokens) {
   pending_ = {};
 }
 
-absl::Status ResidualStream::Run(const Norm& before, const Block& block, const Norm& after,
-                                 BlockStep step) {
+absl::Status ResidualStream::Run(const BlockEdges& edges, const Block& block, BlockStep step) {
+  const Norm& before = edges.before;
+  const Norm& after = edges.after;
   step.input = normed_.FirstRows(tokens());
   step.output = output_;
   if (tokens() == 0) return block.serves_other_ranks() ? block.Forward(step) : absl::OkStatus();

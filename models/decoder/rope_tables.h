@@ -21,6 +21,9 @@ class RopeTables {
   Tensor Of(std::optional<int> rope, int64_t tokens) const {
     return rope ? tables_[*rope].values.FirstRows(tokens) : Tensor();
   }
+  // For an op that rotates by other positions than the tokens' own.
+  Tensor FrequenciesOf(int rope) const { return tables_[rope].frequencies; }
+  float ScaleOf(int rope) const { return ropes_[rope].scale; }
 
  private:
   struct Table {

@@ -18,7 +18,7 @@ class MathsComparison {
   absl::Status Run(const DecoderConfig& config) {
     // The loader compares how the weights are quantised, matrix by matrix.
     [[maybe_unused]] const auto& [vocab_size, hidden_size, max_positions, layers, ropes, final_norm,
-                                  tied_embeddings, first_layers_only, embedding_scale,
+                                  final_gates, tied_embeddings, first_layers_only, embedding_scale,
                                   residual_scale, logits_scale, logits_cap, names, quantization] =
         config;
     Expect("model_type", final_norm.layer_norm == old_.final_norm.layer_norm &&
@@ -29,6 +29,7 @@ class MathsComparison {
     Compare(gpt2_ ? "n_layer" : "num_hidden_layers", layers.size(), old_.layers.size());
     if (gpt2_) Compare("n_positions", max_positions, old_.max_positions);
     CompareNorm(final_norm, old_.final_norm);
+    Expect("hc_mult, hc_eps or hc_sinkhorn_iters", final_gates == old_.final_gates);
     Compare("tie_word_embeddings", tied_embeddings, old_.tied_embeddings);
     Compare("embedding_multiplier", embedding_scale, old_.embedding_scale);
     Compare("residual_multiplier", residual_scale, old_.residual_scale);
@@ -80,7 +81,8 @@ class MathsComparison {
     Expect("model_type", layer.scale == old.scale &&
                              std::ranges::equal(layer.blocks, old.blocks, {}, kind, kind));
     for (size_t i = 0; status_.ok() && i < layer.blocks.size(); ++i) {
-      const auto& [block, norm_before, norm_after] = layer.blocks[i];
+      const auto& [block, norm_before, norm_after, gates] = layer.blocks[i];
+      Expect("model_type", gates == old.blocks[i].gates);
       CompareNorm(norm_before, old.blocks[i].norm_before);
       CompareNorm(norm_after, old.blocks[i].norm_after);
       std::visit(
@@ -128,6 +130,8 @@ class MathsComparison {
     Compare("the latents' epsilon (Megatron's layernorm_epsilon, and 1e-06 in transformers)",
             latent.norm_epsilon, old.norm_epsilon);
     CompareScale(latent.scale, old.scale);
+    Expect("a setting of the indexer (index_topk, index_n_heads, index_head_dim or indexer_types)",
+           latent.indexer == old.indexer && latent.borrows_choice == old.borrows_choice);
     Expect("a setting of latent attention", latent == old);
   }
 
@@ -146,8 +150,8 @@ class MathsComparison {
   }
 
   void CompareBlock(const ExpertsConfig& experts, const ExpertsConfig& old) {
-    const auto& [count, expert, shared, routing, router_bias, router_scale, latent_size, norms,
-                 names] = experts;
+    const auto& [count, expert, shared, routing, router_bias, router_scale, latent_size, vocab_size,
+                 norms, names] = experts;
     const auto& [top_k, scoring, groups, top_groups, normalize, scale] = routing;
     Compare("the number of experts", count, old.count);
     CompareMlp("an expert's intermediate size", expert, old.expert);
@@ -161,6 +165,7 @@ class MathsComparison {
     Compare("norm_topk_prob", normalize, old.routing.normalize);
     Compare("routed_scaling_factor", scale, old.routing.scale);
     Compare("moe_latent_size", latent_size, old.latent_size);
+    Expect("num_hash_layers or mlp_layer_types", vocab_size == old.vocab_size);
     Expect("model_type", router_bias == old.router_bias && router_scale == old.router_scale &&
                              norms == old.norms &&
                              names.choice_bias.empty() == old.names.choice_bias.empty());

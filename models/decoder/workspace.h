@@ -34,6 +34,7 @@ class Workspace {
   void ExpectFormat(const Matrix& weight);
   void ExpectAttention(int64_t heads, const KvCacheView& cache);
   void ExpectExpansion(int64_t key_dim, int64_t value_dim);
+  void ExpectSparseAttention() { limits_.sparse_attention = true; }
   void ExpectRecurrence(const RecurrentShape& shape) { limits_.recurrence = shape; }
   void ExpectExperts(int64_t routes, std::initializer_list<const Matrix*> weights);
 

@@ -15,12 +15,15 @@ struct Family {
 
 constexpr std::array kFamilies = {
     Family{"deepseek_v3", ReadDeepseekV3},
+    Family{"deepseek_v32", ReadDeepseekV32},
+    Family{"deepseek_v4", ReadDeepseekV4},
     Family{"gemma3", ReadGemma3},
     Family{"gemma3_text", ReadGemma3},
     Family{"gemma4", ReadGemma4},
     Family{"gemma4_text", ReadGemma4},
     Family{"glm4_moe", ReadGlm4Moe},
     Family{"glm4_moe_lite", ReadGlm4MoeLite},
+    Family{"glm_moe_dsa", ReadGlmMoeDsa},
     Family{"gpt2", ReadGpt2},
     Family{"gpt_oss", ReadGptOss},
     Family{"granite", ReadGranite},

@@ -20,10 +20,13 @@ const Wrapper* FindWrapper(std::string_view model_type);
 bool MayBeWrapped(std::string_view model_type);
 
 DecoderConfig ReadDeepseekV3(ConfigReader& config);
+DecoderConfig ReadDeepseekV32(ConfigReader& config);
+DecoderConfig ReadDeepseekV4(ConfigReader& config);
 DecoderConfig ReadGemma3(ConfigReader& config);
 DecoderConfig ReadGemma4(ConfigReader& config);
 DecoderConfig ReadGlm4Moe(ConfigReader& config);
 DecoderConfig ReadGlm4MoeLite(ConfigReader& config);
+DecoderConfig ReadGlmMoeDsa(ConfigReader& config);
 DecoderConfig ReadGpt2(ConfigReader& config);
 DecoderConfig ReadGptOss(ConfigReader& config);
 DecoderConfig ReadGranite(ConfigReader& config);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "models/families/blocks.h"
+#include "runtime/sparse_ops.h"
 
 namespace chorus {
 
@@ -30,6 +31,18 @@ LatentConfig ReadLatentAttention(ConfigReader& config, const LatentDefaults& def
   const auto usual_scale = static_cast<float>(1 / std::sqrt(latent.head_dim));
   latent.scale = static_cast<float>(usual_scale * parts.decoder.ropes[0].logit_gain);
   return latent;
+}
+
+IndexerConfig ReadIndexer(ConfigReader& config, const IndexerConfig& defaults, int rope_dim) {
+  constexpr int kMostChosen = 1 << 16;
+  const IndexerConfig indexer{
+      .heads = ReadCountUpTo(config, "index_n_heads", defaults.heads, kMostIndexHeads),
+      .head_dim = ReadCountUpTo(config, "index_head_dim", defaults.head_dim, kMaxHeadDim),
+      .count = ReadCountUpTo(config, "index_topk", defaults.count, kMostChosen),
+      .rope_interleaved = defaults.rope_interleaved};
+  if (indexer.head_dim < rope_dim)
+    config.Refuse("index_head_dim", "it must not be below the rotated part of a head");
+  return indexer;
 }
 
 }  // namespace chorus

@@ -16,4 +16,7 @@ struct LatentDefaults {
 LatentConfig ReadLatentAttention(ConfigReader& config, const LatentDefaults& defaults,
                                  LlamaParts& parts);
 
+// `rope_dim` dimensions of each of its heads are rotated.
+IndexerConfig ReadIndexer(ConfigReader& config, const IndexerConfig& defaults, int rope_dim);
+
 }  // namespace chorus

@@ -168,6 +168,8 @@ class OpBench {
         .dtype = options_.model.dtype,
         .quantize = options_.model.quantize,
         .max_batch_tokens = std::max(defaults.max_batch_tokens, step.rows * step.tokens),
+        .max_sequence_length = step.context + step.tokens,
+        .block_size = defaults.block_size,
         .logits_rows = defaults.logits_rows};
     return RecordStep({model.config, mesh, /*rank=*/0, options}, step, plan, device_);
   }

@@ -84,7 +84,7 @@ REFUSED = {
         ("mlp_only_layers", "all"),
     ],
     "DeepSeek-V3": [
-        ("model_type", "deepseek_v32"),
+        ("model_type", "deepseek_v2"),
         ("scoring_func", "softmax"),
         ("topk_method", "group_limited_greedy"),
         ("moe_layer_freq", 2),
@@ -94,6 +94,21 @@ REFUSED = {
         ("num_key_value_heads", 2),
         ("kv_lora_rank", 1024),
         ("qk_rope_head_dim", 15),
+    ],
+    "GLM-5.2": [
+        ("indexer_types", ["shared", "full"]),
+        ("indexer_rope_interleave", False),
+        ("index_n_heads", 65),
+        ("index_head_dim", 8),
+        ("q_lora_rank", 0),
+    ],
+    "DeepSeek-V4-Flash": [
+        ("compress_ratios", [0, 4, 64]),
+        ("compress_ratios", [0, 4]),
+        ("o_groups", 3),
+        ("hc_mult", 5),
+        ("scoring_func", "softmax"),
+        ("n_shared_experts", 2),
     ],
     "granite-4.0-h-tiny": [
         ("position_embedding_type", "alibi"),

@@ -8,6 +8,7 @@ CORE_MODELS = [*DENSE_MODELS, *MOE_MODELS, *HYBRID_MODELS]
 
 # These mostly vary the same blocks, so test_families.py gives each a shorter round.
 OTHER_DENSE_MODELS = ["gemma3", "gemma4", "ministral3", "phi3", "olmo2", "olmo3", "smollm3"]
+SPARSE_MODELS = ["deepseek_v32", "glm_moe_dsa", "deepseek_v4"]
 OTHER_MOE_MODELS = [
     "gemma4_moe",
     "gpt_oss",
@@ -16,6 +17,7 @@ OTHER_MOE_MODELS = [
     "glm4_moe",
     "glm4_moe_lite",
     "minimax_m2",
+    *SPARSE_MODELS,
 ]
 OTHER_MODELS = [*OTHER_DENSE_MODELS, *OTHER_MOE_MODELS]
 ALL_MODELS = [*CORE_MODELS, *OTHER_MODELS]

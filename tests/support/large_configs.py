@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 import transformers
 
+DEEPSEEK_FP8 = dict(quant_method="fp8", activation_scheme="dynamic", weight_block_size=[128, 128])
 SETTINGS = {
     "llama-8b": dict(
         model_type="llama",
@@ -47,6 +48,13 @@ SETTINGS = {
     ),
     # For these, transformers' defaults are a published model's.
     "deepseek-v3": dict(model_type="deepseek_v3"),
+    "glm-5-fp8": dict(model_type="glm_moe_dsa", quantization_config=DEEPSEEK_FP8),
+    "deepseek-v4-flash": dict(
+        model_type="deepseek_v4",
+        compress_ratios=[0, 0, *[4, 128] * 20, 4],
+        expert_dtype="fp8",
+        quantization_config=DEEPSEEK_FP8 | dict(scale_fmt="ue8m0"),
+    ),
     "mixtral": dict(model_type="mixtral"),
     "qwen3.5-moe": dict(model_type="qwen3_5_moe_text"),
 }

@@ -123,6 +123,77 @@ def deepseek_v3():
     return Published(config, shapes, under("model.layers.2.", predictor), fp32=tuple(bias))
 
 
+def indexed(config, layers):
+    """DeepSeek-V3's tensors, with an indexer in `layers`."""
+    v3 = deepseek_v3()
+    config = v3.config | dict(index_head_dim=32, index_n_heads=16, index_topk=20) | config
+    del config["auto_map"]
+    indexer = {"wq_b.weight": [16 * 32, 48], "wk.weight": [32, HIDDEN]}
+    indexer |= {"k_norm.weight": [32], "k_norm.bias": [32], "weights_proj.weight": [16, HIDDEN]}
+    shapes = dict(v3.shapes)
+    for number in layers:
+        shapes |= under(f"model.layers.{number}.self_attn.indexer.", indexer)
+    skipped = v3.skipped | under("model.layers.2.self_attn.indexer.", indexer)
+    return Published(config, shapes, skipped, fp32=(*v3.fp32, "k_norm.weight", "k_norm.bias"))
+
+
+def deepseek_v32():
+    return indexed(
+        dict(model_type="deepseek_v32", architectures=["DeepseekV32ForCausalLM"]), [0, 1]
+    )
+
+
+def glm_5_2():
+    config = dict(model_type="glm_moe_dsa", architectures=["GlmMoeDsaForCausalLM"], head_dim=32)
+    config |= dict(rope_interleave=True, indexer_rope_interleave=True, n_group=1, topk_group=1)
+    config |= dict(indexer_types=["full", "shared"], mlp_layer_types=["dense", "sparse"])
+    config |= dict(index_topk_freq=4, index_skip_topk_offset=1, index_topk_pattern=None)
+    config |= dict(index_share_for_mtp_iteration=True, moe_router_dtype="float32")
+    model = indexed(config | dict(rope_parameters=dict(rope_theta=8e6, rope_type="default")), [0])
+    del model.config["rope_scaling"], model.config["rope_theta"]
+    return model
+
+
+def deepseek_v4():
+    config = VERSION_4 | dict(model_type="deepseek_v4", architectures=["DeepseekV4ForCausalLM"])
+    config |= dict(num_hidden_layers=3, compress_ratios=[0, 4, 128, 0], num_nextn_predict_layers=1)
+    config |= dict(attention_bias=False, num_key_value_heads=1, head_dim=64, qk_rope_head_dim=16)
+    config |= dict(q_lora_rank=48, o_groups=2, o_lora_rank=32, sliding_window=16)
+    config |= dict(index_head_dim=32, index_n_heads=16, index_topk=6)
+    config |= dict(hc_eps=1e-6, hc_mult=4, hc_sinkhorn_iters=20, num_hash_layers=1)
+    config |= dict(n_routed_experts=EXPERTS, n_shared_experts=1, moe_intermediate_size=EXPERT)
+    config |= dict(num_experts_per_tok=3, norm_topk_prob=True, routed_scaling_factor=1.5)
+    config |= dict(scoring_func="sqrtsoftplus", topk_method="noaux_tc", swiglu_limit=10.0)
+    yarn = dict(type="yarn", factor=16, beta_fast=32, beta_slow=1)
+    config |= dict(rope_scaling=yarn | dict(original_max_position_embeddings=65536))
+    config |= dict(rope_theta=10000, compress_rope_theta=160000, max_position_embeddings=2**20)
+
+    def gates(name, count, scales):
+        return under(f"hc_{name}_", dict(fn=[count, 4 * HIDDEN], base=[count], scale=[scales]))
+
+    def compressor(rate, dim, width):
+        shapes = {"wkv.weight": [width, HIDDEN], "wgate.weight": [width, HIDDEN]}
+        return under("compressor.", shapes | {"ape": [rate, width], "norm.weight": [dim]})
+
+    attend = {"wq_a.weight": [48, HIDDEN], "q_norm.weight": [48], "wq_b.weight": [HEADS * 64, 48]}
+    attend |= {"wkv.weight": [64, HIDDEN], "kv_norm.weight": [64], "attn_sink": [HEADS]}
+    attend |= {"wo_a.weight": [2 * 32, HEADS // 2 * 64], "wo_b.weight": [HIDDEN, 2 * 32]}
+    indexer = {"wq_b.weight": [16 * 32, 48], "weights_proj.weight": [16, HIDDEN]}
+    chosen = compressor(4, 64, 128) | under("indexer.", indexer | compressor(4, 32, 64))
+    names = ("w1", "w3", "w2")
+    usual = lone_experts("ffn.", names=names) | mlp("ffn.shared_experts.", EXPERT, names)
+    usual |= {"attn_norm.weight": [HIDDEN], "ffn_norm.weight": [HIDDEN]} | under("attn.", attend)
+    usual |= gates("attn", 24, 3) | gates("ffn", 24, 3)
+    routed = usual | {"ffn.gate.bias": [EXPERTS]}
+    shapes = {name: [VOCAB, HIDDEN] for name in ("embed.weight", "head.weight")}
+    shapes |= {"norm.weight": [HIDDEN]} | gates("head", 4, 1)
+    shapes |= under("layers.0.", usual | {"ffn.gate.tid2eid": [VOCAB, 3]})
+    shapes |= under("layers.1.", routed | under("attn.", chosen))
+    shapes |= under("layers.2.", routed | under("attn.", compressor(128, 64, 64)))
+    fp32 = ("_fn", "_base", "_scale", ".ape", "attn_sink", "gate.bias", "tid2eid")
+    return Published(config, shapes, under("mtp.0.", routed), fp32)
+
+
 def granite(model_type, **settings):
     config = ROUTED | dict(model_type=model_type, tie_word_embeddings=True, pad_token_id=0)
     config |= dict(attention_bias=False, attention_multiplier=0.0078125, embedding_multiplier=12)
@@ -225,6 +296,9 @@ PUBLISHED = {
     "Mixtral-8x7B": mixtral(),
     "Qwen3-30B-A3B": qwen3_moe(),
     "DeepSeek-V3": deepseek_v3(),  # before it is quantised
+    "DeepSeek-V3.2": deepseek_v32(),  # these three likewise
+    "GLM-5.2": glm_5_2(),
+    "DeepSeek-V4-Flash": deepseek_v4(),
     "granite-3.1-1b-a400m": granite_moe(),
     "granite-4.0-h-tiny": granite_hybrid(sparse=True),
     "granite-4.0-h-350m": granite_hybrid(sparse=False),
@@ -235,6 +309,8 @@ PUBLISHED = {
 
 
 def random_tensor(name, shape):
+    if name.endswith("tid2eid"):
+        return torch.rand(shape[0], EXPERTS).argsort()[:, : shape[1]].contiguous()
     if name.endswith(("A_log", "dt_bias")):
         return torch.randn(shape) / 2 - 1
     if len(shape) == 1:

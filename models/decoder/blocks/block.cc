@@ -1,6 +1,7 @@
 #include "models/decoder/blocks/block.h"
 
 #include "models/decoder/blocks/attention.h"
+#include "models/decoder/blocks/compressed_attention.h"
 #include "models/decoder/blocks/latent_attention.h"
 #include "models/decoder/blocks/layer_inputs.h"
 #include "models/decoder/blocks/mixture_of_experts.h"

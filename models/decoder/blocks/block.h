@@ -27,6 +27,8 @@ struct BlockContext {
   DType dtype;
   CodeType cache_code;
   bool cache_latents;
+  int block_size;
+  int max_sequence_length;
   Backend& backend;
   TensorParallel& parallel;
   ExpertParallel& experts;

@@ -1,5 +1,6 @@
 #include "models/decoder/blocks/latent_attention.h"
 
+#include "runtime/sparse_ops.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -22,6 +23,7 @@ void LatentAttention::Request(const WeightScope& scope, WeightLoader& loader) {
   query_up_.Request(weights.query_up, {heads_ * latent_.head_dim}, loader);
   RequestUpProjections(weights.latent_up.weight, loader);
   output_.RequestOutput(weights.output, parallel_, axis(), loader);
+  if (chooser_) chooser_->Request(weights, loader);
 }
 
 void LatentAttention::RequestUpProjections(const Weight& up, WeightLoader& loader) {
@@ -55,7 +57,7 @@ KvCacheView LatentAttention::cache() const {
   if (absorbed_) {
     return {.dtype = context_.dtype,
             .heads = 1,
-            .head_dim = latent_.latent_rank + latent_.rope_dim,
+            .head_dim = absorbed_dim(),
             .value_dim = latent_.latent_rank,
             .kind = CacheKind::kLatents,
             .code = context_.cache_code};
@@ -67,20 +69,30 @@ KvCacheView LatentAttention::cache() const {
           .code = context_.cache_code};
 }
 
+std::vector<KvCacheView> LatentAttention::CacheSpecs() const {
+  if (!chooser_) return {cache()};
+  std::vector<KvCacheView> specs = {entries().RoomSpec()};
+  if (const std::optional<KvCacheView> keys = chooser_->CacheSpec()) specs.push_back(*keys);
+  return specs;
+}
+
 absl::Status LatentAttention::Reserve(Workspace& space) {
   const KvCacheView spec = cache();
   const int64_t heads = heads_.size();
   space.ExpectProducts(
       {&down_.weight, &query_up_.weight, &key_up_.weight, &value_up_.weight, &output_.weight});
-  space.ExpectAttention(heads, spec);
+  if (chooser_) {
+    space.ExpectSparseAttention();
+    chooser_->Reserve(space);
+  } else {
+    space.ExpectAttention(heads, spec);
+    if (absorbed_) space.ExpectExpansion(latent_.head_dim, latent_.value_dim);
+  }
   compressed_ = space.Take(down_.weight.rows);
   qkv_ = space.Take((heads + spec.heads) * spec.head_dim +
                     int64_t{spec.heads} * spec.stored_value_dim());
   unplaced_ = space.Take(heads * (absorbed_ ? latent_.head_dim : latent_.plain_dim()));
-  if (absorbed_) {
-    space.ExpectExpansion(latent_.head_dim, latent_.value_dim);
-    attended_latents_ = space.Take(heads * latent_.latent_rank);
-  }
+  if (absorbed_) attended_latents_ = space.Take(heads * latent_.latent_rank);
   ASSIGN_OR_RETURN(attended_, TakeJoined(space, axis()));
   return absl::OkStatus();
 }
@@ -108,10 +120,9 @@ void LatentAttention::AttendToLatents(const BlockStep& step, const Inputs& input
   const int64_t heads = heads_.size();
   const int64_t rank = latent_.latent_rank;
   const int64_t dim = latent_.head_dim;
-  const int64_t absorbed_dim = step.caches[0].head_dim;
   const Tensor queries = unplaced_.FirstRows(step.tokens());
   const Tensor qkv = qkv_.FirstRows(step.tokens());
-  const Tensor key = From(qkv, heads * absorbed_dim);
+  const Tensor key = From(qkv, heads * absorbed_dim());
   const Tensor attended = attended_latents_.FirstRows(step.tokens());
 
   backend_.Linear(query_up_.Op(inputs.query_source, queries));
@@ -120,15 +131,19 @@ void LatentAttention::AttendToLatents(const BlockStep& step, const Inputs& input
   if (absorbing > 0) {
     const Tensor from = queries.FirstRows(absorbing);
     const Tensor to = qkv.FirstRows(absorbing);
-    backend_.HeadLinear({from, dim, &key_up_.weight, to, absorbed_dim});
+    backend_.HeadLinear({from, dim, &key_up_.weight, to, absorbed_dim()});
     backend_.CopyHeads({heads, latent_.rope_dim, From(from, latent_.plain_dim()), dim,
-                        From(to, rank), absorbed_dim});
+                        From(to, rank), absorbed_dim()});
   }
   backend_.AddNorm({.residual = inputs.latent,
                     .norm = latent_norm_.weights(),
                     .output = key.Columns({0, rank})});
   backend_.CopyHeads({1, latent_.rope_dim, inputs.rotated_key, 0, From(key, rank), 0});
-  Attend(step, attended, {&key_up_.weight, &value_up_.weight, queries, output});
+  if (chooser_) {
+    AttendToChosen(step, chooser_->Choose(step, inputs.query_source), attended);
+  } else {
+    Attend(step, attended, {&key_up_.weight, &value_up_.weight, queries, output});
+  }
   if (absorbing > 0) {
     backend_.HeadLinear({attended.FirstRows(absorbing), rank, &value_up_.weight,
                          output.FirstRows(absorbing), latent_.value_dim});
@@ -167,6 +182,26 @@ void LatentAttention::Attend(const BlockStep& step, const Tensor& output,
                                   .cache = step.caches[0],
                                   .output = output,
                                   .expansion = expansion});
+}
+
+void LatentAttention::AttendToChosen(const BlockStep& step, const Tensor& chosen,
+                                     const Tensor& output) const {
+  const auto heads = static_cast<int>(heads_.size());
+  const Tensor qkv = qkv_.FirstRows(step.tokens());
+  const Tensor queries = qkv.Columns({0, int64_t{heads} * absorbed_dim()});
+  const Tensor rope_table = context_.ropes.Of(latent_.rope, step.tokens());
+  const EntryCache cache = entries().In(step.caches[0]);
+  // The key follows the queries, like one more head.
+  backend_.Rotate({From(qkv, latent_.latent_rank), heads + 1, absorbed_dim(), rope_table,
+                   latent_.rope_interleaved});
+  backend_.StoreEntries(step.batch, {From(qkv, queries.columns), cache});
+  backend_.SparseAttention(step.batch, {.queries = queries,
+                                        .heads = heads,
+                                        .entries = cache,
+                                        .chosen = chosen,
+                                        .count = static_cast<int>(chosen.columns),
+                                        .scale = latent_.scale,
+                                        .output = output});
 }
 
 }  // namespace chorus

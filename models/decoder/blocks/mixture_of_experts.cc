@@ -55,6 +55,7 @@ void MixtureOfExperts::RequestRouter(const ExpertsWeights& weights, WeightLoader
   if (weights.router.bias) loader.Request(weights.router.bias.Whole(), logit_bias_);
   if (weights.choice_bias) loader.Request(weights.choice_bias.Whole(), choice_bias_);
   if (weights.expert_scales) loader.Request(weights.expert_scales.Whole(), expert_scales_);
+  if (weights.experts_by_token) loader.Request(weights.experts_by_token.Whole(), experts_by_token_);
 }
 
 void MixtureOfExperts::RequestExperts(const WeightScope& scope, WeightLoader& loader) {
@@ -172,7 +173,8 @@ void MixtureOfExperts::ChooseRoutes(const BlockStep& step, const Tensor& logits,
                          .tokens = step.batch.tokens.subspan(piece.begin, piece.size()),
                          .padding_seat = step.batch.padding_seat,
                          .logit_bias = logit_bias_,
-                         .expert_scales = expert_scales_});
+                         .expert_scales = expert_scales_,
+                         .experts_by_token = experts_by_token_});
 }
 
 Tensor MixtureOfExperts::ExpertInputs(const Tensor& inputs) const {

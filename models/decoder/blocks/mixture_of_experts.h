@@ -13,7 +13,7 @@ class MixtureOfExperts final : public Block {
   void Request(const WeightScope& scope, WeightLoader& loader) override;
   absl::Status Reserve(Workspace& space) override;
   bool serves_other_ranks() const override { return !ranks_.alone(); }
-  bool reads_only_input() const override { return true; }
+  bool reads_only_input() const override { return experts_.vocab_size == 0; }
   absl::Status Forward(const BlockStep& step) const override;
 
  private:
@@ -39,6 +39,7 @@ class MixtureOfExperts final : public Block {
   OwnedTensor logit_bias_;
   OwnedTensor choice_bias_;
   OwnedTensor expert_scales_;
+  OwnedTensor experts_by_token_;
   Projection to_latent_;
   Projection up_;  // these two have a part for each of this rank's experts
   Projection down_;

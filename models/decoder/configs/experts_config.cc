@@ -31,6 +31,12 @@ ExpertsWeights ExpertsConfig::Declare(const WeightScope& scope) const {
                              .role = MatrixRole::kDelicate,
                              .megatron = {.name = "mlp.shared_experts.gate_weight"}};
   }
+  if (vocab_size > 0) {
+    weights.experts_by_token = {.segments = {scope.Rows(names.experts_by_token, vocab_size)},
+                                .columns = routing.top_k,
+                                .fp32 = true,
+                                .megatron = {.name = "mlp.router.tid2eid"}};
+  }
   if (latent_size == 0) return weights;
   weights.to_latent = scope.Linear({.segments = {scope.Rows(names.to_latent, latent_size)},
                                     .columns = scope.hidden,
@@ -53,10 +59,11 @@ MlpWeights ExpertsConfig::DeclareExpert(const WeightScope& scope, int index) con
 }
 
 void ExpertsConfig::List(const WeightScope& scope, WeightList& list) const {
-  const auto [router, choice_bias, expert_scales, shared_switch, to_latent, from_latent,
-              before_router, before_experts, after_experts, before_shared, after_shared] =
-      Declare(scope);
-  list.Add(before_router, router, choice_bias, expert_scales, before_experts, to_latent);
+  const auto [router, choice_bias, expert_scales, experts_by_token, shared_switch, to_latent,
+              from_latent, before_router, before_experts, after_experts, before_shared,
+              after_shared] = Declare(scope);
+  list.Add(before_router, router, choice_bias, expert_scales, experts_by_token, before_experts,
+           to_latent);
   for (int index = 0; index < count; ++index) {
     const auto [up, down] = DeclareExpert(scope, index);
     list.Add(up, down);

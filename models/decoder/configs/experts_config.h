@@ -18,6 +18,7 @@ struct ExpertNames {
   // These two are whole names, and empty where the family has none. See RouteOp.
   std::string choice_bias;
   std::string expert_scales;
+  std::string experts_by_token;  // likewise: [vocabulary, top_k] integers
   // An expert's own names follow this, its number and a dot. A checkpoint that stacks the experts
   // is shown under these names too.
   std::string experts = "mlp.experts.";
@@ -50,6 +51,7 @@ struct ExpertsWeights {
   Module router;
   Weight choice_bias;
   Weight expert_scales;
+  Weight experts_by_token;
   Weight shared_switch;
   Module to_latent;
   Module from_latent;
@@ -79,6 +81,7 @@ struct ExpertsConfig {
   bool router_bias = false;  // on the logits
   float router_scale = 1;    // likewise
   int latent_size = 0;       // above 0 if the routed experts work on narrower vectors
+  int vocab_size = 0;        // above 0 if a table gives each token id its experts
   ExpertNorms norms;
   ExpertNames names;
 };

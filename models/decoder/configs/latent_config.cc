@@ -1,6 +1,21 @@
 #include "models/decoder/configs/latent_config.h"
 
+#include "absl/strings/str_cat.h"
+
 namespace chorus {
+namespace {
+
+void DeclareKeyIndexer(const IndexerConfig& indexer, int query_rank, const WeightScope& layer,
+                       LatentWeights& weights) {
+  const WeightScope scope{layer.prefix + "self_attn.indexer.", layer.hidden};
+  weights.indexer = indexer.Declare(scope, query_rank);
+  weights.index_key = ReplicatedLinear(scope, "wk", indexer.head_dim, scope.hidden,
+                                       absl::StrCat(kMegatronIndexer, "linear_wk"));
+  weights.index_key_norm = scope.Norm({.name = "k_norm", .layer_norm = true}, indexer.head_dim,
+                                      {absl::StrCat(kMegatronIndexer, "k_norm")});
+}
+
+}  // namespace
 
 LatentWeights LatentConfig::Declare(const WeightScope& scope) const {
   const auto down = [&](const char* name, int64_t rows, const char* megatron) {
@@ -28,6 +43,7 @@ LatentWeights LatentConfig::Declare(const WeightScope& scope) const {
   // Absorbed into the queries and results, it cannot be quantised. So it isn't in the other form
   // either, and the two are one model.
   weights.latent_up.weight.role = MatrixRole::kWide;
+  if (indexer && !borrows_choice) DeclareKeyIndexer(*indexer, query_rank, scope, weights);
   if (query_rank == 0) {
     weights.query_up =
         to_heads("self_attn.q_proj", scope.hidden, head_dim, "self_attention.linear_q_proj");
@@ -41,9 +57,10 @@ LatentWeights LatentConfig::Declare(const WeightScope& scope) const {
 }
 
 void LatentConfig::List(const WeightScope& scope, WeightList& list) const {
-  const auto [query_down, query_norm, query_up, latent_down, latent_norm, latent_up, output] =
-      Declare(scope);
+  const auto [query_down, query_norm, query_up, latent_down, latent_norm, latent_up, output, index,
+              index_key, index_key_norm] = Declare(scope);
   list.Add(query_down, query_norm, query_up, latent_down, latent_norm, latent_up, output);
+  list.Add(index.queries, index_key, index_key_norm, index.head_weights);
 }
 
 }  // namespace chorus

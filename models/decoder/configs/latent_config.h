@@ -1,7 +1,9 @@
 // The settings and weights of multi-head latent attention.
 #pragma once
 
-#include "models/decoder/weight.h"
+#include <optional>
+
+#include "models/decoder/configs/indexer_config.h"
 
 namespace chorus {
 
@@ -16,6 +18,9 @@ struct LatentWeights {
   Module latent_norm;
   Module latent_up;  // each head's key, then its value
   Module output;
+  IndexerWeights indexer;  // these three are absent unless the layer chooses its keys
+  Module index_key;
+  Module index_key_norm;
 };
 
 // The last rope_dim of head_dim are rotated, and all heads share that part of the key.
@@ -40,6 +45,9 @@ struct LatentConfig {
   bool rope_interleaved = true;
   bool biases = false;  // on the two down projections and the output
   float norm_epsilon = kLatentEpsilon;
+  // With one, a token attends only to the positions that it chooses. It needs a query rank.
+  std::optional<IndexerConfig> indexer;
+  bool borrows_choice = false;  // from the latest layer that doesn't, and so has no indexer weights
 };
 
 }  // namespace chorus
