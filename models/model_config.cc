@@ -78,6 +78,34 @@ void LiftTextOverrides(Json& overrides) {
   overrides.update(inner);
 }
 
+// With fewer layers, the settings that have an entry for each keep only their first.
+void ShortenLayerLists(const Json& overrides, Json& config) {
+  const Json* count = FindMember(overrides, "num_hidden_layers");
+  if (count == nullptr || !count->is_number_unsigned()) return;
+  const auto layers = count->get<size_t>();
+  for (const char* key : {"layer_types", "layers_block_type", "mlp_layer_types", "no_rope_layers",
+                          "indexer_types", "index_topk_pattern", "hybrid_override_pattern"}) {
+    if (FindMember(config, key) == nullptr) continue;
+    Json& list = config[key];
+    if (list.is_string()) list = list.get<std::string>().substr(0, layers);
+    while (list.is_array() && list.size() > layers) list.erase(list.size() - 1);
+  }
+}
+
+// Another kind of scaling keeps nothing of the old kind but the base and the rotated part.
+Json WithoutScaling(const Json& rope) {
+  Json kept = Json::object();
+  for (const Json& settings : {rope.value("full_attention", Json()), rope}) {
+    for (const char* key : kLooseRopeKeys) {
+      if (settings.contains(key)) kept[key] = settings[key];
+    }
+  }
+  // With no type at all, a family such as gpt-oss would take its usual scaling.
+  if (rope.contains("rope_type")) kept["rope_type"] = "default";
+  if (rope.contains("sliding_attention")) kept["sliding_attention"] = rope["sliding_attention"];
+  return kept;
+}
+
 absl::Status ApplyOverrides(Json& overrides, Json& config) {
   RETURN_IF_ERROR(KeepTextModel(config));
   if (!overrides.empty() && MayBeWrapped(ModelTypeOf(config))) LiftTextOverrides(overrides);
@@ -92,24 +120,20 @@ absl::Status ApplyOverrides(Json& overrides, Json& config) {
   }
   RETURN_IF_ERROR(ModernizeRope(overrides));
   if (!removed_rope_keys.empty()) overrides["rope_parameters"].update(removed_rope_keys);
-  // Another kind of scaling keeps nothing of the old kind but the base and the rotated part.
+  // Settings that name no kind of layer win over those for full layers, so an override sets both.
+  if (const Json full =
+          overrides.value("rope_parameters", Json::object()).value("full_attention", Json());
+      full.is_object())
+    overrides["rope_parameters"].update(full);
   const Json* old_rope = FindMember(config, "rope_parameters");
   const Json* new_rope = FindMember(overrides, "rope_parameters");
   const Json* new_type = new_rope != nullptr ? FindMember(*new_rope, "rope_type") : nullptr;
   if (old_rope != nullptr &&
       (removes_scaling ||
        (new_type != nullptr && *new_type != old_rope->value("rope_type", Json())))) {
-    Json kept = Json::object();
-    for (const char* key : kLooseRopeKeys) {
-      if (const Json* value = FindMember(*old_rope, key)) kept[key] = *value;
-    }
-    if (const Json* full = FindMember(*old_rope, "full_attention"); full && full->is_object()) {
-      if (const Json* theta = FindMember(*full, "rope_theta")) kept["rope_theta"] = *theta;
-    }
-    if (const Json* sliding = FindMember(*old_rope, "sliding_attention"))
-      kept["sliding_attention"] = *sliding;
-    config["rope_parameters"] = std::move(kept);
+    config["rope_parameters"] = WithoutScaling(*old_rope);
   }
+  ShortenLayerLists(overrides, config);
   config.merge_patch(overrides);
   return absl::OkStatus();
 }

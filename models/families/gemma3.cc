@@ -33,7 +33,7 @@ DecoderConfig ReadGemma3(ConfigReader& config) {
   LlamaParts parts = ReadGemmaParts(config, /*vocab_size=*/262208, /*zero_centered=*/true);
   parts.attention.scale =
       static_cast<float>(1 / std::sqrt(config.Positive("query_pre_attn_scalar", 256)));
-  const int period = config.Count("sliding_window_pattern", 6);
+  const int period = config.Has("layer_types") ? 1 : config.Count("sliding_window_pattern", 6);
   ReadLayerTypes(config, ReadWindow(config), parts,
                  [&](int layer) { return (layer + 1) % period != 0; });
 
@@ -42,8 +42,10 @@ DecoderConfig ReadGemma3(ConfigReader& config) {
     return ReadRopeOfLayers(config, sliding, parts.attention.head_dim, decoder.max_positions,
                             {.theta = theta});
   };
-  decoder.ropes = {read_rope(/*sliding=*/false, 1e6),
-                   read_rope(/*sliding=*/true, config.Positive("rope_local_base_freq", 1e4))};
+  const Json* ropes = config.Find("rope_parameters");
+  const bool has_own_settings = ropes != nullptr && ropes->contains("sliding_attention");
+  const double local_theta = has_own_settings ? 1e4 : config.Positive("rope_local_base_freq", 1e4);
+  decoder.ropes = {read_rope(/*sliding=*/false, 1e6), read_rope(/*sliding=*/true, local_theta)};
   UseSlidingRope(decoder);
   return decoder;
 }

@@ -28,8 +28,10 @@ DecoderConfig ReadMixtral(ConfigReader& config) {
 
 DecoderConfig ReadMiniMaxM2(ConfigReader& config) {
   const double head_dim = config.Count("head_dim", 128);
-  const RopeDefaults rope{.theta = 5e6,
-                          .partial_factor = config.Positive("rotary_dim", head_dim) / head_dim};
+  const Json* stated = config.Find("rope_parameters");
+  const bool has_factor = stated != nullptr && stated->contains("partial_rotary_factor");
+  const double rotated = has_factor ? head_dim : config.Positive("rotary_dim", head_dim);
+  const RopeDefaults rope{.theta = 5e6, .partial_factor = rotated / head_dim};
   LlamaParts parts = ReadLlamaShape(
       config, {.max_positions = 196608, .head_dim = 128, .kv_heads = 8, .rope = rope});
   ReadLayerTypes(config, /*window=*/0, parts);

@@ -23,6 +23,7 @@ std::string ReadPattern(ConfigReader& config) {
         key, "expected up to 4096 layers of Mamba (M), attention (*), an MLP (-) or experts (E)");
     return "-";
   }
+  config.Has("num_hidden_layers");  // it counts as read, since overriding it shortens the pattern
   return pattern;
 }
 

@@ -126,6 +126,47 @@ def test_the_keys_of_published_configs(tiny, name):
     assert_matches_transformers(model, "out.jsonl", "--greedy")
 
 
+def overridden(model, **overrides):
+    return generate(model, SHORT_ROWS, *EXACT, "--config-overrides", json.dumps(overrides))
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("olmo3", "layer_types"), ("nemotron_h", "layers_block_type")]
+)
+def test_fewer_layers_take_the_first_entries_of_a_list(tiny, name, key):
+    model = copy_model(tiny / name)
+    job = overridden(model, num_hidden_layers=3)
+    assert "no effect" not in job.stderr
+    kinds = json.loads((model / "config.json").read_text())[key]
+    edit_json(model / "config.json", num_hidden_layers=3, **{key: kinds[:3]})
+    assert_matches_transformers(model, "out.jsonl", "--greedy")
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "overrides", "meant"),
+    [
+        (
+            "gpt_oss",
+            {},
+            dict(rope_scaling=None),
+            dict(rope_parameters=dict(rope_type="default", rope_theta=1e4)),
+        ),
+        (
+            "gemma3",
+            OLDER_SETTINGS["gemma3"],
+            dict(rope_parameters=dict(full_attention=dict(rope_theta=99.0))),
+            dict(rope_theta=99.0),
+        ),
+    ],
+)
+def test_overrides_of_rope(tiny, name, stated, overrides, meant):
+    model = copy_model(tiny / name)
+    edit_json(model / "config.json", **stated)
+    overridden(model, **overrides)
+    edit_json(model / "config.json", **meant)
+    assert_matches_transformers(model, "out.jsonl", "--greedy")
+
+
 @pytest.mark.parametrize(
     ("name", "wrapper", "text_model", "head", "vision"),
     [
