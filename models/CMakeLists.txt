@@ -63,6 +63,7 @@ add_library(chorus_models STATIC
   families/gemma3.cc
   families/gemma4.cc
   families/gemma4_attention.cc
+  families/gemma4_megatron.cc
   families/glm.cc
   families/gpt2.cc
   families/gpt_oss.cc
@@ -74,6 +75,7 @@ add_library(chorus_models STATIC
   families/nemotron_h.cc
   families/olmo.cc
   families/phi3.cc
+  families/plain_gpt.cc
   families/qwen.cc
   families/qwen3_5.cc
   families/qwen3_moe.cc

@@ -10,6 +10,7 @@
 #include "models/convert/safetensors_writer.h"
 #include "models/convert/side_files.h"
 #include "models/decoder/unused_tensors.h"
+#include "models/families/families.h"
 #include "models/hf_weights.h"
 #include "models/locate/megatron_model.h"
 #include "models/locate/text_tools.h"
@@ -28,10 +29,13 @@ const char* TorchName(DType dtype) {
 
 // `original` is the multimodal config that `text` came from.
 void NameTextArchitecture(const Json& original, Json& text) {
+  if (FindMember(text, "architectures") != nullptr) return;
   for (const Json& name : original.value("architectures", Json())) {
     if (!name.is_string()) continue;
-    text["architectures"] = Json::array({absl::StrReplaceAll(
-        name.get<std::string>(), {{"ForConditionalGeneration", "ForCausalLM"}})});
+    const char* mistral = text["model_type"] == "ministral3" ? "Ministral3" : "Mistral";
+    text["architectures"] = Json::array(
+        {absl::StrReplaceAll(name.get<std::string>(), {{"ForConditionalGeneration", "ForCausalLM"},
+                                                       {"Mistral3", mistral}})});
   }
 }
 
@@ -92,7 +96,10 @@ class ConvertJob {
   }
 
   absl::Status PlanQuantizing(const convert::SourceModel& model) {
-    const bool lone_experts = !config_.model_type.starts_with("granite");
+    // Of the families whose experts are published in stacks, only Qwen3.5 loads in both ways.
+    const ExpertsConfig* experts = config_.decoder.Find<ExpertsConfig>();
+    const bool lone_experts = experts == nullptr || experts->names.stacked_down.empty() ||
+                              config_.model_type.starts_with("qwen3_5");
     ASSIGN_OR_RETURN(compressed_, convert::CompressedTensors::Plan(model, model_.quantize.weights,
                                                                    lone_experts));
     for (const std::string& notice : compressed_.notices()) console_.Notice(notice);
@@ -117,8 +124,9 @@ class ConvertJob {
   }
 
   bool multimodal() const {
-    return FindMember(original_config_, "text_config") != nullptr &&
-           config_.model_type.ends_with("_text");
+    const Json* type = FindMember(original_config_, "model_type");
+    return FindMember(original_config_, "text_config") != nullptr && type != nullptr &&
+           type->is_string() && FindWrapper(type->get<std::string>()) != nullptr;
   }
 
   // Reads the raw tensor names, as OpenWeights hides how experts are stored and what it skips.
@@ -230,6 +238,8 @@ class ConvertJob {
       note("the latents' norms", latent->norm_epsilon, kLatentEpsilon);
     if (const RecurrentConfig* recurrent = decoder.Find<RecurrentConfig>())
       note("Mamba's norm", recurrent->norm_epsilon, decoder.final_norm.epsilon);
+    if (const NormConfig& after = decoder.layers.back().blocks.front().norm_after)
+      note("the norms after its projections", after.epsilon, decoder.final_norm.epsilon);
   }
 
   // If no run config fits the model, none is written: Megatron Bridge then refuses the checkpoint

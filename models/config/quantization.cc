@@ -26,12 +26,16 @@ class MethodReader {
         model_scale_(model_scale),
         config_(config) {}
 
-  void ReadFp8() {
-    settings_.Require("fmt", "e4m3");
-    settings_.Require("expert_dtype", "fp8");
+  // DeepSeek-V4 states `expert_dtype` outside these settings.
+  void ReadFp8(ConfigReader& model) {
+    if (settings_.Text("fmt", "") != "float8_e4m3fn") settings_.Require("fmt", "e4m3");
+    ConfigReader& owner = settings_.Has("expert_dtype") ? settings_ : model;
+    const bool fp4_experts = owner.Text("expert_dtype", "") == "fp4";
+    if (!fp4_experts) owner.Require("expert_dtype", "fp8");
     const Scheme rows{.quantized_inputs = settings_.Text("activation_scheme", "") != "none"};
     Scheme blocks = rows;
     blocks.block_rows = blocks.group_size = 128;
+    if (fp4_experts) blocks.scale = ScaleType::kE8M0;
     constexpr const char* kKey = "weight_block_size";
     if (settings_.Has(kKey)) ReadBlock(settings_, kKey, blocks);
     config_.of_projections = Add(settings_.IsNull(kKey) ? rows : blocks);
@@ -39,6 +43,13 @@ class MethodReader {
     if (!settings_.Has(kKey)) Add(rows);
     SkipParts("modules_to_not_convert");
     SkipParts("ignored_layers");
+    if (fp4_experts) AddMxfp4Experts();
+  }
+
+  void ReadMxfp4() {
+    config_.packing = QuantizationConfig::Packing::kBlocks;
+    SkipParts("modules_to_not_convert");
+    AddMxfp4Experts();
   }
 
   void ReadFbgemm() {
@@ -156,6 +167,11 @@ class MethodReader {
     const auto place = std::ranges::find(config_.schemes, scheme) - config_.schemes.begin();
     if (place == std::ssize(config_.schemes)) config_.schemes.push_back(scheme);
     return static_cast<int>(place);
+  }
+
+  void AddMxfp4Experts() {
+    config_.rules.AddWildcards(
+        "*.experts.*", Add({.code = CodeType::kFp4, .group_size = 32, .scale = ScaleType::kE8M0}));
   }
 
   const char* FirstSet(std::initializer_list<const char*> keys) {
@@ -328,7 +344,9 @@ std::shared_ptr<const QuantizationConfig> ReadQuantization(ConfigReader& config)
   MethodReader reader(settings, absl::StrCat(key, " (", method, "): "), ScaleTypeOfModel(config),
                       *quantization);
   if (method == "fp8") {
-    reader.ReadFp8();
+    reader.ReadFp8(config);
+  } else if (method == "mxfp4") {
+    reader.ReadMxfp4();
   } else if (method == "fbgemm_fp8") {
     reader.ReadFbgemm();
   } else if (method == "compressed-tensors") {
@@ -341,7 +359,8 @@ std::shared_ptr<const QuantizationConfig> ReadQuantization(ConfigReader& config)
     reader.ReadModelOpt();
   } else {
     constexpr const char* kKnown =
-        "chorus reads a quant_method of fp8, fbgemm_fp8, compressed-tensors, awq, gptq or modelopt";
+        "chorus reads a quant_method of fp8, fbgemm_fp8, mxfp4, compressed-tensors, awq, gptq or "
+        "modelopt";
     method.empty() ? config.Refuse(key, kKnown) : settings.Refuse("quant_method", kKnown);
   }
   config.Merge(settings.status());

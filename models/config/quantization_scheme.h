@@ -31,9 +31,12 @@ struct QuantizationScheme {
 };
 
 struct QuantizationConfig {
-  // How tensors are named and packed. GPTQ's first format stores each zero less 1.
-  enum class Packing : uint8_t { kByRow, kAwq, kGptqV1, kGptqV2 };
+  // How tensors are named and packed. kBlocks, gpt-oss's, is by row too, with an axis for a row's
+  // groups. GPTQ's first format stores each zero less 1.
+  enum class Packing : uint8_t { kByRow, kBlocks, kAwq, kGptqV1, kGptqV2 };
   static constexpr int kNotQuantized = -1;
+
+  bool packs_rows() const { return packing == Packing::kByRow || packing == Packing::kBlocks; }
 
   Packing packing = Packing::kByRow;
   std::vector<QuantizationScheme> schemes;

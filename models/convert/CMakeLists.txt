@@ -1,6 +1,7 @@
 add_library(chorus_convert STATIC
   compressed_tensors.cc
   dist_metadata.cc
+  gemma_settings.cc
   megatron_writer.cc
   output_folder.cc
   pickle_writer.cc
@@ -9,7 +10,8 @@ add_library(chorus_convert STATIC
   side_files.cc
   source_model.cc
   torch_archive.cc
-  written_files.cc)
+  written_files.cc
+  yaml_text.cc)
 target_link_libraries(chorus_convert PUBLIC chorus_megatron
   PRIVATE LibArchive::LibArchive PkgConfig::XXHASH yaml-cpp::yaml-cpp)
 chorus_unity(chorus_convert)

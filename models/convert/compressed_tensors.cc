@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "models/checkpoint/tensor_files.h"
 #include "models/convert/little_endian.h"
@@ -190,7 +191,12 @@ absl::StatusOr<CompressedTensors> CompressedTensors::Plan(const SourceModel& mod
   for (const auto& [name, tensor] : model.tensors()) {
     const std::string module(absl::StripSuffix(name, ".weight"));
     const std::optional<LayerTensor> split = SplitAtLayer(module, names);
-    if (!split || tensor.shape.size() != 2) continue;
+    if (tensor.shape.size() != 2) continue;
+    if (!split) {
+      const bool is_table = module == names.head || absl::StrContains(module, names.embedding);
+      if (!is_table) plan.ignored_.push_back(module);
+      continue;
+    }
     if (experts && split->name.starts_with(experts->names.experts)) {
       if (plan.quantizes_experts()) plan.quantized_[name] = true;
     } else if (wide.contains(name)) {

@@ -35,6 +35,8 @@ std::vector<Divisible> SplitByTensorRanks(const DecoderConfig& config) {
         counted(attention->query_size() * (attention->gated ? 2 : 1) + 2 * attention->key_size(),
                 "rows of queries, keys and values"));
   }
+  if (const LayerInputsConfig* inputs = config.Find<LayerInputsConfig>())
+    sizes.push_back(counted(inputs->columns(), "columns of per-layer embeddings"));
   for (const MlpConfig* mlp : config.All<MlpConfig>())
     sizes.push_back({mlp->size, absl::StrCat("an MLP of ", mlp->size)});
   if (const ExpertsConfig* experts = config.Find<ExpertsConfig>()) {
@@ -163,7 +165,7 @@ class ShardWriter {
     Chunk chunk{.key = KeyOf(tensor, stacked_),
                 .dtype = model_.MegatronDType(tensor, tensor.pieces.front())};
     if (stacked_ && tensor.placement == Placement::kLayer) {
-      AddAxis(layers_, Range{0, 1} + tensor.layer, chunk);
+      AddAxis(tensor.stacked_layers, Range{0, 1} + tensor.place_in_stack, chunk);
     }
     if (tensor.expert) AddAxis(experts_, Range{0, 1} + *tensor.expert, chunk);
     return chunk;
@@ -222,15 +224,17 @@ class ShardWriter {
 
 bool StacksLayers(const DecoderConfig& config) {
   if (config.Has<LatentConfig>() || UsualStack(config) != LayerStack::kGpt) return false;
-  // Every layer must have the same tensors, in the same shapes.
-  std::map<std::string, std::vector<std::pair<int64_t, int64_t>>> shapes;
-  for (const MegatronTensor& tensor : MapMegatronTensors(config, LayerStack::kGpt)) {
-    if (tensor.placement == Placement::kLayer && tensor.expert.value_or(0) == 0)
-      shapes[tensor.StackedKey()].emplace_back(tensor.rows, tensor.columns);
-  }
-  return std::ranges::all_of(shapes, [&](const auto& key) {
-    return std::ranges::count(key.second, key.second[0]) == std::ssize(config.layers);
-  });
+  // Every layer must have the same tensors, in the same shapes. Gemma 4's two kinds of attention
+  // each have a stack of their own.
+  std::map<std::string, std::pair<int64_t, int64_t>> shapes;
+  return std::ranges::all_of(
+      MapMegatronTensors(config, LayerStack::kGpt), [&](const MegatronTensor& tensor) {
+        if (tensor.placement != Placement::kLayer) return true;
+        const std::pair shape(tensor.rows, tensor.columns);
+        return shapes.try_emplace(tensor.StackedKey(), shape).first->second == shape &&
+               (tensor.stacked_layers == std::ssize(config.layers) ||
+                tensor.name.starts_with("self_attention_"));
+      });
 }
 
 absl::Status CheckMegatronSizes(const DecoderConfig& config, const ParallelSizes& sizes) {

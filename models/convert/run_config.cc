@@ -1,69 +1,43 @@
 #include "models/convert/run_config.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
-#include "absl/strings/match.h"
+#include "models/convert/gemma_settings.h"
 #include "models/convert/megatron_writer.h"
+#include "models/convert/yaml_text.h"
 #include "models/megatron/saved_maths.h"
 #include "util/status.h"
 
 namespace chorus::convert {
 namespace {
 
-// The number with the fewest digits that rounds to `value`.
-double Shortest(float value) {
-  char text[32];
-  double number = 0;
-  std::from_chars(text, std::to_chars(text, std::end(text), value).ptr, number);
-  return number;
-}
-
-void EmitYaml(const Json& value, YAML::Emitter& yaml) {
-  if (value.is_object()) {
-    yaml << YAML::BeginMap;
-    for (const auto& [key, member] : value.items()) {
-      yaml << YAML::Key << key << YAML::Value;
-      EmitYaml(member, yaml);
-    }
-    yaml << YAML::EndMap;
-  } else if (value.is_array()) {
-    yaml << YAML::Flow << YAML::BeginSeq;
-    for (const Json& item : value) EmitYaml(item, yaml);
-    yaml << YAML::EndSeq;
-  } else if (value.is_string()) {
-    yaml << YAML::DoubleQuoted << value.get<std::string>();
-  } else if (value.is_null()) {
-    yaml << YAML::Null;
-  } else {
-    std::string text = DumpJson(value);
-    // PyYAML takes 1e-06 for text.
-    if (value.is_number_float() && !absl::StrContains(text, '.')) text.insert(text.find('e'), ".0");
-    yaml << text;
-  }
-}
-
-std::string InBridge(std::string_view name) { return absl::StrCat("megatron.bridge.", name); }
-
-// How Bridge refers to a function or a dtype.
-Json Reference(std::string_view name) { return {{"_call_", false}, {"_target_", name}}; }
-
-const char* ActivationName(Activation activation) {
+const char* ActivationName(const MlpConfig& mlp) {
+  const Activation activation = mlp.activation;
+  if (mlp.gate_shape.sharpness == kQuickGeluSharpness) return "quick_gelu";
   if (activation == Activation::kSilu) return "silu";
   if (activation == Activation::kRelu) return "relu";
   if (activation == Activation::kGelu) return "gelu";
   return activation == Activation::kSquaredRelu ? "squared_relu" : "fast_gelu";
 }
 
+// Megatron wants attention's sizes even of a model that has none.
+AttentionConfig FirstAttention(const DecoderConfig& config) {
+  if (const AttentionConfig* attention = config.Find<AttentionConfig>()) return *attention;
+  const RecurrentConfig* recurrent = config.Find<RecurrentConfig>();
+  const int dim = config.hidden_size;
+  return {.heads = 1,
+          .kv_heads = 1,
+          .head_dim = dim,
+          .scale = static_cast<float>(1 / std::sqrt(dim)),
+          .gated = recurrent != nullptr && !recurrent->is_mamba()};
+}
+
 class RunConfigBuilder {
  public:
   explicit RunConfigBuilder(const DecoderConfig& config)
       : config_(config),
-        attention_(config.Has<AttentionConfig>() ? *config.Find<AttentionConfig>()
-                                                 : AttentionConfig{.heads = 1, .kv_heads = 1}),
+        attention_(FirstAttention(config)),
         latent_(config.Find<LatentConfig>()),
         hybrid_(UsualStack(config) == LayerStack::kHybrid) {}
 
@@ -71,23 +45,22 @@ class RunConfigBuilder {
     NameClasses();
     AddFrame(dtype);
     AddAttention();
-    Require(config_.ropes.size() <= 1, "a rope that differs by layer");
-    if (!config_.ropes.empty()) AddRope(config_.ropes[0]);
     if (const auto* experts = config_.Find<ExpertsConfig>()) AddExperts(*experts);
     if (const auto* recurrent = config_.Find<RecurrentConfig>()) AddRecurrent(*recurrent);
+    IsGemma(config_) ? AddGemma() : AddRest();
     RETURN_IF_ERROR(status_);
 
     Json tokenizer = {{"_target_", InBridge("training.tokenizers.config.TokenizerConfig")},
                       {"tokenizer_type", "HuggingFaceTokenizer"}};
     if (!origin.id.empty()) {
-      model_["extra_checkpoint_metadata"] = {{"hf_model_id", origin.id},
-                                             {"hf_model_revision", origin.commit}};
+      // A provider, which has no inner level, has no such section either.
+      (layers_.is_null() ? model_ : model_["extra_checkpoint_metadata"])
+          .update({{"hf_model_id", origin.id}, {"hf_model_revision", origin.commit}});
       tokenizer["tokenizer_model"] = origin.id;
     }
-    model_["transformer"] = std::move(layers_);
-    YAML::Emitter yaml;
-    EmitYaml({{"model", model_}, {"tokenizer", tokenizer}}, yaml);
-    return RunConfig{absl::StrCat(yaml.c_str(), "\n"), std::move(differences_)};
+    if (!layers_.is_null()) model_["transformer"] = std::move(layers_);
+    return RunConfig{YamlText({{"model", model_}, {"tokenizer", tokenizer}}),
+                     std::move(differences_)};
   }
 
  private:
@@ -122,7 +95,7 @@ class RunConfigBuilder {
     const auto name = [&](std::string_view config, std::string_view builder) {
       model_ = {{"_target_", InBridge(config)}, {"_builder_", InBridge(builder)}};
     };
-    if (attention_.gated) {
+    if (hybrid_ && attention_.gated) {
       name("models.qwen.modeling_qwen35.model_config.Qwen35HybridModelConfig",
            "models.qwen.modeling_qwen35.model_config.Qwen35HybridModelBuilder");
       model_["hybrid_stack_spec"] =
@@ -147,7 +120,7 @@ class RunConfigBuilder {
   }
 
   void AddFrame(DType dtype) {
-    Require(config_.embedding_scale == 1, "embedding_multiplier");
+    Require(config_.embedding_scale == 1 || IsGemma(config_), "embedding_multiplier");
     Require(config_.residual_scale == 1, "residual_multiplier");
     Require(config_.logits_scale == 1, "logits_scaling");
     // add_bias_linear is for every linear in a layer, and add_qkv_bias for one of them.
@@ -175,7 +148,7 @@ class RunConfigBuilder {
                     {"hidden_size", config_.hidden_size},
                     {"ffn_hidden_size", mlp.size},
                     {"gated_linear_unit", mlp.gated()},
-                    {"activation_func", ActivationName(mlp.activation)},
+                    {"activation_func", ActivationName(mlp)},
                     {"normalization", norm.layer_norm ? "LayerNorm" : "RMSNorm"},
                     {"layernorm_epsilon", Shortest(config_.final_norm.epsilon)},
                     {"layernorm_zero_centered_gamma", norm.zero_centered},
@@ -186,6 +159,38 @@ class RunConfigBuilder {
                     {"bf16", dtype == DType::kBF16},
                     {"fp16", dtype == DType::kF16},
                     {"params_dtype", Reference(dtype_name)}});
+    const GateShape& gate = mlp.gate_shape;
+    Require(gate.sharpness == 1 || gate.sharpness == kQuickGeluSharpness, "swiglu_alpha");
+    if (gate.limit != 0) layers_["activation_func_clamp_value"] = Shortest(gate.limit);
+    if (gate.up_shift != 0) layers_["glu_linear_offset"] = Shortest(gate.up_shift);
+  }
+
+  void AddGemma() {
+    status_.Update(RestateAsGemma(config_, model_, layers_));
+    const float epsilon = config_.final_norm.epsilon;
+    const bool inside_linears = IsInsideLinear(config_.layers.back().blocks.front().norm_after);
+    const float theirs = inside_linears ? kMegatronPostNormEpsilon : kMegatronValueEpsilon;
+    if (theirs == epsilon) return;
+    differences_.push_back(absl::StrCat("gives the norms ",
+                                        inside_linears ? "after its projections" : "of the values",
+                                        " an epsilon of ", theirs, ", not ", epsilon));
+  }
+
+  // What Gemma's classes would state in their own way.
+  void AddRest() {
+    Require(!config_.layers[0].blocks[0].norm_after, "norms after the blocks");
+    Require(attention_.query_growth == 0, "llama_4_scaling_beta without a vision model");
+    if (!config_.ropes.empty()) AddRope(config_.ropes[0]);
+    const Json unrotated = LayerFlags([](const BlockConfig& block) {
+      return Is<AttentionConfig>(block) && !std::get<AttentionConfig>(block.kind).rope;
+    });
+    if (!config_.ropes.empty() &&
+        std::find(unrotated.begin(), unrotated.end(), 1) != unrotated.end())
+      layers_["no_rope_freq"] = unrotated;
+    if (attention_.norms_span_heads) {
+      model_["transformer_layer_spec"] =
+          Reference(InBridge("models.minimax_m2.minimax_m2_provider.minimax_m2_layer_spec"));
+    }
   }
 
   void AddAttention() {
@@ -196,6 +201,7 @@ class RunConfigBuilder {
                     {"qk_layernorm", static_cast<bool>(attention_.query_norm)},
                     {"attention_output_gate", attention_.gated}});
     if (latent_) return AddLatents(*latent_);
+    if (!attention_.names.sinks.empty()) layers_["softmax_type"] = "learnable";
     int window = 0;
     bool all_slide = !config_.Has<RecurrentConfig>();
     for (const AttentionConfig* attention : config_.All<AttentionConfig>()) {
@@ -308,6 +314,7 @@ class RunConfigBuilder {
          {"moe_router_pre_softmax", sigmoid || !rule.normalize},
          {"moe_router_enable_expert_bias", !experts.names.choice_bias.empty()},
          {"moe_router_dtype", "fp32"}});
+    if (experts.latent_size > 0) layers_["moe_latent_size"] = experts.latent_size;
     if (rule.scale != 1) layers_["moe_router_topk_scaling_factor"] = Shortest(rule.scale);
     if (rule.top_groups < rule.groups) {
       layers_.update(
@@ -350,7 +357,7 @@ class RunConfigBuilder {
   }
 
   const DecoderConfig& config_;
-  AttentionConfig attention_;  // the first, or a stand-in for a model without
+  AttentionConfig attention_;
   const LatentConfig* latent_;
   bool hybrid_;
   Json model_;

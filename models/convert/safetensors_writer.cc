@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -22,6 +23,8 @@ struct Entry {
   SourceTensor tensor;
   std::vector<std::string> parts;     // the usual names of the tensors that it is made of, in order
   std::vector<OutputTensor> outputs;  // one, unless it is quantised
+  // If not 0, each run of that many parts is stored transposed, with their outputs taking turns.
+  int64_t alternating = 0;
 
   int64_t bytes() const {
     int64_t sum = 0;
@@ -32,16 +35,17 @@ struct Entry {
 
 using Shard = std::vector<Entry>;
 
-// One tensor for `matrices` of all of a layer's experts.
+// One tensor for the weights, or the biases, of `matrices` of all of a layer's experts.
 absl::StatusOr<Entry> StackExperts(const SourceModel& model, const std::string& layer,
-                                   const std::string& name, std::vector<std::string> matrices) {
+                                   const std::string& name, std::vector<std::string> matrices,
+                                   bool biases) {
   const ExpertsConfig& experts = *model.config().Find<ExpertsConfig>();
   matrices.erase(std::unique(matrices.begin(), matrices.end()), matrices.end());
-  Entry entry{.name = layer + name};
+  Entry entry{.name = layer + name + (biases ? "_bias" : "")};
   for (int expert = 0; expert < experts.count; ++expert) {
     for (const std::string& matrix : matrices) {
-      entry.parts.push_back(
-          absl::StrCat(layer, experts.names.experts, expert, ".", matrix, ".weight"));
+      entry.parts.push_back(absl::StrCat(layer, experts.names.experts, expert, ".", matrix,
+                                         biases ? ".bias" : ".weight"));
     }
   }
   entry.tensor = model.tensors().at(entry.parts[0]);
@@ -51,6 +55,10 @@ absl::StatusOr<Entry> StackExperts(const SourceModel& model, const std::string& 
                        " holds both");
   }
   entry.tensor.shape[0] *= std::ssize(matrices);
+  if (experts.names.stacks_alternate) {
+    entry.alternating = std::ssize(matrices);
+    std::ranges::reverse(entry.tensor.shape);
+  }
   entry.tensor.shape.insert(entry.tensor.shape.begin(), experts.count);
   return entry;
 }
@@ -65,10 +73,13 @@ absl::StatusOr<std::vector<Entry>> ListStacks(const SourceModel& model, const Hf
     const ExpertNames& experts = block->names;
     const MlpNames& matrices = block->expert.names;
     const std::string layer = absl::StrCat(names.base, names.layers, i, ".");
-    ASSIGN_OR_RETURN(stacks.emplace_back(), StackExperts(model, layer, experts.stacked_gate_up,
-                                                         {matrices.gate, matrices.up}));
-    ASSIGN_OR_RETURN(stacks.emplace_back(),
-                     StackExperts(model, layer, experts.stacked_down, {matrices.down}));
+    for (const bool biases : {false, true}) {
+      if (biases && !block->expert.biases) break;
+      ASSIGN_OR_RETURN(stacks.emplace_back(), StackExperts(model, layer, experts.stacked_gate_up,
+                                                           {matrices.gate, matrices.up}, biases));
+      ASSIGN_OR_RETURN(stacks.emplace_back(),
+                       StackExperts(model, layer, experts.stacked_down, {matrices.down}, biases));
+    }
   }
   for (Entry& stack : stacks) {  // an expert has another name only in a model without a head
     if (layout.names.contains(stack.parts[0])) stack.name.erase(0, names.base.size());
@@ -154,6 +165,32 @@ std::string Header(const Shard& shard, Offsets& offsets) {
   return LittleEndian(text.size(), 8) + text;
 }
 
+// It holds one expert's share of the tensor in memory.
+absl::Status StreamAlternating(SourceModel& model, const Entry& entry, ByteSink sink) {
+  const SourceTensor& first = model.tensors().at(entry.parts[0]);
+  const auto size = static_cast<int64_t>(SizeOf(first.dtype));
+  const int64_t outputs = first.shape[0];
+  const int64_t inputs = first.shape.size() > 1 ? first.shape[1] : 1;
+  std::string expert(first.bytes() * entry.alternating, '\0');
+  for (int64_t part = 0; part < std::ssize(entry.parts); ++part) {
+    const int64_t turn = part % entry.alternating;
+    int64_t output = 0;
+    RETURN_IF_ERROR(model.Stream(entry.parts[part], [&](std::string_view rows) {
+      const int64_t count = std::ssize(rows) / (inputs * size);
+      for (int64_t input = 0; input < inputs; ++input) {
+        for (int64_t row = 0; row < count; ++row) {
+          const int64_t place = (input * outputs + output + row) * entry.alternating + turn;
+          std::memcpy(&expert[place * size], &rows[(row * inputs + input) * size], size);
+        }
+      }
+      output += count;
+      return absl::OkStatus();
+    }));
+    if (turn == entry.alternating - 1) RETURN_IF_ERROR(sink(expert));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status WriteShard(SourceModel& model, const CompressedTensors& compressed, const Shard& shard,
                         const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(File file, File::Open(path, O_WRONLY | O_CREAT | O_EXCL));
@@ -169,11 +206,14 @@ absl::Status WriteShard(SourceModel& model, const CompressedTensors& compressed,
       offset += std::ssize(bytes);
       return file.Write(bytes);
     };
+    const auto write_plain = [&](std::string_view bytes) { return write(0, bytes); };
+    if (entry.alternating > 0) {
+      RETURN_IF_ERROR(StreamAlternating(model, entry, write_plain));
+      continue;
+    }
     for (const std::string& part : entry.parts) {
       RETURN_IF_ERROR(compressed.Quantizes(part) ? compressed.Stream(model, part, write)
-                                                 : model.Stream(part, [&](std::string_view bytes) {
-                                                     return write(0, bytes);
-                                                   }));
+                                                 : model.Stream(part, write_plain));
     }
   }
   return file.Sync();

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "models/config/quantization_scheme.h"
 #include "models/decoder/stacked_experts.h"
 #include "util/status.h"
 
@@ -70,6 +71,7 @@ class CanonicalView final : public Checkpoint {
                        absl::StrJoin(source.part->stacked_shape, ", "), "]");
       }
       tensor.shape = source.part->shape;
+      if (source.part->transposed) tensor.format = {};  // its groups would run down the columns
     }
     if (source.tensor != name) absl::StrAppend(&tensor.file, " (", source.tensor, ")");
     return tensor;
@@ -85,8 +87,8 @@ class CanonicalView final : public Checkpoint {
   absl::Status ReadQuantized(std::string_view name, Range rows,
                              const QuantizedRows& target) const override {
     const Source& source = sources_.at(name);
-    return stored_->ReadQuantized(source.tensor, rows + (source.part ? source.part->first_row : 0),
-                                  target);
+    if (source.part) return source.part->ReadQuantized(*stored_, source.tensor, rows, target);
+    return stored_->ReadQuantized(source.tensor, rows, target);
   }
 
  private:
@@ -106,10 +108,19 @@ class CanonicalView final : public Checkpoint {
     const ExpertsConfig* experts = config_.layers[split->layer].Find<ExpertsConfig>();
     if (experts == nullptr) return Add(name, {tensor});
     const std::string published = PublishedName(split->name, experts->names);
-    const std::vector<StackedPart> parts = UnstackExperts(published, *experts, config_.hidden_size);
+    const std::vector<StackedPart> parts =
+        UnstackExperts(published, *experts, config_.hidden_size, IsPacked(tensor));
     for (const StackedPart& part : parts)
       RETURN_IF_ERROR(Add(split->prefix + part.name, {tensor, part}));
     return parts.empty() ? Add(split->prefix + published, {tensor}) : absl::OkStatus();
+  }
+
+  bool IsPacked(const std::string& tensor) const {
+    if (!config_.quantization ||
+        config_.quantization->packing != QuantizationConfig::Packing::kBlocks)
+      return false;
+    const absl::StatusOr<StoredTensor> stored = stored_->Describe(tensor);
+    return stored.ok() && stored->format.is_quantized();  // a fault shows when it is asked for
   }
 
   std::string InTextModel(std::string_view tensor) {

@@ -12,19 +12,23 @@ namespace chorus {
 struct StackedPart {
   absl::Status Read(const Checkpoint& stored, std::string_view tensor, Range rows, Range columns,
                     std::span<std::byte> values) const;
+  // It is not transposed.
+  absl::Status ReadQuantized(const Checkpoint& stored, std::string_view tensor, Range rows,
+                             const QuantizedRows& target) const;
 
   std::string name;  // that it would have by itself; it follows the layer's prefix
   std::vector<int64_t> shape;
   std::vector<int64_t> stacked_shape;
   int64_t first_row = 0;  // of its expert, if all dimensions but the last count as rows
-  // If so, its outputs are every `output_step`-th of the stack's columns, from `first_output` on.
   bool transposed = false;
+  // Its outputs are every `output_step`-th of its expert's, from `first_output` on.
   int64_t first_output = 0;
   int64_t output_step = 1;
 };
 
 // Empty if `name`, which follows a layer's prefix, is no stacked tensor of these experts.
+// gpt-oss's matrices are not transposed when they are `packed` in MXFP4.
 std::vector<StackedPart> UnstackExperts(std::string_view name, const ExpertsConfig& experts,
-                                        int64_t hidden);
+                                        int64_t hidden, bool packed);
 
 }  // namespace chorus

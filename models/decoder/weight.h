@@ -26,12 +26,15 @@ struct MegatronRole {
   bool has_extra_state = false;   // its module, a linear or a norm, is Transformer Engine's
   bool norm_scale = false;        // stored less 1 under layernorm_zero_centered_gamma
   bool hf_zero_centred = false;   // Hugging Face stores it less 1
+  // Megatron holds it and never computes with it. Hugging Face's rows only fill its place.
+  bool unread = false;
 };
 
 // Some of a weight's rows, which Megatron stores next. A run with a suffix has a key of its own.
 struct MegatronRun {
   Range rows;
   std::string suffix;
+  bool unread = false;  // as in MegatronRole
 };
 
 // A whole matrix of [outputs, inputs], or with no columns a vector. A default one is absent.

@@ -40,7 +40,8 @@ LlamaParts ReadLlamaFrame(ConfigReader& config, const LlamaDefaults& defaults) {
   parts.mlp.activation = parts.experts.expert.activation = parts.experts.shared.activation =
       ReadActivation(config, defaults.activation_key, defaults.activation);
   decoder.final_norm.epsilon =
-      static_cast<float>(config.Positive("rms_norm_eps", defaults.norm_epsilon));
+      static_cast<float>(config.Positive(defaults.epsilon_key, defaults.norm_epsilon));
+  decoder.final_norm.layer_norm = defaults.layer_norm;
   decoder.final_norm.zero_centered = defaults.zero_centered_norms;
   decoder.tied_embeddings = config.Flag("tie_word_embeddings", defaults.tied_embeddings);
   parts.mixer_norms.before = parts.Norm("input_layernorm");

@@ -22,6 +22,8 @@ struct LlamaDefaults {
   bool dense_mlp = true;  // false if the family has no use for intermediate_size
   bool tied_embeddings = false;
   bool zero_centered_norms = false;
+  bool layer_norm = false;  // else RMSNorm
+  std::string_view epsilon_key = "rms_norm_eps";
   std::string_view activation_key = "hidden_act";
   std::string_view activation = "silu";
   // Without these, the config must give them.

@@ -14,6 +14,7 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
+    Family{"arcee", ReadArcee},
     Family{"deepseek_v3", ReadDeepseekV3},
     Family{"deepseek_v32", ReadDeepseekV32},
     Family{"deepseek_v4", ReadDeepseekV4},
@@ -35,6 +36,7 @@ constexpr std::array kFamilies = {
     Family{"ministral3", ReadMinistral3},
     Family{"mistral", ReadMistral},
     Family{"mixtral", ReadMixtral},
+    Family{"nemotron", ReadNemotron},
     Family{"nemotron_h", ReadNemotronH},
     Family{"olmo2", ReadOlmo2},
     Family{"olmo3", ReadOlmo3},
@@ -48,6 +50,8 @@ constexpr std::array kFamilies = {
     Family{"qwen3_moe", ReadQwen3Moe},
     Family{"qwen3_next", ReadQwen3Next},
     Family{"smollm3", ReadSmolLm3},
+    Family{"stablelm", ReadStableLm},
+    Family{"starcoder2", ReadStarcoder2},
 };
 
 constexpr std::array kWrappers = {

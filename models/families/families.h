@@ -19,6 +19,7 @@ struct Wrapper {
 const Wrapper* FindWrapper(std::string_view model_type);
 bool MayBeWrapped(std::string_view model_type);
 
+DecoderConfig ReadArcee(ConfigReader& config);
 DecoderConfig ReadDeepseekV3(ConfigReader& config);
 DecoderConfig ReadDeepseekV32(ConfigReader& config);
 DecoderConfig ReadDeepseekV4(ConfigReader& config);
@@ -37,6 +38,7 @@ DecoderConfig ReadMiniMaxM2(ConfigReader& config);
 DecoderConfig ReadMinistral3(ConfigReader& config);
 DecoderConfig ReadMistral(ConfigReader& config);
 DecoderConfig ReadMixtral(ConfigReader& config);
+DecoderConfig ReadNemotron(ConfigReader& config);
 DecoderConfig ReadNemotronH(ConfigReader& config);
 DecoderConfig ReadOlmo2(ConfigReader& config);
 DecoderConfig ReadOlmo3(ConfigReader& config);
@@ -48,5 +50,7 @@ DecoderConfig ReadQwen35Moe(ConfigReader& config);
 DecoderConfig ReadQwen3Moe(ConfigReader& config);
 DecoderConfig ReadQwen3Next(ConfigReader& config);
 DecoderConfig ReadSmolLm3(ConfigReader& config);
+DecoderConfig ReadStableLm(ConfigReader& config);
+DecoderConfig ReadStarcoder2(ConfigReader& config);
 
 }  // namespace chorus

@@ -12,4 +12,7 @@ LlamaParts ReadGemmaParts(ConfigReader& config, int vocab_size, bool zero_center
 // layers get the keys of earlier ones. Returns the first of those.
 int ReadGemma4Attention(ConfigReader& config, DecoderConfig& decoder);
 
+// `layer` has only its attention and its MLP or experts.
+void NameGemma4InMegatron(LayerConfig& layer);
+
 }  // namespace chorus

@@ -72,6 +72,7 @@ DecoderConfig ReadGemma4(ConfigReader& config) {
   if (!config.status().ok()) return decoder;
   for (int i = 0; i < std::ssize(decoder.layers); ++i) {
     decoder.layers[i].scale = "layer_scalar";
+    NameGemma4InMegatron(decoder.layers[i]);
     if (!widens || i < first_shared) continue;
     BlockKind& block = decoder.layers[i].blocks[1].kind;
     auto* experts = std::get_if<ExpertsConfig>(&block);

@@ -2,6 +2,7 @@ add_library(chorus_megatron STATIC
   checkpoint.cc
   hf_config.cc
   hf_families.cc
+  hf_gemma.cc
   iteration.cc
   legacy.cc
   reconcile.cc

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "models/megatron/legacy.h"
 #include "models/megatron/tile_reader.h"
@@ -41,13 +42,15 @@ class MegatronCheckpoint final : public Checkpoint {
                                  : LayerStack::kGpt;
     const std::vector<MegatronTensor> tensors = MapMegatronTensors(config, stack);
     const ExpertsConfig* experts = config.Find<ExpertsConfig>();
-    Tiler tiler(model_, CountMegatronLayers(config, stack), experts ? experts->count : 0);
+    Tiler tiler(model_, experts ? experts->count : 0);
     std::set<std::string_view> used;
     for (const MegatronTensor& tensor : tensors) {
       ASSIGN_OR_RETURN(Tiling tiling, tiler.TileTensor(tensor));
       used.insert(tiling.keys.begin(), tiling.keys.end());
-      int64_t first_row = 0;
+      int64_t next_row = 0;
       for (const HfRows& piece : tensor.pieces) {
+        const int64_t first_row = std::exchange(next_row, next_row + piece.rows.size());
+        if (piece.unread) continue;
         HfTensor& hf = tensors_[piece.tensor];
         if (!hf.sources.empty() && hf.stored_dtype != tiling.dtype) {
           return Invalid(tiling.keys[0], " and ", tilings_[hf.sources[0].tiling].keys[0],
@@ -57,7 +60,6 @@ class MegatronCheckpoint final : public Checkpoint {
         hf.transposed = tensor.hf_transposed;
         hf.shift = tensor.Shift(zero_centred);
         hf.sources.push_back({piece.rows, tilings_.size(), first_row});
-        first_row += piece.rows.size();
       }
       tilings_.push_back(std::move(tiling));
     }

@@ -7,6 +7,7 @@
 #include "models/config/config_reader.h"
 #include "models/families/common.h"
 #include "models/megatron/hf_families.h"
+#include "models/megatron/hf_gemma.h"
 #include "models/megatron/saved_maths.h"
 #include "models/megatron/saved_rope.h"
 #include "util/status.h"
@@ -16,11 +17,13 @@ namespace {
 
 // How the names of classes start. Bridge's other providers and configs add maths in their code, of
 // which their settings say nothing.
-constexpr std::array kKnownProviders = {
-    "GPT", "BridgeGPT",  "Llama", "CodeLlama", "Mistral",      "Mixtral",          "Qwen2", "Qwen3",
-    "MLA", "DeepSeekV3", "Mamba", "Hybrid",    "BridgeHybrid", "TransformerConfig"};
+constexpr std::array kKnownProviders = {"GPT",          "BridgeGPT",         "Llama",  "CodeLlama",
+                                        "Mistral",      "Mixtral",           "Qwen2",  "Qwen3",
+                                        "MLA",          "DeepSeekV3",        "Mamba",  "Hybrid",
+                                        "BridgeHybrid", "TransformerConfig", "Gemma3", "Gemma4",
+                                        "Ministral3",   "KimiK25VL"};
 // The last word of Megatron-LM's --spec, or of a function of Bridge's that only picks Core's
-// layers.
+// layers or those of a SavedCode.
 constexpr std::array kKnownSpecs = {
     "local",
     "default_layer_spec",
@@ -39,6 +42,11 @@ constexpr std::array kKnownSpecs = {
     "transformer_engine_hybrid_stack_spec",
     "modelopt_hybrid_stack_spec",
     "qwen35_hybrid_stack_spec",
+    "gemma3_layer_spec",
+    "gemma4_block_spec",
+    "gemma4_moe_layer_spec",
+    "minimax_m2_layer_spec",
+    "ministral_layer_spec",
 };
 
 class Translator {
@@ -60,18 +68,23 @@ class Translator {
         biases_(saved_.Flag("add_bias_linear", true)),
         tied_(from_arguments_ ? !saved_.Flag("untie_embeddings_and_output_weights", false)
                               : saved_.Flag("share_embeddings_and_output_weights", true)),
-        gate_key_(from_arguments_ ? "swiglu" : "gated_linear_unit") {}
+        gate_key_(from_arguments_ ? "swiglu" : "gated_linear_unit"),
+        gated_(saved_.Flag(gate_key_, false) || saved_.Flag("quick_geglu", false)),
+        zero_centred_(settings.IsZeroCentred().value_or(false)),
+        code_(ReadSavedCode(saved_)) {}
 
   absl::StatusOr<Json> Run() && {
     RefuseCustomCode();
     RETURN_IF_ERROR(CheckTokenizerSize());
     const double usual_scale = 1 / std::sqrt(head_dim_);
-    if (std::abs(saved_.Positive("softmax_scale", usual_scale) / usual_scale - 1) > 1e-6) {
+    if (!IsGemmaCode(code_) &&
+        std::abs(saved_.Positive("softmax_scale", usual_scale) / usual_scale - 1) > 1e-6) {
       saved_.Refuse("softmax_scale");
     }
     const std::string norm = saved_.Text("normalization", "LayerNorm");
     if (norm != "RMSNorm" && norm != "LayerNorm") saved_.Refuse("normalization");
-    Json config = norm == "RMSNorm" ? LlamaLike() : Gpt2();
+    Json config =
+        norm == "RMSNorm" || HasSavedRope(saved_) ? LlamaLike(norm == "LayerNorm") : Gpt2();
     config["vocab_size"] = vocab_size_;
     config["tie_word_embeddings"] = tied_;
     RETURN_IF_ERROR(saved_.status());
@@ -119,11 +132,11 @@ class Translator {
 
   Json Gpt2() {
     const auto require = [&](bool holds, const char* key) {
-      if (!holds) saved_.Refuse(key, "with LayerNorm, chorus implements only GPT-2's architecture");
+      if (!holds) saved_.Refuse(key, "with LayerNorm and no rope, chorus implements only GPT-2");
     };
     require(saved_.Text("position_embedding_type", "learned_absolute") == "learned_absolute",
             "position_embedding_type");
-    require(!saved_.Flag(gate_key_, false), gate_key_);
+    require(!gated_, gate_key_);
     require(biases_, "add_bias_linear");
     require(kv_heads_ == heads_, "num_query_groups");
     require(int64_t{head_dim_} * heads_ == hidden_, "kv_channels");
@@ -142,59 +155,101 @@ class Translator {
             {"layer_norm_epsilon", epsilon_}};
   }
 
-  Json LlamaLike() {
-    const std::string activation = ActivationName();
-    if (!saved_.Flag(gate_key_, false)) {
-      saved_.Refuse(gate_key_, "with RMSNorm, chorus implements only a gated MLP");
-    }
+  Json LlamaLike(bool layer_norm) {
     const bool needs_no_positions = !ReadHybridPattern(saved_).empty() &&
                                     saved_.Text("position_embedding_type", "none") == "none";
     if (!HasSavedRope(saved_) && !needs_no_positions) {
       saved_.Refuse("position_embedding_type", "with RMSNorm, chorus implements rope and yarn");
     }
-    Json config = ChooseFamily();
-    config.update({{"num_hidden_layers", layers_},
+    Json config = {{"num_hidden_layers", layers_},
                    {"hidden_size", hidden_},
                    {"intermediate_size", mlp_size_},
                    {"num_attention_heads", heads_},
                    {"num_key_value_heads", kv_heads_},
                    {"head_dim", head_dim_},
                    {"max_position_embeddings", positions_},
-                   {"hidden_act", activation},
-                   {"rms_norm_eps", epsilon_},
-                   {"rope_parameters", ReadSavedRope(saved_, from_arguments_)}});
-    if (saved_.Has("window_size")) AddWindow(config);
-    AddSpecialBlocks(saved_, config);
+                   {"rope_parameters", ReadSavedRope(saved_, from_arguments_)}};
+    if (IsGemmaCode(code_)) {
+      BecomeGemma(saved_, config);
+    } else {
+      layer_norm ? ChooseWithLayerNorm(config) : ChooseWithRmsNorm(config);
+      if (saved_.Has("window_size")) AddWindow(config);
+      AddSpecialBlocks(saved_, gated_, config);
+    }
+    const FamilyKeys keys = KeysOfFamily(config["model_type"].get<std::string>());
+    config[keys.activation] = ActivationName();
+    config[keys.epsilon] = epsilon_;
     return config;
   }
 
-  Json ChooseFamily() {
+  void RequireOff(std::initializer_list<const char*> keys, std::string_view beside) {
+    for (const char* key : keys) {
+      if (IsOn(saved_.Find(key))) saved_.Refuse(key, absl::StrCat("no family has that ", beside));
+    }
+  }
+
+  void NameWithBiases(const char* model_type, const char* architecture, Json& config) {
+    config.update(NameFamily(model_type, architecture));
+    config.update({{"attention_bias", biases_}, {"mlp_bias", biases_}});
+  }
+
+  void ChooseWithLayerNorm(Json& config) {
+    RequireOff({"qk_layernorm", "no_rope_freq", "window_attn_skip_freq"}, "with LayerNorm");
+    const double share = ReadSavedRotaryShare(saved_);
     const bool qkv_bias = saved_.Flag("add_qkv_bias", false);
-    if (saved_.Flag("qk_layernorm", false)) {
-      if (biases_ || qkv_bias) saved_.Refuse("qk_layernorm", "chorus has that only without biases");
-      return NameFamily("qwen3", "Qwen3ForCausalLM");
+    if (!gated_ && !biases_) RequireOff({"add_qkv_bias"}, "as the only bias of an ungated model");
+    // Nemotron's scales are zero-centred, and a shift would cost others their last bits.
+    if (!gated_ && share == 1 && (!zero_centred_ || saved_.Has("window_size"))) {
+      config.update(NameFamily("starcoder2", "Starcoder2ForCausalLM"));
+      config["use_bias"] = biases_;
+      return;
     }
-    if (qkv_bias && !biases_) return NameFamily("qwen2", "Qwen2ForCausalLM");
-    if (saved_.Has("window_size")) {
-      if (biases_) saved_.Refuse("window_size", "chorus has that only without add_bias_linear");
-      return NameFamily("mistral", "MistralForCausalLM");
+    RequireOff({"window_size"}, "with LayerNorm and a gate or partial rope");
+    config["rope_parameters"]["partial_rotary_factor"] = share;
+    if (!gated_) return NameWithBiases("nemotron", "NemotronForCausalLM", config);
+    if (biases_) saved_.Refuse("add_bias_linear", "no family has that with LayerNorm and a gate");
+    if (int64_t{head_dim_} * heads_ != hidden_)
+      saved_.Refuse("kv_channels", "with LayerNorm and a gate, the heads must fill hidden_size");
+    config.update(NameFamily("stablelm", "StableLmForCausalLM"));
+    config["use_qkv_bias"] = qkv_bias;
+  }
+
+  // With experts, this is only a start.
+  void ChooseWithRmsNorm(Json& config) {
+    const bool qkv_bias = saved_.Flag("add_qkv_bias", false);
+    const bool dense = !IsOn(saved_.Find(ExpertCountKey(saved_)));
+    if (!gated_) {
+      RequireOff({"qk_layernorm", "window_size"}, "with RMSNorm and no gate");
+      if (!biases_) RequireOff({"add_qkv_bias"}, "as the only bias of an ungated model");
+      NameWithBiases("arcee", "ArceeForCausalLM", config);
+    } else if (saved_.Flag("qk_layernorm", false)) {
+      if (dense && (biases_ || qkv_bias))
+        saved_.Refuse("qk_layernorm", "chorus has that only without biases");
+      config.update(NameFamily("qwen3", "Qwen3ForCausalLM"));
+    } else if (qkv_bias && !biases_) {
+      config.update(NameFamily("qwen2", "Qwen2ForCausalLM"));
+    } else if (code_ == SavedCode::kMinistral3) {
+      config.update(NameFamily("ministral3", "Ministral3ForCausalLM"));
+      config["rope_parameters"]["llama_4_scaling_beta"] = ReadSavedQueryGrowth(saved_).growth;
+    } else if (saved_.Has("window_size")) {
+      if (dense && biases_)
+        saved_.Refuse("window_size", "chorus has that only without add_bias_linear");
+      config.update(NameFamily("mistral", "MistralForCausalLM"));
+    } else if (dense && IsOn(saved_.Find("no_rope_freq"))) {
+      NameWithBiases("smollm3", "SmolLM3ForCausalLM", config);
+      for (int layer = 0; layer < std::min(layers_, kMaxLayers); ++layer)
+        config["no_rope_layers"].push_back(int{!SkipsRope(saved_, layer, layers_)});
+    } else {
+      NameWithBiases("llama", "LlamaForCausalLM", config);
     }
-    Json config = NameFamily("llama", "LlamaForCausalLM");
-    config["attention_bias"] = biases_;
-    config["mlp_bias"] = biases_;
-    return config;
   }
 
   void AddWindow(Json& config) {
     config["sliding_window"] = ReadSavedWindow(saved_);
-    if (config["model_type"] != "mistral") {
+    if (config["model_type"] == "qwen2" || config["model_type"] == "qwen3") {
       config.update({{"use_sliding_window", true}, {"max_window_layers", 0}});
     }
-    if (!saved_.Has("window_attn_skip_freq") || layers_ > kMaxLayers) return;
-    for (int layer = 0; layer < layers_; ++layer) {
-      config["layer_types"].push_back(IsSliding(saved_, layer, layers_) ? "sliding_attention"
-                                                                        : "full_attention");
-    }
+    if (saved_.Has("window_attn_skip_freq")) config["layer_types"] = ListSavedWindows(saved_);
   }
 
   ConfigReader saved_;
@@ -211,6 +266,9 @@ class Translator {
   bool biases_;
   bool tied_;
   const char* gate_key_;
+  bool gated_;
+  bool zero_centred_;
+  SavedCode code_;
 };
 
 }  // namespace

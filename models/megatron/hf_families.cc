@@ -15,8 +15,9 @@ constexpr const char* kSharedSize = "moe_shared_expert_intermediate_size";
 
 class FamilyChooser {
  public:
-  FamilyChooser(ConfigReader& saved, Json& config)
+  FamilyChooser(ConfigReader& saved, bool gated_mlp, Json& config)
       : saved_(saved),
+        gated_mlp_(gated_mlp),
         config_(config),
         layers_(std::min(config["num_hidden_layers"].get<int>(), kMaxLayers)),
         experts_(saved.Count(ExpertCountKey(saved), 0, /*least=*/0)),
@@ -25,7 +26,7 @@ class FamilyChooser {
         routing_(experts_ > 0 ? ReadSavedRouting(saved) : RoutingRule()) {}
 
   void Run() {
-    if (!ReadHybridPattern(saved_).empty()) return Granite();
+    if (!ReadHybridPattern(saved_).empty()) return gated_mlp_ ? Granite() : NemotronH();
     if (saved_.Flag("is_hybrid_model", false)) {
       return saved_.Refuse(PatternKey(saved_), "chorus needs a hybrid model's pattern");
     }
@@ -33,6 +34,9 @@ class FamilyChooser {
     if (saved_.Has(kAttentionVariant) || saved_.Has("linear_attention_type")) {
       return Qwen35();
     }
+    if (ReadSavedCode(saved_) == SavedCode::kMinimaxM2) return MinimaxM2();
+    if (experts_ > 0 && saved_.Text("softmax_type", "") == "learnable") return GptOss();
+    if (experts_ > 0 && saved_.Flag("moe_router_enable_expert_bias", false)) return Glm4Moe();
     if (experts_ > 0) return saved_.Flag("qk_layernorm", false) ? Qwen3Moe() : Mixtral();
     if (saved_.Flag("attention_output_gate", false)) {
       saved_.Refuse("attention_output_gate", "chorus has that only with Gated DeltaNet");
@@ -48,6 +52,10 @@ class FamilyChooser {
     bool window = false;
     bool shared_gate = false;
     bool deepseek_router = false;
+    bool gated_mlp = true;
+    bool biases = false;
+    bool qkv_bias = false;
+    bool window_in_some_layers = false;
   };
 
   void Become(const char* model_type, const char* architecture, const Traits& traits) {
@@ -57,12 +65,14 @@ class FamilyChooser {
     const auto require = [&](const char* key, bool on) {
       Require(IsOn(saved_.Find(key)) == on, key);
     };
-    Require(!saved_.Flag("add_bias_linear", true), "add_bias_linear");
-    require("add_qkv_bias", false);
+    Require(saved_.Text("normalization", "") == "RMSNorm", "normalization");
+    Require(gated_mlp_ == traits.gated_mlp, Either(saved_, "swiglu", "gated_linear_unit"));
+    Require(saved_.Flag("add_bias_linear", true) == traits.biases, "add_bias_linear");
+    if (!traits.biases) require("add_qkv_bias", traits.qkv_bias);
     require("qk_layernorm", traits.qk_norms);
     require("multi_latent_attention", traits.latent);
     require("attention_output_gate", traits.attention_gate);
-    require("window_attn_skip_freq", false);
+    if (!traits.window_in_some_layers) require("window_attn_skip_freq", false);
     if (!traits.window) require("window_size", false);
     if (experts_ == 0) return;
     config_["num_experts_per_tok"] = routing_.top_k;
@@ -128,13 +138,63 @@ class FamilyChooser {
     }
   }
 
-  void Deepseek() {
-    Become("deepseek_v3", "DeepseekV3ForCausalLM",
-           {.qk_norms = true, .latent = true, .deepseek_router = true});
+  void GptOss() {
+    Become("gpt_oss", "GptOssForCausalLM",
+           {.window = true, .biases = true, .window_in_some_layers = true});
+    RequireAllSparse();
+    RequireNormalizedRouting();
+    Require(shared_size_ == 0, kSharedSize);
+    Require(saved_.Has("window_size"), "window_size");
+    config_.update({{"num_local_experts", experts_},
+                    {"intermediate_size", expert_size_},
+                    {"layer_types", ListSavedWindows(saved_)},
+                    {"swiglu_limit", saved_.Positive("activation_func_clamp_value")}});
+  }
+
+  void MinimaxM2() {
+    Become("minimax_m2", "MiniMaxM2ForCausalLM", {.qk_norms = true, .deepseek_router = true});
+    RequireAllSparse();
+    Require(shared_size_ == 0, kSharedSize);
+    config_.update({{"num_local_experts", experts_}, {"intermediate_size", expert_size_}});
+    config_["rope_parameters"]["partial_rotary_factor"] = ReadSavedRotaryShare(saved_);
+  }
+
+  void AddGroupedRouting() {
+    config_.update({{"n_routed_experts", experts_},
+                    {"moe_intermediate_size", expert_size_},
+                    {"n_group", routing_.groups},
+                    {"topk_group", routing_.top_groups},
+                    {"norm_topk_prob", routing_.normalize},
+                    {"routed_scaling_factor", routing_.scale}});
+  }
+
+  // Dense layers, and then DeepSeek's experts.
+  void AddDeepseekExperts() {
     const std::vector<bool> sparse = SparseLayers();
     const int64_t dense = std::ranges::count(sparse, false);
     Require(std::find(sparse.begin(), sparse.end(), true) - sparse.begin() == dense,
             "moe_layer_freq");
+    config_.update({{"first_k_dense_replace", dense}, {"num_nextn_predict_layers", 0}});
+    if (experts_ == 0) return;
+    Require(shared_size_ % expert_size_ == 0, kSharedSize);
+    config_["n_shared_experts"] = shared_size_ / expert_size_;
+    AddGroupedRouting();
+  }
+
+  void Glm4Moe() {
+    const Traits traits{.qk_norms = saved_.Flag("qk_layernorm", false),
+                        .deepseek_router = true,
+                        .qkv_bias = saved_.Flag("add_qkv_bias", false)};
+    Become("glm4_moe", "Glm4MoeForCausalLM", traits);
+    AddDeepseekExperts();
+    config_.update({{"use_qk_norm", traits.qk_norms}, {"attention_bias", traits.qkv_bias}});
+    config_["rope_parameters"]["partial_rotary_factor"] = ReadSavedRotaryShare(saved_);
+  }
+
+  void Deepseek() {
+    Become("deepseek_v3", "DeepseekV3ForCausalLM",
+           {.qk_norms = true, .latent = true, .deepseek_router = true});
+    AddDeepseekExperts();
     const int rope_dim = saved_.Count("qk_pos_emb_head_dim");
     config_.update(
         {{"num_key_value_heads", config_["num_attention_heads"]},
@@ -143,18 +203,7 @@ class FamilyChooser {
          {"kv_lora_rank", saved_.Count("kv_lora_rank")},
          {"qk_nope_head_dim", saved_.Count("qk_head_dim")},
          {"qk_rope_head_dim", rope_dim},
-         {"v_head_dim", saved_.Count("v_head_dim")},
-         {"first_k_dense_replace", dense},
-         {"num_nextn_predict_layers", 0}});
-    if (experts_ == 0) return;
-    Require(shared_size_ % expert_size_ == 0, kSharedSize);
-    config_.update({{"n_routed_experts", experts_},
-                    {"moe_intermediate_size", expert_size_},
-                    {"n_shared_experts", shared_size_ / expert_size_},
-                    {"n_group", routing_.groups},
-                    {"topk_group", routing_.top_groups},
-                    {"norm_topk_prob", routing_.normalize},
-                    {"routed_scaling_factor", routing_.scale}});
+         {"v_head_dim", saved_.Count("v_head_dim")}});
   }
 
   void Qwen35() {
@@ -183,6 +232,31 @@ class FamilyChooser {
     config_["rope_parameters"]["partial_rotary_factor"] = ReadSavedRotaryShare(saved_);
   }
 
+  int MambaHeadDim() { return saved_.Count("mamba_head_dim", 64); }
+  int MambaHeads() {
+    const int64_t hidden = config_["hidden_size"].get<int>();
+    return saved_.Count("mamba_num_heads", static_cast<int>(2 * hidden / MambaHeadDim()));
+  }
+
+  void NemotronH() {
+    Become("nemotron_h", "NemotronHForCausalLM", {.deepseek_router = true, .gated_mlp = false});
+    const std::string pattern = ReadHybridPattern(saved_);
+    if (pattern.find_first_not_of(experts_ > 0 ? "M*-E" : "M*-") != std::string::npos)
+      return saved_.Refuse(PatternKey(saved_), "without a gate, chorus implements M, *, - and E");
+    config_.erase("num_hidden_layers");
+    config_.erase("rope_parameters");
+    config_.update({{"hybrid_override_pattern", pattern},
+                    {"mamba_num_heads", MambaHeads()},
+                    {"mamba_head_dim", MambaHeadDim()},
+                    {"n_groups", saved_.Count("mamba_num_groups", 8)},
+                    {"ssm_state_size", saved_.Count("mamba_state_dim", 128)}});
+    if (experts_ == 0) return;
+    AddGroupedRouting();
+    config_[kSharedSize] = saved_.Count(kSharedSize);
+    if (IsOn(saved_.Find("moe_latent_size")))
+      config_["moe_latent_size"] = saved_.Count("moe_latent_size");
+  }
+
   // Granite with all its multipliers at their neutral values.
   void Granite() {
     Become("granitemoehybrid", "GraniteMoeHybridForCausalLM", {});
@@ -198,8 +272,8 @@ class FamilyChooser {
     }
     RequireNormalizedRouting();
     const int64_t hidden = config_["hidden_size"].get<int>();
-    const int head_dim = saved_.Count("mamba_head_dim", 64);
-    const int heads = saved_.Count("mamba_num_heads", static_cast<int>(2 * hidden / head_dim));
+    const int head_dim = MambaHeadDim();
+    const int heads = MambaHeads();
     const int64_t width = int64_t{heads} * head_dim;
     Require(width % hidden == 0, "mamba_num_heads");
     const bool rope = saved_.Text("position_embedding_type", "none") != "none";
@@ -218,6 +292,7 @@ class FamilyChooser {
   }
 
   ConfigReader& saved_;
+  bool gated_mlp_;
   Json& config_;
   int layers_;
   int experts_;
@@ -228,6 +303,18 @@ class FamilyChooser {
 
 }  // namespace
 
-void AddSpecialBlocks(ConfigReader& saved, Json& config) { FamilyChooser(saved, config).Run(); }
+void AddSpecialBlocks(ConfigReader& saved, bool gated_mlp, Json& config) {
+  FamilyChooser(saved, gated_mlp, config).Run();
+}
+
+FamilyKeys KeysOfFamily(std::string_view model_type) {
+  if (model_type == "gpt2") return {"layer_norm_epsilon", "activation_function"};
+  if (model_type == "nemotron_h") return {"layer_norm_epsilon", "mlp_hidden_act"};
+  if (model_type == "nemotron") return {.epsilon = "norm_eps"};
+  if (model_type == "stablelm") return {.epsilon = "layer_norm_eps"};
+  if (model_type == "starcoder2") return {.epsilon = "norm_epsilon"};
+  if (model_type.starts_with("gemma")) return {.activation = "hidden_activation"};
+  return {};
+}
 
 }  // namespace chorus

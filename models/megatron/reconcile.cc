@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "models/families/common.h"
+#include "models/megatron/hf_families.h"
 #include "models/megatron/saved_maths.h"
 #include "models/megatron/saved_rope.h"
+#include "models/megatron/tensor_map.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -16,19 +18,20 @@ bool AreClose(double first, double second) { return std::abs(first - second) <= 
 
 class Reconciler {
  public:
-  Reconciler(const MegatronSettings& settings, const Json& overrides, const DecoderConfig& config)
+  Reconciler(const MegatronSettings& settings, const Json& overrides, const ModelConfig& config)
       : saved_(settings.values),
         from_arguments_(settings.from_arguments),
+        code_(ReadSavedCode(saved_)),
         overrides_(overrides),
-        config_(config),
-        latent_(config.Find<LatentConfig>()) {}
+        config_(config.decoder),
+        keys_(KeysOfFamily(config.model_type)) {}
 
   absl::Status Run() {
     CompareNormsAndActivation();
-    const double logit_gain = CompareRope();
-    CompareAttention(latent_ ? logit_gain : 1);
+    CompareLayers();
     CompareMultipliers();
-    if (config_.Has<ExpertsConfig>() && IsOn(saved_.Find(ExpertCountKey(saved_)))) CompareRouting();
+    const ExpertsConfig* experts = config_.Find<ExpertsConfig>();
+    if (experts != nullptr && IsOn(saved_.Find(ExpertCountKey(saved_)))) CompareExperts(*experts);
     return saved_.status();
   }
 
@@ -55,40 +58,111 @@ class Reconciler {
                                         *keys.begin(), " to run with"));
   }
 
+  // For a difference that no key of the config can make the user's choice.
+  void RequireOfFamily(bool same, std::string_view setting) {
+    if (!same) saved_.Refuse(setting, "the config's family differs in that");
+  }
+
   void CompareNormsAndActivation() {
-    const bool gpt2 = config_.final_norm.layer_norm;
-    Require(AreClose(ReadSavedEpsilon(saved_), config_.final_norm.epsilon),
-            Either(saved_, "norm_epsilon", "layernorm_epsilon"),
-            {gpt2 ? "layer_norm_epsilon" : "rms_norm_eps"}, "the config has ",
-            config_.final_norm.epsilon);
+    const char* epsilon_key = Either(saved_, "norm_epsilon", "layernorm_epsilon");
+    const float epsilon = config_.final_norm.epsilon;
+    Require(AreClose(ReadSavedEpsilon(saved_), epsilon), epsilon_key, {keys_.epsilon},
+            "the config has ", epsilon);
+    Require(code_ != SavedCode::kGemma4 || config_.Has<ExpertsConfig>() ||
+                epsilon == kMegatronValueEpsilon,
+            epsilon_key, {keys_.epsilon}, "Bridge normalised the values with ",
+            kMegatronValueEpsilon, " all the same");
     const std::string name = ReadSavedActivation(saved_, from_arguments_);
-    if (name.empty()) return;
+    const MlpConfig& mlp = FirstMlp(config_);
+    if (name.empty() || mlp.size == 0) return;
     const Json stated = {{"name", name}};
     ConfigReader reader(stated);
-    Require(
-        ReadActivation(reader, "name", "") == FirstMlp(config_).activation && reader.status().ok(),
-        from_arguments_ ? "swiglu" : "activation_func",
-        {gpt2 ? "activation_function" : "hidden_act"}, "the config's activation is not ", name);
+    const char* setting = from_arguments_ ? "swiglu" : "activation_func";
+    Require(ReadActivation(reader, "name", "") == mlp.activation && reader.status().ok(), setting,
+            {keys_.activation}, "the config's activation is not ", name);
+    const GateShape shape = ReadSavedGateShape(saved_, from_arguments_);
+    RequireOfFamily(shape.sharpness == mlp.gate_shape.sharpness,
+                    from_arguments_ ? "quick_geglu" : setting);
+    RequireOfFamily(shape.up_shift == mlp.gate_shape.up_shift, "glu_linear_offset");
+    Require(shape.limit == mlp.gate_shape.limit, "activation_func_clamp_value", {"swiglu_limit"},
+            "the config has ", mlp.gate_shape.limit);
+  }
+
+  // A layer by Megatron's count, and by the config's.
+  struct LayerNumber {
+    size_t saved = 0;
+    size_t of_saved = 0;
+    size_t ours = 0;
+  };
+
+  void CompareLayers() {
+    const bool by_block = !ReadHybridPattern(saved_).empty();
+    const int64_t ours =
+        CountMegatronLayers(config_, by_block ? LayerStack::kHybrid : LayerStack::kGpt);
+    LayerNumber at{.of_saved = std::max<size_t>(saved_.Count("num_layers"), ours)};
+    int sharing = 0;
+    for (; at.ours < config_.layers.size(); ++at.ours, at.saved += by_block ? 0 : 1) {
+      for (const BlockConfig& block : config_.layers[at.ours].blocks) {
+        if (const auto* attention = std::get_if<AttentionConfig>(&block.kind)) {
+          CompareAttention(*attention, at);
+          sharing += attention->keys_from ? 1 : 0;
+        } else if (const auto* latent = std::get_if<LatentConfig>(&block.kind)) {
+          CompareLatents(*latent, at);
+        }
+        at.saved += by_block ? 1 : 0;
+      }
+    }
+    Require(sharing == saved_.Count("num_kv_shared_layers", 0, /*least=*/0), "num_kv_shared_layers",
+            {"num_kv_shared_layers"}, "the config has ", sharing);
+  }
+
+  void CompareAttention(const AttentionConfig& ours, const LayerNumber& at) {
+    CompareRope(ours.rope, ours.head_dim, /*latent=*/false, at);
+    CompareScores(ours.head_dim, ours.scale, /*logit_gain=*/1, ours.window, at);
+    RequireOfFamily(
+        (saved_.Text("softmax_type", "vanilla") == "learnable") == !ours.names.sinks.empty(),
+        "softmax_type");
+    RequireOfFamily((code_ == SavedCode::kGemma4) == ours.normalizes_values, "_target_");
+    Require((saved_.Flag("attention_k_eq_v", false) && !Slides(at)) == ours.names.value.empty() ||
+                !ours.normalizes_values,
+            "attention_k_eq_v", {"attention_k_eq_v"}, "the config differs in layer ", at.ours);
+    const QueryGrowth theirs = ReadSavedQueryGrowth(saved_);
+    Require(AreClose(theirs.growth, ours.query_growth) &&
+                (theirs.growth == 0 || theirs.period == ours.growth_period),
+            "_target_", {"rope_parameters"}, "its llama_4_scaling_beta is ", theirs.growth,
+            " for each ", theirs.period, " positions, and the config's ", ours.query_growth,
+            " for each ", ours.growth_period);
+  }
+
+  void CompareLatents(const LatentConfig& ours, const LayerNumber& at) {
+    const double gain = CompareRope(ours.rope, ours.rope_dim, /*latent=*/true, at);
+    Require(ours.rope_interleaved, "multi_latent_attention", {"rope_interleave"},
+            "Megatron rotated neighbouring dimensions, and the config does not");
+    CompareScores(ours.head_dim, ours.scale, gain, /*window=*/0, at);
+  }
+
+  bool Slides(const LayerNumber& at) {
+    return ReadSavedWindow(saved_) > 0 && IsSliding(saved_, at.saved, at.of_saved);
   }
 
   // Returns the gain that the save's YaRN gives latent attention.
-  double CompareRope() {
-    const bool rotates = !config_.ropes.empty();
-    if (IsRopeOverridden()) return rotates ? config_.ropes[0].logit_gain : 1;
-    const AttentionConfig* attention = config_.Find<AttentionConfig>();
-    if (latent_ == nullptr && attention == nullptr) return 1;
-    Require(HasSavedRope(saved_) == rotates, "position_embedding_type", {"position_embedding_type"},
-            "the config has ", rotates ? "rope" : "no rope");
-    if (!rotates || !HasSavedRope(saved_)) return 1;
-    const Rope& ours = config_.ropes[0];
+  double CompareRope(std::optional<int> index, int width, bool latent, const LayerNumber& at) {
+    if (IsRopeOverridden()) return index ? config_.ropes[*index].logit_gain : 1;
+    const bool skips = SkipsRope(saved_, at.saved, at.of_saved);
+    const bool rotates = HasSavedRope(saved_) && !skips;
+    const bool by_layer = skips || (!index && !config_.ropes.empty());
+    Require(rotates == index.has_value(), by_layer ? "no_rope_freq" : "position_embedding_type",
+            {by_layer ? "no_rope_layers" : "position_embedding_type"}, "the config has ",
+            index ? "rope" : "no rope", by_layer ? absl::StrCat(" in layer ", at.ours) : "");
+    if (!index || !rotates) return 1;
+    const Rope& ours = config_.ropes[*index];
     const auto rotated = static_cast<int>(2 * ours.frequencies.size());
-    const int width = latent_ ? latent_->rope_dim : attention->head_dim;
     const int64_t saved_rotated =
         RoundUp(static_cast<int>(width * ReadSavedRotaryShare(saved_)), 2);
     Require(saved_rotated == rotated, "rotary_percent", {"partial_rotary_factor"},
             "Megatron rotated ", saved_rotated, " of ", width, " dimensions, and the config ",
             rotated);
-    const Json stated = {{"rope_parameters", ReadSavedRope(saved_, from_arguments_)}};
+    const Json stated = {{"rope_parameters", ReadSavedRope(saved_, from_arguments_, Slides(at))}};
     ConfigReader reader(stated);
     const Rope theirs = ReadRope(reader, rotated, config_.max_positions);
     saved_.Merge(reader.status());
@@ -96,55 +170,51 @@ class Reconciler {
             "the config has ", ours.settings.theta);
     Require(std::ranges::equal(theirs.frequencies, ours.frequencies, AreClose) &&
                 AreClose(theirs.scale, ours.scale) && ours.usual_length == 0 &&
-                (!latent_ || AreClose(theirs.logit_gain, ours.logit_gain)),
+                (!latent || AreClose(theirs.logit_gain, ours.logit_gain)),
             "position_embedding_type", {"rope_parameters"}, "Megatron's rope amounts to ",
             DumpJson(stated["rope_parameters"]), ", and the config's, of type ", ours.settings.type,
             " and factor ", ours.settings.factor, ", differs");
-    Require(!latent_ || latent_->rope_interleaved, "multi_latent_attention", {"rope_interleave"},
-            "Megatron rotated neighbouring dimensions, and the config does not");
     return theirs.logit_gain;
   }
 
-  void CompareAttention(double logit_gain) {
-    const int window = ReadSavedWindow(saved_);
-    const size_t step = ReadHybridPattern(saved_).empty() ? 1 : config_.layers[0].blocks.size();
-    const size_t layers =
-        std::max<size_t>(saved_.Count("num_layers"), step * config_.layers.size());
-    for (size_t i = 0; i < config_.layers.size(); ++i) {
-      AttentionConfig layer;
-      if (const AttentionConfig* attention = config_.layers[i].Find<AttentionConfig>()) {
-        layer = *attention;
-      } else if (const LatentConfig* latent = config_.layers[i].Find<LatentConfig>()) {
-        layer = {.head_dim = latent->head_dim, .scale = latent->scale};
-      } else {
-        continue;
-      }
-      const double scale =
-          logit_gain * saved_.Positive("softmax_scale", 1 / std::sqrt(layer.head_dim));
-      Require(AreClose(scale, layer.scale), "softmax_scale",
-              {config_.final_norm.layer_norm ? "scale_attn_weights" : "attention_multiplier",
-               "scale_attn_by_inverse_layer_idx"},
-              "the config scales attention by ", layer.scale, " in layer ", i);
-      // A window that spans the whole context hides nothing.
-      const auto reach = [&](int keys) { return keys < config_.context_length() ? keys : 0; };
-      const int theirs = window > 0 && IsSliding(saved_, step * i, layers) ? window : 0;
-      Require(reach(theirs) == reach(layer.window), "window_size",
-              {"sliding_window", "use_sliding_window", "max_window_layers", "layer_types"},
-              "the config gives layer ", i, layer.window > 0 ? " a window of " : " no window",
-              layer.window > 0 ? absl::StrCat(layer.window) : "");
-    }
+  void CompareScores(int head_dim, float scale, double logit_gain, int window,
+                     const LayerNumber& at) {
+    const char* scale_key = IsGemmaCode(code_)                ? "query_pre_attn_scalar"
+                            : config_.names.positions.empty() ? "attention_multiplier"
+                                                              : "scale_attn_weights";
+    Require(AreClose(logit_gain * saved_.Positive("softmax_scale", 1 / std::sqrt(head_dim)), scale),
+            "softmax_scale", {scale_key, "scale_attn_by_inverse_layer_idx"},
+            "the config scales attention by ", scale, " in layer ", at.ours);
+    // A window that spans the whole context hides nothing.
+    const auto reach = [&](int keys) { return keys < config_.context_length() ? keys : 0; };
+    Require(reach(Slides(at) ? ReadSavedWindow(saved_) : 0) == reach(window), "window_size",
+            {"sliding_window", "use_sliding_window", "max_window_layers", "layer_types"},
+            "the config gives layer ", at.ours, window > 0 ? " a window of " : " no window",
+            window > 0 ? absl::StrCat(window) : "");
   }
 
   void CompareMultipliers() {
-    for (const auto& [key, value] : {std::pair{"embedding_multiplier", config_.embedding_scale},
+    float embedding_scale = config_.embedding_scale;
+    if (IsGemmaCode(code_)) {
+      constexpr const char* kKey = "scale_embeddings_by_hidden_size";
+      RequireOfFamily(saved_.Flag(kKey, true), kKey);
+      RequireOfFamily(AreClose(embedding_scale, std::sqrt(config_.hidden_size)), "_target_");
+      embedding_scale = 1;
+    }
+    for (const auto& [key, value] : {std::pair{"embedding_multiplier", embedding_scale},
                                      std::pair{"residual_multiplier", config_.residual_scale},
                                      std::pair{"logits_scaling", 1 / config_.logits_scale}}) {
       Require(value == 1, key, {key}, "Megatron has no such setting, and the config has ", value);
     }
+    constexpr const char* kCap = "final_logit_softcapping";
+    Require(AreClose(IsOn(saved_.Find(kCap)) ? saved_.Positive(kCap) : 0, config_.logits_cap), kCap,
+            {kCap}, "the config has ", config_.logits_cap);
   }
 
-  void CompareRouting() {
-    const RoutingRule& ours = config_.Find<ExpertsConfig>()->routing;
+  void CompareExperts(const ExpertsConfig& experts) {
+    RequireOfFamily(saved_.Count("moe_latent_size", 0, /*least=*/0) == experts.latent_size,
+                    "moe_latent_size");
+    const RoutingRule& ours = experts.routing;
     const RoutingRule theirs = ReadSavedRouting(saved_);
     if (theirs.scoring != ours.scoring) {
       saved_.Refuse("moe_router_score_function", "the config's family has the other one");
@@ -169,9 +239,10 @@ class Reconciler {
 
   ConfigReader saved_;
   bool from_arguments_;
+  SavedCode code_;
   const Json& overrides_;
   const DecoderConfig& config_;
-  const LatentConfig* latent_;
+  FamilyKeys keys_;
 };
 
 }  // namespace
@@ -180,11 +251,17 @@ absl::Status ReconcileWithSave(const MegatronSettings& settings, const Json& ove
                                ModelConfig& config) {
   if (!settings.DescribesModel() || settings.converted) return absl::OkStatus();
   DecoderConfig& decoder = config.decoder;
-  RETURN_IF_ERROR(Annotate(Reconciler(settings, overrides, decoder).Run(), settings.source));
+  RETURN_IF_ERROR(Annotate(Reconciler(settings, overrides, config).Run(), settings.source));
   ConfigReader saved(settings.values);
   if (decoder.Has<ExpertsConfig>() && IsOn(saved.Find("moe_expert_capacity_factor"))) {
     config.notices.push_back(settings.source +
                              ": moe_expert_capacity_factor is for training; chorus drops no token");
+  }
+  for (LayerConfig& layer : decoder.layers) {
+    for (BlockConfig& block : layer.blocks) {
+      if (IsGemmaCode(ReadSavedCode(saved)) && IsInsideLinear(block.norm_after))
+        block.norm_after.epsilon = kMegatronPostNormEpsilon;
+    }
   }
   for (LatentConfig* latent : decoder.All<LatentConfig>())
     latent->norm_epsilon = static_cast<float>(ReadSavedEpsilon(saved));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "models/families/common.h"
 #include "util/status.h"
 
 namespace chorus {
@@ -14,23 +15,18 @@ constexpr std::array kUnsupported = {
     "heterogeneous_layers_config_path",
     "heterogeneous_layers_config_encoded_json",
     "rotary_interleaved",
-    "no_rope_freq",
     "apply_residual_connection_post_layernorm",
     "qk_l2_norm",
-    "activation_func_clamp_value",
     "activation_func_tanh_clamp_scale",
     "activation_func_tanh_clamp_scale_linear",
-    "glu_linear_offset",
     "use_mup",
     "enable_mhc_connections",
     "wide_residual",
     "wide_residual_num_streams",
     "attn_logit_softcapping",
-    "final_logit_softcapping",
 };
 constexpr std::array kUnsupportedWithExperts = {
     "moe_apply_probs_on_input",
-    "moe_latent_size",
     "moe_mlp_glu_interleave_size",
     "moe_shared_expert_glu_interleave_size",
     "moe_router_force_load_balancing",
@@ -57,6 +53,13 @@ void CheckRouter(ConfigReader& saved) {
   }
 }
 
+std::string ActivationFunction(ConfigReader& saved, bool from_arguments) {
+  if (!from_arguments) return TargetName(saved.Find("activation_func"));
+  if (saved.Flag("squared_relu", false)) return "squared_relu";
+  if (saved.Flag("quick_geglu", false)) return "quick_gelu";
+  return saved.Flag("swiglu", false) ? "silu" : "gelu";
+}
+
 }  // namespace
 
 bool IsOn(const Json* value) {
@@ -76,19 +79,40 @@ std::string ReadHybridPattern(ConfigReader& saved) {
   return pattern;
 }
 
-std::string ReadSavedActivation(ConfigReader& saved, bool from_arguments) {
-  std::string name = TargetName(saved.Find("activation_func"));
-  if (from_arguments) {
-    for (const char* key : {"squared_relu", "quick_geglu"}) {
-      if (saved.Flag(key, false)) saved.Refuse(key);
+SavedCode ReadSavedCode(ConfigReader& saved) {
+  const std::string name = TargetName(saved.Find("_target_"));
+  if (name.starts_with("Gemma3")) return SavedCode::kGemma3;
+  if (name.starts_with("Gemma4")) return SavedCode::kGemma4;
+  if (name.starts_with("Ministral3")) return SavedCode::kMinistral3;
+  if (const Json* specs = saved.Find("transformer_layer_spec")) {
+    for (const Json& spec : *specs) {
+      if (TargetName(&spec) == "minimax_m2_layer_spec") return SavedCode::kMinimaxM2;
     }
-    name = saved.Flag("swiglu", false) ? "silu" : "gelu";
   }
-  // The fused kernel computes the tanh form.
+  return SavedCode::kCore;
+}
+
+std::string ReadSavedActivation(ConfigReader& saved, bool from_arguments) {
+  const std::string name = ActivationFunction(saved, from_arguments);
+  if (name == "squared_relu") return "relu2";
+  if (name == "quick_gelu") return "silu";  // with another sharpness
+  // Core's fused kernel computes the tanh form, and so do Transformer Engine's.
   const bool fused =
-      saved.Flag(from_arguments ? "bias_gelu_fusion" : "bias_activation_fusion", false);
+      saved.Flag(from_arguments ? "bias_gelu_fusion" : "bias_activation_fusion", false) ||
+      saved.Flag("use_te_activation_func", false) ||
+      saved.Flag("use_transformer_engine_op_fuser", false);
   const bool tanh = name == "fast_gelu" || name == "openai_gelu" || (name == "gelu" && fused);
   return tanh ? "gelu_new" : name;
+}
+
+GateShape ReadSavedGateShape(ConfigReader& saved, bool from_arguments) {
+  const auto read = [&](const char* key) {
+    return IsOn(saved.Find(key)) ? static_cast<float>(saved.Positive(key)) : 0;
+  };
+  const bool quick = ActivationFunction(saved, from_arguments) == "quick_gelu";
+  return {.limit = read("activation_func_clamp_value"),
+          .sharpness = quick ? kQuickGeluSharpness : 1,
+          .up_shift = read("glu_linear_offset")};
 }
 
 int ReadSavedWindow(ConfigReader& saved) {
@@ -110,6 +134,14 @@ bool IsSliding(ConfigReader& saved, size_t layer, size_t layers) {
   if (skip->size() == layers) return IsOn(&(*skip)[layer]);
   saved.Refuse(kSkip, "it needs one entry for each layer");
   return false;
+}
+
+Json ListSavedWindows(ConfigReader& saved) {
+  const int layers = std::min(saved.Count("num_layers"), kMaxLayers);
+  Json types = Json::array();
+  for (int layer = 0; layer < layers; ++layer)
+    types.push_back(IsSliding(saved, layer, layers) ? "sliding_attention" : "full_attention");
+  return types;
 }
 
 RoutingRule ReadSavedRouting(ConfigReader& saved) {
@@ -150,7 +182,8 @@ absl::Status CheckMegatronSettings(const MegatronSettings& settings) {
   if (IsOn(saved.Find("peft"))) {
     saved.Refuse("peft", "the save is an adapter, which chorus does not apply; merge it first");
   }
-  if (saved.Text("softmax_type", "vanilla") != "vanilla") saved.Refuse("softmax_type");
+  const std::string softmax = saved.Text("softmax_type", "vanilla");
+  if (softmax != "vanilla" && softmax != "learnable") saved.Refuse("softmax_type");
   if (IsOn(saved.Find(ExpertCountKey(saved)))) CheckRouter(saved);
   return Annotate(saved.status(), settings.source);
 }

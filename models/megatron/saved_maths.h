@@ -25,6 +25,13 @@ inline constexpr std::array kLayerSpecKeys = {"transformer_layer_spec", "hybrid_
 // "torch.nn.functional.silu" gives "silu".
 std::string TargetName(const Json* value);
 
+// Bridge's classes and layer specs whose code adds maths that their settings do not state.
+enum class SavedCode : uint8_t { kCore, kGemma3, kGemma4, kMinimaxM2, kMinistral3 };
+SavedCode ReadSavedCode(ConfigReader& saved);
+inline bool IsGemmaCode(SavedCode code) {
+  return code == SavedCode::kGemma3 || code == SavedCode::kGemma4;
+}
+
 // Not null, false, 0 or an empty list.
 bool IsOn(const Json* value);
 
@@ -42,6 +49,13 @@ inline double ReadSavedEpsilon(ConfigReader& saved) {
 }
 
 inline constexpr double kMegatronMambaEpsilon = 1e-5;  // whatever the settings say
+// Likewise for a norm that Bridge puts inside a linear, after its product, as it does in Gemma.
+inline constexpr float kMegatronPostNormEpsilon = 1e-5F;
+inline bool IsInsideLinear(const NormConfig& norm) {
+  return norm.megatron_name.ends_with(".post_layernorm");
+}
+// And for the values of a Gemma 4 without experts.
+inline constexpr float kMegatronValueEpsilon = 1e-6F;
 
 inline const char* PatternKey(ConfigReader& saved) {
   return Either(saved, "hybrid_layer_pattern", "hybrid_override_pattern");
@@ -52,11 +66,16 @@ std::string ReadHybridPattern(ConfigReader& saved);
 
 // As Hugging Face names it. One that the families don't know is passed on, for them to refuse.
 std::string ReadSavedActivation(ConfigReader& saved, bool from_arguments);
+// What Megatron's quick GELU, its clamp and its offset make of a gated SiLU.
+GateShape ReadSavedGateShape(ConfigReader& saved, bool from_arguments);
+inline constexpr float kQuickGeluSharpness = 1.702F;
 
 // As Hugging Face counts it, with a token's own key; 0 for none.
 int ReadSavedWindow(ConfigReader& saved);
 // Whether that window, if there is one, applies to this one of the `layers`.
 bool IsSliding(ConfigReader& saved, size_t layer, size_t layers);
+// That for every layer, as `layer_types`.
+Json ListSavedWindows(ConfigReader& saved);
 
 RoutingRule ReadSavedRouting(ConfigReader& saved);
 

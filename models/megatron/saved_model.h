@@ -48,7 +48,8 @@ inline std::string_view WeightKey(std::string_view key) {
   if (key.size() > kMaxKeyBytes || absl::StrContains(key, "._extra_state")) return "";
   const std::string_view module = key.substr(0, key.find('.'));
   if (module == "embedding" || module == "decoder" || module == "output_layer") return key;
-  for (const char* word : {"optimizer", "chained_", "mtp", "vision", "visual", "audio"}) {
+  for (const char* word :
+       {"optimizer", "chained_", "mtp", "vision", "visual", "audio", "projector"}) {
     if (absl::StrContains(module, word)) return "";
   }
   return key.ends_with(".weight") && !absl::StrContains(key, "optimizer") ? key : "";

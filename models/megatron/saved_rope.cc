@@ -67,6 +67,22 @@ void ScaleRope(ConfigReader& saved, bool from_arguments, Json& rope) {
   }
 }
 
+Json ReadGemmaRope(ConfigReader& saved, SavedCode code, bool sliding) {
+  if (saved.Has("seq_len_interpolation_factor")) saved.Refuse("seq_len_interpolation_factor");
+  Json rope = {{"rope_type", "default"},
+               {"rope_theta",
+                saved.Positive(sliding ? "sliding_window_rope_base" : "full_attention_rope_base")}};
+  if (sliding) return rope;
+  if (code == SavedCode::kGemma4) {
+    const char* share =
+        Either(saved, "full_attention_rope_partial_factor", "global_rotary_percent");
+    rope.update({{"rope_type", "proportional"}, {"partial_rotary_factor", saved.Positive(share)}});
+  } else if (const double factor = saved.Positive("rope_scaling_factor", 1); factor != 1) {
+    rope.update({{"rope_type", "linear"}, {"factor", factor}});
+  }
+  return rope;
+}
+
 }  // namespace
 
 bool HasSavedRope(ConfigReader& saved) {
@@ -82,7 +98,9 @@ double ReadSavedRotaryShare(ConfigReader& saved) {
   return std::min(saved.Positive("rotary_percent", 1), 1.0);
 }
 
-Json ReadSavedRope(ConfigReader& saved, bool from_arguments) {
+Json ReadSavedRope(ConfigReader& saved, bool from_arguments, bool sliding) {
+  if (const SavedCode code = ReadSavedCode(saved); IsGemmaCode(code))
+    return ReadGemmaRope(saved, code, sliding);
   Json rope = {{"rope_type", "default"}, {"rope_theta", saved.Positive("rotary_base", 10000)}};
   if (saved.Flag("multi_latent_attention", false)) {
     ScaleLatentRope(saved, from_arguments, rope);
@@ -90,6 +108,29 @@ Json ReadSavedRope(ConfigReader& saved, bool from_arguments) {
     ScaleRope(saved, from_arguments, rope);
   }
   return rope;
+}
+
+bool SkipsRope(ConfigReader& saved, size_t layer, size_t layers) {
+  constexpr const char* kKey = "no_rope_freq";
+  const Json* skips = saved.Find(kKey);
+  if (!IsOn(skips)) return false;
+  if (!skips->is_array()) return (layer + 1) % saved.Count(kKey) == 0;
+  if (skips->size() == layers) return IsOn(&(*skips)[layer]);
+  saved.Refuse(kKey, "it needs one entry for each layer");
+  return false;
+}
+
+QueryGrowth ReadSavedQueryGrowth(ConfigReader& saved) {
+  if (ReadSavedCode(saved) != SavedCode::kMinistral3 || !saved.Has("hf_config")) return {};
+  const Json* text = FindMember(*saved.Find("hf_config"), "text_config");
+  const Json* found = text != nullptr ? FindMember(*text, "rope_parameters") : nullptr;
+  const Json settings = found != nullptr ? *found : Json::object();
+  ConfigReader rope(settings, "hf_config's rope setting ");
+  QueryGrowth growth{.period = rope.Count("original_max_position_embeddings")};
+  if (IsOn(rope.Find("llama_4_scaling_beta")))
+    growth.growth = rope.Positive("llama_4_scaling_beta");
+  saved.Merge(rope.status());
+  return growth;
 }
 
 }  // namespace chorus

@@ -12,6 +12,17 @@ bool HasSavedRope(ConfigReader& saved);
 double ReadSavedRotaryShare(ConfigReader& saved);
 
 // Leaves out that share. Faults are left in `saved`.
-Json ReadSavedRope(ConfigReader& saved, bool from_arguments);
+// Gemma's `sliding` layers have their own.
+Json ReadSavedRope(ConfigReader& saved, bool from_arguments, bool sliding = false);
+
+// Whether `no_rope_freq` exempts this one of the `layers`.
+bool SkipsRope(ConfigReader& saved, size_t layer, size_t layers);
+
+// Ministral 3's, which Bridge keeps in a copy of its Hugging Face config. See AttentionConfig.
+struct QueryGrowth {
+  double growth = 0;
+  int period = 1;
+};
+QueryGrowth ReadSavedQueryGrowth(ConfigReader& saved);
 
 }  // namespace chorus

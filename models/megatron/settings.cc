@@ -157,6 +157,7 @@ absl::StatusOr<MegatronSettings> ReadMegatronSettings(const std::filesystem::pat
       TakeYarnFromArguments(arguments, values);
     }
     PairHybridLayers(values);
+    RestateGemma(values);
     return MegatronSettings{run_config, false, std::move(values)};
   }
   ASSIGN_OR_RETURN(Json values,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "models/families/common.h"
 #include "models/megatron/saved_maths.h"
 
 namespace chorus {
@@ -19,6 +20,23 @@ void SetPaddedVocabularyApart(const Json& tokenizer, Json& settings) {
   if (!IsMegatronLmConfig(settings) && tokenizer.value("padded_vocab_size", Json()) != size) return;
   settings["padded_vocab_size"] = size;
   settings["vocab_size"] = tokenizer.value("vocab_size", Json());
+}
+
+// From a name for each layer, or from how many layers with a window and without take turns. For
+// anything else it gives an empty list, which is refused later.
+Json SlidingFlags(const Json& pattern, int layers) {
+  if (!pattern.is_array() || layers > kMaxLayers) return Json::array();
+  const auto is_count = [](const Json& n) {
+    return n.is_number_integer() && n >= 0 && n < 1 << 20;
+  };
+  const bool cycle = pattern.size() == 2 && is_count(pattern[0]) && is_count(pattern[1]);
+  if (cycle ? pattern == Json{0, 0} : std::ssize(pattern) != layers) return Json::array();
+  Json flags = Json::array();
+  for (int layer = 0; layer < layers; ++layer) {
+    flags.push_back(cycle ? layer % (pattern[0].get<int>() + pattern[1].get<int>()) < pattern[0]
+                          : pattern[layer] == "sliding_attention");
+  }
+  return flags;
 }
 
 }  // namespace
@@ -79,7 +97,7 @@ void PairHybridLayers(Json& settings) {
   const std::string pattern = ReadHybridPattern(saved);
   const bool latent = IsOn(saved.Find("multi_latent_attention"));
   const bool shares_an_expert = IsOn(saved.Find("moe_shared_expert_intermediate_size"));
-  if (pattern.empty() || pattern.size() % 2 != 0 ||
+  if (pattern.empty() || pattern.size() % 2 != 0 || IsOn(saved.Find("no_rope_freq")) ||
       (!latent && saved.Text("position_embedding_type", "none") == "none") ||
       (shares_an_expert && !IsOn(saved.Find("qk_layernorm")))) {
     return;
@@ -108,6 +126,32 @@ void PairHybridLayers(Json& settings) {
   for (const char* key : {"hybrid_layer_pattern", "hybrid_override_pattern", "is_hybrid_model"}) {
     settings.erase(key);
   }
+}
+
+void RestateGemma(Json& settings) {
+  ConfigReader saved(settings);
+  const SavedCode code = ReadSavedCode(saved);
+  if (!IsGemmaCode(code)) return;
+  if (const Json window = settings.value("window_size", Json());
+      window.is_number_integer() && window > 0 && window < 1 << 30) {
+    settings["window_size"] = {window.get<int>() - 1, 0};
+  }
+  const int layers = saved.Count("num_layers");
+  if (const Json* pattern = saved.Find("interleaved_attn_pattern")) {
+    settings["window_attn_skip_freq"] = SlidingFlags(*pattern, layers);
+  } else if (const Json* kinds = saved.Find("window_attn_skip_freq");
+             kinds != nullptr && kinds->is_array() && !kinds->empty() &&
+             kinds->front().is_string()) {
+    settings["window_attn_skip_freq"] = SlidingFlags(*kinds, layers);
+  }
+  if (const Json bases = settings.value("rotary_base", Json());
+      bases.is_array() && bases.size() == 2) {
+    settings.update(
+        {{"sliding_window_rope_base", bases[0]}, {"full_attention_rope_base", bases[1]}});
+  }
+  if (code != SavedCode::kGemma4) return;
+  if (!saved.Has("softmax_scale")) settings["softmax_scale"] = 1;
+  settings["moe_router_pre_softmax"] = false;  // its router normalises the chosen scores anyway
 }
 
 }  // namespace chorus

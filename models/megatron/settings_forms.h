@@ -19,4 +19,8 @@ void TakeYarnFromArguments(const Json& arguments, Json& settings);
 // layers that computes the same. A stack that only Granite's family can express keeps its pattern.
 void PairHybridLayers(Json& settings);
 
+// Bridge's Gemma classes give windows and rope bases in forms of their own, and imply some settings
+// in their code. This restates them in Core's terms, or else in those of the dense Gemma 4.
+void RestateGemma(Json& settings);
+
 }  // namespace chorus

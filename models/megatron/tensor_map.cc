@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 
 namespace chorus {
@@ -31,10 +32,22 @@ class Mapper {
     }
     Add(WeightList().Add(outer.final_norm, config.tied_embeddings ? Weight() : outer.head),
         Placement::kLastStage);
+    FindPlacesInStacks();
     return std::move(tensors_);
   }
 
  private:
+  void FindPlacesInStacks() {
+    absl::flat_hash_map<std::string, std::vector<int>> layers_by_key;
+    for (MegatronTensor& tensor : tensors_) {
+      std::vector<int>& layers = layers_by_key[tensor.StackedKey()];
+      if (layers.empty() || layers.back() != tensor.layer) layers.push_back(tensor.layer);
+      tensor.place_in_stack = static_cast<int>(layers.size()) - 1;
+    }
+    for (MegatronTensor& tensor : tensors_)
+      tensor.stacked_layers = static_cast<int>(layers_by_key[tensor.StackedKey()].size());
+  }
+
   void Add(const WeightList& list, Placement placement) {
     for (const Weight& weight : list.weights())
       Add(weight, weight.megatron.before_layers ? Placement::kFirstStage : placement);
@@ -58,7 +71,7 @@ class Mapper {
         tensor.has_extra_state &= first_row == 0;
       }
       for (const Segment& segment : weight.Pick({run.rows}))
-        tensor.pieces.push_back({segment.tensor, segment.share});
+        tensor.pieces.push_back({segment.tensor, segment.share, run.unread || whole.unread});
       tensor.rows += run.rows.size();
       first_row += run.rows.size();
     }
@@ -81,9 +94,11 @@ std::string MegatronTensor::StackedKey() const {
 }
 
 LayerStack UsualStack(const DecoderConfig& config) {
+  const RecurrentConfig* recurrent = config.Find<RecurrentConfig>();
+  if (recurrent != nullptr && recurrent->inputs_by_key_head) return LayerStack::kGpt;
   const AttentionConfig* attention = config.Find<AttentionConfig>();
   const auto is_lone_block = [](const LayerConfig& layer) { return layer.blocks.size() == 1; };
-  const bool hybrid = config.Has<RecurrentConfig>() || (attention != nullptr && attention->gated) ||
+  const bool hybrid = recurrent != nullptr || (attention != nullptr && attention->gated) ||
                       std::ranges::all_of(config.layers, is_lone_block);
   return hybrid ? LayerStack::kHybrid : LayerStack::kGpt;
 }

@@ -17,6 +17,7 @@ namespace chorus {
 struct HfRows {
   std::string tensor;
   Range rows;
+  bool unread = false;  // as in MegatronRole
 };
 
 // Which pipeline stage holds a tensor.
@@ -39,6 +40,9 @@ struct MegatronTensor : MegatronRole {
   std::optional<FusedPart> part;
   Placement placement = Placement::kLayer;
   int layer = 0;  // as Megatron counts them
+  // A stacked key has a place for each layer that has this tensor, which need not be all.
+  int place_in_stack = 0;
+  int stacked_layers = 0;
 
   int64_t rows = 0;
   int64_t columns = 0;
@@ -61,6 +65,7 @@ inline constexpr std::string_view kMegatronLayers = "decoder.layers.";
 inline constexpr std::string_view kHybridFinalNorm = "decoder.final_norm";
 
 // As Bridge has it: only a hybrid stack can hold Mamba layers, and Qwen3.5 is one too.
+// Qwen3-Next is not.
 LayerStack UsualStack(const DecoderConfig& config);
 
 int64_t CountMegatronLayers(const DecoderConfig& config, LayerStack stack);

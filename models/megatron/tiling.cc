@@ -163,8 +163,8 @@ absl::StatusOr<Tiling> Tiler::TileTensor(const MegatronTensor& tensor) {
       Stacking stacking;
       if (tensor.expert) stacking = {{experts_}, {*tensor.expert}};
       if (has(named.NumberedKey())) return TileKeys(tensor, {named.NumberedKey()}, stacking);
-      stacking.sizes.insert(stacking.sizes.begin(), layers_);
-      stacking.place.insert(stacking.place.begin(), tensor.layer);
+      stacking.sizes.insert(stacking.sizes.begin(), tensor.stacked_layers);
+      stacking.place.insert(stacking.place.begin(), tensor.place_in_stack);
       if (has(named.StackedKey())) return TileKeys(tensor, {named.StackedKey()}, stacking);
     }
     // Legacy saves stack nothing. Nor does singleton_local_shards, which keeps gate and up apart.

@@ -34,9 +34,8 @@ struct Tiling {
 
 class Tiler {
  public:
-  // Tilings point into `model`. `layers` and `experts` are how many the config has.
-  Tiler(SavedModel& model, int64_t layers, int64_t experts)
-      : model_(model), layers_(layers), experts_(experts) {}
+  // Tilings point into `model`. `experts` is how many the config has.
+  Tiler(SavedModel& model, int64_t experts) : model_(model), experts_(experts) {}
 
   absl::StatusOr<Tiling> TileTensor(const MegatronTensor& tensor);
 
@@ -54,7 +53,6 @@ class Tiler {
   const std::vector<Shard*>& ShardsAt(const Stacking& stacking, SavedTensor& saved);
 
   SavedModel& model_;
-  int64_t layers_;
   int64_t experts_;
   // For each place in a saved tensor, the shards that reach it. One key can have tens of thousands.
   std::map<const SavedTensor*, std::vector<std::vector<Shard*>>> shards_;

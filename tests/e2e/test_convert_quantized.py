@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 import transformers
 from support.cli import DETAILS, chorus, generate, token_rows
-from support.matrix import with_quick
+from support.matrix import FULL_MATRIX, with_quick
 from support.models import assert_matches_transformers, load_reference, random_model
 from support.published import published_model
 from support.quantized import SIZES, small_model
@@ -90,6 +90,19 @@ def test_transformers_and_chorus_read_the_same_weights(tiny, name, code):
         assert code == "int4" and any(".experts." in key for key in weights)
     else:
         assert_same_bytes(tiny / name, code)
+
+
+@FULL_MATRIX
+@pytest.mark.parametrize(
+    "name",
+    "gemma3 gemma4 gemma4_moe gpt_oss nemotron_h glm4_moe glm4_moe_lite qwen3_next minimax_m2 "
+    "ministral3 phi3 olmo2 olmo3 smollm3".split(),
+)
+def test_other_families(tiny, name):
+    notices = convert(tiny / name, "int8")
+    assert_both_widen_alike()
+    assert ("experts are not quantised" in notices) == (name in ("gemma4_moe", "gpt_oss"))
+    assert_same_bytes(tiny / name, "int8")
 
 
 @pytest.mark.parametrize(("kind", "code"), [("dense", "int4"), ("moe", "int8")])

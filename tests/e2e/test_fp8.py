@@ -185,7 +185,7 @@ def test_other_kinds_of_fp8_are_refused_by_name(llama):
     model = published_model("Qwen3-30B-A3B", llama)
     for settings, named in [
         (BLOCKS | dict(fmt="e5m2"), 'fmt is "e5m2"'),
-        (BLOCKS | dict(expert_dtype="fp4"), 'expert_dtype is "fp4"'),
+        (BLOCKS | dict(expert_dtype="int4"), 'expert_dtype is "int4"'),
         (BLOCKS | dict(weight_block_size=[128]), "weight_block_size is"),
     ]:
         edit_json(model / "config.json", quantization_config=settings)

@@ -364,9 +364,9 @@ def test_other_maths_is_refused_by_name():
         ("rotary_percent: 1.0", "rotary_percent: 0.5", twin, "rotary_percent is 0.5"),
         ("softmax_type: vanilla", "softmax_type: learnable", twin, "softmax_type is"),
         ("softmax_scale: null", "softmax_scale: 0.1", [], "softmax_scale is 0.1"),
-        ("functional.silu", "functional.gelu", [], 'hidden_act is "gelu"'),
+        ("functional.silu", "functional.mish", [], 'hidden_act is "mish"'),
         ("GPTModelProvider", "GemmaModelProvider", [], "GemmaModelProvider"),
-        ("normalization: RMSNorm", "normalization: LayerNorm", [], "position_embedding_type is"),
+        ("normalization: RMSNorm", "normalization: LayerNorm", [], "layer_norm_bias, which the"),
         ("\nmodel:", "\nmodel: [", [], "run_config.yaml: yaml-cpp: error at line"),
     ]:
         path.write_text(original.replace(old, new))

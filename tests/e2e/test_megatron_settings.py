@@ -165,11 +165,11 @@ def test_custom_code_and_adapters_are_refused_by_name():
     spec = {"_target_": "megatron.core.transformer.spec_utils.ModuleSpec"}
     theirs = {"_call_": False, "_target_": "lab.layers.Attention"}
     olmoe = {"_call_": False, "_target_": "megatron.bridge.models.olmoe.olmoe_layer_spec"}
-    gemma = "megatron.bridge.models.gemma.gemma4_config.Gemma4ModelConfig"
+    falcon = "megatron.bridge.models.falcon_h1.falconh1_provider.FalconH1ModelProvider"
     for changes, name in [
         (dict(transformer_layer_spec=olmoe), "olmoe_layer_spec"),
         (dict(transformer_layer_spec=spec | dict(submodules=spec | dict(module=theirs))), "Attent"),
-        (dict(_target_=gemma), "Gemma4ModelConfig"),
+        (dict(_target_=falcon), "FalconH1ModelProvider"),
     ]:
         assert name in run(*saved(LLAMA, **changes), code=1).stderr
     flags = saved(LLAMA)

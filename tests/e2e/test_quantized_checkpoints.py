@@ -208,7 +208,7 @@ def test_other_schemes_are_refused_by_name(originals):
         group = int4["config_groups"]["group_0"]
         return int4 | dict(config_groups={"a": group | dict(weights=group["weights"] | changes)})
 
-    methods = ["bitsandbytes", "mxfp4", "quark", "auto-round"]
+    methods = ["bitsandbytes", "quark", "auto-round"]
     for settings, named in [
         *((dict(quant_method=method), f'quant_method is "{method}"') for method in methods),
         (dict(group_size=64, bits=4), "quantization_config is"),

@@ -35,6 +35,10 @@ DELTA = dict(
 )
 # Each name is a `model_type`, and may go on after a hyphen.
 VARIANTS = {
+    "arcee": dict(SMALL, attention_bias=True, mlp_bias=True),
+    "nemotron": dict(SMALL, head_dim=32),
+    "stablelm": dict(SMALL, hidden_act="gelu", use_qkv_bias=True),
+    "starcoder2": dict(SMALL, hidden_act="gelu", sliding_window=9),
     "granite": dict(
         SMALL,
         attention_bias=True,

@@ -46,7 +46,19 @@ SETTINGS = {
         moe_intermediate_size=1536,
         max_position_embeddings=262144,
     ),
+    "kimi-k2": dict(
+        model_type="deepseek_v3",
+        vocab_size=163840,
+        num_attention_heads=64,
+        num_key_value_heads=64,
+        n_routed_experts=384,
+        n_group=1,
+        topk_group=1,
+        first_k_dense_replace=1,
+        max_position_embeddings=131072,
+    ),
     # For these, transformers' defaults are a published model's.
+    "gpt-oss-120b": dict(model_type="gpt_oss"),
     "deepseek-v3": dict(model_type="deepseek_v3"),
     "glm-5-fp8": dict(model_type="glm_moe_dsa", quantization_config=DEEPSEEK_FP8),
     "deepseek-v4-flash": dict(

@@ -63,7 +63,7 @@ def whole_tensors(folder, groups):
     """Megatron's tensors with numbered layers, for a model with `groups` KV heads."""
     hf = {}
     for name, tensor in safetensors.torch.load_file(Path(folder) / "model.safetensors").items():
-        tensor = tensor.t() if ".c_" in name else tensor
+        tensor = tensor.t() if name.startswith("transformer.") and ".c_" in name else tensor
         name = renamed(name, GPT2_NAMES)
         if "attn.c_attn" in name:
             for letter, part in zip("qkv", tensor.chunk(3), strict=True):

@@ -8,7 +8,7 @@ def words(*texts):
     return {word for text in texts for word in text.split()}
 
 
-# No family computes these. Each has a value that turns it on.
+# The family of the Qwen3 MoE sample computes none of these. Each has a value that turns it on.
 REFUSED = {
     "heterogeneous_block_specs": True,
     "rotary_interleaved": True,
@@ -54,6 +54,7 @@ USED = words(
     rope_scaling_factor rope_type rotary_base rotary_percent rotary_scaling_factor
     seq_len_interpolation_factor seq_length share_embeddings_and_output_weights should_pad_vocab
     softmax_scale tensor_model_parallel_size transformer_layer_spec v_head_dim
+    use_te_activation_func use_transformer_engine_op_fuser
     virtual_pipeline_model_parallel_size vocab_size window_attn_skip_freq window_size yarn_beta_fast
     yarn_beta_slow yarn_correction_range_round_to_int yarn_mscale yarn_mscale_all_dim
     yarn_original_max_position_embeddings yarn_rotary_scaling_factor
@@ -169,7 +170,6 @@ HARMLESS = words(
     tp_comm_overlap_cfg tp_comm_overlap_disable_fc1 tp_comm_overlap_disable_qkv tp_comm_overlap_rs
     tp_comm_split_ag tp_comm_split_rs transformer_impl use_fused_mla_q_uproj
     use_grouped_gemm_for_dense_mlp use_grouped_gemm_for_shared_expert use_inference_optimized_layers
-    use_mamba_mem_eff_path use_ring_exchange_p2p use_te_activation_func
-    use_transformer_engine_op_fuser variable_seq_lengths
+    use_mamba_mem_eff_path use_ring_exchange_p2p variable_seq_lengths
     """,
 )

@@ -161,13 +161,14 @@ class PlaneReader {
     const std::string& tensor = matrix_.names.codes;
     const RawTensor raw = files_.DescribeRaw(tensor);
     const Range stored_columns = {0, raw.shape.back()};
-    const int64_t stored_pitch = raw.shape.back() * ValueBytes(raw.dtype_name);
+    const int64_t stored_pitch = matrix_.blocks * raw.shape.back() * ValueBytes(raw.dtype_name);
     const bool has_signs = matrix_.codes == StoredMatrix::Codes::kSignedBytes;
     const bool to_nibbles = has_signs && bits_ == 4;
     const bool in_place = !to_nibbles && stored_pitch == target.code_pitch();
     std::vector<uint8_t> buffer(in_place ? 0 : target.rows * stored_pitch);
     const std::span stored(in_place ? target.codes : buffer.data(), target.rows * stored_pitch);
-    RETURN_IF_ERROR(files_.Read(tensor, rows_, stored_columns, std::as_writable_bytes(stored)));
+    RETURN_IF_ERROR(files_.Read(tensor, rows_ * matrix_.blocks, stored_columns,
+                                std::as_writable_bytes(stored)));
     if (has_signs) RETURN_IF_ERROR(DropSigns(tensor, stored));
     for (int64_t row = 0; !in_place && row < target.rows; ++row) {
       const uint8_t* from = &stored[row * stored_pitch];

@@ -31,17 +31,19 @@ std::optional<ScaleType> ScaleTypeOf(std::string_view dtype_name) {
 // Tries one scheme on a matrix's tensors.
 class SchemeFitter {
  public:
-  SchemeFitter(const TensorFiles& files, Packing packing, std::string_view name,
+  SchemeFitter(const TensorFiles& files, const QuantizationConfig& config, std::string_view name,
                const MatrixNames& names, const QuantizationScheme& scheme)
       : files_(files),
-        packing_(packing),
+        packing_(config.packing),
+        by_row_(config.packs_rows()),
         name_(name),
         codes_(files.DescribeRaw(names.codes)),
         matrix_{.names = names, .scheme = scheme} {}
 
   absl::StatusOr<StoredMatrix> Fit() && {
+    if (packing_ == Packing::kBlocks) RETURN_IF_ERROR(JoinBlocks());
     RETURN_IF_ERROR(CheckIsMatrix());
-    RETURN_IF_ERROR(packing_ == Packing::kByRow ? FitRows() : FitTransposed());
+    RETURN_IF_ERROR(by_row_ ? FitRows() : FitTransposed());
     if (matrix_.columns > kMostColumns) return Fault(names().codes, " has too many columns");
     const int group_size = matrix_.scheme.group_size;
     matrix_.groups = group_size == 0 ? 1 : CeilDiv(matrix_.columns, group_size);
@@ -91,10 +93,23 @@ class SchemeFitter {
                  absl::StrJoin(shown, " or "));
   }
 
+  // Takes [..., groups, bytes of a group] for whole rows of bytes.
+  absl::Status JoinBlocks() {
+    Shape& shape = codes_.shape;
+    const int64_t bytes = matrix_.scheme.group_size * BitsOf(matrix_.scheme.code) / 8;
+    if (shape.size() < 3 || shape.back() != bytes || shape.end()[-2] > kMostColumns) {
+      return Fault(names().codes, " has shape ", Show(shape), ", which is not rows of blocks of ",
+                   bytes, " bytes");
+    }
+    shape.pop_back();
+    matrix_.blocks = shape.back();
+    shape.back() *= bytes;
+    return absl::OkStatus();
+  }
+
   absl::Status CheckIsMatrix() {
     const Shape& shape = codes_.shape;
-    if (shape.size() < 2 || std::ranges::count(shape, 0) > 0 ||
-        (packing_ != Packing::kByRow && shape.size() > 2)) {
+    if (shape.size() < 2 || std::ranges::count(shape, 0) > 0 || (!by_row_ && shape.size() > 2)) {
       return Fault(names().codes, " is ", codes_.dtype_name, ", and is no matrix");
     }
     if (shape.back() > kMostColumns ||
@@ -113,7 +128,7 @@ class SchemeFitter {
     if (code == CodeType::kFp8) return CheckType(names().codes, "F8_E4M3");
     if (code == CodeType::kFp4) {
       matrix_.columns *= 2;
-      return CheckType(names().codes, "U8");
+      return codes_.dtype_name == "I8" ? absl::OkStatus() : CheckType(names().codes, "U8");
     }
     if (names().codes == name_) {
       matrix_.codes = StoredMatrix::Codes::kSignedBytes;
@@ -168,6 +183,7 @@ class SchemeFitter {
 
   absl::Status FitScales() {
     if (names().scales.empty()) {
+      if (packing_ == Packing::kBlocks) return Lacks(absl::StrCat(name_, "_scales"));
       return Lacks(matrix_.transposed() ? "scales"
                                         : absl::StrCat(name_, "_scale_inv or ", name_, "_scale"));
     }
@@ -250,6 +266,7 @@ class SchemeFitter {
 
   const TensorFiles& files_;
   Packing packing_;
+  bool by_row_;
   std::string_view name_;
   RawTensor codes_;
   StoredMatrix matrix_;
@@ -271,7 +288,11 @@ std::optional<MatrixNames> FindMatrixNames(const TensorFiles& files,
     }
     return std::string();
   };
-  if (config.packing != Packing::kByRow) {
+  if (config.packing == Packing::kBlocks) {
+    if (first_of({"_blocks"}).empty()) return std::nullopt;
+    return MatrixNames{.codes = first_of({"_blocks"}), .scales = first_of({"_scales"})};
+  }
+  if (!config.packs_rows()) {
     if (!absl::ConsumeSuffix(&stem, ".weight") || first_of({".qweight"}).empty())
       return std::nullopt;
     return MatrixNames{.codes = first_of({".qweight"}),
@@ -286,8 +307,13 @@ std::optional<MatrixNames> FindMatrixNames(const TensorFiles& files,
     if (type != "F8_E4M3" && type != "I8" && type != "U8") return std::nullopt;
   }
   // Either tensor of scales multiplies the codes, whatever the first one's name suggests.
+  std::string scales = first_of({"_scale_inv", "_scale"});
+  if (scales.empty() && name.ends_with(".weight")) {  // DeepSeek-V4's name
+    scales = absl::StrCat(absl::StripSuffix(name, "weight"), "scale");
+    if (!files.Has(scales)) scales.clear();
+  }
   return MatrixNames{.codes = std::move(codes),
-                     .scales = first_of({"_scale_inv", "_scale"}),
+                     .scales = std::move(scales),
                      .zeros = first_of({"_zero_point"}),
                      .group_index = first_of({"_g_idx"}),
                      .shape = first_of({"_shape"}),
@@ -304,7 +330,7 @@ absl::StatusOr<StoredMatrix> FitMatrix(const TensorFiles& files, const Quantizat
     return Unsupported(WhereIs(files, smoothing), " scales the inputs, which chorus does not do");
 
   const auto fit = [&](const QuantizationScheme& scheme) {
-    return SchemeFitter(files, config.packing, name, names, scheme).Fit();
+    return SchemeFitter(files, config, name, names, scheme).Fit();
   };
   ASSIGN_OR_RETURN(const std::optional<int> rule, config.rules.Find(module));
   const int named = rule.value_or(QuantizationConfig::kNotQuantized);

@@ -46,6 +46,7 @@ struct StoredMatrix {
   int64_t rows = 0;  // of one matrix
   int64_t columns = 0;
   int64_t groups = 1;  // scales in a row
+  int64_t blocks = 1;  // stored rows of codes that make up a row
 
   bool transposed() const { return codes == Codes::kGptq || codes == Codes::kAwq; }
   int64_t per_word() const { return 32 / BitsOf(scheme.code); }

@@ -66,7 +66,7 @@ class QuantizedView final : public Checkpoint {
     std::vector<std::string> names = files_->Names();
     absl::flat_hash_set<std::string> helpers;
     for (std::string& name : names) {
-      std::string matrix(absl::StripSuffix(name, "_packed"));
+      std::string matrix(absl::StripSuffix(absl::StripSuffix(name, "_packed"), "_blocks"));
       if (name.ends_with(".qweight")) matrix.erase(name.rfind('q'), 1);
       const std::optional<MatrixNames> parts = NamesOf(matrix);
       if (!parts || parts->codes != name) continue;

@@ -18,9 +18,9 @@ std::vector<Segment> QkvSegments(const AttentionConfig& config, const WeightScop
   return Joined({of_each_head({0, dim}), {parts[1], parts[2]}, of_each_head({dim, 2 * dim})});
 }
 
-// Megatron has, for each key head in turn: its queries, their gates, the key and the value.
+// Megatron has, for each key head in turn: its queries, their gates, the key and the value. It
+// keeps rows for keys and values even where a layer takes them from elsewhere.
 std::vector<MegatronRun> ByKeyHead(const AttentionConfig& config) {
-  if (config.keys_from) return {};
   const int64_t queries = config.query_size();
   const int64_t keys = config.key_size();
   std::vector<MegatronRun> order;
@@ -28,9 +28,13 @@ std::vector<MegatronRun> ByKeyHead(const AttentionConfig& config) {
     const Range its_queries = Share(queries, head, config.kv_heads);
     const Range its_key = Share(keys, head, config.kv_heads) + queries;
     order.push_back({its_queries});
+    if (config.keys_from) {
+      order.insert(order.end(), 2, {.rows = {0, config.head_dim}, .unread = true});
+      continue;
+    }
     if (config.gated) order.push_back({its_queries + (queries + 2 * keys)});
     order.push_back({its_key});
-    order.push_back({its_key + keys});
+    order.push_back({.rows = its_key + keys, .unread = config.names.value.empty()});
   }
   return order;
 }
@@ -40,23 +44,28 @@ std::vector<MegatronRun> ByKeyHead(const AttentionConfig& config) {
 AttentionWeights AttentionConfig::Declare(const WeightScope& scope) const {
   return {.qkv = scope.Linear({.segments = QkvSegments(*this, scope),
                                .columns = scope.hidden,
-                               .megatron = {.name = "self_attention.linear_qkv", .split_axis = 0},
+                               .megatron = {.name = names.megatron + "linear_qkv", .split_axis = 0},
                                .megatron_order = ByKeyHead(*this)},
                               qkv_bias),
           .query_norm = scope.Norm(query_norm, norms_span_heads ? query_size() : head_dim,
-                                   {"self_attention.q_layernorm"}),
+                                   {names.megatron + "q_layernorm"}),
           .key_norm = scope.Norm(key_norm, norms_span_heads ? key_size() : head_dim,
-                                 {"self_attention.k_layernorm"}),
+                                 {names.megatron + "k_layernorm"}),
           .sinks = scope.Vector(
               names.sinks, heads,
-              {.name = "self_attention.core_attention.softmax_offset", .split_axis = 0}),
-          .output =
-              scope.Output(names.output, query_size(), output_bias, "self_attention.linear_proj")};
+              {.name = names.megatron + "core_attention.softmax_offset", .split_axis = 0}),
+          .output = scope.Output(names.output, query_size(), output_bias,
+                                 names.megatron + "linear_proj")};
 }
 
 void AttentionConfig::List(const WeightScope& scope, WeightList& list) const {
   const auto [qkv, of_queries, of_keys, sinks, output] = Declare(scope);
   list.Add(qkv, of_queries, of_keys, sinks, output);
+  if (!keys_from) return;
+  // Megatron keeps a norm for the keys that the layer does not compute.
+  Module spare = scope.Norm(query_norm, head_dim, {names.megatron + "k_layernorm"});
+  spare.weight.megatron.unread = true;
+  list.Add(spare);
 }
 
 }  // namespace chorus

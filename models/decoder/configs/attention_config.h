@@ -13,7 +13,8 @@ struct AttentionNames {
   std::string key = "self_attn.k_proj";
   std::string value = "self_attn.v_proj";  // empty if the keys' projection gives the values too
   std::string output = "self_attn.o_proj";
-  std::string sinks;  // see AttentionOp::sinks; empty for none
+  std::string sinks;                         // see AttentionOp::sinks; empty for none
+  std::string megatron = "self_attention.";  // the module that holds its weights there
 };
 
 struct AttentionWeights {
@@ -29,8 +30,8 @@ struct AttentionConfig {
 
   AttentionWeights Declare(const WeightScope& scope) const;
   void List(const WeightScope& scope, WeightList& list) const;
-  static MegatronNorm NormBefore() {
-    return {"input_layernorm", "self_attention.linear_qkv", true};
+  MegatronNorm NormBefore() const {
+    return {"input_layernorm", names.megatron + "linear_qkv", true};
   }
   int64_t query_size() const { return int64_t{heads} * head_dim; }
   int64_t key_size() const { return int64_t{kv_heads} * head_dim; }

@@ -18,12 +18,13 @@ ExpertsWeights ExpertsConfig::Declare(const WeightScope& scope) const {
                                   {.name = "mlp.router.expert_bias", .always_fp32 = true}),
       .expert_scales =
           scope.Vector(names.expert_scales, count, {.name = "mlp.router.per_expert_scale"}),
-      .before_router = norm(norms.before_router, "mlp.router.norm"),
+      .before_router = norm(norms.before_router, ""),
       .before_experts = norm(norms.before_experts, "pre_mlp_layernorm"),
       .after_experts = norm(norms.after_experts, "mlp.post_moe_layernorm"),
       .before_shared = norm(norms.before_shared, "pre_shared_expert_layernorm"),
       .after_shared = norm(norms.after_shared, "mlp.post_shared_expert_layernorm")};
   weights.router.weight.megatron.has_extra_state = false;
+  weights.before_router.weight.megatron = {.name = "mlp.router.scale"};
   weights.router.bias.fp32 = true;
   if (shared.size > 0 && !names.shared_switch.empty()) {
     weights.shared_switch = {.segments = {scope.Rows(names.shared_switch + ".weight", 1)},

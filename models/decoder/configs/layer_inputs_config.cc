@@ -23,6 +23,8 @@ LayerInputsWeights LayerInputsConfig::Declare(const WeightScope& layer) const {
                              .vocabulary = true}},
       .projection = Replicated(scope, "per_layer_model_projection", columns(), scope.hidden),
       .norm = scope.Norm({"per_layer_projection_norm"}, size, {"per_layer_proj_norm"})};
+  weights.projection.weight.megatron.name = "per_layer_model_proj.weight";
+  weights.projection.weight.megatron.split_axis = 0;
   for (Weight* weight : {&weights.table, &weights.projection.weight, &weights.norm.weight})
     weight->megatron.before_layers = true;
   return weights;
