@@ -168,6 +168,7 @@ class ConvertJob {
     };
     add("bos_token_id", text.ok() ? text->begin_token : std::nullopt);
     add("eos_token_id", text.ok() ? text->end_token : std::nullopt);
+    add("pad_token_id", std::nullopt);
 
     // transformers 4 reads only rope_theta and rope_scaling.
     if (FindMember(config, "rope_parameters") == nullptr) return;

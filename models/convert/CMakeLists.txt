@@ -9,6 +9,7 @@ add_library(chorus_convert STATIC
   safetensors_writer.cc
   side_files.cc
   source_model.cc
+  sparse_settings.cc
   torch_archive.cc
   written_files.cc
   yaml_text.cc)

@@ -193,8 +193,9 @@ absl::StatusOr<CompressedTensors> CompressedTensors::Plan(const SourceModel& mod
     const std::optional<LayerTensor> split = SplitAtLayer(module, names);
     if (tensor.shape.size() != 2) continue;
     if (!split) {
-      const bool is_table = module == names.head || absl::StrContains(module, names.embedding);
-      if (!is_table) plan.ignored_.push_back(module);
+      const bool is_no_linear =
+          module == name || module == names.head || absl::StrContains(module, names.embedding);
+      if (!is_no_linear) plan.ignored_.push_back(module);
       continue;
     }
     if (experts && split->name.starts_with(experts->names.experts)) {

@@ -20,10 +20,7 @@ Code Storage(const std::string& file, Range place) {
                         {"length", Int(place.size())}}));
 }
 
-Code Properties(DType dtype) {
-  const char* name = dtype == DType::kBF16  ? "bfloat16"
-                     : dtype == DType::kF16 ? "float16"
-                                            : "float32";
+Code Properties(const char* name) {
   const Code layout = Call(Global("torch.serialization", "_get_layout"), {Text("torch.strided")});
   const Code contiguous = Call(Class("_MEM_FORMAT_ENCODING"), {Int(0)});
   return Object(Class("TensorProperties"),
@@ -35,7 +32,7 @@ Code Properties(DType dtype) {
 
 void DistMetadata::AddChunk(const Chunk& chunk, const std::string& file, Range place) {
   TensorEntry& tensor =
-      tensors_.try_emplace(chunk.key, TensorEntry{chunk.dtype, chunk.whole_shape}).first->second;
+      tensors_.try_emplace(chunk.key, TensorEntry{chunk.type, chunk.whole_shape}).first->second;
   tensor.chunks += Object(Class("ChunkStorageMetadata"),
                           Record({{"offsets", Size(chunk.offsets)}, {"sizes", Size(chunk.sizes)}}));
   storage_ += Object(Class("MetadataIndex"), Record({{"fqn", Text(chunk.key)},
@@ -54,7 +51,7 @@ std::string DistMetadata::Pickle() const {
   Code entries;
   for (const auto& [key, tensor] : tensors_) {
     entries += Text(key) + Object(Class("TensorStorageMetadata"),
-                                  Record({{"properties", Properties(tensor.dtype)},
+                                  Record({{"properties", Properties(tensor.type.dtype)},
                                           {"size", Size(tensor.shape)},
                                           {"chunks", List(tensor.chunks)}}));
   }

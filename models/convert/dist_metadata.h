@@ -12,9 +12,24 @@
 
 namespace chorus::convert {
 
+// What PyTorch calls a type, and the class of its storages.
+struct TorchTypeNames {
+  const char* dtype;
+  const char* storage;
+  int64_t bytes;
+};
+
+inline constexpr TorchTypeNames kTorchInt32 = {"int32", "IntStorage", 4};
+
+constexpr TorchTypeNames InTorch(DType dtype) {
+  if (dtype == DType::kBF16) return {"bfloat16", "BFloat16Storage", 2};
+  if (dtype == DType::kF16) return {"float16", "HalfStorage", 2};
+  return {"float32", "FloatStorage", 4};
+}
+
 struct Chunk {
   std::string key;
-  DType dtype;
+  TorchTypeNames type;
   std::vector<int64_t> whole_shape;
   std::vector<int64_t> offsets;
   std::vector<int64_t> sizes;
@@ -30,7 +45,7 @@ class DistMetadata {
 
  private:
   struct TensorEntry {
-    DType dtype;
+    TorchTypeNames type;
     std::vector<int64_t> shape;
     pickle::Code chunks;
     int64_t count = 0;

@@ -28,6 +28,8 @@ std::vector<Divisible> SplitByTensorRanks(const DecoderConfig& config) {
   std::vector<Divisible> sizes;
   for (const LatentConfig* latent : config.All<LatentConfig>())
     sizes.push_back(counted(latent->heads, "attention heads"));
+  if (const CompressedConfig* compressed = config.Find<CompressedConfig>())
+    sizes.push_back(counted(compressed->groups, "groups of attention heads"));
   for (const AttentionConfig* attention : config.All<AttentionConfig>()) {
     sizes.push_back(counted(attention->heads, "attention heads"));
     sizes.push_back(counted(attention->kv_heads, "key heads", /*may_repeat=*/true));
@@ -163,7 +165,9 @@ class ShardWriter {
   // It has only the axes that go before the rows.
   Chunk StartChunk(const MegatronTensor& tensor) const {
     Chunk chunk{.key = KeyOf(tensor, stacked_),
-                .dtype = model_.MegatronDType(tensor, tensor.pieces.front())};
+                .type = tensor.indices
+                            ? kTorchInt32
+                            : InTorch(model_.MegatronDType(tensor, tensor.pieces.front()))};
     if (stacked_ && tensor.placement == Placement::kLayer) {
       AddAxis(tensor.stacked_layers, Range{0, 1} + tensor.place_in_stack, chunk);
     }
@@ -188,7 +192,7 @@ class ShardWriter {
       const auto produce = [&](ByteSink sink) {
         return model_.Stream(tensor, rows, columns, sink);
       };
-      ASSIGN_OR_RETURN(const Range place, SaveTensor(chunk.dtype, chunk.sizes, produce, file));
+      ASSIGN_OR_RETURN(const Range place, SaveTensor(chunk.type, chunk.sizes, produce, file));
       metadata_.AddChunk(chunk, name_, place);
     }
     return absl::OkStatus();

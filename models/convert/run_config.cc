@@ -5,6 +5,7 @@
 
 #include "models/convert/gemma_settings.h"
 #include "models/convert/megatron_writer.h"
+#include "models/convert/sparse_settings.h"
 #include "models/convert/yaml_text.h"
 #include "models/megatron/saved_maths.h"
 #include "util/status.h"
@@ -48,6 +49,7 @@ class RunConfigBuilder {
     if (const auto* experts = config_.Find<ExpertsConfig>()) AddExperts(*experts);
     if (const auto* recurrent = config_.Find<RecurrentConfig>()) AddRecurrent(*recurrent);
     IsGemma(config_) ? AddGemma() : AddRest();
+    status_.Update(AddSparseAttention(config_, model_, layers_));
     RETURN_IF_ERROR(status_);
 
     Json tokenizer = {{"_target_", InBridge("training.tokenizers.config.TokenizerConfig")},
@@ -88,6 +90,9 @@ class RunConfigBuilder {
   static char SymbolOf(const BlockConfig& block) {
     if (const auto* recurrent = std::get_if<RecurrentConfig>(&block.kind))
       return recurrent->is_mamba() ? 'M' : 'G';
+    if (const auto* compressed = std::get_if<CompressedConfig>(&block.kind))
+      return compressed->rate == 0 ? 'W' : compressed->indexer ? 'C' : 'H';
+    if (Is<LatentConfig>(block)) return 'D';
     return Is<ExpertsConfig>(block) ? 'E' : Is<MlpConfig>(block) ? '-' : '*';
   }
 
@@ -301,17 +306,17 @@ class RunConfigBuilder {
 
   void AddExperts(const ExpertsConfig& experts) {
     const RoutingRule& rule = experts.routing;
-    const bool sigmoid = rule.scoring == Scoring::kSigmoid;
-    Require(rule.scoring != Scoring::kSqrtSoftplus, "this model's scoring_func");
-    Require(!sigmoid || rule.normalize == (rule.top_k > 1), "this model's norm_topk_prob");
-    Require(sigmoid || rule.top_k > 1 || !rule.normalize, "one expert with a normalised score");
+    const bool softmax = rule.scoring == Scoring::kSoftmax;
+    const char* scoring = rule.scoring == Scoring::kSigmoid ? "sigmoid" : "sqrtsoftplus";
+    Require(softmax || rule.normalize == (rule.top_k > 1), "this model's norm_topk_prob");
+    Require(!softmax || rule.top_k > 1 || !rule.normalize, "one expert with a normalised score");
     layers_.update(
         {{"num_moe_experts", experts.count},
          {"moe_ffn_hidden_size", experts.expert.size},
          {"moe_layer_freq", StacksLayers(config_) ? Json(1) : LayerFlags(Is<ExpertsConfig>)},
          {"moe_router_topk", rule.top_k},
-         {"moe_router_score_function", sigmoid ? "sigmoid" : "softmax"},
-         {"moe_router_pre_softmax", sigmoid || !rule.normalize},
+         {"moe_router_score_function", softmax ? "softmax" : scoring},
+         {"moe_router_pre_softmax", !softmax || !rule.normalize},
          {"moe_router_enable_expert_bias", !experts.names.choice_bias.empty()},
          {"moe_router_dtype", "fp32"}});
     if (experts.latent_size > 0) layers_["moe_latent_size"] = experts.latent_size;
@@ -370,8 +375,6 @@ class RunConfigBuilder {
 
 absl::StatusOr<RunConfig> BuildRunConfig(const DecoderConfig& config, DType dtype,
                                          const HubOrigin& origin) {
-  if (const auto* latent = config.Find<LatentConfig>(); latent != nullptr && latent->indexer)
-    return Unsupported("chorus does not write Megatron's settings for an indexer");
   return RunConfigBuilder(config).Build(dtype, origin);
 }
 

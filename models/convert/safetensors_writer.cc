@@ -109,7 +109,8 @@ absl::StatusOr<std::vector<Entry>> ListEntries(const SourceModel& model, const H
   const auto twin = std::ranges::adjacent_find(entries, {}, &Entry::name);
   if (twin != entries.end()) return Invalid("two tensors would have the name ", twin->name);
   for (Entry& entry : entries) {
-    const OutputTensor plain = {entry.name, SafetensorsName(entry.tensor.dtype),
+    const OutputTensor plain = {entry.name,
+                                entry.tensor.indices ? "I64" : SafetensorsName(entry.tensor.dtype),
                                 entry.tensor.shape};
     entry.outputs = compressed.Quantizes(entry.parts[0])
                         ? compressed.TensorsOf(model, entry.parts[0], entry.name)

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "models/convert/little_endian.h"
 #include "runtime/dtype.h"
 #include "util/status.h"
 
@@ -46,6 +47,13 @@ std::string_view AsBytes(const std::vector<float>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
 }
 
+std::string AsIntegers(std::string_view values, DType dtype, int bytes) {
+  std::string integers;
+  for (const float value : AsFloats(values, dtype))
+    integers += LittleEndian(static_cast<int64_t>(value), bytes);
+  return integers;
+}
+
 std::string EmbeddingName(const DecoderConfig& config) {
   return config.names.base + config.names.embedding + ".weight";
 }
@@ -55,14 +63,12 @@ std::string HeadName(const DecoderConfig& config) { return config.names.head + "
 }  // namespace
 
 int64_t SourceTensor::bytes() const {
-  return std::accumulate(shape.begin(), shape.end(), BytesOfValue(dtype), std::multiplies());
+  return std::accumulate(shape.begin(), shape.end(), indices ? 8 : BytesOfValue(dtype),
+                         std::multiplies());
 }
 
 absl::StatusOr<SourceModel> SourceModel::Open(const Checkpoint& checkpoint, DecoderConfig config,
                                               Progress progress, DType widened) {
-  if (config.final_gates)
-    return Unsupported(
-        "chorus does not convert a model with hyper-connections, such as DeepSeek-V4");
   SourceModel model(checkpoint, std::move(config), std::move(progress), widened);
   RETURN_IF_ERROR(model.ResolveTiedEmbeddings());
   model.megatron_tensors_ = MapMegatronTensors(model.config_, UsualStack(model.config_));
@@ -75,6 +81,9 @@ absl::StatusOr<SourceModel> SourceModel::Open(const Checkpoint& checkpoint, Deco
     ASSIGN_OR_RETURN(SourceTensor tensor, model.Locate(stored, shape, vocabulary));
     model.bytes_ += tensor.bytes();
     model.tensors_.emplace(name, std::move(tensor));
+  }
+  for (const MegatronTensor& tensor : model.megatron_tensors_) {
+    if (tensor.indices) model.tensors_.at(tensor.pieces[0].tensor).indices = true;
   }
   return model;
 }
@@ -232,7 +241,10 @@ absl::Status SourceModel::Pass(std::string_view bytes, ByteSink sink) {
 absl::Status SourceModel::Stream(const std::string& name, ByteSink sink) {
   const SourceTensor& tensor = tensors_.at(name);
   return ReadBlocks(tensor, {0, tensor.shape[0]}, AllColumns(tensor), /*transpose=*/false,
-                    [&](std::string_view bytes) { return Pass(bytes, sink); });
+                    [&](std::string_view bytes) {
+                      return tensor.indices ? Pass(AsIntegers(bytes, tensor.dtype, 8), sink)
+                                            : Pass(bytes, sink);
+                    });
 }
 
 absl::Status SourceModel::Stream(const MegatronTensor& tensor, Range rows, Range columns,
@@ -243,6 +255,7 @@ absl::Status SourceModel::Stream(const MegatronTensor& tensor, Range rows, Range
   for (const HfRows& piece : tensor.pieces) {
     const SourceTensor& source = tensors_.at(piece.tensor);
     const auto restate = [&](std::string_view bytes) {
+      if (tensor.indices) return sink(AsIntegers(bytes, source.dtype, 4));
       if (shift == 0 && source.dtype == dtype) return sink(bytes);
       std::vector<float> values = AsFloats(bytes, source.dtype);
       for (float& value : values) value -= shift;

@@ -23,6 +23,7 @@ struct SourceTensor {
   DType stored_dtype;          // as the checkpoint gives it
   DType dtype;                 // in a Hugging Face output
   std::vector<int64_t> shape;  // without padding
+  bool indices = false;        // as in MegatronRole; Hugging Face stores them in 64 bits
 
   int64_t bytes() const;
 };

@@ -74,11 +74,6 @@ class ZipWriter {
   absl::Status status_;
 };
 
-std::string_view StorageType(DType dtype) {
-  if (dtype == DType::kBF16) return "BFloat16Storage";
-  return dtype == DType::kF16 ? "HalfStorage" : "FloatStorage";
-}
-
 }  // namespace
 
 absl::StatusOr<Range> SaveValue(const pickle::Code& value, File& file) {
@@ -87,7 +82,7 @@ absl::StatusOr<Range> SaveValue(const pickle::Code& value, File& file) {
   return zip.Finish();
 }
 
-absl::StatusOr<Range> SaveTensor(DType dtype, std::span<const int64_t> shape,
+absl::StatusOr<Range> SaveTensor(const TorchTypeNames& type, std::span<const int64_t> shape,
                                  absl::FunctionRef<absl::Status(ByteSink)> produce, File& file) {
   using pickle::Bool, pickle::Call, pickle::Code, pickle::Global, pickle::Int, pickle::IntTuple,
       pickle::Persistent, pickle::Text, pickle::Tuple;
@@ -95,15 +90,15 @@ absl::StatusOr<Range> SaveTensor(DType dtype, std::span<const int64_t> shape,
   int64_t count = 1;
   for (size_t axis = shape.size(); axis-- > 0; count *= shape[axis]) strides[axis] = count;
 
-  const Code storage = Persistent(Tuple(
-      {Text("storage"), Global("torch", StorageType(dtype)), Text("0"), Text("cpu"), Int(count)}));
+  const Code storage = Persistent(
+      Tuple({Text("storage"), Global("torch", type.storage), Text("0"), Text("cpu"), Int(count)}));
   const Code no_hooks = Call(Global("collections", "OrderedDict"), {});
   const Code tensor = Call(Global("torch._utils", "_rebuild_tensor_v2"),
                            {storage, /*offset*/ Int(0), IntTuple(shape), IntTuple(strides),
                             /*requires_grad*/ Bool(false), no_hooks});
   ZipWriter zip(file);
   RETURN_IF_ERROR(zip.Start(tensor));
-  RETURN_IF_ERROR(zip.Add("data/0", count * static_cast<int64_t>(SizeOf(dtype)), produce));
+  RETURN_IF_ERROR(zip.Add("data/0", count * type.bytes, produce));
   return zip.Finish();
 }
 

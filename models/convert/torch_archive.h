@@ -5,6 +5,7 @@
 #include <span>
 
 #include "absl/functional/function_ref.h"
+#include "models/convert/dist_metadata.h"
 #include "models/convert/pickle_writer.h"
 #include "models/convert/source_model.h"
 #include "parallel/dtype.h"
@@ -17,7 +18,7 @@ namespace chorus::convert {
 absl::StatusOr<Range> SaveValue(const pickle::Code& value, File& file);
 
 // `produce` passes all of the tensor's bytes to the sink that it is given.
-absl::StatusOr<Range> SaveTensor(DType dtype, std::span<const int64_t> shape,
+absl::StatusOr<Range> SaveTensor(const TorchTypeNames& type, std::span<const int64_t> shape,
                                  absl::FunctionRef<absl::Status(ByteSink)> produce, File& file);
 
 }  // namespace chorus::convert

@@ -28,6 +28,7 @@ struct MegatronRole {
   bool hf_zero_centred = false;   // Hugging Face stores it less 1
   // Megatron holds it and never computes with it. Hugging Face's rows only fill its place.
   bool unread = false;
+  bool indices = false;  // both formats store integers, which we hold in fp32
 };
 
 // Some of a weight's rows, which Megatron stores next. A run with a suffix has a key of its own.

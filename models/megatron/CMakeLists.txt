@@ -3,6 +3,7 @@ add_library(chorus_megatron STATIC
   hf_config.cc
   hf_families.cc
   hf_gemma.cc
+  hf_sparse.cc
   iteration.cc
   legacy.cc
   reconcile.cc

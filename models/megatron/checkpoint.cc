@@ -28,6 +28,7 @@ struct HfTensor {
   bool transposed = false;
   // Added to a scale that only one format centres on zero. The sum is given in fp32.
   int shift = 0;
+  int index_limit = 0;  // above 0 for integers, which must be below it, and are given in fp32
   std::vector<Source> sources;
 };
 
@@ -47,6 +48,9 @@ class MegatronCheckpoint final : public Checkpoint {
     for (const MegatronTensor& tensor : tensors) {
       ASSIGN_OR_RETURN(Tiling tiling, tiler.TileTensor(tensor));
       used.insert(tiling.keys.begin(), tiling.keys.end());
+      if (tiling.integers != tensor.indices) {
+        return Invalid("tensor ", tiling.keys[0], tensor.indices ? " is not" : " is", " int32");
+      }
       int64_t next_row = 0;
       for (const HfRows& piece : tensor.pieces) {
         const int64_t first_row = std::exchange(next_row, next_row + piece.rows.size());
@@ -59,6 +63,7 @@ class MegatronCheckpoint final : public Checkpoint {
         hf.stored_dtype = tiling.dtype;
         hf.transposed = tensor.hf_transposed;
         hf.shift = tensor.Shift(zero_centred);
+        hf.index_limit = tensor.indices ? experts->count : 0;
         hf.sources.push_back({piece.rows, tilings_.size(), first_row});
       }
       tilings_.push_back(std::move(tiling));
@@ -89,6 +94,7 @@ class MegatronCheckpoint final : public Checkpoint {
                     std::span<std::byte> values) const override {
     ASSIGN_OR_RETURN(const HfTensor* tensor, Find(name));
     RETURN_IF_ERROR(ReadStored(*tensor, rows, columns, values.data()));
+    if (tensor->index_limit > 0) return WidenIndices(name, tensor->index_limit, values);
     if (tensor->shift == 0) return absl::OkStatus();
     std::vector<float> scales(rows.size());
     ConvertValues(values.data(), tensor->stored_dtype, scales.data(), DType::kF32, scales.size());
@@ -102,6 +108,20 @@ class MegatronCheckpoint final : public Checkpoint {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) return Invalid(folder_, ": tensor ", name, " is missing");
     return &found->second;
+  }
+
+  absl::Status WidenIndices(std::string_view name, int limit, std::span<std::byte> values) const {
+    for (size_t at = 0; at < values.size(); at += sizeof(int32_t)) {
+      int32_t index = 0;
+      std::memcpy(&index, &values[at], sizeof(index));
+      if (index < 0 || index >= limit) {
+        return Invalid(folder_, ": tensor ", name, " has the value ", index,
+                       ", and the config calls for 0 to ", limit - 1);
+      }
+      const auto value = static_cast<float>(index);
+      std::memcpy(&values[at], &value, sizeof(value));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status ReadStored(const HfTensor& tensor, Range rows, Range columns,

@@ -17,11 +17,12 @@ namespace {
 
 // How the names of classes start. Bridge's other providers and configs add maths in their code, of
 // which their settings say nothing.
-constexpr std::array kKnownProviders = {"GPT",          "BridgeGPT",         "Llama",  "CodeLlama",
-                                        "Mistral",      "Mixtral",           "Qwen2",  "Qwen3",
-                                        "MLA",          "DeepSeekV3",        "Mamba",  "Hybrid",
-                                        "BridgeHybrid", "TransformerConfig", "Gemma3", "Gemma4",
-                                        "Ministral3",   "KimiK25VL"};
+constexpr std::array kKnownProviders = {
+    "GPT",          "BridgeGPT",         "Llama",  "CodeLlama",
+    "Mistral",      "Mixtral",           "Qwen2",  "Qwen3",
+    "MLA",          "DeepSeekV3",        "Mamba",  "Hybrid",
+    "BridgeHybrid", "TransformerConfig", "Gemma3", "Gemma4",
+    "Ministral3",   "KimiK25VL",         "GLM5",   "DeepSeekV4"};
 // The last word of Megatron-LM's --spec, or of a function of Bridge's that only picks Core's
 // layers or those of a SavedCode.
 constexpr std::array kKnownSpecs = {
@@ -47,6 +48,7 @@ constexpr std::array kKnownSpecs = {
     "gemma4_moe_layer_spec",
     "minimax_m2_layer_spec",
     "ministral_layer_spec",
+    "glm_hybrid_stack_spec",
 };
 
 class Translator {
@@ -178,6 +180,9 @@ class Translator {
     }
     const FamilyKeys keys = KeysOfFamily(config["model_type"].get<std::string>());
     config[keys.activation] = ActivationName();
+    // The same function, under the only name that some programs accept for Gemma.
+    if (IsGemmaCode(code_) && config[keys.activation] == "gelu_new")
+      config[keys.activation] = "gelu_pytorch_tanh";
     config[keys.epsilon] = epsilon_;
     return config;
   }

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "models/families/common.h"
+#include "models/megatron/hf_sparse.h"
 #include "models/megatron/saved_maths.h"
 #include "models/megatron/saved_rope.h"
 
@@ -30,6 +31,7 @@ class FamilyChooser {
     if (saved_.Flag("is_hybrid_model", false)) {
       return saved_.Refuse(PatternKey(saved_), "chorus needs a hybrid model's pattern");
     }
+    if (HasSavedCompression(saved_)) return DeepseekV4();
     if (saved_.Flag("multi_latent_attention", false)) return Deepseek();
     if (saved_.Has(kAttentionVariant) || saved_.Has("linear_attention_type")) {
       return Qwen35();
@@ -78,7 +80,7 @@ class FamilyChooser {
     config_["num_experts_per_tok"] = routing_.top_k;
     if (shared_size_ > 0) require("moe_shared_expert_gate", traits.shared_gate);
     require("moe_router_enable_expert_bias", traits.deepseek_router);
-    Require((routing_.scoring == Scoring::kSigmoid) == traits.deepseek_router,
+    Require((routing_.scoring != Scoring::kSoftmax) == traits.deepseek_router,
             "moe_router_score_function");
     Require(routing_.scale == 1 || traits.deepseek_router, "moe_router_topk_scaling_factor");
   }
@@ -204,6 +206,20 @@ class FamilyChooser {
          {"qk_nope_head_dim", saved_.Count("qk_head_dim")},
          {"qk_rope_head_dim", rope_dim},
          {"v_head_dim", saved_.Count("v_head_dim")}});
+    if (HasSavedIndexer(saved_)) AddSavedIndexer(saved_, config_);
+  }
+
+  void DeepseekV4() {
+    Become("deepseek_v4", "DeepseekV4ForCausalLM",
+           {.qk_norms = true, .latent = true, .deepseek_router = true});
+    RequireAllSparse();
+    Require(shared_size_ == expert_size_, kSharedSize);
+    config_.update({{"n_routed_experts", experts_},
+                    {"moe_intermediate_size", expert_size_},
+                    {"routed_scaling_factor", routing_.scale},
+                    {"scoring_func", saved_.Text("moe_router_score_function", "softmax")},
+                    {"num_nextn_predict_layers", 0}});
+    AddSavedCompression(saved_, config_);
   }
 
   void Qwen35() {
@@ -249,6 +265,7 @@ class FamilyChooser {
                     {"mamba_num_heads", MambaHeads()},
                     {"mamba_head_dim", MambaHeadDim()},
                     {"n_groups", saved_.Count("mamba_num_groups", 8)},
+                    {"chunk_size", saved_.Count("mamba_chunk_size", 128)},
                     {"ssm_state_size", saved_.Count("mamba_state_dim", 128)}});
     if (experts_ == 0) return;
     AddGroupedRouting();

@@ -108,6 +108,8 @@ class Reconciler {
           sharing += attention->keys_from ? 1 : 0;
         } else if (const auto* latent = std::get_if<LatentConfig>(&block.kind)) {
           CompareLatents(*latent, at);
+        } else if (const auto* compressed = std::get_if<CompressedConfig>(&block.kind)) {
+          CompareCompression(*compressed, block.gates, at);
         }
         at.saved += by_block ? 1 : 0;
       }
@@ -117,7 +119,7 @@ class Reconciler {
   }
 
   void CompareAttention(const AttentionConfig& ours, const LayerNumber& at) {
-    CompareRope(ours.rope, ours.head_dim, /*latent=*/false, at);
+    CompareRope(ours.rope, ours.head_dim, /*latent=*/false, Slides(at), at);
     CompareScores(ours.head_dim, ours.scale, /*logit_gain=*/1, ours.window, at);
     RequireOfFamily(
         (saved_.Text("softmax_type", "vanilla") == "learnable") == !ours.names.sinks.empty(),
@@ -135,10 +137,41 @@ class Reconciler {
   }
 
   void CompareLatents(const LatentConfig& ours, const LayerNumber& at) {
-    const double gain = CompareRope(ours.rope, ours.rope_dim, /*latent=*/true, at);
+    const double gain =
+        CompareRope(ours.rope, ours.rope_dim, /*latent=*/true, /*sliding=*/false, at);
+    RequireOfFamily(HasSavedIndexer(saved_) == ours.indexer.has_value(), kAttentionVariant);
+    if (ours.indexer) {
+      CompareIndexer(*ours.indexer);
+      RequireOfFamily(
+          saved_.Flag("dsa_indexer_rope_interleaved", false) == ours.indexer->rope_interleaved,
+          "dsa_indexer_rope_interleaved");
+    }
     Require(ours.rope_interleaved, "multi_latent_attention", {"rope_interleave"},
             "Megatron rotated neighbouring dimensions, and the config does not");
     CompareScores(ours.head_dim, ours.scale, gain, /*window=*/0, at);
+  }
+
+  void CompareCount(const char* setting, const char* key, int ours) {
+    Require(saved_.Count(setting) == ours, setting, {key}, "the config has ", ours);
+  }
+
+  void CompareIndexer(const IndexerConfig& ours) {
+    CompareCount("dsa_indexer_topk", "index_topk", ours.count);
+  }
+
+  // The tensors' shapes tell the kind of layer and its rate.
+  void CompareCompression(const CompressedConfig& ours, const StreamGatesConfig& gates,
+                          const LayerNumber& at) {
+    RequireOfFamily(HasSavedCompression(saved_), kAttentionVariant);
+    CompareRope(ours.rope, saved_.Count("qk_pos_emb_head_dim"), /*latent=*/false,
+                /*sliding=*/ours.rate == 0, at);
+    CompareScores(ours.head_dim, static_cast<float>(1 / std::sqrt(ours.head_dim)), /*logit_gain=*/1,
+                  /*window=*/0, at);
+    CompareCount("csa_window_size", "sliding_window", ours.window);
+    if (ours.indexer) CompareIndexer(*ours.indexer);
+    CompareCount("mhc_sinkhorn_iterations", "hc_sinkhorn_iters", gates.column_rounds);
+    Require(gates.epsilon == kMegatronStreamEpsilon, "enable_mhc_connections", {"hc_eps"},
+            "its epsilon is ", kMegatronStreamEpsilon, ", and the config has ", gates.epsilon);
   }
 
   bool Slides(const LayerNumber& at) {
@@ -146,7 +179,8 @@ class Reconciler {
   }
 
   // Returns the gain that the save's YaRN gives latent attention.
-  double CompareRope(std::optional<int> index, int width, bool latent, const LayerNumber& at) {
+  double CompareRope(std::optional<int> index, int width, bool latent, bool sliding,
+                     const LayerNumber& at) {
     if (IsRopeOverridden()) return index ? config_.ropes[*index].logit_gain : 1;
     const bool skips = SkipsRope(saved_, at.saved, at.of_saved);
     const bool rotates = HasSavedRope(saved_) && !skips;
@@ -162,7 +196,7 @@ class Reconciler {
     Require(saved_rotated == rotated, "rotary_percent", {"partial_rotary_factor"},
             "Megatron rotated ", saved_rotated, " of ", width, " dimensions, and the config ",
             rotated);
-    const Json stated = {{"rope_parameters", ReadSavedRope(saved_, from_arguments_, Slides(at))}};
+    const Json stated = {{"rope_parameters", ReadSavedRope(saved_, from_arguments_, sliding)}};
     ConfigReader reader(stated);
     const Rope theirs = ReadRope(reader, rotated, config_.max_positions);
     saved_.Merge(reader.status());

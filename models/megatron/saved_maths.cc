@@ -20,7 +20,7 @@ constexpr std::array kUnsupported = {
     "activation_func_tanh_clamp_scale",
     "activation_func_tanh_clamp_scale_linear",
     "use_mup",
-    "enable_mhc_connections",
+
     "wide_residual",
     "wide_residual_num_streams",
     "attn_logit_softcapping",
@@ -33,8 +33,31 @@ constexpr std::array kUnsupportedWithExperts = {
     "moe_router_force_biased",
     "moe_router_topk_limited_devices",
     "moe_shortcut_connection",
-    "moe_num_hash_layers",
+
 };
+
+void CheckSparseAttention(ConfigReader& saved) {
+  const bool compressed = HasSavedCompression(saved);
+  if (IsOn(saved.Find("enable_mhc_connections")) != compressed)
+    saved.Refuse("enable_mhc_connections", "chorus has that with dsv4_hybrid, and only with it");
+  if (!compressed && IsOn(saved.Find("moe_num_hash_layers"))) saved.Refuse("moe_num_hash_layers");
+  if (!compressed && !HasSavedIndexer(saved)) return;
+  saved.Require("dsa_indexer_mode", "standard");
+  saved.Require("dsa_indexer_scoring_relu", true);
+  saved.Require("dsa_indexer_kpool", 1);
+  saved.Require("dsa_fwd_use_dense_attn", false);
+  saved.Require("csa_dense_mode", false);
+  if (!saved.Flag("multi_latent_attention", false)) saved.Refuse("multi_latent_attention");
+  // With compression, the latents' norms must have the others' epsilon. Without, the keys' norm has
+  // a fixed one.
+  const char* key = compressed ? "attention_latent_norm_epsilon" : "dsa_indexer_k_norm_epsilon";
+  const double usual = ReadSavedEpsilon(saved);
+  const float needed = compressed ? static_cast<float>(usual) : kLatentEpsilon;
+  if (static_cast<float>(saved.Positive(key, usual)) != needed)
+    saved.Refuse(key, absl::StrCat("chorus implements only ", needed));
+  if (compressed && !saved.Flag("mhc_norm_eps_inside_sqrt", false))
+    saved.Refuse("mhc_norm_eps_inside_sqrt");
+}
 
 void CheckRouter(ConfigReader& saved) {
   for (const char* key : kUnsupportedWithExperts) {
@@ -146,12 +169,14 @@ Json ListSavedWindows(ConfigReader& saved) {
 
 RoutingRule ReadSavedRouting(ConfigReader& saved) {
   const std::string score = saved.Text("moe_router_score_function", "softmax");
-  if (score != "softmax" && score != "sigmoid") saved.Refuse("moe_router_score_function");
-  const bool sigmoid = score == "sigmoid";
+  const bool softmax = score == "softmax";
+  if (!softmax && score != "sigmoid" && score != "sqrtsoftplus")
+    saved.Refuse("moe_router_score_function");
+  const Scoring of_each = score == "sigmoid" ? Scoring::kSigmoid : Scoring::kSqrtSoftplus;
   RoutingRule rule{.top_k = saved.Count("moe_router_topk", 2),
-                   .scoring = sigmoid ? Scoring::kSigmoid : Scoring::kSoftmax};
+                   .scoring = softmax ? Scoring::kSoftmax : of_each};
   // A softmax over the chosen logits is the same as normalising their share of a whole one.
-  rule.normalize = sigmoid ? rule.top_k > 1 : !saved.Flag("moe_router_pre_softmax", false);
+  rule.normalize = !softmax ? rule.top_k > 1 : !saved.Flag("moe_router_pre_softmax", false);
   if (IsOn(saved.Find("moe_router_topk_scaling_factor"))) {
     rule.scale = static_cast<float>(saved.Positive("moe_router_topk_scaling_factor"));
   }
@@ -175,7 +200,9 @@ absl::Status CheckMegatronSettings(const MegatronSettings& settings) {
   for (const char* key : kUnsupported) {
     if (IsOn(saved.Find(key))) saved.Refuse(key);
   }
+  CheckSparseAttention(saved);
   for (const char* key : {kAttentionVariant, "linear_attention_type"}) {
+    if (HasSavedIndexer(saved) || HasSavedCompression(saved)) break;
     const std::string variant = saved.Text(key, "gdn");
     if (variant != "gdn" && variant != "gated_delta_net") saved.Refuse(key);
   }

@@ -32,6 +32,14 @@ inline bool IsGemmaCode(SavedCode code) {
   return code == SavedCode::kGemma3 || code == SavedCode::kGemma4;
 }
 
+// The two kinds of attention in which a token chooses its keys: DeepSeek-V3.2's and DeepSeek-V4's.
+inline bool HasSavedIndexer(ConfigReader& saved) {
+  return saved.Text(kAttentionVariant, "") == "dsa";
+}
+inline bool HasSavedCompression(ConfigReader& saved) {
+  return saved.Text(kAttentionVariant, "") == "dsv4_hybrid";
+}
+
 // Not null, false, 0 or an empty list.
 bool IsOn(const Json* value);
 
@@ -56,6 +64,7 @@ inline bool IsInsideLinear(const NormConfig& norm) {
 }
 // And for the values of a Gemma 4 without experts.
 inline constexpr float kMegatronValueEpsilon = 1e-6F;
+inline constexpr float kMegatronStreamEpsilon = 1e-6F;  // and for StreamGatesConfig::epsilon
 
 inline const char* PatternKey(ConfigReader& saved) {
   return Either(saved, "hybrid_layer_pattern", "hybrid_override_pattern");

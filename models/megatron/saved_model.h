@@ -24,6 +24,7 @@ struct Shard {
 
 struct SavedTensor {
   DType dtype = DType::kF32;
+  bool integers = false;       // of 32 bits, for which `dtype` gives only the size
   std::vector<int64_t> shape;  // of a shard, in a rank-local save
   std::vector<Shard> shards;
 };

@@ -102,6 +102,11 @@ Json ReadSavedRope(ConfigReader& saved, bool from_arguments, bool sliding) {
   if (const SavedCode code = ReadSavedCode(saved); IsGemmaCode(code))
     return ReadGemmaRope(saved, code, sliding);
   Json rope = {{"rope_type", "default"}, {"rope_theta", saved.Positive("rotary_base", 10000)}};
+  if (HasSavedCompression(saved)) {
+    if (sliding) return rope;
+    rope["rope_theta"] = saved.Positive("csa_compress_rotary_base");
+    saved.Require("rope_type", "yarn");
+  }
   if (saved.Flag("multi_latent_attention", false)) {
     ScaleLatentRope(saved, from_arguments, rope);
   } else {

@@ -12,7 +12,7 @@ bool HasSavedRope(ConfigReader& saved);
 double ReadSavedRotaryShare(ConfigReader& saved);
 
 // Leaves out that share. Faults are left in `saved`.
-// Gemma's `sliding` layers have their own.
+// In Gemma and DeepSeek-V4, `sliding` layers, which see only a window, have their own.
 Json ReadSavedRope(ConfigReader& saved, bool from_arguments, bool sliding = false);
 
 // Whether `no_rope_freq` exempts this one of the `layers`.

@@ -102,15 +102,22 @@ void PairHybridLayers(Json& settings) {
       (shares_an_expert && !IsOn(saved.Find("qk_layernorm")))) {
     return;
   }
+  const bool compressed = HasSavedCompression(saved);
+  const std::string_view mixers = compressed               ? "WCH"
+                                  : HasSavedIndexer(saved) ? "D"
+                                  : latent                 ? "G+"
+                                                           : "G*";
   const Json* skip = saved.Find("window_attn_skip_freq");
+  Json ratios = Json::array();
   Json linear = Json::array();
   Json sparse = Json::array();
   Json sliding = Json::array();
   for (size_t i = 0; i < pattern.size(); i += 2) {
     const char mixer = pattern[i];
     const char mlp = pattern[i + 1];
-    if ((mixer != 'G' && mixer != (latent ? '+' : '*')) || (mlp != '-' && mlp != 'E')) return;
+    if (!absl::StrContains(mixers, mixer) || (mlp != '-' && mlp != 'E')) return;
     linear.push_back(int{mixer == 'G'});
+    ratios.push_back(mixer == 'C' ? 4 : mixer == 'H' ? 128 : 0);
     sparse.push_back(int{mlp == 'E'});
     if (skip != nullptr) sliding.push_back(int{IsSliding(saved, i, pattern.size())});
   }
@@ -118,6 +125,7 @@ void PairHybridLayers(Json& settings) {
 
   const bool gated = absl::StrContains(pattern, 'G') || IsOn(saved.Find("attention_output_gate"));
   if (skip != nullptr) settings["window_attn_skip_freq"] = std::move(sliding);
+  if (compressed) settings["csa_compress_ratios"] = std::move(ratios);
   // Another variant stays, to be refused.
   if (gated && !saved.Has(kAttentionVariant)) settings[kAttentionVariant] = "gdn";
   settings.update({{"num_layers", pattern.size() / 2},

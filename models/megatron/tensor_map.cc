@@ -1,6 +1,7 @@
 #include "models/megatron/tensor_map.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -8,6 +9,14 @@
 
 namespace chorus {
 namespace {
+
+void MoveBesideGates(std::span<MegatronTensor> of_block) {
+  for (MegatronTensor& tensor : of_block) {
+    if (tensor.name.starts_with(kMegatronGates)) continue;
+    tensor.name.insert(0, "inner_layer.");
+    tensor.other_name.clear();
+  }
+}
 
 class Mapper {
  public:
@@ -22,7 +31,9 @@ class Mapper {
         WeightList list;
         block.List(scope, list);
         if (last) list.Add(layer.DeclareScale(scope));
+        const size_t first = tensors_.size();
         Add(list, Placement::kLayer);
+        if (block.gates) MoveBesideGates(std::span(tensors_).subspan(first));
         if (last || stack == LayerStack::kHybrid) ++layer_;
       }
     }
@@ -30,6 +41,9 @@ class Mapper {
       outer.final_norm.weight.megatron.name = absl::StrCat(kHybridFinalNorm, ".weight");
       outer.final_norm.bias.megatron.name = absl::StrCat(kHybridFinalNorm, ".bias");
     }
+    const auto [projection, bias, scales] =
+        config.final_gates.Declare({config.names.base, config.hidden_size});
+    Add(WeightList().Add(projection, bias, scales), Placement::kLastStage);
     Add(WeightList().Add(outer.final_norm, config.tied_embeddings ? Weight() : outer.head),
         Placement::kLastStage);
     FindPlacesInStacks();
@@ -96,6 +110,9 @@ std::string MegatronTensor::StackedKey() const {
 LayerStack UsualStack(const DecoderConfig& config) {
   const RecurrentConfig* recurrent = config.Find<RecurrentConfig>();
   if (recurrent != nullptr && recurrent->inputs_by_key_head) return LayerStack::kGpt;
+  const LatentConfig* latent = config.Find<LatentConfig>();
+  if ((latent != nullptr && latent->indexer) || config.Has<CompressedConfig>())
+    return LayerStack::kHybrid;
   const AttentionConfig* attention = config.Find<AttentionConfig>();
   const auto is_lone_block = [](const LayerConfig& layer) { return layer.blocks.size() == 1; };
   const bool hybrid = recurrent != nullptr || (attention != nullptr && attention->gated) ||

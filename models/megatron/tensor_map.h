@@ -64,8 +64,8 @@ struct MegatronTensor : MegatronRole {
 inline constexpr std::string_view kMegatronLayers = "decoder.layers.";
 inline constexpr std::string_view kHybridFinalNorm = "decoder.final_norm";
 
-// As Bridge has it: only a hybrid stack can hold Mamba layers, and Qwen3.5 is one too.
-// Qwen3-Next is not.
+// As Bridge has it: only a hybrid stack can hold Mamba layers, and Qwen3.5 and the models
+// with sparse attention are one too. Qwen3-Next is not.
 LayerStack UsualStack(const DecoderConfig& config);
 
 int64_t CountMegatronLayers(const DecoderConfig& config, LayerStack stack);

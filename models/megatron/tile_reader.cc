@@ -11,17 +11,20 @@ namespace {
 constexpr size_t kMaxOpenFiles = 64;
 
 // The view has the index's axes, even if the writer left out those of size 1.
-absl::StatusOr<TensorView> ViewChunk(const File& file, const Shard& shard, DType dtype) {
+absl::StatusOr<TensorView> ViewChunk(const File& file, const Shard& shard, const Tiling& tiling) {
   ASSIGN_OR_RETURN(const TorchArchive archive, TorchArchive::Open(file, shard.archive));
-  ASSIGN_OR_RETURN(const TensorView stored, archive.View(archive.root()));
+  ASSIGN_OR_RETURN(const AnyTensorView any, archive.ViewAny(archive.root()));
+  const TensorView& stored = any.view;
+  const absl::StatusOr<DType> dtype = ParseTorchDType(any.type);
+  const bool same_type = tiling.integers ? any.type == "I32" : dtype.ok() && *dtype == tiling.dtype;
   const auto long_axes = [](std::vector<int64_t> sizes) {
     std::erase(sizes, 1);
     return sizes;
   };
-  if (stored.dtype != dtype || long_axes(stored.sizes) != long_axes(shard.sizes)) {
+  if (!same_type || long_axes(stored.sizes) != long_axes(shard.sizes)) {
     return Invalid("its shape or type is not what .metadata says");
   }
-  TensorView view{dtype, stored.first_byte, shard.sizes};
+  TensorView view{tiling.dtype, stored.first_byte, shard.sizes};
   size_t axis = 0;
   for (const int64_t size : shard.sizes) {
     while (size != 1 && stored.sizes[axis] == 1) ++axis;
@@ -52,7 +55,7 @@ absl::Status TileReader::Read(const Tiling& tiling, Range rows, Range columns,
     ASSIGN_OR_RETURN(const File* file, Open(shard.file));
     if (!shard.view) {
       ASSIGN_OR_RETURN(shard.view,
-                       Annotate(ViewChunk(*file, shard, tiling.dtype),
+                       Annotate(ViewChunk(*file, shard, tiling),
                                 absl::StrCat(file->name(), ": a chunk of ", tiling.keys[0])));
     }
     const TensorView& view = *shard.view;

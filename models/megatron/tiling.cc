@@ -137,6 +137,7 @@ absl::StatusOr<Tiling> Tiler::TileKeys(const MegatronTensor& tensor,
       return Invalid(key, " and ", keys[0], " differ in type");
     }
     tiling.dtype = saved.dtype;
+    tiling.integers = saved.integers;
     tiling.keys.push_back(lasting_key);
     ASSIGN_OR_RETURN(std::vector<Tile> tiles,
                      Annotate(model_.rank_local ? TileRanks(tensor, saved)
@@ -169,7 +170,8 @@ absl::StatusOr<Tiling> Tiler::TileTensor(const MegatronTensor& tensor) {
     }
     // Legacy saves stack nothing. Nor does singleton_local_shards, which keeps gate and up apart.
     if (tensor.expert)
-      named.name.insert(kMegatronExperts.size(), absl::StrCat(*tensor.expert, "."));
+      named.name.insert(named.name.find(kMegatronExperts) + kMegatronExperts.size(),
+                        absl::StrCat(*tensor.expert, "."));
     const std::string key = named.NumberedKey();
     if (has(key)) return TileKeys(tensor, {key}, {});
     if (!model_.rank_local && tensor.sections == 2 && has(key + "_w") && has(key + "_v")) {

@@ -28,6 +28,7 @@ struct Tile {
 
 struct Tiling {
   DType dtype = DType::kF32;
+  bool integers = false;               // as in SavedTensor
   std::vector<std::string_view> keys;  // of the saved tensors that it uses
   std::vector<Tile> tiles;
 };

@@ -91,8 +91,12 @@ class Indexer {
     // Older releases of PyTorch pickle a dict.
     const bool is_tuple = properties.state->kind == PyValue::Kind::kList;
     SavedTensor tensor{.shape = *shape};
-    ASSIGN_OR_RETURN(tensor.dtype, ParseTorchDType(is_tuple ? (*properties.state)[0].text
-                                                            : properties.Get("dtype").text));
+    const std::string_view type =
+        is_tuple ? (*properties.state)[0].text : properties.Get("dtype").text;
+    tensor.integers = type == "int32";
+    if (!tensor.integers) {
+      ASSIGN_OR_RETURN(tensor.dtype, ParseTorchDType(type));
+    }
     for (const PyValue* chunk : description.Get("chunks").items) {
       ASSIGN_OR_RETURN(Shard shard, ParseChunk(key, *chunk, *shape));
       if (std::ranges::count(shard.sizes, 0) == 0) tensor.shards.push_back(std::move(shard));

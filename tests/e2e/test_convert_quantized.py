@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 import transformers
 from support.cli import DETAILS, chorus, generate, token_rows
+from support.families import OTHER_MODELS
 from support.matrix import FULL_MATRIX, with_quick
 from support.models import assert_matches_transformers, load_reference, random_model
 from support.published import published_model
@@ -93,11 +94,7 @@ def test_transformers_and_chorus_read_the_same_weights(tiny, name, code):
 
 
 @FULL_MATRIX
-@pytest.mark.parametrize(
-    "name",
-    "gemma3 gemma4 gemma4_moe gpt_oss nemotron_h glm4_moe glm4_moe_lite qwen3_next minimax_m2 "
-    "ministral3 phi3 olmo2 olmo3 smollm3".split(),
-)
+@pytest.mark.parametrize("name", OTHER_MODELS)
 def test_other_families(tiny, name):
     notices = convert(tiny / name, "int8")
     assert_both_widen_alike()

@@ -11,6 +11,7 @@ import transformers
 import yaml
 from support import megatron
 from support.cli import DETAILS, chorus, token_rows, write_rows
+from support.families import OTHER_MODELS
 from support.machine import ROOT
 from support.matrix import FULL_MATRIX, with_quick
 from support.models import copy_model, edit_json, load_reference
@@ -72,7 +73,7 @@ def test_on_several_ranks(name):
     assert output(PATH, saved(name), *sizes, ranks=4) == output("--model", twin(name))
 
 
-@pytest.mark.parametrize("name", with_quick(FAMILIES, "gemma4", "gpt_oss"))
+@pytest.mark.parametrize("name", with_quick(FAMILIES, "gpt_oss"))
 def test_transformers_loads_what_bridge_wrote(name):
     chorus("convert", PATH, saved(name), *TOKENIZER, "--output", "back")
     if name == "ministral3":
@@ -98,7 +99,7 @@ def read_rows_only(name, key, tensor):
     return tensor
 
 
-@pytest.mark.parametrize("name", with_quick(FAMILIES, "gemma4", "gemma4_moe", "gpt_oss"))
+@pytest.mark.parametrize("name", with_quick(FAMILIES, "gemma4_moe", "deepseek_v4"))
 def test_we_write_the_tensors_that_bridge_wrote(name):
     chorus("convert", "--model", twin(name), *TOKENIZER, "--output", "ours", "--tp", 2, "--pp", 2)
     ours = megatron.read_with_pytorch("ours")[1]
@@ -117,6 +118,8 @@ def test_we_write_the_tensors_that_bridge_wrote(name):
 FREE = {"should_pad_vocab", "make_vocab_size_divisible_by", "hetereogenous_dist_checkpoint"}
 FREE |= {"moe_router_dtype", "transformer"}
 ALSO_FREE = {
+    "deepseek_v4": {"moe_router_pre_softmax", "seq_length", "is_hybrid_model"},
+    "glm_moe_dsa": {"rope_type"},  # YaRN with a factor of 1
     "gemma3": {"interleaved_attn_pattern", "softmax_scale"},  # listed; rounded to fp32
     "gemma4": {"qk_layernorm", "softmax_scale"},  # its code sets both
     "gemma4_moe": {"interleaved_attn_pattern", "ffn_hidden_size"},
@@ -129,7 +132,7 @@ ALSO_FREE = {
 }
 
 
-@pytest.mark.parametrize("name", ALSO_FREE)
+@pytest.mark.parametrize("name", with_quick(list(ALSO_FREE), "gemma3", "gemma4", "deepseek_v4"))
 def test_we_write_the_settings_that_bridge_wrote(name):
     chorus("convert", "--model", twin(name), *TOKENIZER, "--output", "ours")
     ours, theirs = read_settings("ours"), read_settings(saved(name))
@@ -143,6 +146,11 @@ def test_we_write_the_settings_that_bridge_wrote(name):
 @pytest.mark.parametrize(
     ("name", "changes", "named"),
     [
+        ("deepseek_v4", dict(csa_compress_rotary_base=1e4), "the config has 160000"),
+        ("deepseek_v4", dict(csa_window_size=10), "the sliding_window"),
+        ("deepseek_v4", dict(mhc_sinkhorn_iterations=3), "the hc_sinkhorn_iters"),
+        ("glm_moe_dsa", dict(dsa_indexer_topk=9), "the index_topk"),
+        ("glm_moe_dsa", dict(dsa_indexer_scoring_relu=False), "dsa_indexer_scoring_relu is"),
         ("gemma3", dict(rotary_base=[2e3, 1e5]), "rotary_base is"),
         ("gemma3", dict(rope_scaling_factor=8.0), "Megatron's rope amounts to"),
         ("gemma3", dict(interleaved_attn_pattern=[2, 1]), "the config has 1000"),
@@ -173,18 +181,16 @@ def test_gemmas_norms_after_a_projection_keep_the_epsilon_that_bridge_gives_them
     meta = json.loads(Path("out.jsonl").read_text().splitlines()[1])["response_meta"]
     ids = torch.tensor([token_rows([1, 40])[1]["prompt_token_ids"]])
     expected = reference(ids).logits[0, -1].log_softmax(-1)[meta["generated_token_ids"][0]]
-    assert meta["generated_log_probs"][0] == pytest.approx(expected.item(), abs=1e-4)
+    assert meta["logprobs"][0] == pytest.approx(expected.item(), abs=1e-4)
     assert "an epsilon of 1e-05" in chorus("convert", *flags, *TOKENIZER, "--output", "back").stderr
 
 
-NEWER = ["gemma3", "gemma4", "gemma4_moe", "gpt_oss", "nemotron_h", "glm4_moe", "glm4_moe_lite"]
-NEWER += ["qwen3_next", "minimax_m2", "ministral3", "phi3", "olmo2", "olmo3", "smollm3"]
 # Megatron has no setting for these.
 BEYOND_BRIDGE = {"ministral3": "llama_4_scaling_beta", "phi3": "longrope"}
-BEYOND_BRIDGE |= {"olmo2": "norms after", "olmo3": "norms after"}
+BEYOND_BRIDGE |= {"olmo2": "norms after", "olmo3": "norms after", "deepseek_v4": "compress_rates"}
 
 
-@pytest.mark.parametrize("name", with_quick(NEWER, "olmo3", "phi3"))
+@pytest.mark.parametrize("name", with_quick(OTHER_MODELS, "olmo3", "phi3"))
 def test_there_and_back(tiny, name):
     done = chorus("convert", "--model", tiny / name, "--output", "there", "--tp", 2, "--pp", 2)
     assert Path("there", RUN_CONFIG).exists() != (name in BEYOND_BRIDGE)
@@ -193,6 +199,8 @@ def test_there_and_back(tiny, name):
     chorus("convert", PATH, "there", "--output", "back")
     ids = torch.arange(40)[None]
     assert torch.equal(load_reference("back")(ids).logits, load_reference(tiny / name)(ids).logits)
+    if name == "deepseek_v4":
+        return  # it comes back under its published names, which transformers does not save under
     ours, theirs = (
         safetensors.torch.load_file(Path(at, "model.safetensors")) for at in ("back", tiny / name)
     )

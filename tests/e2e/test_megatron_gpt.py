@@ -31,7 +31,7 @@ HALF = dict(rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_ro
 CASES = {
     "starcoder2-exact_gelu": (GROUPED | dict(hidden_act="gelu"), {}),
     "starcoder2-fused_gelu": (
-        GROUPED | dict(sliding_window=7),
+        GROUPED | dict(sliding_window=7, hidden_act="gelu_new"),
         dict(bias_gelu_fusion=True, window_size=(6, 0)),
     ),
     "starcoder2-squared_relu": (

@@ -115,15 +115,6 @@ def test_ranks_must_cut_groups_of_heads_evenly(tiny):
     assert "2 pieces, which does not divide o_lora_rank (63)" in done.stderr
 
 
-def test_an_indexer_converts_and_hyper_connections_do_not(tiny):
-    model, rows = tiny / "glm_moe_dsa", token_rows([50])
-    chorus("convert", "--model", model, "--output", "saved")
-    chorus("convert", "--megatron-model-path", "saved", "--output", "back")
-    assert generate("back", rows, *FLAGS).data == generate(model, rows, *FLAGS).data
-    done = chorus("convert", "--model", tiny / "deepseek_v4", "--output", "other", code=1)
-    assert "does not convert a model with hyper-connections" in done.stderr
-
-
 @pytest.mark.parametrize("name", ["glm-5-fp8", "deepseek-v4-flash"])
 def test_a_long_context_costs_little_in_the_published_formats(name):
     def layout_at(context):

@@ -129,7 +129,7 @@ def read_with_pytorch(root):
     (folder,) = Path(root).glob("iter_*")
     entries = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
     state = {
-        key: torch.full(entry.size, torch.nan, dtype=entry.properties.dtype)
+        key: torch.full(entry.size, torch.nan).to(entry.properties.dtype)
         if isinstance(entry, dcp.TensorStorageMetadata)
         else io.BytesIO()
         for key, entry in entries.items()

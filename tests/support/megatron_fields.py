@@ -61,7 +61,8 @@ USED = words(
     """
 )
 HARMLESS = words(
-    # They take effect only under a setting, a layer or a layer spec that is refused.
+    # They take effect only under a setting, a layer or a layer spec that is refused, or under the
+    # two kinds of sparse attention, where they are read.
     """
     attention_latent_norm_epsilon csa_compress_ratios csa_compress_rotary_base csa_dense_mode
     csa_window_size dsa_fwd_use_dense_attn dsa_indexer_head_dim dsa_indexer_k_norm_epsilon

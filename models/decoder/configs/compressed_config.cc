@@ -55,8 +55,16 @@ CompressedWeights CompressedConfig::Declare(const WeightScope& layer) const {
 void CompressedConfig::List(const WeightScope& scope, WeightList& list) const {
   const CompressedWeights all = Declare(scope);
   list.Add(all.query_down, all.query_norm, all.query_up, all.key, all.key_norm, all.sinks);
-  for (const auto& [values, logits, logit_bias, norm] : {all.compressor, all.index_compressor})
+  for (auto [values, logits, logit_bias, norm] : {all.compressor, all.index_compressor}) {
+    // Both formats store the biases by position. Only the op wants them the other way round.
+    if (logit_bias) {
+      logit_bias.columns = logit_bias.rows();
+      logit_bias.segments = {Whole(logit_bias.segments[0].tensor, rate)};
+      logit_bias.transposed = false;
+      logit_bias.role = MatrixRole::kDelicate;
+    }
     list.Add(values, logits, logit_bias, norm);
+  }
   list.Add(all.indexer.queries, all.indexer.head_weights, all.group_outputs, all.output);
 }
 

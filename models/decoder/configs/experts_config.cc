@@ -36,7 +36,8 @@ ExpertsWeights ExpertsConfig::Declare(const WeightScope& scope) const {
     weights.experts_by_token = {.segments = {scope.Rows(names.experts_by_token, vocab_size)},
                                 .columns = routing.top_k,
                                 .fp32 = true,
-                                .megatron = {.name = "mlp.router.tid2eid"}};
+                                .role = MatrixRole::kDelicate,
+                                .megatron = {.name = "mlp.router.tid2eid", .indices = true}};
   }
   if (latent_size == 0) return weights;
   weights.to_latent = scope.Linear({.segments = {scope.Rows(names.to_latent, latent_size)},

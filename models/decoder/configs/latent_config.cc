@@ -36,7 +36,7 @@ LatentWeights LatentConfig::Declare(const WeightScope& scope) const {
       .latent_down = down("self_attn.kv_a_proj_with_mqa", int64_t{latent_rank} + rope_dim,
                           "self_attention.linear_kv_down_proj"),
       .latent_norm = scope.Norm({"self_attn.kv_a_layernorm"}, latent_rank,
-                                {"self_attention.kv_layernorm", kLatentUp, true}),
+                                {"self_attention.kv_layernorm", kLatentUp, !indexer}),
       .latent_up = to_heads("self_attn.kv_b_proj", latent_rank, plain_dim() + value_dim, kLatentUp),
       .output = scope.Output("self_attn.o_proj", int64_t{heads} * value_dim, biases,
                              "self_attention.linear_proj")};
@@ -51,7 +51,7 @@ LatentWeights LatentConfig::Declare(const WeightScope& scope) const {
   }
   weights.query_down = down("self_attn.q_a_proj", query_rank, "self_attention.linear_q_down_proj");
   weights.query_norm = scope.Norm({"self_attn.q_a_layernorm"}, query_rank,
-                                  {"self_attention.q_layernorm", kQueryUp, true});
+                                  {"self_attention.q_layernorm", kQueryUp, !indexer});
   weights.query_up = to_heads("self_attn.q_b_proj", query_rank, head_dim, kQueryUp);
   return weights;
 }

@@ -6,6 +6,9 @@
 
 namespace chorus {
 
+// Megatron's module for a block's gates. The block's own weights lie in a module beside it.
+inline constexpr std::string_view kMegatronGates = "hyper_connection.";
+
 // As in ReadStreamsOp.
 struct StreamGatesWeights {
   Weight projection;  // from all streams to the logits
