@@ -1,5 +1,6 @@
 """LongRoPE: each row gets the factors that transformers gives it alone."""
 
+import check_output
 import pytest
 import tiny_models
 import torch
@@ -61,14 +62,18 @@ def test_a_row_is_generated_as_in_transformers_on_every_layout(model):
 
 
 def test_a_scored_text_takes_the_factors_of_its_whole_length(model):
-    job = run_job("score", model, ROWS, *DETAILS, "--dtype", "fp32", "--max-batch-tokens", 13)
+    # A start token goes before each, so the second has exactly LIMIT.
+    rows = [{"prompt_token_ids": START["prompt_token_ids"][:n]} for n in (20, LIMIT - 1, LIMIT, 70)]
+    tokenizer = check_output.load_tokenizer(model)
+    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    job = run_job("score", model, rows, *DETAILS, "--dtype", "fp32", "--max-batch-tokens", 13)
     reference = load_reference(model)
-    for row, result in zip(ROWS, job.responses, strict=True):
-        ids = torch.tensor(row["prompt_token_ids"])
+    for row, result in zip(rows, job.responses, strict=True):
+        ids = torch.tensor([start, *row["prompt_token_ids"]])
         with torch.no_grad():
             table = reference(ids[None]).logits[0, :-1].log_softmax(-1)
         expected = table[range(len(ids) - 1), ids[1:]].tolist()
-        assert result["logprobs"][-len(expected) :] == pytest.approx(expected, abs=1e-3)
+        assert result["logprobs"] == pytest.approx(expected, abs=1e-3)
 
 
 @FULL_MATRIX

@@ -69,3 +69,24 @@ def test_on_a_gpu(tiny, llama, name):
     common += ["--deterministic", "--repetition-penalty", 1.3]
     whole = generate(model, rows, *common, "--block-size-tokens", 512, **emulated())
     assert generate(model, rows, *common, *cramped, **emulated()).data == whole.data
+
+
+# Gemma 4's layers differ in width, so its caches lie between each other. Some also read another's.
+@pytest.mark.parametrize(
+    ("name", "on_gpu"),
+    with_quick(
+        [("gemma4", False), ("gemma4_moe", False), ("gpt_oss", False), ("gemma4", True)],
+        ("gemma4", False),
+    ),
+)
+def test_a_family_gives_the_bytes_that_it_gives_with_nothing_freed(tiny, name, on_gpu):
+    rows = token_rows([3, 30, 9, 20], prefix=100)
+    flags = [*DETAILS, "--skip-prompt-log-probs", "--max-new-tokens", 20]
+    flags += [*CUDA, "--deterministic"] if on_gpu else []
+    options = emulated() if on_gpu else {}
+    for cache in ("auto", "int8"):
+        common = [*flags, "--kv-cache-dtype", cache]
+        whole = generate(tiny / name, rows, *common, "--block-size-tokens", 256, **options)
+        freed = generate(tiny / name, rows, *common, *SMALL_STEPS, "--no-prefix-cache", **options)
+        assert "and more of rows longer than" in freed.stderr
+        assert freed.data == whole.data
