@@ -119,7 +119,9 @@ def test_ranks_must_cut_groups_of_heads_evenly(tiny):
 def test_a_long_context_costs_little_in_the_published_formats(name):
     def layout_at(context):
         flags = ["--gpu", "h200", "--gpus", 8, "--tp", 8, "--ep", 8, "--max-batch-size", 4]
-        done = chorus("plan", "--model", model, "--json", *flags, "--prompt-tokens", context)
+        # With no prompt to speak of, steps only decode, and this is their mean context.
+        flags += ["--prompt-tokens", 1, "--max-new-tokens", 2 * context]
+        done = chorus("plan", "--model", model, "--json", *flags)
         return json.loads(done.stdout)["layouts"][0]
 
     model = config_only(name)

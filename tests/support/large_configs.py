@@ -64,7 +64,7 @@ SETTINGS = {
     "deepseek-v4-flash": dict(
         model_type="deepseek_v4",
         compress_ratios=[0, 0, *[4, 128] * 20, 4],
-        expert_dtype="fp8",
+        expert_dtype="fp4",
         quantization_config=DEEPSEEK_FP8 | dict(scale_fmt="ue8m0"),
     ),
     "mixtral": dict(model_type="mixtral"),
