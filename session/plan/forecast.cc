@@ -141,6 +141,7 @@ int TensorRanksToTry(const DecoderConfig& model, int ranks) {
 absl::Status FitCache(const std::deque<PlannedRank>& ranks, std::optional<double> asked_gb,
                       std::vector<std::string>& notices, ExecutorOptions& executor) {
   std::vector<std::vector<CacheNeed>> needs;
+  needs.reserve(ranks.size());
   for (const PlannedRank& rank : ranks) needs.push_back(rank.CacheNeeds());
   executor.tables = ChooseTables(
       std::move(needs), {executor.block_size, executor.max_sequence_length, executor.seats});

@@ -32,7 +32,7 @@ Json ArgumentsFrom(std::span<const KeywordArgument> arguments, size_t first) {
 }  // namespace
 
 absl::StatusOr<Json> KeywordArgumentsFormat(const Json& parameters) {
-  const Json& object = ResolveReference(parameters, parameters);
+  const Json object = ResolveReference(parameters, parameters);
   if (object.contains("anyOf"))
     return Unsupported("this model's calls can't be held to parameters that are a union");
   const Json* properties = FindMember(object, "properties");

@@ -24,7 +24,7 @@ Json JsonFormat(const Json& schema, const Json& root) {
   return {{"type", "json_schema"}, {"json_schema", std::move(whole)}, {"max_whitespace_cnt", 1}};
 }
 
-const Json& ResolveReference(const Json& schema, const Json& root) {
+Json ResolveReference(const Json& schema, const Json& root) {
   const Json* reference = FindMember(schema, "$ref");
   const Json* definitions = FindMember(root, "$defs");
   if (reference == nullptr || definitions == nullptr) return schema;

@@ -17,6 +17,6 @@ Json PatternFormat(std::string_view pattern);
 // In these two, `schema` is a part of `root`, which is as from JsonSchema::for_grammar.
 Json JsonFormat(const Json& schema, const Json& root);
 // What its "$ref" points at, or else itself.
-const Json& ResolveReference(const Json& schema, const Json& root);
+Json ResolveReference(const Json& schema, const Json& root);
 
 }  // namespace chorus::reply

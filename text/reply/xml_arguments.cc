@@ -32,7 +32,7 @@ class ValueFormats {
       : root_(root), closing_tag_(closing_tag) {}
 
   void Add(const Json& given, int depth = 0) {
-    const Json& schema = ResolveReference(given, root_);
+    const Json schema = ResolveReference(given, root_);
     if (const Json* ways = FindMember(schema, "anyOf"); ways != nullptr && depth < kMaxValueDepth) {
       for (const Json& way : *ways) Add(way, depth + 1);
     } else if (const Json* values = FindMember(schema, "enum")) {
@@ -74,7 +74,7 @@ class ValueFormats {
 std::optional<Json> XmlArgumentsFormat(const XmlArgumentSyntax& syntax, const Json& parameters,
                                        AppendMarkup append_markup) {
   const std::string_view closing_tag = StripSpace(syntax.after_value);
-  const Json& object = ResolveReference(parameters, parameters);
+  const Json object = ResolveReference(parameters, parameters);
   const Json* properties = FindMember(object, "properties");
   if (properties == nullptr || object.value("additionalProperties", Json(false)) != false ||
       object.contains("patternProperties")) {

@@ -179,8 +179,13 @@ std::map<RequestId, std::pair<std::vector<TokenId>, std::vector<float>>> Generat
   const auto group = MakeSoloCommunicator();
   const auto model = *LoadDecoder(ReadConfig()->decoder, {.max_batch_tokens = 16},
                                   RandomCheckpoint(), *backend, *group);
-  const auto executor = *Executor::Create({4, 16, 64, 4, blocks, 0, plans_in_flight}, *backend,
-                                          *model, {*group, *group, *group});
+  const auto executor = *Executor::Create({.seats = 4,
+                                           .max_batch_tokens = 16,
+                                           .max_sequence_length = 64,
+                                           .block_size = 4,
+                                           .blocks = blocks,
+                                           .plans_in_flight = plans_in_flight},
+                                          *backend, *model, {*group, *group, *group});
 
   std::map<RequestId, std::pair<std::vector<TokenId>, std::vector<float>>> results;
   Engine engine({4, 16, 4, blocks}, *executor, *tokenizer,

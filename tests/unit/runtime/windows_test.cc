@@ -47,9 +47,9 @@ TEST(CacheLayout, LayersOfDifferentWidthsShareBlocks) {
 }
 
 TEST(CacheLayout, StagesWithDifferentLayersTakeTheSameTables) {
-  std::vector<std::vector<CacheNeed>> stages;
+  std::vector<std::vector<CacheNeed>> stages(4);
   for (int stage = 0; stage < 4; ++stage)
-    stages.push_back(Layers(Share(62, stage, 4), 6, {1024, 4096}, 4096));
+    stages[stage] = Layers(Share(62, stage, 4), 6, {1024, 4096}, 4096);
   const CacheTables tables = ChooseTables(stages, kLongContext);
   // The stages with 16 layers decide how much the cache holds.
   EXPECT_EQ(ShareTaken(stages[1], tables, 512), 1);
