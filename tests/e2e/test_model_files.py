@@ -109,8 +109,8 @@ def test_faulty_tensors_are_named(llama):
 @pytest.mark.parametrize(
     ("name", "changes", "named"),
     [
-        ("llama", {"model_type": "gemma3"}, "gemma3"),
-        ("llama", {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
+        ("llama", {"model_type": "falcon"}, "falcon"),
+        ("llama", {"rope_parameters": {"rope_type": "axial"}}, "axial"),
         ("llama", {"rope_scaling": {"type": "dynamic"}}, "factor"),
         ("llama", {"rope_parameters": {"full_attention": {"rope_theta": 9}}}, "full_attention"),
         ("llama", {"transformers_weights": "ema.safetensors"}, "transformers_weights"),

@@ -74,7 +74,8 @@ def test_built_in_shapes_are_one_ranks_share():
 
 
 def test_a_gpu_times_every_kind_of_op_in_graphs_and_beyond_its_cache(tiny):
-    models = ["--models", tiny / "deepseek_v3", tiny / "qwen3_5_moe", "--steps", "2x3@5"]
+    names = ["deepseek_v32", "deepseek_v4", "gemma4_moe", "qwen3_5_moe"]
+    models = ["--models", *(tiny / name for name in names), "--steps", "2x3@5"]
     options = emulated(trace=Path("trace").resolve())
     device, ops = bench(*CUDA, *models, "--tp", 2, "--ep", 2, "--deterministic", **options)
     assert device["deterministic"] and 0 < device["peak_flops"] * device["peak_bytes"] < math.inf
