@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpu_check import ROOT, kernel_sources
 
-ARCHIVE = "programs.tar.gz"
+ARCHIVE = "programs.tar.xz"
 LARGEST_BYTES = 64 << 20  # together with the checkout, as both travel to the GPU machine
 TOOLCHAIN = (ROOT / ".conda").resolve()
 MPI_MODULE = "libchorus_mpi.so"
@@ -137,7 +137,7 @@ def pack(build: Path, emulated: bool, bundle: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tree, archive = Path(scratch, "tree"), Path(scratch, ARCHIVE)
         lay_out(build.resolve(), emulated, tree)
-        with tarfile.open(archive, "w:gz", compresslevel=1 if emulated else 6) as file:
+        with tarfile.open(archive, "w:xz", preset=1) as file:
             file.add(tree, ".")
         size, checkout = archive.stat().st_size, checkout_bytes()
         sizes = f"{size / 2**20:.1f} MiB, and {(size + checkout) / 2**20:.1f} MiB with the checkout"
