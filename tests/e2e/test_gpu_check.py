@@ -71,7 +71,9 @@ class Elsewhere:
         cache = (BUILD / "CMakeCache.txt").read_text()
         if nvcc := re.search(r"^CMAKE_CUDA_COMPILER:\w+=(/.*)", cache, re.MULTILINE):
             env["PATH"] += f":{Path(nvcc[1]).parent}"
-        return gpu_check(*arguments, code=code, checkout=self.checkout, env=env)
+        # The default is set for a GPU, and a busy machine must not fail a step. A later one wins.
+        limit = ["--time-limit", "3600"]
+        return gpu_check(*limit, *arguments, code=code, checkout=self.checkout, env=env)
 
     def edit(self, name, old, new):
         text = (self.checkout / name).read_text()

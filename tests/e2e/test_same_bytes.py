@@ -45,8 +45,9 @@ def test_every_layout_of_a_tiny_model(tiny, name, dtype):
     for layout in LAYOUTS + sets:
         assert generate(model, ROWS, *flags, *layout).data == base.data, layout
 
+    tokens = 165 if name == "mistral" else 400  # its rows keep only their windows
     for engine in ("dynamic", "static"):
-        small = ["--kv-cache-buffer-size-gb", cache_gb(base, 400), "--engine", engine]
+        small = ["--kv-cache-buffer-size-gb", cache_gb(base, tokens), "--engine", engine]
         cramped = generate(model, ROWS, *flags, *small)
         assert cramped.record["preemptions"] > 0
         assert cramped.data == base.data
